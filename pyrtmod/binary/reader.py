@@ -1,0 +1,59 @@
+"""From a path to its header and tables."""
+
+from __future__ import annotations
+
+import os
+import stat
+
+from pyrtmod.binary.elf import ElfTables
+from pyrtmod.binary.kinds import read_header
+from pyrtmod.binary.records import Tables
+from pyrtmod.binary.source import Source
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import IO
+
+    from pyrtmod.binary.kinds import Header
+
+    Signature = tuple[int, int, int, int]
+
+
+class Binary:
+    """One reading of a file. `header` is None if it holds no native code."""
+
+    __slots__ = ("head", "header", "tables")
+
+    def __init__(self, file: IO[bytes], path: str, with_symbols: bool = False) -> None:
+        source = Source(file, path)
+        self.head = source.peek(0, 4096)
+        self.header: Header | None = read_header(source)
+        self.tables = Tables()
+        if self.header is None or self.header.role != "library":
+            return
+        if self.header.format == "ELF":
+            self.tables = ElfTables(source, self.header, with_symbols)
+        elif self.header.format == "PE":
+            from pyrtmod.binary.pe import PeTables
+
+            self.tables = PeTables(source, self.header, with_symbols)
+
+
+def open_regular(path: str) -> IO[bytes]:
+    """Open a file for reading, refusing pipes and devices, which could block for ever."""
+    mode = os.stat(path).st_mode
+    if not stat.S_ISREG(mode):
+        raise OSError(0, "it is a folder" if stat.S_ISDIR(mode) else "it is not a regular file")
+    return open(path, "rb")
+
+
+def read_binary(path: str, with_symbols: bool = False) -> Binary:
+    """Raises LoadError for a truncated or corrupt file, another OSError for an unreadable one."""
+    with open_regular(path) as file:
+        return Binary(file, path, with_symbols)
+
+
+def signature_of(path: str | int) -> Signature:
+    """Device, inode, size and time: it changes whenever the file does."""
+    status = os.stat(path)
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns

@@ -1,0 +1,81 @@
+"""What the readers find in a library, whatever its format."""
+
+from __future__ import annotations
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+
+class Symbol:
+    """An export or an import. `library` is the DLL that a PE import must come from."""
+
+    __slots__ = ("name", "is_function", "address", "size", "version", "weak", "library")
+
+    def __init__(
+        self,
+        name: str,
+        is_function: bool,
+        address: int = 0,
+        size: int = 0,
+        version: str | None = None,
+        weak: bool = False,
+        library: str | None = None,
+    ) -> None:
+        self.name = name
+        self.is_function = is_function
+        self.address = address
+        self.size = size
+        self.version = version
+        self.weak = weak
+        self.library = library
+
+
+class Segment:
+    """Part of the file that is mapped at `address`."""
+
+    __slots__ = ("address", "offset", "size", "executable")
+
+    def __init__(self, address: int, offset: int, size: int, executable: bool) -> None:
+        self.address = address
+        self.offset = offset
+        self.size = size
+        self.executable = executable
+
+
+class Tables:
+    """A library's dynamic-linking tables. This base is that of a format with no reader."""
+
+    readable = False
+    soname: str | None = None
+    rpath: str | None = None
+    runpath: str | None = None
+    binds_now = False
+    executable_stack = False
+    static_tls_bytes = 0
+    needed: Sequence[str] = ()
+    segments: Sequence[Segment] = ()
+    versions_defined: Sequence[str] = ()
+    versions_needed: Sequence[tuple[str, str]] = ()  # (library, version)
+
+    def exports(self) -> Sequence[Symbol]:
+        """One record per name and version, the default version last."""
+        return ()
+
+    def imports(self) -> Sequence[Symbol]:
+        return ()
+
+    def segment_at(self, address: int) -> Segment | None:
+        for segment in self.segments:
+            if 0 <= address - segment.address < segment.size:
+                return segment
+        return None
+
+    def extent(self, symbol: Symbol) -> tuple[int, int]:
+        """Offset and size of a symbol's bytes in the file, cut to what its segment holds."""
+        segment = self.segment_at(symbol.address)
+        if segment is None:
+            return 0, 0
+        start = symbol.address - segment.address
+        room = segment.size - start
+        return segment.offset + start, min(symbol.size or room, room)

@@ -1,0 +1,1 @@
+"""Finding, opening and closing shared libraries, and saying why that failed."""

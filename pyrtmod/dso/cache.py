@@ -1,0 +1,172 @@
+"""A per-user store of library files, each named by the SHA-256 of its content."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import re
+import sys
+import tempfile
+import time
+from collections.abc import Iterable, Iterator
+from typing import IO
+
+from pyrtmod.errors import LoadError
+
+FORMAT_VERSION = 1
+MAX_BYTES = 2 << 30
+MAX_FILES = 256
+_SUFFIX = ".dll" if sys.platform == "win32" else ".so"
+_PARTIAL = ".partial"
+_ABANDONED_AFTER_SECONDS = 3600
+_ENTRY_NAME = re.compile(r"[0-9a-f]{64}\.(so|dll)")
+
+
+def folder() -> str:
+    root = os.environ.get("PYRTMOD_CACHE_DIR")
+    if not root:
+        try:
+            import platformdirs
+        except ImportError:
+            raise LoadError(
+                "the cache needs the platformdirs package or PYRTMOD_CACHE_DIR"
+            ) from None
+        root = platformdirs.user_cache_dir("pyrtmod", appauthor=False)
+    return os.path.join(os.path.abspath(os.path.expanduser(root)), f"v{FORMAT_VERSION}")
+
+
+def chunks_of(file: IO[bytes]) -> Iterator[bytes]:
+    """A file's content from the start, leaving alone a position that a forked child shares."""
+    offset = 0
+    while True:
+        if sys.platform == "win32":
+            file.seek(offset)
+            chunk = file.read(1 << 20)
+        else:
+            chunk = os.pread(file.fileno(), 1 << 20, offset)
+        if not chunk:
+            return
+        offset += len(chunk)
+        yield chunk
+
+
+def digest_of(chunks: Iterable[bytes]) -> str:
+    digest = hashlib.sha256()
+    for chunk in chunks:
+        digest.update(chunk)
+    return digest.hexdigest()
+
+
+def store(digest: str, chunks: Iterable[bytes]) -> tuple[str, IO[bytes]]:
+    """The verified entry for `digest`, as a path and an open file; `chunks` fill a missing one."""
+    path = os.path.join(folder(), digest + _SUFFIX)
+    try:
+        _prepare(os.path.dirname(path))
+        return path, _open_verified(path, digest) or _write(path, digest, chunks)
+    except LoadError:
+        raise
+    except OSError as error:
+        raise LoadError(
+            f"cannot write to the cache in {os.path.dirname(path)}: {error.strerror or error}\n"
+            "  free some space, or set PYRTMOD_CACHE_DIR to a writable folder",
+            path,
+        ) from error
+
+
+def entries() -> list[tuple[str, os.stat_result]]:
+    """Paths and their status, the most recently used first."""
+    found = []
+    for path in _listing():
+        if _ENTRY_NAME.fullmatch(os.path.basename(path)):
+            with contextlib.suppress(FileNotFoundError):
+                found.append((path, os.stat(path)))
+    return sorted(found, key=lambda entry: -entry[1].st_atime_ns)
+
+
+def clear() -> int:
+    """Remove every entry and say how many went. Libraries that are mapped keep running."""
+    _remove_abandoned()
+    return sum(_remove(path) for path, _ in entries())
+
+
+def _listing() -> list[str]:
+    place = folder()
+    return [os.path.join(place, name) for name in os.listdir(place)] if os.path.isdir(place) else []
+
+
+def _prepare(place: str) -> None:
+    os.makedirs(os.path.dirname(place), 0o700, exist_ok=True)
+    os.makedirs(place, 0o700, exist_ok=True)
+    if sys.platform == "win32":
+        return
+    # Whoever can write here, or swap this folder for another, chooses the code that is run.
+    own, parent = os.stat(place), os.stat(os.path.dirname(place))
+    swappable = parent.st_mode & 0o002 and not parent.st_mode & 0o1000
+    if own.st_uid != os.geteuid() or own.st_mode & 0o022 or swappable:
+        raise LoadError(
+            f"the cache in {place} is not private: another user owns it or can write to it\n"
+            "  run chmod 700 on it and its parent, or set PYRTMOD_CACHE_DIR to a private folder",
+            place,
+        )
+
+
+def _open_verified(path: str, digest: str) -> IO[bytes] | None:
+    try:
+        file = open(path, "rb", buffering=0)
+    except FileNotFoundError:
+        return None
+    if digest_of(chunks_of(file)) != digest:
+        file.close()
+        return None
+    with contextlib.suppress(OSError):
+        os.utime(path, ns=(time.time_ns(), os.fstat(file.fileno()).st_mtime_ns))
+    return file
+
+
+def _write(path: str, digest: str, chunks: Iterable[bytes]) -> IO[bytes]:
+    descriptor, partial = tempfile.mkstemp(_PARTIAL, dir=os.path.dirname(path))
+    try:
+        with open(descriptor, "wb") as writer:
+            writer.writelines(chunks)
+        file = _open_verified(partial, digest)
+        if file is None:
+            raise LoadError("the library changed while it was being copied; try again", path)
+        if sys.platform == "win32":  # which neither renames an open file nor replaces a mapped one
+            file.close()
+            with contextlib.suppress(PermissionError):
+                os.replace(partial, path)
+            file = _open_verified(path, digest)
+            if file is None:
+                raise PermissionError(0, "a damaged entry is in use")
+        else:
+            os.replace(partial, path)
+    finally:
+        _remove(partial)
+    _evict(spare=path)
+    return file
+
+
+def _evict(spare: str) -> None:
+    _remove_abandoned()
+    total = 0
+    for count, (path, status) in enumerate(entries(), 1):
+        total += status.st_size
+        if (total > MAX_BYTES or count > MAX_FILES) and path != spare:
+            _remove(path)
+
+
+def _remove_abandoned() -> None:
+    for path in _listing():
+        with contextlib.suppress(OSError):
+            if path.endswith(_PARTIAL):
+                if time.time() - os.stat(path).st_mtime > _ABANDONED_AFTER_SECONDS:
+                    os.remove(path)
+
+
+def _remove(path: str) -> bool:
+    try:
+        os.remove(path)
+    except OSError:  # gone already, or in use on Windows
+        return False
+    return True

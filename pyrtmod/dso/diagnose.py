@@ -1,0 +1,185 @@
+"""Why a library does not load: the cause and the remedy. Runs only after a failure."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Container, Iterator
+
+from pyrtmod.binary.records import Symbol
+from pyrtmod.dso.backend import system
+from pyrtmod.dso.demangle import demangle, twins
+from pyrtmod.dso.dependencies import ALREADY_LOADED, Node, dependency_tree, library_path_at_start
+from pyrtmod.dso.fitness import examine
+from pyrtmod.dso.search import folders_in
+from pyrtmod.dso.unresolved import find_unresolved
+from pyrtmod.errors import LoadError, Problem, cannot_load
+
+_MAX_TWIN_SEARCHES = 50
+_MAX_FOLDERS_SCANNED = 20_000
+
+
+def explain_failure(
+    path: str, system_text: str, supplied: Container[str], lazy: bool, copy: str | None = None
+) -> LoadError:
+    binary, problem = examine(copy or path, with_symbols=True)
+    if problem or binary is None:
+        return cannot_load(path, *filter(None, [problem]), system_text=system_text)
+    tree = dependency_tree(path, binary)
+    try:
+        problems = structure_problems(tree, copy) + list(_refusals(tree, system_text))
+        if not problems and (not lazy or "symbol" in system_text or system.FORMAT == "PE"):
+            problems = symbol_problems(tree, find_unresolved(tree, supplied))
+    except LoadError as error:  # a symbol table turned out to be corrupt
+        problems = error.problems
+    return cannot_load(path, *problems, system_text=system_text)
+
+
+def structure_problems(tree: list[Node], copy: str | None = None) -> list[Problem]:
+    """Everything that stops a load before symbols are looked at."""
+    missing = [node for node in tree if node.path is None]
+    copies = _nearby_copies({node.name for node in missing}, tree[0].path or "")
+    problems = [_missing_dependency(node, copies.get(node.name)) for node in missing]
+    problems += [broken_dependency(node) for node in tree if node.problem]
+    for node in tree:
+        problems += _missing_versions(node, tree)
+        mapped = copy if copy and node is tree[0] else node.path
+        if mapped and node.found_by != ALREADY_LOADED and _is_noexec(mapped):
+            cause = f"{mapped} is on a file system mounted noexec"
+            remedy = "move it to another file system, or remount that one with exec"
+            problems.append(Problem("noexec-mount", cause, remedy))
+    return problems
+
+
+def broken_dependency(node: Node) -> Problem:
+    assert node.problem
+    cause, *remedy = node.problem.message.split("\n  ")
+    lines = f"its dependency {node.path} is unusable: {cause}", f"needed by: {node.chain()}"
+    return Problem(node.problem.kind, *lines, *remedy)
+
+
+def _missing_dependency(node: Node, copy: str | None) -> Problem:
+    lines = [f"its dependency {node.name} was not found", f"needed by: {node.chain()}"]
+    lines += [f"searched: {place}" for place in dict.fromkeys(node.searched)]
+    if copy:
+        lines.append(f"a copy lies at {copy}, where the system loader does not look")
+    if system.FORMAT == "PE":
+        lines.append("put it beside the library, or pass its folder to os.add_dll_directory()")
+        return Problem("missing-dependency", *lines)
+    if os.environ.get("LD_LIBRARY_PATH", "") != library_path_at_start():
+        lines.append("LD_LIBRARY_PATH was changed after Python started, which has no effect")
+    lines.append(
+        f"{'add' if copy else 'install it, add'} its folder to LD_LIBRARY_PATH before Python "
+        "starts, or link with -Wl,-rpath,'$ORIGIN' and ship it alongside"
+    )
+    return Problem("missing-dependency", *lines)
+
+
+def _nearby_copies(names: set[str], library: str) -> dict[str, str]:
+    """Where files with these names lie beside the library or in site-packages."""
+    beside = os.path.dirname(library)
+    shallow = [beside, os.path.join(beside, "lib"), *folders_in("PYRTMOD_LIBRARY_PATH")]
+    deep = [p for p in sys.path if os.path.basename(p) in ("site-packages", "dist-packages")]
+    found: dict[str, str] = {}
+    for folder in reversed(shallow):
+        paths = {name: os.path.join(folder, name) for name in names}
+        found.update({name: path for name, path in paths.items() if os.path.isfile(path)})
+    budget = iter(range(_MAX_FOLDERS_SCANNED))
+    for root in deep:
+        for _, (folder, subfolders, files) in zip(budget, os.walk(root), strict=False):
+            if len(found) == len(names):
+                return found
+            subfolders[:] = [name for name in subfolders if name not in ("__pycache__", "include")]
+            for name in names.intersection(files):
+                found.setdefault(name, os.path.join(folder, name))
+    return found
+
+
+def _missing_versions(node: Node, tree: list[Node]) -> Iterator[Problem]:
+    needs = node.binary.tables.versions_needed if node.binary else ()
+    for name, position in node.links.items():
+        provider = tree[position]
+        offered = provider.binary.tables.versions_defined if provider.binary else ()
+        lacking = [version for file, version in needs if file == name and version not in offered]
+        if not lacking or not offered:  # the loader accepts a library with no versions at all
+            continue
+        family = lacking[0].rstrip("0123456789.")
+        related = [version for version in offered if version.rstrip("0123456789.") == family]
+        newest = max(related or offered, key=lambda v: [int(n) for n in re.findall(r"\d{1,9}", v)])
+        if provider.found_by == ALREADY_LOADED:
+            how = "it was already loaded in this process, so no other copy is considered"
+            remedy = f"start Python with a newer {name}, or rebuild against this one"
+        else:
+            how = f"found by {provider.found_by}; it was not loaded before"
+            remedy = f"install a newer {name}, or rebuild against this one"
+        yield Problem(
+            "missing-version",
+            f"{node.name} needs version {', '.join(lacking)} of {name}",
+            f"the copy in use offers up to {newest}: {provider.path}",
+            how,
+            remedy,
+        )
+
+
+def symbol_problems(tree: list[Node], unresolved: list[tuple[Node, Symbol]]) -> list[Problem]:
+    if not unresolved:
+        return []
+    providers = {
+        symbol.name: node for node in tree if node.binary for symbol in node.binary.tables.exports()
+    }
+    lines = [f"it needs {len(unresolved)} undefined symbol{'s' * (len(unresolved) > 1)}:"]
+    for index, (node, symbol) in enumerate(unresolved):
+        readable = demangle(symbol.name)
+        notes = [symbol.name] * (readable != symbol.name)
+        notes += filter(None, [symbol.version, symbol.library])
+        notes += [f"needed by {node.name}"] * (node is not tree[0])
+        lines.append(f"  {readable}" + (f"  [{', '.join(notes)}]" if notes else ""))
+        for twin, difference in twins(symbol.name, providers) if index < _MAX_TWIN_SEARCHES else ():
+            lines.append(f"    found instead: {twin}: {difference}")
+    lines.append(
+        "link the library that defines them, load it first with local=False, "
+        "or supply them with symbols="
+        if system.FORMAT == "ELF"
+        else "use the versions of these DLLs that it was built against"
+    )
+    return [Problem("undefined-symbol", *lines)]
+
+
+def stack_problems(tree: list[Node]) -> list[Problem]:
+    return [
+        Problem(
+            "executable-stack",
+            f"{node.path} asks for an executable stack, which glibc 2.41 and newer, "
+            "and some security policies, refuse",
+            "relink it with -Wl,-z,noexecstack, or run `patchelf --clear-execstack` on it",
+        )
+        for node in tree
+        if node.binary and node.binary.tables.executable_stack
+    ]
+
+
+def _refusals(tree: list[Node], system_text: str) -> Iterator[Problem]:
+    """Causes that depend on the state of the process, so that only the loader can tell."""
+    if "executable stack" in system_text:
+        yield from stack_problems(tree)
+    if "static TLS" in system_text:
+        users = [
+            f"{node.name} asks for {node.binary.tables.static_tls_bytes} bytes"
+            for node in tree
+            if node.binary and node.binary.tables.static_tls_bytes
+            if node.found_by != ALREADY_LOADED
+        ]
+        yield Problem(
+            "static-tls",
+            "this process has run out of static thread-local storage (TLS)",
+            *users,
+            "load it earlier or with LD_PRELOAD, raise glibc.rtld.optional_static_tls in "
+            "GLIBC_TUNABLES, or rebuild it with -ftls-model=global-dynamic",
+        )
+
+
+def _is_noexec(path: str) -> bool:
+    if sys.platform != "linux" or not os.path.exists(path):
+        return False
+    return bool(os.statvfs(path).f_flag & os.ST_NOEXEC)

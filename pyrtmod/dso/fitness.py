@@ -1,0 +1,91 @@
+"""Whether one file, taken alone, is a library that this process could map."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from pyrtmod.binary.kinds import describe_other, read_header
+from pyrtmod.binary.reader import open_regular, read_binary
+from pyrtmod.binary.source import Source
+from pyrtmod.dso.backend import system
+from pyrtmod.errors import LoadError, Problem
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pyrtmod.binary.kinds import Header
+    from pyrtmod.binary.reader import Binary
+
+# The system loader would crash on these or never return, so it is not asked.
+DANGEROUS = ("truncated", "corrupt", "special-file")
+# The system loader passes over these and goes on searching.
+FOREIGN = ("wrong-processor", "wrong-format")
+
+_SYSTEMS = {"ELF": "Linux", "PE": "Windows", "Mach-O": "macOS"}
+_ROLE_REMEDIES = {
+    "object file": "link it first: cc -shared -o libname.so name.o",
+    "executable": "run it, or build its code with -shared -fPIC",
+}
+_own_header: list[Header | None] = []
+
+
+def examine(path: str, with_symbols: bool = False) -> tuple[Binary | None, Problem | None]:
+    """What could be read of the file, and what is wrong with it."""
+    try:
+        binary = read_binary(path, with_symbols)
+    except LoadError as error:
+        return None, error.problems[0]
+    except OSError as error:
+        return None, access_problem(path, error)
+    return binary, _content_problem(binary)
+
+
+def access_problem(path: str, error: OSError) -> Problem:
+    if os.path.isdir(path):
+        return Problem("not-a-library", "it is a folder", "give the path of a library inside it")
+    if os.path.islink(path) and not os.path.exists(path):
+        cause = f"it is a dangling symbolic link to {os.readlink(path)}"
+        return Problem("not-found", cause, "restore the target, or point the link elsewhere")
+    if isinstance(error, PermissionError):
+        cause = "this user has no permission to read it"
+        return Problem("unreadable", cause, "allow reading it (chmod +r) and entering its folders")
+    if isinstance(error, (FileNotFoundError, NotADirectoryError)):
+        return Problem("not-found", "there is no such file")
+    return Problem("unreadable" if error.errno else "special-file", str(error.strerror))
+
+
+def _content_problem(binary: Binary) -> Problem | None:
+    header = binary.header
+    if header is None:
+        what, remedy = describe_other(binary.head)
+        return Problem("not-a-library", f"it is {what}, not a shared library", remedy)
+    if header.format != system.FORMAT:
+        return Problem(
+            "wrong-format",
+            f"it is a {_SYSTEMS[header.format]} file ({header.format}, {header.processor}), "
+            f"and this system loads {system.FORMAT}",
+            f"get a build for {_SYSTEMS[system.FORMAT]}",
+        )
+    if header.role != "library":
+        article = "an" if header.role[0] in "eo" else "a"
+        remedy = _ROLE_REMEDIES.get(header.role, "give the path of a compiled library")
+        return Problem(
+            "not-a-library", f"it is {article} {header.role}, not a shared library", remedy
+        )
+    own = _this_process()
+    if own and header.processor != own.processor and "+" not in header.machine + own.machine:
+        cause = f"it was built for {header.processor}, and this Python runs on {own.processor}"
+        return Problem("wrong-processor", cause, f"get a build for {own.processor}")
+    return None
+
+
+def _this_process() -> Header | None:
+    # The interpreter's own header, since the machine's name misleads under emulation.
+    if not _own_header:
+        path = "/proc/self/exe" if os.path.exists("/proc/self/exe") else sys.executable
+        try:
+            with open_regular(getattr(sys.modules["_ctypes"], "__file__", path)) as file:
+                _own_header.append(read_header(Source(file, path)))
+        except OSError:
+            _own_header.append(None)
+    return _own_header[0]

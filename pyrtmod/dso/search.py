@@ -1,0 +1,186 @@
+"""From a name as people type it to a file."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from pyrtmod.binary.linker_files import cache_entries, script_inputs
+from pyrtmod.binary.reader import signature_of
+from pyrtmod.dso.backend import system
+from pyrtmod.dso.fitness import FOREIGN, examine
+from pyrtmod.errors import Problem, cannot_load
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator
+
+    from pyrtmod.binary.reader import Signature
+
+    Name = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+
+LOADER_CACHE = "/etc/ld.so.cache"
+LIBRARY_SUFFIXES = ("so", "dll", "dylib", "dso")
+_MAX_SCRIPT_DEPTH = 8
+_cache_contents: dict[Signature, dict[str, list[str]]] = {}
+
+
+def find_library(name: Name) -> str | None:
+    """The file that `DSOLibrary(name)` would open, or None. Nothing is loaded."""
+    path = locate(normalize(name))
+    if path is None or not (os.path.isfile(path) or system.has_builtin(path)):
+        return None
+    return follow_script(path)
+
+
+def normalize(name: Name) -> str:
+    """An absolute path, or a bare name that is to be searched for."""
+    if not isinstance(name, (str, bytes, os.PathLike)):
+        raise TypeError(f"a library's path must be str, bytes or PathLike, not {name!r}")
+    text = os.fsdecode(name)
+    if not text:
+        raise ValueError("a library's path must not be empty")
+    if "\0" in text:
+        raise ValueError(f"a library's path must not contain a NUL character: {text!r}")
+    if isinstance(name, (str, bytes)) and is_bare(text) and text != "~":
+        return text
+    return absolute(text)
+
+
+def absolute(path: str) -> str:
+    if path.startswith("~"):
+        path = os.path.expanduser(path)
+    if ".." in path and sys.platform != "win32":  # collapsing "link/.." would name another folder
+        folder, name = os.path.split(path)
+        path = os.path.join(os.path.realpath(folder), name)
+    return os.path.abspath(path)
+
+
+def is_bare(name: str) -> bool:
+    return os.sep not in name and "/" not in name
+
+
+def split_suffix(path: str) -> tuple[str, str]:
+    """A file's stem and lower-case suffix, looking past version numbers as in `libz.so.1.3`."""
+    parts = os.path.basename(path).split(".")
+    for index in range(len(parts) - 1, 0, -1):
+        if parts[index].lower() in LIBRARY_SUFFIXES:
+            return ".".join(parts[:index]), parts[index].lower()
+        if not parts[index][:1].isdigit():
+            break
+    return (".".join(parts[:-1]), parts[-1].lower()) if parts[1:] else (parts[0], "")
+
+
+def clean_folders(folders: Iterable[str]) -> list[str]:
+    """Absolute and unique. An empty entry is dropped: it never means the working directory."""
+    return list(dict.fromkeys(absolute(folder) for folder in folders if folder.strip()))
+
+
+def folders_in(variable: str) -> list[str]:
+    return clean_folders(os.environ.get(variable, "").split(os.pathsep))
+
+
+def loader_cache() -> dict[str, list[str]]:
+    try:
+        signature = signature_of(LOADER_CACHE)
+        entries = _cache_contents.get(signature)
+        if entries is None:
+            with open(LOADER_CACHE, "rb") as file:
+                entries = cache_entries(file.read())
+            _cache_contents.clear()
+            _cache_contents[signature] = entries
+    except OSError:
+        return {}
+    return entries
+
+
+def places() -> list[str]:
+    """Where bare names are looked for, in order."""
+    folders = folders_in("PYRTMOD_LIBRARY_PATH")
+    for prefix in (sys.prefix, sys.base_prefix, os.environ.get("CONDA_PREFIX")):
+        if prefix and prefix != "/usr":  # the system's own comes in its turn
+            folders += system.environment_folders(prefix)
+    folders += system.variable_folders()
+    if system.FORMAT == "ELF":
+        folders.append(LOADER_CACHE)
+    return clean_folders(folders + system.system_folders())
+
+
+def resolve(name: str) -> str:
+    """The path for a normalized name; LoadError if a search finds nothing."""
+    path = locate(name)
+    if path is None:
+        raise cannot_load(name, not_found(name))
+    return path
+
+
+def not_found(name: str) -> Problem:
+    if os.path.lexists(name):
+        remedy = f"the working directory is never searched; write ./{name} to load the file there"
+    else:
+        remedy = "install it, give its path, or add its folder to PYRTMOD_LIBRARY_PATH"
+    searched = f"searched: {', '.join(places())}"
+    return Problem("not-found", "no library of that name was found", searched, remedy)
+
+
+def locate(name: str) -> str | None:
+    if not is_bare(name):
+        return name
+    passed_over = None
+    for path in _candidates(name):
+        if system.has_builtin(path):
+            return path
+        if os.path.isdir(path) or not os.path.lexists(path):
+            continue
+        problem = examine(path)[1]
+        is_namesake = os.path.basename(path) == name and "." not in name  # a script called "z"
+        if problem is None or not (is_namesake or problem.kind in (*FOREIGN, "not-found")):
+            return path
+        passed_over = passed_over or path
+    return passed_over  # so that the error says what is wrong with it, not that it is absent
+
+
+def _candidates(name: str) -> Iterator[str]:
+    spellings = [name]
+    if split_suffix(name)[1] not in LIBRARY_SUFFIXES:
+        spellings += [f"{lib}{name}{suffix}" for suffix in system.SUFFIXES for lib in ("lib", "")]
+    # Without a development package there is libz.so.1 but no libz.so.
+    versioned = tuple(f"{spelling}." for spelling in spellings if spelling.endswith(".so"))
+    for place in places():
+        if place == LOADER_CACHE:
+            cache = loader_cache()
+            for file in spellings + _newest_first(cache, versioned):
+                yield from cache.get(file, ())
+            continue
+        for file in spellings:
+            yield os.path.join(place, file)
+        try:
+            listing = os.listdir(place) if versioned else []
+        except OSError:
+            continue
+        for file in _newest_first(listing, versioned):
+            yield os.path.join(place, file)
+
+
+def _newest_first(files: Iterable[str], prefixes: tuple[str, ...]) -> list[str]:
+    versions = {
+        file: file.rpartition(".so.")[2].split(".") for file in files if file.startswith(prefixes)
+    }
+    numbered = [file for file, parts in versions.items() if all(map(str.isdecimal, parts))]
+    return sorted(numbered, key=lambda file: [-int(part) for part in versions[file]])
+
+
+def follow_script(path: str) -> str:
+    """The library that a GNU ld script stands for; any other file stands for itself."""
+    for _ in range(_MAX_SCRIPT_DEPTH):
+        binary = examine(path)[0]
+        inputs = script_inputs(binary.head) if binary else []
+        if not inputs:
+            break
+        beside = os.path.join(os.path.dirname(path), inputs[0])
+        path = (
+            beside
+            if os.path.exists(beside) or not is_bare(inputs[0])
+            else locate(inputs[0]) or beside
+        )
+    return path

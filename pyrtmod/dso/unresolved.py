@@ -1,0 +1,83 @@
+"""Find the symbols that a library needs and nothing provides."""
+
+from __future__ import annotations
+
+from pyrtmod.dso.backend import system
+from pyrtmod.dso.dependencies import ALREADY_LOADED, dependency_tree
+from pyrtmod.dso.fitness import examine
+from pyrtmod.errors import cannot_load
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Container
+
+    from pyrtmod.binary.records import Symbol
+    from pyrtmod.dso.dependencies import Node
+    from pyrtmod.dso.images import Mapping
+
+
+def tree_of(mapping: Mapping) -> list[Node]:
+    """The dependency tree of a library that is loaded."""
+    if system.has_builtin(mapping.image.path):
+        return []
+    binary, problem = examine(mapping.image.path, with_symbols=True)
+    if binary is None:
+        raise cannot_load(mapping.path, *filter(None, [problem]))
+    return dependency_tree(mapping.path, binary, prefer_loaded=False)
+
+
+def unresolved_in(mapping: Mapping, tree: list[Node]) -> list[tuple[Node, Symbol]]:
+    image = mapping.image
+    return find_unresolved(tree, {*image.symbols, *image.services}, image.handle)
+
+
+def find_unresolved(
+    tree: list[Node], supplied: Container[str] = (), handle: int | None = None
+) -> list[tuple[Node, Symbol]]:
+    """Each unresolved symbol with the library that needs it.
+
+    `supplied` names host symbols. With the `handle` of the loaded library, the system loader
+    answers nearly every question, and the dependencies' exports need not be decoded.
+    """
+    if system.FORMAT == "PE":
+        return [] if handle else _missing_from_dlls(tree)
+    scopes = [system.GLOBAL_SCOPE] if handle is None else [handle, system.GLOBAL_SCOPE]
+    doubtful = [
+        (node, symbol)
+        for node in tree
+        # What another library brought in may draw on that one's scope.
+        if node.binary and node.found_by != ALREADY_LOADED
+        for symbol in node.binary.tables.imports()
+        if not symbol.weak
+        and symbol.name not in supplied
+        and all(system.find_symbol(s, symbol.name, symbol.version) is None for s in scopes)
+    ]
+    wanted = {symbol.name for _, symbol in doubtful}
+    versions: dict[str, set[str | None]] = {}
+    for node in tree if wanted else ():
+        for symbol in node.binary.tables.exports() if node.binary else ():
+            if symbol.name in wanted:
+                versions.setdefault(symbol.name, set()).add(symbol.version)
+    return [(node, s) for node, s in doubtful if not _satisfies(versions.get(s.name), s.version)]
+
+
+def _satisfies(offered: set[str | None] | None, wanted: str | None) -> bool:
+    return offered is not None and (wanted is None or wanted in offered or None in offered)
+
+
+def _missing_from_dlls(tree: list[Node]) -> list[tuple[Node, Symbol]]:
+    exports = [
+        {s.name for s in node.binary.tables.exports()} if node.binary else None for node in tree
+    ]
+    missing = []
+    for node in tree:
+        if node.binary and node.links and node.found_by not in (ALREADY_LOADED, "system"):
+            for symbol in node.binary.tables.imports():
+                offered = exports[node.links[symbol.library or ""]]
+                if offered is not None and symbol.name not in offered:
+                    missing.append((node, symbol))
+    return missing
+
+
+def names_of(unresolved: list[tuple[Node, Symbol]]) -> list[str]:
+    return sorted({symbol.name for _, symbol in unresolved})

@@ -1,0 +1,108 @@
+"""LoadLibraryExW and its relatives."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import sys
+from ctypes import c_char_p, c_int, c_uint32, c_void_p, c_wchar_p
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+assert sys.platform == "win32"
+
+FORMAT = "PE"
+SUFFIXES = (".dll",)
+GLOBAL_SCOPE = 0  # there is none: every import names its DLL
+_SEARCH_DEFAULT_AND_OWN_FOLDER = 0x1000 | 0x100
+_NO_ERROR_DIALOGS = 0x1 | 0x8000
+_PIN = 1
+_OPENMP_RUNTIMES = ("libgomp-1.dll", "vcomp140.dll", "libomp.dll", "libiomp5md.dll")
+
+_kernel32 = ctypes.WinDLL("kernel32", use_last_error=True)
+
+
+def _bind(name: str, result: Any, *parameters: Any) -> Any:
+    function = _kernel32[name]
+    function.restype, function.argtypes = result, parameters
+    return function
+
+
+_load = _bind("LoadLibraryExW", c_void_p, c_wchar_p, c_void_p, c_uint32)
+_free = _bind("FreeLibrary", c_int, c_void_p)
+_address = _bind("GetProcAddress", c_void_p, c_void_p, c_char_p)
+_handle_of = _bind("GetModuleHandleW", c_void_p, c_wchar_p)
+_handle_of_ex = _bind("GetModuleHandleExW", c_int, c_uint32, c_wchar_p, c_void_p)
+_file_name = _bind("GetModuleFileNameW", c_uint32, c_void_p, c_wchar_p, c_uint32)
+_set_error_mode = _bind("SetThreadErrorMode", c_int, c_uint32, c_void_p)
+
+
+def _exact(path: str) -> str:
+    """Windows appends ".dll" to a name with no suffix, unless it ends in a dot."""
+    return path if "." in os.path.basename(path) else path + "."
+
+
+def open_library(
+    path: str, lazy: bool = True, deepbind: bool = False, beside: str | None = None
+) -> int:
+    """A handle, or OSError. Dependencies are also looked for in the folder `beside`."""
+    previous_mode = c_uint32()
+    extra = os.add_dll_directory(beside) if beside and os.path.isdir(beside) else None
+    _set_error_mode(_NO_ERROR_DIALOGS, ctypes.byref(previous_mode))
+    try:
+        handle: int | None = _load(_exact(path), None, _SEARCH_DEFAULT_AND_OWN_FOLDER)
+        code = ctypes.get_last_error()
+    finally:
+        _set_error_mode(previous_mode, None)
+        if extra:
+            extra.close()
+    if not handle:
+        raise OSError(f"error {code}: {ctypes.FormatError(code).strip()}")
+    return handle
+
+
+def close_library(handle: int) -> None:
+    # An OpenMP runtime's threads outlive the library that started them, so it has to stay.
+    for name in _OPENMP_RUNTIMES:
+        _handle_of_ex(_PIN, name, ctypes.byref(c_void_p()))
+    _free(handle)
+
+
+def find_symbol(handle: int, name: str, version: str | None = None) -> int | None:
+    address: int | None = (
+        _address(handle, name.encode("utf-8", "surrogateescape")) if handle else None
+    )
+    return address
+
+
+def is_mapped(path: str) -> bool:
+    return bool(_handle_of(_exact(path)))
+
+
+def make_global(path: str) -> None:
+    """Nothing to do: Windows has no global scope."""
+
+
+def mapped_path(name: str) -> str | None:
+    handle = _handle_of(_exact(name))
+    buffer = ctypes.create_unicode_buffer(32768)
+    return buffer.value if handle and _file_name(handle, buffer, len(buffer)) else None
+
+
+def has_builtin(path: str) -> bool:
+    """API sets are names that the system maps to its own DLLs."""
+    return os.path.basename(path).lower().startswith(("api-ms-", "ext-ms-"))
+
+
+def environment_folders(prefix: str) -> list[str]:
+    return [os.path.join(prefix, "Library", "bin"), os.path.join(prefix, "DLLs"), prefix]
+
+
+def variable_folders() -> list[str]:
+    return []
+
+
+def system_folders() -> list[str]:
+    return [os.path.join(os.environ.get("SYSTEMROOT", r"C:\Windows"), "System32")]
