@@ -1,0 +1,1 @@
+"""Tensors, and their exchange with buffers, DLPack and native code."""

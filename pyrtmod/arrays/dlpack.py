@@ -1,0 +1,155 @@
+"""The DLPack structs and capsules."""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+import sys
+from ctypes import c_char_p, c_int, c_void_p, py_object
+
+from pyrtmod.arrays import loans
+from pyrtmod.arrays.dtypes import CPU, dtype_of_numbers
+from pyrtmod.arrays.memory import free, libc, malloc, python_api
+from pyrtmod.lifetime import Claim, immortalize
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from typing import Any
+
+    from pyrtmod.arrays.dtypes import DataType
+
+    # Address, shape, dtype, and strides in bytes (None if not given).
+    Layout = tuple[int, tuple[int, ...], DataType, tuple[int, ...] | None]
+
+MAX_DIMENSIONS = 64
+_DLTENSOR = struct.Struct("PiiiBBHPPQ")
+_VERSIONED_HEAD = struct.Struct("IIPPQ")  # major, minor, context, deleter, flags
+_LEGACY_TAIL = struct.Struct("PP")  # context, deleter
+_READ_ONLY = 1
+_PINNED_HOST_DEVICES = (3, 11)  # page-locked CPU memory of CUDA and ROCm
+_CAPSULE_NAMES = {True: b"dltensor_versioned", False: b"dltensor"}
+_USED_NAMES = {True: b"used_dltensor_versioned", False: b"used_dltensor"}
+immortalize((_CAPSULE_NAMES, _USED_NAMES))  # a capsule only points to its name
+
+_new_capsule = python_api("PyCapsule_New", py_object, c_void_p, c_char_p, c_void_p)
+_is_capsule = python_api("PyCapsule_IsValid", c_int, py_object, c_char_p)
+_capsule_pointer = python_api("PyCapsule_GetPointer", c_void_p, py_object, c_char_p)
+_rename_capsule = python_api("PyCapsule_SetName", c_int, py_object, c_char_p)
+_Deleter = ctypes.PYFUNCTYPE(None, c_void_p)
+
+# The deleter of what we lend. C's `time` overwrites the word its argument points to, and unlike a
+# Python callback it is safe on any thread and after shutdown.
+_MARK_RETURNED = ctypes.cast(libc["_time64" if sys.platform == "win32" else "time"], c_void_p).value
+
+
+def compact_strides(shape: Sequence[int], step: int = 1) -> tuple[int, ...]:
+    strides = []
+    for length in reversed(shape):
+        strides.append(step)
+        step *= length
+    return tuple(reversed(strides))
+
+
+def describe(
+    address: int, shape: Sequence[int], numbers: tuple[int, int, int], strides: Sequence[int]
+) -> ctypes.Array[ctypes.c_int64]:
+    """A DLTensor followed by its shape and its strides in elements."""
+    rank = len(shape)
+    words = (ctypes.c_int64 * (6 + 2 * rank))()
+    shape_at = ctypes.addressof(words) + 48
+    _DLTENSOR.pack_into(words, 0, address, CPU, 0, rank, *numbers, shape_at, shape_at + 8 * rank, 0)
+    struct.pack_into(f"{2 * rank}q", words, 48, *shape, *strides)
+    return words
+
+
+def require_cpu(device_type: int) -> None:
+    if device_type != CPU and device_type not in _PINNED_HOST_DEVICES:
+        raise ValueError(
+            f"the tensor is on device type {int(device_type)}, not the CPU; copy it there first"
+        )
+
+
+def read_layout(dltensor: int) -> Layout:
+    if not dltensor:
+        raise ValueError("the tensor is a NULL pointer")
+    data, device, _, rank, code, bits, lanes, shape_at, strides_at, offset = _DLTENSOR.unpack(
+        ctypes.string_at(dltensor, _DLTENSOR.size)
+    )
+    require_cpu(device)
+    if not 0 <= rank <= MAX_DIMENSIONS or (rank and not shape_at):
+        raise ValueError(f"the tensor's shape is malformed: it claims {rank} dimensions")
+    dtype = dtype_of_numbers(code, bits, lanes)
+    vector = ctypes.c_int64 * rank
+    shape = tuple(vector.from_address(shape_at)) if rank else ()
+    if not data and all(shape):
+        raise ValueError("the tensor has elements but no data")
+    steps = vector.from_address(strides_at) if rank and strides_at else None
+    return data + offset, shape, dtype, steps and tuple(step * dtype.itemsize for step in steps)
+
+
+def open_capsule(capsule: object) -> tuple[Layout, bool, object]:
+    """Consume a capsule: its layout, whether it is read-only, and the owner of its memory."""
+    versioned = bool(_is_capsule(capsule, _CAPSULE_NAMES[True]))
+    if not versioned and not _is_capsule(capsule, _CAPSULE_NAMES[False]):
+        raise ValueError("it is not a DLPack capsule, or one that was used already")
+    start = _capsule_pointer(capsule, _CAPSULE_NAMES[versioned])
+    if versioned:
+        major, _, _, deleter, flags = _VERSIONED_HEAD.unpack(
+            ctypes.string_at(start, _VERSIONED_HEAD.size)
+        )
+        if major != 1:
+            raise ValueError(f"DLPack version {major} is not supported")
+        layout = read_layout(start + _VERSIONED_HEAD.size)
+    else:
+        tail = ctypes.string_at(start + _DLTENSOR.size, _LEGACY_TAIL.size)
+        flags, deleter = 0, _LEGACY_TAIL.unpack(tail)[1]
+        layout = read_layout(start)
+    _rename_capsule(capsule, _USED_NAMES[versioned])
+    return layout, bool(flags & _READ_ONLY), Claim(_Deleter(deleter), start) if deleter else capsule
+
+
+class ManagedTensor(loans.Loan):
+    """A DLManagedTensor or DLManagedTensorVersioned that keeps `owner` alive until deleted."""
+
+    __slots__ = ("address", "_owner", "_versioned", "_first_word", "_initial", "_capsule")
+
+    def __init__(self, owner: object, dltensor: int, readonly: bool, versioned: bool) -> None:
+        content = ctypes.string_at(dltensor, _DLTENSOR.size)
+        if versioned:
+            content = _VERSIONED_HEAD.pack(1, 0, 0, _MARK_RETURNED, readonly * _READ_ONLY) + content
+        elif readonly:
+            raise BufferError("a read-only array can only be lent through versioned DLPack")
+        else:
+            content += _LEGACY_TAIL.pack(0, _MARK_RETURNED)
+        self.address: int = malloc(len(content))  # so that it outlives the interpreter
+        if not self.address:
+            raise MemoryError
+        ctypes.memmove(self.address, content, len(content))
+        self._owner = owner
+        self._versioned = versioned
+        self._first_word = ctypes.c_uint64.from_address(self.address)
+        self._initial = self._first_word.value
+        self._capsule: Any = None
+
+    def capsule(self) -> object:
+        self._capsule = _new_capsule(self.address, _CAPSULE_NAMES[self._versioned], None)
+        return self._capsule
+
+    def cancel(self) -> None:
+        """Nobody received it after all."""
+        self._first_word.value = self._initial ^ 1
+
+    def is_returned(self) -> bool:
+        if self._first_word.value != self._initial:
+            return True
+        # A capsule that was dropped unconsumed: only this loan and this call still refer to it.
+        return (
+            self._capsule is not None
+            and sys.getrefcount(self._capsule) <= 2
+            and bool(_is_capsule(self._capsule, _CAPSULE_NAMES[self._versioned]))
+        )
+
+    def settle(self) -> None:
+        free(self.address)
+        self._owner = None

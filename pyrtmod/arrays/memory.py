@@ -1,0 +1,124 @@
+"""Raw memory: aligned blocks, buffer addresses and strided copies."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+from ctypes import c_char_p, c_int, c_size_t, c_ssize_t, c_void_p
+
+from pyrtmod.lifetime import Claim
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from typing import Any
+
+ALIGNMENT = 128  # the most that any TVM version assumes
+_MAX_BYTES = sys.maxsize // 2
+_HUGE_PAGES_FROM = 4 << 20
+_MADV_HUGEPAGE = 14
+
+libc = ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None)
+malloc = ctypes.PYFUNCTYPE(c_void_p, c_size_t)(("malloc", libc))
+free = ctypes.PYFUNCTYPE(None, c_void_p)(("free", libc))
+memcmp = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p, c_size_t)(("memcmp", libc))
+_calloc = ctypes.PYFUNCTYPE(c_void_p, c_size_t, c_size_t)(("calloc", libc))
+
+
+def python_api(name: str, result: Any, *parameters: Any) -> Any:
+    """A function of Python's C API, without changing the types that others set on `pythonapi`."""
+    return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
+
+
+class Block(Claim):
+    """`size` bytes at `address`, freed with the last reference."""
+
+    __slots__ = ("address", "size")
+
+    def __init__(self, size: int, alignment: int = ALIGNMENT, zeroed: bool = False) -> None:
+        alignment = max(alignment, ALIGNMENT)
+        total = size + alignment
+        start = 0 <= size < _MAX_BYTES and (_calloc(total, 1) if zeroed else malloc(total))
+        if not start:
+            raise MemoryError(f"cannot allocate {size} bytes")
+        super().__init__(free, start)
+        self.address: int = start + -start % alignment
+        self.size = size
+        if size >= _HUGE_PAGES_FROM and sys.platform == "linux":
+            # Page faults, not copying, are most of the cost of filling a fresh block.
+            libc.madvise(c_void_p(start + -start % 4096), c_size_t(size - 4096), _MADV_HUGEPAGE)
+
+
+class _Buffer(ctypes.Structure):
+    """Py_buffer, which is part of the stable ABI."""
+
+    _fields_ = (
+        ("buf", c_void_p), ("obj", c_void_p), ("len", c_ssize_t), ("itemsize", c_ssize_t),
+        ("readonly", c_int), ("ndim", c_int), ("format", c_char_p),
+        ("shape", ctypes.POINTER(c_ssize_t)), ("strides", ctypes.POINTER(c_ssize_t)),
+        ("suboffsets", c_void_p), ("internal", c_void_p),
+    )  # fmt: skip
+
+
+_BufferPointer = ctypes.POINTER(_Buffer)
+_STRIDES_AND_FORMAT = 0x1C
+_get_buffer = python_api("PyObject_GetBuffer", c_int, ctypes.py_object, _BufferPointer, c_int)
+_release_buffer = python_api("PyBuffer_Release", None, _BufferPointer)
+_gather = python_api("PyBuffer_ToContiguous", c_int, c_void_p, _BufferPointer, c_ssize_t, c_int)
+_scatter = python_api("PyBuffer_FromContiguous", c_int, _BufferPointer, c_void_p, c_ssize_t, c_int)
+_view_memory = python_api("PyMemoryView_FromMemory", ctypes.py_object, c_void_p, c_ssize_t, c_int)
+
+
+def address_of(view: memoryview) -> int:
+    """Where the first element of a buffer lies."""
+    if view.c_contiguous and view.nbytes and not view.readonly:
+        return ctypes.addressof(ctypes.c_char.from_buffer(view))
+    buffer = _Buffer()
+    _get_buffer(view, buffer, _STRIDES_AND_FORMAT)
+    address: int = buffer.buf or 0
+    _release_buffer(buffer)
+    return address
+
+
+def bytes_at(address: int, size: int) -> memoryview:
+    """A writable view that keeps nothing alive."""
+    view: memoryview = _view_memory(address, size, 0x200) if size else memoryview(bytearray())
+    return view
+
+
+class _ArrayInterface:
+    def __init__(self, **fields: object) -> None:
+        self.__array_interface__ = {"version": 3, **fields}
+
+
+def copy_strided(
+    address: int,
+    shape: Sequence[int],
+    strides: Sequence[int],
+    itemsize: int,
+    compact: int,
+    gather: bool,
+) -> None:
+    """Copy strided elements to the compact block if `gather`, otherwise back from it."""
+    numpy = sys.modules.get("numpy")
+    if numpy is not None and hasattr(numpy, "copyto"):  # many times faster, when it is there anyway
+        kind = f"u{itemsize}" if itemsize in (1, 2, 4, 8) else f"V{itemsize}"
+        scattered, packed = (
+            numpy.asarray(
+                _ArrayInterface(data=(at, False), shape=shape, strides=steps, typestr=f"|{kind}")
+            )
+            for at, steps in ((address, strides), (compact, None))
+        )
+        numpy.copyto(*((packed, scattered) if gather else (scattered, packed)))
+        return
+    size = itemsize
+    for length in shape:
+        size *= length
+    vector = c_ssize_t * len(shape)
+    buffer = _Buffer(
+        address, None, size, itemsize, 0, len(shape), b"B", vector(*shape), vector(*strides)
+    )
+    if gather:
+        _gather(compact, buffer, size, ord("C"))
+    else:
+        _scatter(buffer, compact, size, ord("C"))

@@ -1,0 +1,100 @@
+"""Borrow an array when a kernel can use it as it lies; otherwise copy it there and back."""
+
+from __future__ import annotations
+
+from pyrtmod.arrays.memory import memcmp
+from pyrtmod.arrays.tensor import copy_of, transfer
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pyrtmod.arrays.tensor import Tensor
+
+
+def obstacle(tensor: Tensor, alignment: int) -> str | None:
+    """Why a kernel cannot use `tensor` as it lies, if it cannot."""
+    address = tensor.data_ptr
+    alignment = max(alignment, tensor._dtype.itemsize & -tensor._dtype.itemsize & 15)
+    if not tensor._nbytes:
+        return None
+    if tensor._readonly:
+        return "it is read-only"
+    if tensor._strides is not None:
+        return "it is not compact (C-contiguous)"
+    if address % alignment:
+        return f"it is not aligned to {alignment} bytes"
+    return None
+
+
+class Staging:
+    """The arrays of one call: `admit` each, then `begin`, call, and on success `finish`."""
+
+    __slots__ = ("alignment", "mode", "_admitted", "_copies", "_pristine")
+
+    def __init__(self, alignment: int, mode: str) -> None:
+        self.alignment = alignment
+        self.mode = mode
+        self._admitted: list[Tensor] = []
+        self._copies: dict[object, tuple[Tensor, Tensor, str]] = {}
+        self._pristine: dict[object, Tensor] = {}
+
+    def admit(self, tensor: Tensor, label: str) -> Tensor:
+        """What to hand to the kernel for `tensor`, which errors call `label`."""
+        reason = obstacle(tensor, self.alignment)
+        if reason is None or self.mode == "off":
+            self._admitted.append(tensor)
+            return tensor
+        if self.mode == "error":
+            raise ValueError(
+                f"the array would need a staging copy because {reason}; "
+                "pyrtmod.empty() and pyrtmod.tensor() make arrays that do not"
+            )
+        return self.stage(tensor, label)
+
+    def stage(self, tensor: Tensor, label: str, copy: Tensor | None = None) -> Tensor:
+        """The stand-in for `tensor`; one array that is passed twice stays one."""
+        key = identity(tensor)
+        if key not in self._copies:
+            if copy is None:
+                copy = copy_of(tensor, self.alignment)
+            else:
+                transfer(tensor, copy._address, gather=True)
+            self._admitted.append(tensor)
+            self._copies[key] = tensor, copy, label
+        return self._copies[key][1]
+
+    def begin(self) -> None:
+        # To tell later whether the kernel wrote to a copy, it is compared with the original.
+        # That fails if the original is strided, or may itself change through another argument.
+        for key, (tensor, copy, _) in self._copies.items():
+            if tensor._strides is not None or self._is_shared(tensor):
+                self._pristine[key] = copy_of(copy)
+
+    def finish(self) -> None:
+        """Write back the copies that changed: all of them, or none if one is read-only."""
+        changed = [
+            (tensor, copy, label)
+            for key, (tensor, copy, label) in self._copies.items()
+            if memcmp(self._pristine.get(key, tensor)._address, copy._address, copy._nbytes)
+        ]
+        for tensor, _, label in changed:
+            if tensor._readonly:
+                raise ValueError(f"{label} is read-only, but the call wrote to it")
+        for tensor, copy, _ in changed:
+            transfer(tensor, copy._address, gather=False)
+
+    def _is_shared(self, tensor: Tensor) -> bool:
+        low, high = _span(tensor)
+        spans = (_span(other) for other in self._admitted if other is not tensor)
+        return any(start < high and low < end for start, end in spans)
+
+
+def identity(tensor: Tensor) -> object:
+    return tensor._address, tensor._shape, tensor._strides, tensor._dtype, tensor._readonly
+
+
+def _span(tensor: Tensor) -> tuple[int, int]:
+    if tensor._strides is None:
+        return tensor._address, tensor._address + tensor._nbytes
+    reaches = [(n - 1) * step for n, step in zip(tensor._shape, tensor._strides, strict=True)]
+    low = tensor._address + sum(reach for reach in reaches if reach < 0)
+    return low, low + sum(map(abs, reaches)) + tensor._dtype.itemsize

@@ -1,0 +1,237 @@
+"""Tensor: a typed view of CPU memory, which keeps that memory alive."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+
+from pyrtmod.arrays import dlpack, loans
+from pyrtmod.arrays.dtypes import BOOL, COMPLEX, CPU, FLOAT, INT, UINT, DataType
+from pyrtmod.arrays.memory import ALIGNMENT, Block, bytes_at, copy_strided
+from pyrtmod.errors import ClosedError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+    from typing import Any
+
+PICKLE_VERSION = 1
+_NUMPY_KINDS = {INT: "i", UINT: "u", FLOAT: "f", COMPLEX: "c", BOOL: "b"}
+_BYTE_ORDER = "<" if sys.byteorder == "little" else ">"
+
+
+class Tensor:
+    """An array that NumPy and torch view without a copy. Make one with `empty` or `tensor`.
+
+    >>> t = empty((2, 3), "int32")
+    >>> t.shape, t.dtype, t.data_ptr % 128
+    ((2, 3), 'int32', 0)
+    """
+
+    __slots__ = (
+        "_address", "_shape", "_dtype", "_strides", "_readonly", "_owner", "_nbytes",
+        "_alignment", "_descriptor", "_dltensor", "_expired", "__weakref__",
+    )  # fmt: skip
+
+    _address: int
+    _shape: tuple[int, ...]
+    _dtype: DataType
+    _strides: tuple[int, ...] | None  # in bytes; None when compact
+    _readonly: bool
+    _owner: object
+    _nbytes: int
+    _alignment: int  # 0 unless a kernel may use the memory as it is
+    _descriptor: object
+    _dltensor: int
+    _expired: bool
+
+    def __init__(self) -> None:
+        raise TypeError("make a Tensor with pyrtmod.empty(), tensor() or from_dlpack()")
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._shape
+
+    @property
+    def dtype(self) -> DataType:
+        return self._dtype
+
+    @property
+    def data_ptr(self) -> int:
+        """The address of the first element."""
+        if self._expired:
+            raise ClosedError(
+                "this tensor was valid only during the callback that received it; "
+                "keep a copy made there with pyrtmod.tensor()"
+            )
+        return self._address
+
+    def numpy(self) -> Any:
+        """A NumPy view of the same memory. bfloat16 and float8 need the ml_dtypes package."""
+        numpy = __import__("numpy")
+        dtype = self._dtype
+        if _numpy_typestr(dtype):
+            return numpy.asarray(self)
+        try:
+            extended = getattr(__import__("ml_dtypes"), dtype)
+        except (ImportError, AttributeError):
+            raise TypeError(f"NumPy has no {dtype}; ml_dtypes adds bfloat16 and float8") from None
+        return numpy.asarray(retyped(self, DataType(f"uint{dtype.bits}"))).view(extended)
+
+    @property
+    def __array_interface__(self) -> dict[str, object]:
+        typestr = _numpy_typestr(self._dtype)
+        if typestr is None:
+            raise AttributeError("__array_interface__")  # NumPy then asks __array__
+        data = self.data_ptr or ALIGNMENT, self._readonly
+        layout = {"shape": self._shape, "strides": self._strides}
+        return {"version": 3, "typestr": typestr, "data": data, **layout}
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        array = self.numpy()
+        return array.astype(array.dtype if dtype is None else dtype, copy=bool(copy))
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return CPU, 0
+
+    def __dlpack__(
+        self,
+        *,
+        stream: object = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> object:
+        if dl_device is not None and tuple(dl_device) != (CPU, 0):
+            raise BufferError(f"a Tensor lives on the CPU and cannot move to device {dl_device}")
+        loans.collect()
+        versioned = max_version is not None and max_version[0] >= 1
+        return lend(copy_of(self) if copy else self, versioned).capsule()
+
+    def __repr__(self) -> str:
+        return f"<Tensor {self._dtype}{list(self._shape)}>"
+
+    def __reduce__(self) -> tuple[object, ...]:
+        compact = self if self._strides is None else copy_of(self)
+        data = bytes_at(compact.data_ptr, compact._nbytes).tobytes()
+        return restore_tensor, (PICKLE_VERSION, self._shape, str(self._dtype), data)
+
+
+def _numpy_typestr(dtype: DataType) -> str | None:
+    if dtype.code not in _NUMPY_KINDS or dtype.lanes != 1 or dtype == "complex32":
+        return None
+    return f"{_BYTE_ORDER}{_NUMPY_KINDS[dtype.code]}{dtype.itemsize}"
+
+
+def size_of(shape: Iterable[int], dtype: DataType) -> int:
+    """The bytes that a compact tensor takes."""
+    if dtype.bits * dtype.lanes % 8 or not dtype.itemsize:
+        raise ValueError(f"tensors of {dtype} are not supported: elements must be whole bytes")
+    size = span = dtype.itemsize
+    for length in shape:
+        size *= length
+        span *= length or 1
+        if not 0 < span <= sys.maxsize:
+            raise ValueError(f"the shape {shape} is negative or too large")
+    return size
+
+
+def view(
+    owner: object,
+    address: int,
+    shape: tuple[int, ...],
+    dtype: DataType,
+    strides: tuple[int, ...] | None = None,
+    readonly: bool = False,
+) -> Tensor:
+    """A Tensor over memory that `owner` keeps alive."""
+    self = Tensor.__new__(Tensor)
+    self._nbytes = size_of(shape, dtype)
+    steps = dlpack.compact_strides(shape)
+    if strides is not None:
+        itemsize = dtype.itemsize
+        axes = zip(shape, strides, steps, strict=True)
+        if not self._nbytes or all(n == 1 or given == step * itemsize for n, given, step in axes):
+            strides = None
+        else:
+            steps = tuple(stride // itemsize for stride in strides)
+    self._owner, self._address, self._shape, self._dtype = owner, address, shape, dtype
+    self._strides, self._readonly, self._expired = strides, readonly, False
+    self._alignment = 0 if strides or readonly else address & -address
+    self._descriptor = words = dlpack.describe(
+        address, shape, (dtype.code, dtype.bits, dtype.lanes), steps
+    )
+    self._dltensor = ctypes.addressof(words)
+    return self
+
+
+def retyped(tensor: Tensor, dtype: DataType) -> Tensor:
+    return view(tensor, tensor.data_ptr, tensor._shape, dtype, tensor._strides, tensor._readonly)
+
+
+def expire(tensor: Tensor) -> None:
+    """The memory is about to go away: make later use an error rather than a crash."""
+    tensor._expired, tensor._alignment = True, 0
+
+
+def dltensor_of(tensor: Tensor) -> int:
+    """The address of a DLTensor that describes `tensor` as it lies."""
+    if tensor.data_ptr and any(step % tensor._dtype.itemsize for step in tensor._strides or ()):
+        raise ValueError("its strides are not whole elements, which DLPack cannot express")
+    return tensor._dltensor
+
+
+def lend(tensor: Tensor, versioned: bool) -> dlpack.ManagedTensor:
+    """Hand native code a reference that it must give back by calling the deleter."""
+    managed = dlpack.ManagedTensor(tensor, dltensor_of(tensor), tensor._readonly, versioned)
+    loans.lend(managed)
+    return managed
+
+
+def allocate(shape: tuple[int, ...], dtype: DataType, alignment: int = ALIGNMENT) -> Tensor:
+    block = Block(size_of(shape, dtype), alignment)
+    return view(block, block.address, shape, dtype)
+
+
+def transfer(tensor: Tensor, compact: int, gather: bool) -> None:
+    """Copy the elements to a compact block if `gather`, otherwise back from it."""
+    address = tensor.data_ptr
+    if tensor._strides is not None:
+        copy_strided(
+            address, tensor._shape, tensor._strides, tensor._dtype.itemsize, compact, gather
+        )
+    elif tensor._nbytes:
+        ctypes.memmove(*((compact, address) if gather else (address, compact)), tensor._nbytes)
+
+
+def copy_of(tensor: Tensor, alignment: int = ALIGNMENT) -> Tensor:
+    copy = allocate(tensor._shape, tensor._dtype, alignment)
+    transfer(tensor, copy._address, gather=True)
+    return copy
+
+
+def empty(shape: int | Iterable[int], dtype: Any = "float32") -> Tensor:
+    """A new Tensor, filled with zeros and aligned so that no kernel needs a copy of it."""
+    try:
+        lengths = tuple(n.__index__() for n in (shape if hasattr(shape, "__iter__") else [shape]))
+    except AttributeError:
+        raise TypeError(
+            f"empty(): shape must be an int or a sequence of ints, not {shape!r}"
+        ) from None
+    if len(lengths) > dlpack.MAX_DIMENSIONS:
+        raise ValueError(f"empty(): shape has more than {dlpack.MAX_DIMENSIONS} dimensions")
+    element = DataType(dtype)
+    loans.collect()
+    block = Block(size_of(lengths, element), zeroed=True)
+    return view(block, block.address, lengths, element)
+
+
+def restore_tensor(version: int, shape: tuple[int, ...], dtype: str, data: bytes) -> Tensor:
+    """Stored pickles call this by name."""
+    if version != PICKLE_VERSION:
+        raise ValueError(f"this Tensor was pickled in format {version}; upgrade pyrtmod to read it")
+    if len(data) != size_of(shape, DataType(dtype)):
+        raise ValueError(f"a pickled {dtype} Tensor of shape {shape} has {len(data)} bytes")
+    tensor = allocate(shape, DataType(dtype))
+    ctypes.memmove(tensor._address, data, len(data))
+    return tensor

@@ -1,0 +1,1 @@
+"""Checked calls into plain C, declared by prototype."""

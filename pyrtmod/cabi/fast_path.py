@@ -1,0 +1,96 @@
+"""Straight-line code for a C function's usual arguments; all others take the general path."""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+
+from pyrtmod.arrays.dtypes import dtype_of_format
+from pyrtmod.cabi.pointers import MAX_ADDRESS, accepts_dtype
+from pyrtmod.cabi.results import incoming_ctype
+from pyrtmod.function import specialize
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from pyrtmod.cabi.ctype import CType
+    from pyrtmod.cabi.declaration import Declaration
+    from pyrtmod.dso.library import DSOLibrary
+
+_FLOAT_MAX = 3.4028234663852886e38
+_TEMPLATE = """
+def call({parameters}):
+    mapping = library._mapping
+    try:
+        usual = mapping is not None and not mapping.kept{conditions}
+    except (TypeError, ValueError, BufferError):
+        usual = False
+    if usual:
+        return native({arguments}){finish}
+    return general({names})
+"""
+
+
+def with_fast_path(
+    library: DSOLibrary,
+    declaration: Declaration,
+    native: Callable[..., Any],
+    general: Callable[..., Any],
+) -> Callable[..., Any]:
+    steps = [_step(type, index) for index, type in enumerate(declaration.parameters)]
+    if declaration.release or declaration.errno or None in steps:
+        return general
+    usable = [step for step in steps if step]
+    names = ", ".join(f"a{index}" for index in range(len(steps)))
+    result = incoming_ctype(declaration.result)
+    source = _TEMPLATE.format(
+        parameters=f"{names}, /" if names else "",
+        conditions="".join(f" and {condition}" for condition, _ in usable),
+        arguments=", ".join(argument for _, argument in usable),
+        finish=" or None" if result and issubclass(result, ctypes._Pointer) else "",
+        names=names,
+    )
+    helpers = {f"as{i}": type.ctype.from_param for i, type in enumerate(declaration.parameters)}
+    helpers.update(byref=ctypes.byref, first_byte=ctypes.c_char.from_buffer)
+    call = specialize(source, {"library": library, "native": native, "general": general, **helpers})
+    # Python checks the count itself, and should use the C names when it complains.
+    code = call.__code__
+    call.__code__ = code.replace(
+        co_varnames=(*declaration.parameter_names, *code.co_varnames[len(steps) :])
+    )
+    call.__name__ = call.__qualname__ = declaration.name
+    function: Callable[..., Any] = call
+    return function
+
+
+def _step(expected: CType, index: int) -> tuple[str, str] | None:
+    """Source text: when the argument is a usual one, and what ctypes is then given."""
+    a = f"a{index}"
+    converted = f"as{index}({a})"
+    if expected.kind == "float":
+        in_range = f" and {-_FLOAT_MAX} <= {a} <= {_FLOAT_MAX}" * (expected.ctype is ctypes.c_float)
+        return f"type({a}) is float{in_range}", converted
+    if expected.kind == "bool":
+        return f"type({a}) is bool", converted
+    if expected.kind in ("int", "char", "wchar"):
+        low, high = expected.limits()
+        condition = f"type({a}) is int and {low} <= {a} <= {high}"
+        return condition, a if expected.ctype is ctypes.c_int else converted
+    if expected.kind != "pointer" or expected.length:
+        return None
+    target = expected.target
+    if target.kind not in ("int", "float", "bool", "char"):
+        return f"type({a}) is int and 0 <= {a} <= {MAX_ADDRESS}", converted
+    formats = [
+        f for f in "dfBblLiIqQhH?" if accepts_dtype(target, dtype_of_format(f, struct.calcsize(f)))
+    ]
+    # from_buffer refuses what is read-only, empty or not contiguous.
+    condition = (
+        f"(m{index} := memoryview({a})).format in {tuple(formats)} "
+        f"and (p{index} := byref(first_byte(m{index})))"
+    )
+    if target.const and "B" in formats:
+        return f"(type(p{index} := {a}) is bytes or {condition})", f"p{index}"
+    return condition, f"p{index}"

@@ -1,0 +1,73 @@
+"""Declarations as plain data, since most ctypes classes do not pickle."""
+
+from __future__ import annotations
+
+import ctypes
+from typing import Any
+
+from pyrtmod.cabi.ctype import FUNCTION_POINTER
+from pyrtmod.cabi.declaration import Declaration
+
+_SIMPLE = {
+    ctype._type_: ctype
+    for name, ctype in vars(ctypes).items()
+    if name.startswith("c_") and isinstance(getattr(ctype, "_type_", None), str)
+}
+
+
+def to_record(declaration: Declaration, by_layout: bool = False) -> tuple[Any, ...]:
+    """Structures travel as references to their classes, or `by_layout` where those are absent."""
+    types = {name: _flatten(type, by_layout) for name, type in declaration.types.items()}
+    return declaration.prototype, types, declaration.release, declaration.errno
+
+
+def from_record(record: tuple[Any, ...]) -> Declaration:
+    prototype, types, release, errno = record
+    return Declaration(prototype, {name: _rebuild(t) for name, t in types.items()}, release, errno)
+
+
+def _flatten(ctype: Any, by_layout: bool) -> Any:
+    if not isinstance(ctype, type):
+        return ctype
+    details: Any = ctype
+    if issubclass(ctype, ctypes._SimpleCData):
+        return "simple", details._type_
+    if issubclass(ctype, ctypes.Array):
+        return "array", _flatten(details._type_, by_layout), details._length_
+    if issubclass(ctype, ctypes._Pointer):
+        # Only its size matters to a layout, and it may point back to the structure that holds it.
+        is_opaque = by_layout and issubclass(details._type_, (ctypes.Structure, ctypes.Union))
+        return ("simple", "P") if is_opaque else ("pointer", _flatten(details._type_, by_layout))
+    if issubclass(ctype, FUNCTION_POINTER):
+        return "function", *(
+            _flatten(t, by_layout) for t in (details._restype_, *details._argtypes_)
+        )
+    if not by_layout or not issubclass(ctype, (ctypes.Structure, ctypes.Union)):
+        return ctype
+    fields = [
+        (name, _flatten(type, by_layout), *bits)
+        for base in reversed(ctype.__mro__)
+        for name, type, *bits in vars(base).get("_fields_", ())
+    ]
+    options = {
+        key: getattr(ctype, key) for key in ("_pack_", "_align_", "_layout_") if hasattr(ctype, key)
+    }
+    return "layout", ctype.__name__, issubclass(ctype, ctypes.Union), options, fields
+
+
+def _rebuild(record: Any) -> Any:
+    if not isinstance(record, tuple):
+        return record
+    kind, *parts = record
+    if kind == "simple":
+        return _SIMPLE[parts[0]]
+    if kind == "array":
+        return _rebuild(parts[0]) * parts[1]
+    if kind == "pointer":
+        return ctypes.POINTER(_rebuild(parts[0]))
+    if kind == "function":
+        return ctypes.CFUNCTYPE(*map(_rebuild, parts))
+    name, is_union, options, fields = parts
+    if fields:
+        options = {**options, "_fields_": [(n, _rebuild(t), *bits) for n, t, *bits in fields]}
+    return type(name, (ctypes.Union if is_union else ctypes.Structure,), options)

@@ -1,0 +1,304 @@
+"""Parse a C prototype as pasted from a header or a manual page."""
+
+from __future__ import annotations
+
+import ctypes
+import re
+
+from pyrtmod.cabi.ctype import BUILTIN, CType, from_ctypes, pointer_to
+from pyrtmod.errors import did_you_mean, printable
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping
+    from typing import Any, NoReturn
+
+MAX_LENGTH = 1 << 16
+MAX_NESTING = 32
+MAX_PARAMETERS = 127
+
+_COMMENT = re.compile(r"/\*.*?(?:\*/|\Z)|//[^\n]*|^[ \t]*#[^\n]*", re.DOTALL | re.MULTILINE)
+_TOKEN = re.compile(r'[A-Za-z_]\w*|\d\w*|\.\.\.|"[^"\n]*"|\S', re.ASCII)
+_EXPORT_MACRO = re.compile(r"[A-Z0-9_]*(API|EXPORT|EXTERN|DLL|PUBLIC)[A-Z_]*")
+_BASIC_WORDS = ("signed", "unsigned", "short", "long", "int", "char", "float", "double", "void")
+_IGNORED = {
+    "extern", '"C"', "inline", "register", "volatile", "restrict", "__restrict", "__restrict__",
+    "_Noreturn", "noreturn", "_Nullable", "_Nonnull", "_Null_unspecified", "__cdecl", "noexcept",
+    "__extension__", "__THROW", "__THROWNL", "__wur", "__attribute_pure__", "__attribute_const__",
+    "__attribute_malloc__", "__attribute_warn_unused_result__",
+}  # fmt: skip
+_IGNORED_WITH_ARGUMENTS = {
+    "__attribute__", "__declspec", "__nonnull", "__attr_access", "__attribute_alloc_size__",
+}  # fmt: skip
+_UNSUPPORTED = {
+    "...": "variadic functions are not supported",
+    "va_list": "va_list is not supported",
+    "_Complex": "complex numbers are not supported",
+    "complex": "complex numbers are not supported",
+    "__int128": "128-bit integers are not supported",
+    "&": "C++ references are not supported",
+    "typedef": "define typedefs through types=",
+    "{": "bodies are not supported; give a struct as a ctypes.Structure in types=",
+}
+
+
+def parse_prototype(text: str, types: Mapping[str, Any] | None = None) -> tuple[str, CType]:
+    """A function's name and type. ValueError points at the token that is wrong."""
+    if not isinstance(text, str):
+        raise TypeError(f"a prototype must be a str, not {type(text).__name__}")
+    if types is not None and not hasattr(types, "items"):
+        raise TypeError(f"types must map names to types, not be {type(types).__name__}")
+    parser = _Parser(text, types or {}, 0)
+    name, declared = parser.declaration()
+    if declared.kind != "function" or not name:
+        parser.fail("expected a function with its result type and name, as in 'double cos(double)'")
+    parser.accept(";")
+    parser.expect_end()
+    return name, declared
+
+
+def split_prototypes(text: str) -> list[str]:
+    return [part.strip() for part in _COMMENT.sub(" ", text).split(";") if part.strip()]
+
+
+class _Parser:
+    def __init__(self, text: str, types: Mapping[str, Any], depth: int) -> None:
+        if len(text) > MAX_LENGTH:
+            raise ValueError(f"a prototype may have {MAX_LENGTH} characters, not {len(text)}")
+        self.text, self.types, self.depth = text, types, depth
+        self.position = 0
+        blanked = _COMMENT.sub(lambda comment: " " * len(comment[0]), text.replace("\ufeff", " "))
+        self.tokens = [(match[0], match.start()) for match in _TOKEN.finditer(blanked)]
+        self.tokens.append(("", len(blanked.rstrip())))
+
+    def fail(self, message: str, position: int | None = None) -> NoReturn:
+        token, offset = self.tokens[self.position if position is None else position]
+        start = max(self.text.rfind("\n", 0, offset) + 1, offset - 80)
+        before, after = (
+            printable(part.replace("\t", " ").rstrip("\r"))
+            for part in (
+                self.text[start:offset],
+                self.text[offset : offset + 80].partition("\n")[0],
+            )
+        )
+        marker = " " * len(before) + "^" * min(len(token) or 1, 80)
+        raise ValueError(f"{_UNSUPPORTED.get(token, message)}\n  {before}{after}\n  {marker}")
+
+    def ahead(self, distance: int) -> str:
+        return self.tokens[min(self.position + distance, len(self.tokens) - 1)][0]
+
+    def peek(self) -> str:
+        """The next token that matters, past attributes and macros that stand for nothing."""
+        while True:
+            token = self.ahead(0)
+            if token in _IGNORED or (token in self.types and self.types[token] == ""):
+                self.position += 1
+            elif token in _IGNORED_WITH_ARGUMENTS and self.ahead(1) == "(":
+                self.position += 1
+                self.skip_group("(", ")")
+            elif token == "[" == self.ahead(1):
+                self.skip_group("[", "]")
+            elif self.is_export_macro(token):
+                self.position += 1
+            else:
+                return token
+
+    def is_export_macro(self, token: str) -> bool:
+        known = token in self.types or len(token) > 64
+        return not known and self.ahead(1).isidentifier() and bool(_EXPORT_MACRO.fullmatch(token))
+
+    def skip_group(self, opener: str, closer: str) -> list[str]:
+        start, depth = self.position, 0
+        while self.position == start or depth:
+            if not self.ahead(0):
+                self.fail(f"this {opener!r} is never closed", start)
+            depth += (self.ahead(0) == opener) - (self.ahead(0) == closer)
+            self.position += 1
+        return [token for token, _ in self.tokens[start + 1 : self.position - 1]]
+
+    def accept(self, token: str) -> bool:
+        found = self.peek() == token
+        self.position += found
+        return found
+
+    def expect_end(self) -> None:
+        if self.peek():
+            self.fail("unexpected text; declare one function at a time")
+
+    def deeper(self) -> None:
+        self.depth += 1
+        if self.depth > MAX_NESTING:
+            self.fail(f"types nest more than {MAX_NESTING} deep, or one is defined by itself")
+
+    def declaration(self) -> tuple[str, CType]:
+        start, depth = self.position, self.depth
+        base = self.base_type()
+        name, derive = self.declarator()
+        self.depth = depth
+        declared = derive(base)
+        if declared.kind == "function":
+            self.require_passable(declared.target, start)
+        return name, declared
+
+    def require_passable(self, type: CType, position: int) -> None:
+        if type.kind == "opaque":
+            self.fail(f"{type.name} is passed by value, so types= must give its layout", position)
+        if type.kind == "struct" and issubclass(type.ctype, ctypes.Union):
+            self.fail("ctypes cannot pass a union by value", position)
+        if type.kind == "function":
+            self.fail("a function cannot return a function", position)
+        if type.points_to("function") and type.target.target.kind == "struct":
+            self.fail("a callback cannot return a struct", position)
+
+    def base_type(self) -> CType:
+        words: list[str] = []
+        named: CType | None = None
+        const, start = False, self.position
+        while True:
+            token = self.peek()
+            if token == "const":
+                const = True
+            elif token in _BASIC_WORDS and named is None:
+                words.append(token)
+            elif token in _UNSUPPORTED and token not in self.types:
+                self.fail("")
+            elif words or named:
+                break
+            elif token in ("struct", "union", "enum"):
+                self.position += 1
+                named = self.tagged_type(token)
+            else:
+                named = self.named_type(token)
+            self.position += 1
+        base = named or BUILTIN.get(_canonical(words))
+        if base is None:
+            self.fail(f"{' '.join(words)!r} is not a C type", start)
+        return base.as_const() if const else base
+
+    def tagged_type(self, keyword: str) -> CType:
+        tag = self.peek()
+        if not tag.isidentifier():
+            self.fail(f"expected a name after {keyword!r}")
+        spelling = f"{keyword} {tag}"
+        if spelling in self.types:
+            return self.named_type(spelling)
+        if isinstance(self.types.get(tag), type):
+            return self.named_type(tag)
+        if keyword == "enum":
+            return CType("int", spelling, ctypes.c_int)
+        builtin = BUILTIN.get(tag)
+        return builtin if builtin and builtin.kind == "opaque" else CType("opaque", spelling)
+
+    def named_type(self, name: str) -> CType:
+        if name not in self.types:
+            if name in BUILTIN:
+                return BUILTIN[name]
+            if not name.isidentifier():
+                self.fail("expected a type")
+            if self.ahead(1) == "(" and self.position == 0:
+                self.fail("expected the result type before the name, as in 'double cos(double)'")
+            example = f"struct {name}" if self.ahead(1) == "*" else "int"
+            hint = (
+                did_you_mean(name, BUILTIN) or f"; define it, as in types={{{name!r}: {example!r}}}"
+            )
+            self.fail(f"unknown type {name!r}{hint}")
+        definition = self.types[name]
+        if isinstance(definition, str):
+            parser = _Parser(definition, self.types, self.depth)
+            parser.deeper()
+            defined = parser.declaration()[1]
+            parser.expect_end()
+            return defined
+        converted = from_ctypes(definition)
+        if converted is None:
+            raise TypeError(f"types[{name!r}] must be C text or a ctypes type, not {definition!r}")
+        return converted
+
+    def declarator(self) -> tuple[str, Callable[[CType], CType]]:
+        """The declared name, and how its type follows from the base type."""
+        stars, name, inner = [], "", None
+        while self.accept("*"):
+            self.deeper()
+            stars.append(self.accept("const"))
+        if self.peek() == "(" and self.opens_declarator():
+            self.position += 1
+            self.deeper()
+            name, inner = self.declarator()
+            if not self.accept(")"):
+                self.fail("expected ')'")
+        elif self.peek().isidentifier():
+            name = self.peek()
+            self.position += 1
+        suffixes: list[int | list[tuple[str, CType]]] = []
+        while self.peek() in ("(", "["):
+            self.deeper()
+            suffixes.append(self.parameters() if self.accept("(") else self.array_length())
+
+        def derive(type: CType) -> CType:
+            for const in stars:
+                type = pointer_to(type).as_const() if const else pointer_to(type)
+            for suffix in reversed(suffixes):
+                if isinstance(suffix, list):
+                    type = CType("function", target=type, parameters=suffix)
+                elif type.length is None:
+                    type = pointer_to(type, suffix)
+                else:  # T x[2][3] is six elements in a row
+                    type = pointer_to(type.target, suffix * type.length)
+            return inner(type) if inner else type
+
+        def derive_flat(type: CType) -> CType:
+            type = derive(type)
+            # A pointer to an array is a pointer to its first element.
+            is_row_pointer = type.kind == "pointer" and type.target.length is not None
+            return pointer_to(type.target.target) if is_row_pointer else type
+
+        return name, derive_flat
+
+    def opens_declarator(self) -> bool:
+        first = self.ahead(1)
+        is_type = first in BUILTIN or first in self.types or first in _BASIC_WORDS
+        wraps_name = first.isidentifier() and not is_type and self.ahead(2) + self.ahead(3) == ")("
+        return first in ("*", "__cdecl") or wraps_name
+
+    def array_length(self) -> int:
+        inside = [
+            token for token in self.skip_group("[", "]") if token not in ("static", *_IGNORED)
+        ]
+        is_number = len(inside) == 1 and re.fullmatch(r"[1-9][0-9]{0,17}", inside[0])
+        return int(inside[0]) if is_number else 0
+
+    def parameters(self) -> list[tuple[str, CType]]:
+        parameters: list[tuple[str, CType]] = []
+        if self.accept(")"):
+            return parameters
+        while True:
+            self.peek()
+            start = self.position
+            name, type = self.declaration()
+            if type.kind == "void":
+                if parameters or name or not self.accept(")"):
+                    self.fail("'void' must be the only parameter, and have no name", start)
+                return parameters
+            if type.kind == "function":
+                type = pointer_to(type)
+            self.require_passable(type, start)
+            parameters.append((name, type))
+            if len(parameters) > MAX_PARAMETERS:
+                self.fail(f"a function may have {MAX_PARAMETERS} parameters", start)
+            if self.accept(")"):
+                return parameters
+            if self.accept(";"):  # manual pages declare array sizes ahead of the real parameters
+                parameters = []
+            elif not self.accept(","):
+                self.fail("expected ',' or ')'")
+
+
+def _canonical(words: list[str]) -> str:
+    """One spelling for each basic type: "long unsigned int" is "unsigned long"."""
+    signs = [word for word in words if word in ("signed", "unsigned")]
+    rest = sorted((word for word in words if word not in signs), key=_BASIC_WORDS.index)
+    if rest[-1:] == ["int"] and rest[0] in ("short", "long"):
+        rest.pop()
+    name = " ".join(rest) or "int"
+    is_integer = name in ("short", "int", "long", "long long")
+    return name if signs == ["signed"] and is_integer else " ".join([*signs, name])

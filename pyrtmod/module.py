@@ -1,0 +1,228 @@
+"""Module: a set of named functions, and the modules that it imports."""
+
+from __future__ import annotations
+
+from pyrtmod.errors import ClosedError, NotFoundError, did_you_mean
+from pyrtmod.function import Function
+from pyrtmod.locks import ForkSafeLock
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable, Iterator, Mapping
+    from typing import Any, Protocol
+
+    from pyrtmod.cabi.declaration import Declaration
+    from pyrtmod.dso.library import DSOLibrary
+
+    class Origin(Protocol):
+        """Where a module came from. It does not refer to the module, so functions can hold it."""
+
+        declarations: dict[str, Declaration]
+        imports: list[Module]
+
+        def reload(self) -> Module: ...
+        def reduce(self, selector: object) -> tuple[Any, ...]: ...
+
+
+_tree_lock = ForkSafeLock()
+
+
+class Module:
+    """What a loader returns. Pass `functions`, or override `find_function` and `function_names`.
+
+    >>> mod = Module({"twice": lambda x: 2 * x})
+    >>> mod["twice"](21), "thrice" in mod
+    (42, False)
+    """
+
+    library: DSOLibrary | None = None
+    _label = "the module"
+    _entry_name: str | None = "main"
+    _origin: Origin | None = None
+    _closed = False
+    _staging = 128, "auto"  # the alignment and mode that its arrays are passed with
+    _functions: dict[str, Callable[..., Any]]
+    _imports: list[Module]
+    _embedded: list[Module]
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        # Set up here, so that a subclass need not call __init__.
+        self = super().__new__(cls)
+        self._functions, self._imports, self._embedded = {}, [], []
+        return self
+
+    def __init__(self, functions: Mapping[str, Callable[..., Any]] | None = None) -> None:
+        for name, function in (functions or {}).items():
+            if not isinstance(name, str) or not callable(function):
+                raise TypeError(
+                    f"Module(): functions must map names to callables, not {name!r} to {function!r}"
+                )
+            self._functions[name] = function
+
+    def find_function(self, name: str) -> Callable[..., Any] | None:
+        """This module's own function `name`, or None."""
+        return self._functions.get(name)
+
+    def function_names(self) -> list[str]:
+        """The names of this module's own functions, sorted."""
+        self._require_open()
+        return sorted(self._functions)
+
+    def get_function(self, name: str, query_imports: bool = False) -> Callable[..., Any]:
+        """The function `name`; with `query_imports`, also from imported modules, depth first."""
+        if not isinstance(name, str):
+            raise TypeError(f"a function's name must be a str, not {type(name).__name__}")
+        function = find_in([self], name) if query_imports else self._lookup(name)
+        if function is None:
+            raise self._missing(name)
+        return function
+
+    def __getitem__(self, name: str) -> Callable[..., Any]:
+        return self.get_function(name)
+
+    def __contains__(self, name: object) -> bool:
+        self._require_open()
+        return isinstance(name, str) and self._has(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.function_names())
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Call the entry function."""
+        entry = self._lookup(self._entry_name) if self._entry_name else None
+        if entry is None:
+            names = ", ".join(self.function_names()[:10]) or "none"
+            raise NotFoundError(f"{self._label} has no entry function; call one by name: {names}")
+        return entry(*args, **kwargs)
+
+    def declare(
+        self,
+        prototype: str,
+        *,
+        types: Mapping[str, Any] | None = None,
+        release: str | None = None,
+        errno: bool = False,
+    ) -> Function:
+        """A checked callable for a plain C function, which `mod[name]` also returns from now on.
+
+        `types` defines typedef names, as C text or ctypes types. With `release`, the name of a
+        function that frees the returned pointer, calls return Handles. With `errno`,
+        `ctypes.get_errno()` gives the call's errno.
+        """
+        from pyrtmod.cabi.declaration import Declaration
+
+        self._require_open()
+        declaration = Declaration(prototype, types, release, errno)
+        function = self._declare(declaration)
+        if self._origin is not None:
+            self._origin.declarations[declaration.name] = declaration
+            function._source = self._origin, declaration
+        return function
+
+    def get_symbol(self, name: str | bytes) -> int | None:
+        """`self.library.get_symbol(name)`."""
+        if self.library is None:
+            raise TypeError(f"{self._label} has no library in this process, so no raw addresses")
+        return self.library.get_symbol(name)
+
+    @property
+    def imported_modules(self) -> list[Module]:
+        return list(self._imports)
+
+    def import_module(self, other: Module) -> None:
+        """Let this module's kernels, and lookups with `query_imports`, reach `other`."""
+        self._require_open()
+        if not isinstance(other, Module):
+            raise TypeError(f"import_module() takes a Module, not {type(other).__name__}")
+        with _tree_lock.held():
+            if any(module is self for module in walk([other])):
+                raise ValueError(f"importing {other._label} into {self._label} would form a cycle")
+            if not any(module is other for module in self._imports):
+                self._imports.append(other)
+                if self._origin is not None:
+                    self._origin.imports.append(other)
+
+    def reload(self) -> Module:
+        """A new Module on the file's current code, with the same declarations and imports."""
+        self._require_open()
+        if self._origin is None:
+            raise ValueError(f"{self._label} was not loaded from a file, so it cannot be reloaded")
+        return self._origin.reload()
+
+    @property
+    def closed(self) -> bool:
+        return self._closed or (self.library is not None and self.library.closed)
+
+    def close(self) -> None:
+        """Close the library and what it embeds. Modules added by `import_module` stay open."""
+        self._closed = True
+        self._functions.clear()
+        for module in self._embedded:
+            module.close()
+        if self.library is not None:
+            self.library.close()
+
+    def __enter__(self) -> Module:
+        self._require_open()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        where = f" {self._label!r}" if self._label != Module._label else ""
+        return f"<{type(self).__name__}{where}{' (closed)' * self.closed}>"
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        self._require_open()
+        return self._origin.reduce(None) if self._origin else super().__reduce_ex__(protocol)
+
+    def _require_open(self) -> None:
+        if self.closed:
+            raise ClosedError(f"{self._label} is closed")
+
+    def _has(self, name: str) -> bool:
+        return self.find_function(name) is not None
+
+    def _lookup(self, name: str) -> Callable[..., Any] | None:
+        self._require_open()
+        function = self.find_function(name)
+        if isinstance(function, Function) and function._source is None and self._origin:
+            function._source = self._origin, name
+        return function
+
+    def _declare(self, declaration: Declaration) -> Function:
+        raise TypeError(f"{self._label} has no C functions to declare")
+
+    def _usable_names(self) -> list[str]:
+        """The functions that can be called as they are."""
+        return self.function_names()
+
+    def _hint(self, name: str) -> str:
+        return did_you_mean(name, self.function_names())
+
+    def _missing(self, name: str) -> NotFoundError:
+        if any(not module.closed and module._has(name) for module in walk(self._imports)):
+            hint = "; an imported module has it: pass query_imports=True to get_function"
+        else:
+            hint = self._hint(name)
+        return NotFoundError(f"{self._label} has no function {name!r}{hint}")
+
+
+def walk(roots: Iterable[Module]) -> Iterator[Module]:
+    """Each module of these trees once, depth first."""
+    pending, seen = list(roots)[::-1], set()
+    while pending:
+        module = pending.pop()
+        if id(module) not in seen:
+            seen.add(id(module))
+            yield module
+            pending += reversed(module._imports)
+
+
+def find_in(roots: Iterable[Module], name: str) -> Callable[..., Any] | None:
+    for module in walk(roots):
+        function = module._lookup(name)
+        if function is not None:
+            return function
+    return None

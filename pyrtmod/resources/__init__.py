@@ -1,0 +1,1 @@
+"""Ownership of native resources: handles, and resources known by name."""

@@ -1,0 +1,174 @@
+"""Handle: one native resource, released exactly once."""
+
+from __future__ import annotations
+
+import ctypes
+
+from pyrtmod.errors import ClosedError, log_failure
+from pyrtmod.locks import ForkSafeLock
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+    from typing import Any, Protocol
+
+    class Owner(Protocol):
+        def release(self, values: list[Any]) -> object: ...
+
+
+_lock = ForkSafeLock()
+
+
+class Handle:
+    """Owns `value` until `close()`, the end of a `with` block, or collection.
+
+    `owner.release(values)` frees a list of values. If a call on another thread is using the
+    handle when it is closed, the release waits for that call to return.
+    """
+
+    __slots__ = ("_value", "_owner", "_users", "_closed", "_release_due", "__weakref__")
+
+    def __init__(self, value: Any, owner: Owner) -> None:
+        self._closed = True
+        if not callable(getattr(owner, "release", None)):
+            raise TypeError(
+                f"Handle(): owner must have a release(values) method, and {owner!r} has none"
+            )
+        self._value = value
+        self._owner: Any = owner
+        self._users = 0
+        self._release_due = self._closed = False
+
+    @property
+    def value(self) -> Any:
+        self._require_open()
+        return self._value
+
+    @property
+    def closed(self) -> bool:
+        return self._closed or getattr(self._owner, "_is_gone", False)
+
+    def close(self) -> None:
+        release_all([self])
+
+    def detach(self) -> Any:
+        """Give up ownership and return the value, which is now the caller's to free."""
+        with _lock.held():
+            self._require_open()
+            self._closed, self._owner = True, None
+        return self._value
+
+    def read(self, size: int) -> bytes:
+        """The `size` bytes that a pointer handle points to. As in C, the size is not checked."""
+        if not isinstance(size, int) or size < 0:
+            raise ValueError(f"read(): size must be an int of 0 or more, not {size!r}")
+        data: bytes = self._access("_read", ctypes.string_at, size)
+        return data
+
+    def write(self, data: Any) -> None:
+        """Copy a buffer to where a pointer handle points. As in C, the size is not checked."""
+        self._access("_write", _write_memory, memoryview(data).tobytes())
+
+    def __enter__(self) -> Handle:
+        self._require_open()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __del__(self) -> None:
+        # Nothing else refers to it, so no lock is needed; at shutdown there may be none.
+        if not getattr(self, "_closed", True):
+            self._closed = True
+            _release(self._owner, [self._value])
+
+    def __repr__(self) -> str:
+        return "<Handle (released)>" if self.closed else f"<Handle {self._value!r}>"
+
+    def __reduce__(self) -> str:
+        raise TypeError("a Handle cannot be pickled or copied: its resource has one owner")
+
+    @property
+    def _as_parameter_(self) -> ctypes.c_void_p:
+        return ctypes.c_void_p(local_address(self))
+
+    def _require_open(self) -> None:
+        if self._closed:
+            raise ClosedError("the handle was released")
+        if self.closed:
+            raise ClosedError("the handle's worker process is gone")
+
+    def _access(self, remote: str, local: Any, argument: object) -> Any:
+        with InUse() as in_use:
+            in_use.add(self)
+            if hasattr(self._owner, remote):
+                return getattr(self._owner, remote)(self._value, argument)
+            return local(local_address(self), argument)
+
+
+def _write_memory(address: int, data: bytes) -> None:
+    ctypes.memmove(address, data, len(data))
+
+
+def local_address(handle: Handle) -> int:
+    """The handle as a pointer in this process."""
+    value = handle.value
+    if hasattr(handle._owner, "_is_gone"):
+        raise TypeError("the handle belongs to an isolated module's process")
+    if isinstance(value, (ctypes.c_void_p, ctypes._Pointer)):
+        value = ctypes.cast(value, ctypes.c_void_p).value
+    if not isinstance(value, int) or value <= 0:
+        raise TypeError(f"the handle holds {value!r}, which is not a pointer")
+    return value
+
+
+class InUse(list[Handle]):
+    """The handles that a call is using, whose release waits until its `with` block ends."""
+
+    __slots__ = ()
+
+    def add(self, handle: Handle) -> None:
+        with _lock.held():
+            handle._require_open()
+            handle._users += 1
+            self.append(handle)
+
+    def __enter__(self) -> InUse:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for handle in self:
+            with _lock.held():
+                handle._users -= 1
+                if handle._users or not handle._release_due:
+                    continue
+                owner, handle._owner = handle._owner, None
+            _release(owner, [handle._value])
+
+
+def release_all(handles: Iterable[Handle]) -> None:
+    """Release many handles with one call per owner. A failure is logged, and the rest go on."""
+    handles = list(handles)
+    for handle in handles:
+        if not isinstance(handle, Handle):
+            raise TypeError(f"release_all() takes Handles, not {type(handle).__name__}")
+    batches: dict[int, tuple[Owner, list[Any]]] = {}
+    with _lock.held():
+        for handle in handles:
+            if handle._closed:
+                continue
+            handle._closed = True
+            if handle._users:
+                handle._release_due = True
+            else:
+                owner, handle._owner = handle._owner, None
+                batches.setdefault(id(owner), (owner, []))[1].append(handle._value)
+    for owner, values in batches.values():
+        _release(owner, values)
+
+
+def _release(owner: Owner, values: list[Any]) -> None:
+    try:
+        owner.release(values)
+    except Exception as error:
+        log_failure(f"{owner!r} failed to release {len(values)} value(s)", error)
