@@ -1,0 +1,1 @@
+"""Libraries compiled by TVM: both calling conventions, host services and models."""

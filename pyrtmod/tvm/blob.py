@@ -1,0 +1,123 @@
+"""Rebuild the modules that a TVM library embeds, and their import tree."""
+
+from __future__ import annotations
+
+import itertools
+
+from pyrtmod import registry
+from pyrtmod.errors import LoadError, Problem, cannot_load
+from pyrtmod.module import Module
+from pyrtmod.tvm.stream import Reader, Window
+
+MAX_MODULES = 1 << 16
+LOADER_PREFIX = "runtime.module.loadbinary_"
+_DEVICE_KINDS = ("cuda", "opencl", "vulkan", "metal", "rocm", "hip", "webgpu", "hexagon")
+
+
+def load_embedded(path: str, blob: Window, abi: str, code: Module) -> list[Module]:
+    """The modules in `blob`, the root first. `code` stands for the library's own functions."""
+    try:
+        reader = Reader(blob, "its embedded data")
+        size = reader.count("the embedded data", 1, limit=1 << 62)
+        reader = Reader(Window(blob, 8, size, blob.outline), reader.what)
+        modules = (_read_ffi if abi == "ffi" else _read_packed)(reader, code)
+    except LoadError as error:
+        problems = error.problems or [Problem("corrupt", str(error))]
+        raise cannot_load(path, *problems) from error.__cause__
+    return modules if any(module is code for module in modules) else [*modules, code]
+
+
+def _read_ffi(reader: Reader, code: Module) -> list[Module]:
+    """The tree comes first, and each payload has a length."""
+    starts, children = reader.integers("the import tree"), reader.integers("the import tree")
+    _check_tree(reader, len(starts) - 1, starts, children)
+    modules = []
+    for _ in starts[1:]:
+        key = reader.text("a module's kind")
+        if key == "_lib":
+            modules.append(code)
+            continue
+        size = reader.count(f"the {key} module", 1, limit=1 << 62)
+        start = reader.stream.tell()
+        modules.append(_load(key, Window(reader.stream, start, size, reader.stream.outline)))
+        reader.stream.seek(start + size)
+    return _link(reader, modules, starts, children)
+
+
+def _read_packed(reader: Reader, code: Module) -> list[Module]:
+    """The tree is an entry, and only a payload's own loader knows where it ends."""
+    modules, tree = [], None
+    for _ in range(reader.count("the module list", limit=MAX_MODULES)):
+        key = reader.text("a module's kind")
+        if key == "_import_tree":
+            tree = reader.integers("the import tree"), reader.integers("the import tree")
+        else:
+            modules.append(code if key == "_lib" else _load(key, reader.stream))
+    if tree is None:  # the library is the root, and imports the rest
+        others = [module for module in modules if module is not code]
+        modules = [code, *others]
+        tree = (0, *[len(others)] * len(modules)), tuple(range(1, len(modules)))
+    _check_tree(reader, len(modules), *tree)
+    return _link(reader, modules, *tree)
+
+
+def _check_tree(
+    reader: Reader, count: int, starts: tuple[int, ...], children: tuple[int, ...]
+) -> None:
+    if not 0 < count <= MAX_MODULES or len(starts) != count + 1:
+        raise reader.fail(f"its import tree has {len(starts) - 1} rows for {count} modules")
+    is_ordered = all(a <= b for a, b in itertools.pairwise((0, *starts, len(children))))
+    if not is_ordered or not all(0 <= child < count for child in children):
+        raise reader.fail("its import tree has an index out of range")
+    parents = [0] * count
+    for child in children[starts[0] : starts[-1]]:
+        parents[child] += 1
+    free = [index for index in range(count) if not parents[index]]
+    for index in free:
+        for child in children[starts[index] : starts[index + 1]]:
+            parents[child] -= 1
+            if not parents[child]:
+                free.append(child)
+    if len(free) < count:
+        raise reader.fail("its import tree has a cycle")
+
+
+def _link(
+    reader: Reader, modules: list[Module], starts: tuple[int, ...], children: tuple[int, ...]
+) -> list[Module]:
+    if len(set(map(id, modules))) < len(modules):
+        raise reader.fail("it lists one module twice")
+    for module, (start, end) in zip(modules, itertools.pairwise(starts), strict=True):
+        module._imports += [modules[child] for child in children[start:end]]
+    return modules
+
+
+def _load(key: str, payload: Window) -> Module:
+    name = LOADER_PREFIX + key[:200]
+    loader = registry.get_global_func(name, allow_missing=True)
+    if loader is None:
+        known = [
+            n.removeprefix(LOADER_PREFIX)
+            for n in registry.list_global_func_names()
+            if n.startswith(LOADER_PREFIX)
+        ]
+        remedy = "register one, or install a plugin that does"
+        if key in _DEVICE_KINDS:
+            remedy = (
+                "this is device code, and pyrtmod runs the CPU only; compile for an llvm target"
+            )
+        cause = f"it embeds a module of kind {key[:200]!r}, and there is no loader {name}"
+        raise LoadError(
+            "", None, [Problem("missing-loader", cause, f"available: {', '.join(known)}", remedy)]
+        )
+    try:
+        module = loader(payload)
+    except LoadError:
+        raise
+    except Exception as error:
+        problem = Problem("loader-failed", f"{name} raised {type(error).__name__}: {error}")
+        raise LoadError("", None, [problem]) from error
+    if not isinstance(module, Module):
+        problem = Problem("loader-failed", f"{name} returned {type(module).__name__}, not a Module")
+        raise LoadError("", None, [problem])
+    return module

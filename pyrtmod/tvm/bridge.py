@@ -1,0 +1,90 @@
+"""Join the registry to libtvm_ffi's table of global functions, in both directions."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+from ctypes import c_void_p
+from typing import Any
+
+from pyrtmod import registry
+from pyrtmod.locks import ForkSafeLock
+from pyrtmod.tvm.codec import Reference
+from pyrtmod.tvm.conventions import byte_array
+from pyrtmod.tvm.objects import RuntimeHost
+from pyrtmod.tvm.runtime import Runtime
+
+_lock = ForkSafeLock()
+_connected: list[Bridge] = []
+
+
+class Bridge:
+    """The native table has no miss hook, so each of the user's names gets a mirror there."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._host = RuntimeHost(runtime)
+        self._mirrors: dict[str, Reference] = {}
+
+    def find(self, name: str) -> Callable[..., Any] | None:
+        found = None if name.startswith(registry.OWN_PREFIXES) else self._host.find_global(name)
+        return self._host.as_function(name, found) if found else None
+
+    def names(self) -> list[str]:
+        name_at = self._native("ffi.FunctionListGlobalNamesFunctor")()
+        names = map(name_at, range(name_at(-1)))
+        return [name for name in names if not name.startswith(registry.OWN_PREFIXES)]
+
+    def update(self, name: str) -> None:
+        with _lock.held():
+            if not registry.is_registered(name):
+                self._withdraw(name)
+            elif not name.startswith(registry.OWN_PREFIXES) and not self._host.find_global(name):
+                self._mirror(name)
+
+    def update_all(self) -> None:
+        for name in registry.registered_names():
+            self.update(name)
+
+    @contextlib.contextmanager
+    def withdrawn(self) -> Iterator[None]:
+        """Without mirrors: a constructor that registers a taken name aborts the process."""
+        with _lock.held():
+            for name in list(self._mirrors):
+                self._withdraw(name)
+            try:
+                yield
+            finally:
+                self.update_all()
+
+    def _native(self, name: str) -> Callable[..., Any]:
+        function = self.find(name)
+        assert function is not None, f"the runtime lacks {name}"
+        return function
+
+    def _mirror(self, name: str) -> None:
+        def forward(*arguments: Any) -> Any:
+            if not registry.is_registered(name):  # native code kept it past its removal
+                raise registry.missing(name, registry.registered_names())
+            return registry.get_global_func(name)(*arguments)
+
+        mirror = Reference(self._host.release, self._host.wrap_callable(forward, None), None)
+        key = byte_array(name.encode("utf-8", "surrogateescape"))
+        self._host.runtime.call("TVMFFIFunctionSetGlobal", key, c_void_p(mirror.address), 0)
+        self._mirrors[name] = mirror
+
+    def _withdraw(self, name: str) -> None:
+        mirror = self._mirrors.pop(name, None)
+        current = mirror and self._host.find_global(name)
+        if mirror and current and current.address == mirror.address:
+            self._native("ffi.FunctionRemoveGlobal")(name)
+
+
+def connect(runtime: Runtime) -> Bridge:
+    with _lock.held():
+        if not _connected:
+            bridge = Bridge(runtime)
+            _connected.append(bridge)
+            registry.add_resolver(bridge)
+            registry.add_observer(bridge.update)
+            bridge.update_all()
+        return _connected[0]

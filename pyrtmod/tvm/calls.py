@@ -1,0 +1,189 @@
+"""Call a function of either convention."""
+
+from __future__ import annotations
+
+from _thread import _local
+from _weakref import ref
+
+from pyrtmod.arrays import loans
+from pyrtmod.callscope import CallScope, thread
+from pyrtmod.errors import CallError
+from pyrtmod.function import Function
+from pyrtmod.resources.handles import InUse
+from pyrtmod.tvm import conventions as codes
+from pyrtmod.tvm.codec import Outgoing
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from pyrtmod.dso.images import Mapping
+    from pyrtmod.dso.library import DSOLibrary
+    from pyrtmod.tvm.codec import Host
+
+    Frame = tuple[Any, ...]
+
+_MAX_SPECIALIZATIONS = 8
+
+
+class _Running(_local):
+    claims: tuple[tuple[DSOLibrary, Mapping], ...] = ()
+
+
+_running = _Running()
+
+
+def as_one_call(library: DSOLibrary | None, function: Callable[..., Any], *arguments: Any) -> Any:
+    """Run `function`, whose kernel calls all go through even if `library` is closed meanwhile."""
+    if library is None:
+        return function(*arguments)
+    outer = _running.claims
+    claims = (*outer, (library, library._claim()))
+    try:
+        _running.claims = claims
+        return function(*arguments)
+    finally:
+        _running.claims = outer
+
+
+class Kernel:
+    """A function that `library` exports, or with no library, a function object of the runtime."""
+
+    def __init__(
+        self,
+        host: Host,
+        name: str,
+        address: int,
+        library: DSOLibrary | None,
+        handle: Any = None,
+        mapping: Mapping | None = None,
+    ) -> None:
+        self.host = host
+        self.name = name
+        self.native = codes.NativeFunction(address)
+        self.library = library
+        self.handle = handle
+        self._mapping = mapping
+        self._function: Callable[[], Function | None] = lambda: None
+        self._last_types: tuple[type, ...] | None = None
+        self._specialized_for: tuple[type, ...] | None = None
+        self._specializations_left = 0 if host.has_runtime else _MAX_SPECIALIZATIONS
+
+    def as_function(self, doc: str | None = None) -> Function:
+        function = Function(self.name, self.call, self.bind, doc)
+        self._function = ref(function)
+        return function
+
+    def claim(self) -> Mapping | None:
+        library = self.library
+        if library is None:
+            return self._mapping
+        running = (mapping for owner, mapping in _running.claims if owner is library)
+        return library._mapping or next(running, None) or library._claim()
+
+    def call(self, *values: Any, **keywords: Any) -> Any:
+        if keywords:
+            raise TypeError(f"{self.name}() takes its arguments by position, not by name")
+        mapping = self.claim()
+        outgoing = Outgoing(self.host, mapping)
+        try:
+            frame = self.host.convention.frame(outgoing.encode_arguments(self.name, values))
+            outgoing.staging.begin()
+            result = self._run_with(mapping, frame, outgoing)
+            outgoing.staging.finish()
+        finally:
+            outgoing.kept.clear()
+            loans.collect()
+        if self._specializations_left:
+            self._adapt(values)
+        return result
+
+    def bind(self, *values: Any) -> Callable[[], Any]:
+        host, library, native = self.host, self.library, self.native
+        outgoing = Outgoing(host, self.claim(), "off" if host.staging == "off" else "error")
+        frame = host.convention.frame(outgoing.encode_arguments(self.name, values))
+        outgoing.mapping = None  # close() must still be able to unmap
+
+        def bound_in_general() -> Any:
+            return self._run_with(self.claim(), frame, outgoing)
+
+        if library is None or host.calls_back or outgoing.handles:
+            return bound_in_general
+        # A result's space is reused only when no other thread is using it.
+        convention = host.convention
+        none = convention.outgoing(codes.NONE)
+        spare: list[tuple[Any, Frame]] = []
+
+        def bound() -> Any:
+            mapping = library._mapping or self.claim()
+            try:
+                result, arguments = prepared = spare.pop()
+            except IndexError:
+                result = convention.new_result()
+                arguments = convention.arguments(None, frame, result)
+                prepared = result, arguments
+            if native(*arguments):
+                raise self.failure()
+            if result[0] == none:
+                spare.append(prepared)
+                return None
+            return self.finish(result, mapping, outgoing)
+
+        return bound
+
+    def _run_with(self, mapping: Mapping | None, frame: Frame, outgoing: Outgoing) -> Any:
+        if not outgoing.handles:
+            return self.run(mapping, frame, outgoing)
+        with InUse() as in_use:
+            for handle in outgoing.handles:
+                in_use.add(handle)
+            return self.run(mapping, frame, outgoing)
+
+    def run(self, mapping: Mapping | None, frame: Frame, outgoing: Outgoing | None = None) -> Any:
+        host = self.host
+        result = host.convention.new_result()
+        arguments = host.convention.arguments(self.handle, frame, result)
+        if not host.calls_back:
+            if self.native(*arguments):
+                raise self.failure()
+            return self.finish(result, mapping, outgoing)
+        with CallScope((host, mapping)) as scope:
+            thread.reported = None
+            if self.native(*arguments):
+                error = self.failure()
+                raise scope.error or error
+            value = self.finish(result, mapping, outgoing)
+            # The library may recover from a callback's failure, but not from Ctrl-C.
+            if scope.error is not None and not isinstance(scope.error, Exception):
+                raise scope.error
+            return value
+
+    def failure(self) -> BaseException:
+        return self.host.take_error() or CallError(f"{self.name}() failed without giving a reason")
+
+    def finish(self, result: Any, mapping: Mapping | None, outgoing: Outgoing | None = None) -> Any:
+        code, word = self.host.convention.incoming(result[0]), result[1]
+        if code == codes.DLTENSOR:
+            self._specializations_left = 0  # only the general path knows who owns an argument
+            if outgoing is not None and word in outgoing.tensors:  # one of its own arguments
+                return outgoing.tensors[word]
+        return self.host.decode((code, word), mapping, owned=True)
+
+    def _adapt(self, values: tuple[Any, ...]) -> None:
+        """After two calls in a row with the same types, switch to code made for those."""
+        types = tuple(map(type, values))
+        repeated, self._last_types = types == self._last_types, types
+        function = self._function()
+        if not repeated or types == self._specialized_for or function is None:
+            return
+        from pyrtmod.tvm.fast_path import specialized
+
+        self._specialized_for = types
+        self._specializations_left -= 1
+        names = ("library", "native", "run", "finish", "failure")
+        helpers = {name: getattr(self, name) for name in names} | {"general": self.call}
+        call = specialized(self.host, values, helpers)
+        if call is not None:
+            call.__qualname__ = self.name
+            function.__call__ = call

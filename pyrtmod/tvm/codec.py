@@ -1,0 +1,250 @@
+"""Python values to (code, word) pairs and back, for both conventions.
+
+`Host` handles what needs no runtime. `objects.RuntimeHost` extends it with libtvm_ffi's objects.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+
+from pyrtmod.arrays import dlpack
+from pyrtmod.arrays.dtypes import DataType, Device, dtype_of_numbers
+from pyrtmod.arrays.exchange import as_tensor, is_foreign_dtype, plain_scalar
+from pyrtmod.arrays.staging import Staging
+from pyrtmod.arrays.tensor import dltensor_of, view
+from pyrtmod.callscope import thread
+from pyrtmod.dso.backend import system
+from pyrtmod.errors import ARGUMENT_ERRORS, CallError, in_context, log_failure
+from pyrtmod.lifetime import Claim
+from pyrtmod.resources.handles import Handle, local_address
+from pyrtmod.tvm import conventions as codes
+from pyrtmod.tvm.conventions import CODE_MASK, OBJECT_HEADER, byte_array, read_bytes
+from pyrtmod.tvm.detect import RUNTIME_NAMES
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+    from typing import Any
+
+    from pyrtmod.arrays.tensor import Tensor
+    from pyrtmod.dso.images import Mapping
+    from pyrtmod.module import Module
+    from pyrtmod.tvm.conventions import Ffi, Value
+
+_WORD, _DOUBLE = struct.Struct("q"), struct.Struct("d")
+_DTYPE, _DEVICE = struct.Struct("BBH4x"), struct.Struct("ii")
+_ObjectDeleter = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int)
+_STRONG, _WEAK, _ONE_WEAK = 1, 2, 1 << 32
+
+
+class Reference(Claim):
+    """One count on a native object. It keeps mapped the library that the object came from."""
+
+    __slots__ = ("address", "mapping")
+
+    def __init__(
+        self, release: Callable[[int, Mapping | None], None], address: int, mapping: Mapping | None
+    ) -> None:
+        super().__init__(release, address, mapping)
+        self.address = address
+        self.mapping = mapping
+
+
+class Outgoing:
+    """Values on their way to native code, and all that must outlive the call for their sake."""
+
+    __slots__ = ("host", "mapping", "staging", "label", "kept", "handles", "tensors")
+
+    def __init__(self, host: Host, mapping: Mapping | None, staging: str | None = None) -> None:
+        self.host = host
+        self.mapping = mapping
+        self.staging = Staging(host.alignment, staging or host.staging)
+        self.label = ""
+        self.kept: list[object] = []
+        self.handles: list[Handle] = []
+        self.tensors: dict[int, Tensor] = {}  # by the address of their DLTensor
+
+    def encode_arguments(self, function: str, values: Sequence[Any]) -> list[Value]:
+        numbered = enumerate(values, 1)
+        return [self.encode_as(f"{function}() argument {i}", value) for i, value in numbered]
+
+    def encode_as(self, label: str, value: Any) -> Value:
+        self.label = label
+        try:
+            return self.encode(value)
+        except ARGUMENT_ERRORS as error:
+            raise in_context(error, label) from None
+
+    def encode(self, value: Any) -> Value:
+        value = plain_scalar(value)
+        if value is None:
+            return codes.NONE, 0
+        if isinstance(value, int):
+            if not -(1 << 63) <= value < 1 << 63:
+                raise OverflowError("the int does not fit in 64 signed bits")
+            return codes.BOOL if isinstance(value, bool) else codes.INT, int(value)
+        if isinstance(value, float):
+            return codes.FLOAT, _WORD.unpack(_DOUBLE.pack(value))[0]
+        if isinstance(value, DataType) or is_foreign_dtype(value):
+            numbers = self.host.convention.dtype_numbers(DataType(value))
+            return codes.DTYPE, _WORD.unpack(_DTYPE.pack(*numbers))[0]
+        if isinstance(value, Device):
+            return codes.DEVICE, _WORD.unpack(_DEVICE.pack(*value))[0]
+        if isinstance(value, str):
+            if "\0" in value:
+                return self.host.encode_text_with_nul(value, self)
+            pair = byte_array(value.encode("utf-8", "surrogateescape"))
+            self.kept.append(pair)
+            return codes.RAW_STR, pair[0]
+        if isinstance(value, bytes):
+            pair = byte_array(bytes(value))
+            self.kept.append(pair)
+            return codes.BYTE_ARRAY, ctypes.addressof(pair)
+        if isinstance(value, Handle):
+            self.handles.append(value)
+            return codes.POINTER, local_address(value)
+        if isinstance(value, (ctypes.c_void_p, ctypes._Pointer)):
+            self.kept.append(value)
+            return codes.POINTER, ctypes.c_ssize_t.from_buffer(value).value
+        tensor = as_tensor(value)
+        if tensor is None:
+            return self.host.encode_object(value, self)
+        tensor = self.staging.admit(tensor, self.label)
+        return self.host.encode_tensor(tensor, self)
+
+
+class Host:
+    """One module's side of the boundary: its convention, its settings and its services."""
+
+    has_runtime = False
+
+    def __init__(
+        self,
+        convention: Ffi,
+        alignment: int,
+        staging: str,
+        imports: Sequence[Module] = (),
+        calls_back: bool = True,
+    ) -> None:
+        self.convention = convention
+        self.alignment = alignment
+        self.staging = staging
+        self.imports = imports
+        self.calls_back = calls_back
+        self.region_seconds: dict[int, float] = {}  # the work in each parallel region, lately
+
+    def encode_tensor(self, tensor: Tensor, outgoing: Outgoing) -> Value:
+        dltensor = dltensor_of(tensor)
+        dtype = tensor.dtype
+        numbers = self.convention.dtype_numbers(dtype)
+        if numbers != (dtype.code, dtype.bits, dtype.lanes):
+            strides = tensor._strides or dlpack.compact_strides(tensor.shape)
+            respelled = dlpack.describe(tensor.data_ptr, tensor.shape, numbers, strides)
+            outgoing.kept.append(respelled)
+            dltensor = ctypes.addressof(respelled)
+        outgoing.tensors[dltensor] = tensor
+        return codes.DLTENSOR, dltensor
+
+    def encode_text_with_nul(self, text: str, outgoing: Outgoing) -> Value:
+        raise ValueError("a NUL character would end the C string early; pass bytes if it is meant")
+
+    def encode_object(self, value: Any, outgoing: Outgoing) -> Value:
+        hint = "; make an array of it first" * isinstance(value, (list, tuple))
+        raise TypeError(
+            "expected an array, a number, str, bytes, a pointer, a dtype, a Device or None, "
+            f"not {type(value).__name__}{hint}"
+        )
+
+    def hand_over(self, value: Value, outgoing: Outgoing) -> Value:
+        """A callback's result in a form that outlasts the callback."""
+        if outgoing.kept or outgoing.tensors:
+            if thread.scope is None:
+                raise TypeError("on a library's own thread a callback can return only numbers")
+            thread.scope.kept[id(outgoing)] = outgoing
+        return value
+
+    def decode(self, value: Value, mapping: Mapping | None, owned: bool) -> Any:
+        """`owned` says that a count on an object comes with it."""
+        code, word = value[0] & CODE_MASK, value[1]
+        if code == codes.NONE:
+            return None
+        if code in (codes.INT, codes.BOOL):
+            return word if code == codes.INT else bool(word)
+        if code >= codes.OBJECT:
+            if not owned:
+                self.retain(word)
+            return self.decode_object(code, Reference(self.release, word, mapping))
+        raw = _WORD.pack(word)
+        if code == codes.FLOAT:
+            return _DOUBLE.unpack(raw)[0]
+        if code == codes.POINTER:
+            return ctypes.c_void_p(word)
+        if code == codes.DTYPE:
+            return dtype_of_numbers(*_DTYPE.unpack(raw))
+        if code == codes.DEVICE:
+            return Device(*_DEVICE.unpack(raw))
+        if code in (codes.SMALL_STR, codes.SMALL_BYTES):
+            content = raw[: value[0] >> 32]
+            return _text(content) if code == codes.SMALL_STR else content
+        if not word:
+            return None
+        if code == codes.DLTENSOR:
+            return view(mapping, *dlpack.read_layout(word))
+        if code == codes.RAW_STR:
+            return _text(ctypes.string_at(word))
+        if code == codes.BYTE_ARRAY:
+            return read_bytes(word)
+        if code == codes.MOVABLE_OBJECT:
+            address = ctypes.c_int64.from_address(word).value
+            kind = ctypes.c_int32.from_address(address + 8).value if address else codes.NONE
+            return self.decode((kind, address), mapping, owned=False)
+        raise CallError("the library gave a kind of value that needs TVM's own runtime")
+
+    def decode_object(self, code: int, reference: Reference) -> Any:
+        """The objects whose layout is public."""
+        content = reference.address + OBJECT_HEADER
+        if code in (codes.STR, codes.BYTES):
+            return _text(read_bytes(content)) if code == codes.STR else read_bytes(content)
+        if code == codes.SHAPE:
+            data, size = codes.Result.from_address(content)
+            return tuple((ctypes.c_int64 * size).from_address(data)) if size else ()
+        if code == codes.TENSOR:
+            return view(reference, *dlpack.read_layout(content))
+        raise CallError(f"the library gave an object (type {code}) but does not link libtvm_ffi")
+
+    def retain(self, address: int) -> None:
+        ctypes.c_uint64.from_address(address).value += 1
+
+    @staticmethod
+    def release(address: int, mapping: Mapping | None) -> None:
+        counts = ctypes.c_uint64.from_address(address)  # strong below, weak above
+        counts.value -= 1
+        deleter = ctypes.c_void_p.from_address(address + 16).value
+        if deleter and not counts.value & CODE_MASK:
+            _ObjectDeleter(deleter)(address, _STRONG | _WEAK * (counts.value <= _ONE_WEAK))
+
+    def report(self, error: BaseException) -> None:
+        """Carry a callback's exception to the caller of the native function."""
+        if thread.scope is not None:
+            thread.scope.fail(error)
+            return
+        log_failure("a callback raised outside any call by pyrtmod", error)
+        if system.is_mapped(RUNTIME_NAMES[0]):  # TVM itself is calling, and expects a reason
+            from pyrtmod.tvm.runtime import loaded_runtime
+
+            loaded_runtime().set_error(error)
+
+    def take_error(self) -> BaseException | None:
+        """Why the call that just returned on this thread failed."""
+        error, thread.reported = thread.reported, None
+        # If TVM loaded the same file first, the library reports to TVM's runtime.
+        if error is None and self.convention is codes.FFI and system.is_mapped(RUNTIME_NAMES[0]):
+            from pyrtmod.tvm.runtime import loaded_runtime
+
+            return loaded_runtime().take_error()
+        return error
+
+
+def _text(raw: bytes) -> str:
+    return raw.decode("utf-8", "surrogateescape")

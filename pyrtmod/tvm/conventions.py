@@ -1,0 +1,128 @@
+"""All that differs between classic PackedFunc and tvm-ffi.
+
+In both, a value is a type code and a 64-bit word. They differ in the numbering of the codes, in
+where codes and words lie, and in a function's parameters. A result is read as (code, word).
+"""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+
+from pyrtmod.arrays.dtypes import UINT
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from typing import Any
+
+    from pyrtmod.arrays.dtypes import DataType
+
+    Value = tuple[int, int]
+
+Result = ctypes.c_int64 * 2
+CODE_MASK = 0xFFFFFFFF  # tvm-ffi keeps a short string's length in the upper half
+NativeFunction = ctypes.CFUNCTYPE(ctypes.c_int32)  # no argtypes: arguments arrive converted
+
+# tvm-ffi's codes, which are this package's own vocabulary.
+NONE, INT, BOOL, FLOAT, POINTER, DTYPE, DEVICE, DLTENSOR, RAW_STR, BYTE_ARRAY = range(10)
+MOVABLE_OBJECT, SMALL_STR, SMALL_BYTES = 10, 11, 12
+OBJECT, STR, BYTES, ERROR, FUNCTION, SHAPE, TENSOR, ARRAY, MAP = range(64, 73)
+PYTHON_OBJECT, LIST, DICT = 74, 75, 76
+OBJECT_HEADER = 24
+UNSUPPORTED = 63
+
+
+class Ffi:
+    """int f(void *handle, const TVMFFIAny *args, int32_t count, TVMFFIAny *result)"""
+
+    name = "ffi"
+    alignment = 64
+    # The same call as `arguments`, as source text for the fast path.
+    call_source = "None, {frame}result"
+    result_source = "Result()"
+
+    def outgoing(self, code: int) -> int:
+        return code
+
+    def incoming(self, code: int) -> int:
+        return code
+
+    def dtype_numbers(self, dtype: DataType) -> tuple[int, int, int]:
+        return dtype.code, dtype.bits, dtype.lanes
+
+    def slots(self, code: Any, word: Any) -> tuple[Any, ...]:
+        """What one argument adds to the block of words."""
+        return code, word
+
+    def frame(self, values: Sequence[Value]) -> tuple[Any, ...]:
+        words = [word for value in values for word in value]
+        return struct.pack(f"{len(words)}q", *words), len(values)
+
+    def arguments(self, handle: Any, frame: tuple[Any, ...], result: Any) -> tuple[Any, ...]:
+        return handle, *frame, result
+
+    def new_result(self) -> Any:
+        return Result()
+
+
+class Packed(Ffi):
+    """int f(TVMValue *args, int *codes, int count, TVMValue *result, int *code, void *handle)"""
+
+    name = "packed"
+    alignment = 128
+    call_source = "{frame}byref(result, 8), result, None"
+    result_source = "Result(4)"
+    # A bool goes out as an int, which every version accepts.
+    _OUTGOING = (4, 0, 0, 2, 3, 5, 6, 7, 11, 12)
+    _INCOMING = (
+        INT, INT, FLOAT, POINTER, NONE, DTYPE, DEVICE, DLTENSOR, UNSUPPORTED, UNSUPPORTED,
+        UNSUPPORTED, RAW_STR, BYTE_ARRAY, DLTENSOR, UNSUPPORTED, BOOL,
+    )  # fmt: skip
+
+    def outgoing(self, code: int) -> int:
+        return self._OUTGOING[code]
+
+    def incoming(self, code: int) -> int:
+        code &= CODE_MASK
+        return self._INCOMING[code] if code < len(self._INCOMING) else UNSUPPORTED
+
+    def dtype_numbers(self, dtype: DataType) -> tuple[int, int, int]:
+        return (UINT, 1, 1) if dtype == "bool" else super().dtype_numbers(dtype)
+
+    def slots(self, code: Any, word: Any) -> tuple[Any, ...]:
+        return (word,)
+
+    def frame(self, values: Sequence[Value]) -> tuple[Any, ...]:
+        count = len(values)
+        words = struct.pack(f"{count}q", *[word for _, word in values])
+        codes = struct.pack(f"{count}i", *[self._OUTGOING[code] for code, _ in values])
+        return words, codes, count
+
+    def arguments(self, handle: Any, frame: tuple[Any, ...], result: Any) -> tuple[Any, ...]:
+        return *frame, ctypes.byref(result, 8), result, handle
+
+    def new_result(self) -> Any:
+        return Result(4)  # a function with no result leaves the code alone
+
+
+FFI = Ffi()
+CONVENTIONS = {"ffi": FFI, "packed": Packed()}
+
+
+def read_values(address: int, count: int) -> list[Value]:
+    """An array of tvm-ffi values."""
+    return list(struct.iter_unpack("qq", ctypes.string_at(address, 16 * count))) if count else []
+
+
+def read_bytes(byte_array: int) -> bytes:
+    """The content of a {data, size} pair."""
+    data, size = Result.from_address(byte_array)
+    return ctypes.string_at(data, size) if size else b""
+
+
+def byte_array(content: bytes) -> ctypes.Array[ctypes.c_int64]:
+    """A {data, size} pair that keeps `content` alive."""
+    pair: Any = Result(ctypes.c_ssize_t.from_buffer(ctypes.c_char_p(content)).value, len(content))
+    pair.content = content
+    return pair  # type: ignore[no-any-return]

@@ -1,0 +1,146 @@
+"""Straight-line code for the argument types that a kernel was last called with.
+
+It covers numbers, and arrays that need no staging. Anything else takes the general path.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+
+from pyrtmod.arrays import dlpack
+from pyrtmod.arrays.dtypes import DataType, dtype_of_format
+from pyrtmod.arrays.tensor import Tensor
+from pyrtmod.function import specialize
+from pyrtmod.tvm import conventions as codes
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+    from typing import Any
+
+    from pyrtmod.tvm.codec import Host
+
+_MAX_DESCRIPTORS = 1024
+_MAX_ARGUMENTS = 64
+_SCALARS: dict[type, tuple[int, str]] = {
+    int: (codes.INT, "q"),
+    bool: (codes.BOOL, "q"),
+    float: (codes.FLOAT, "d"),
+}
+_TEMPLATE = """
+def call({parameters}/, *rest):
+    mapping = library._mapping
+    if mapping is not None and not rest{conditions}:
+        try:{borrows}
+            words = pack({words})
+        except unusual:
+            pass
+        else:{invoke}
+    return general(*[a for a in ({names}) if a is not absent], *rest)
+"""
+_INVOKE_IN_SCOPE = """
+            return run(mapping, {frame})"""
+_INVOKE = """
+            result = {result}
+            if native({arguments}):
+                raise failure()
+            code = result[0]
+            if code == {none}:
+                return None
+            return result[1] if code == {int} else finish(result, mapping)"""
+
+
+class _Descriptors(dict[tuple[int, tuple[int, ...], str], tuple[int, object]]):
+    """DLTensors by address, shape and format. They refer to no array, so they cannot go stale."""
+
+    def __init__(self, alignment: int) -> None:
+        self.alignment = max(alignment, 8)
+
+    def __missing__(self, key: tuple[int, tuple[int, ...], str]) -> tuple[int, object]:
+        address, shape, format = key
+        if address % self.alignment or len(format) != 1 or format == "?":
+            raise KeyError(key)
+        dtype = dtype_of_format(format, struct.calcsize(format))
+        words = dlpack.describe(
+            address, shape, (dtype.code, dtype.bits, 1), dlpack.compact_strides(shape)
+        )
+        if len(self) >= _MAX_DESCRIPTORS:
+            self.clear()
+        entry = self[key] = ctypes.addressof(words), words
+        return entry
+
+
+_descriptors: dict[int, _Descriptors] = {}
+
+
+def _is_plain_array(value: Any) -> bool:
+    return type(value).__name__ in ("ndarray", "array", "bytearray", "memoryview", "mmap")
+
+
+def specialized(
+    host: Host, values: Sequence[Any], helpers: dict[str, Any]
+) -> Callable[..., Any] | None:
+    """`helpers` are library, native, general, run, finish and failure."""
+    if not 0 < len(values) <= _MAX_ARGUMENTS:
+        return None
+    convention = host.convention
+    conditions = borrows = ""
+    kinds = []
+    formats: list[str] = []
+    words: list[str] = []
+    for index, value in enumerate(values):
+        name, kind = f"a{index}", type(value)
+        code, format, word = codes.DLTENSOR, "q", name
+        conditions += f" and type({name}) is type{index}"
+        if kind in _SCALARS:
+            code, format = _SCALARS[kind]
+        elif kind is Tensor:
+            conditions += f" and {name}._alignment >= {max(host.alignment, 8)}"
+            conditions += f" and {name}._dtype is not boolean" * (convention is not codes.FFI)
+            word = f"{name}._dltensor"
+        elif _is_plain_array(value):
+            # from_buffer refuses what is read-only, empty or not compact.
+            borrows += (
+                f"\n            m{index} = memoryview({name})"
+                f"\n            d{index} = descriptors[addressof(first_byte(m{index})), "
+                f"m{index}.shape, m{index}.format]"
+            )
+            word = f"d{index}[0]"
+        else:
+            return None
+        helpers[f"type{index}"] = kind
+        kinds.append((code, 0))
+        formats += convention.slots("q", format)
+        words += convention.slots(str(code), word)
+    frame = "".join(f"{part!r}, " for part in convention.frame(kinds)[1:])
+    if host.calls_back:
+        invoke = _INVOKE_IN_SCOPE.format(frame=f"(words, {frame})")
+    else:
+        invoke = _INVOKE.format(
+            result=convention.result_source,
+            arguments=convention.call_source.format(frame=f"words, {frame}"),
+            none=convention.outgoing(codes.NONE),
+            int=convention.outgoing(codes.INT),
+        )
+    source = _TEMPLATE.format(
+        parameters="".join(f"a{index}=absent, " for index in range(len(values))),
+        names="".join(f"a{index}, " for index in range(len(values))),
+        conditions=conditions,
+        borrows=borrows,
+        words=", ".join(words),
+        invoke=invoke,
+    )
+    helpers.update(
+        absent=object(),
+        boolean=DataType("bool"),
+        unusual=(TypeError, ValueError, KeyError, BufferError, struct.error),
+        pack=struct.Struct("".join(formats)).pack,
+        descriptors=_descriptors.setdefault(host.alignment, _Descriptors(host.alignment)),
+        addressof=ctypes.addressof,
+        first_byte=ctypes.c_char.from_buffer,
+        byref=ctypes.byref,
+        Result=codes.Result,
+    )
+    call: Callable[..., Any] = specialize(source, helpers)
+    return call

@@ -1,0 +1,1 @@
+"""Whole models: the Relax VM and the graph executor."""

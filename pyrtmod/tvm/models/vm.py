@@ -1,0 +1,179 @@
+"""Link and run the functions of a Relax executable."""
+
+from __future__ import annotations
+
+from operator import itemgetter
+
+from pyrtmod import registry
+from pyrtmod.arrays.staging import Staging
+from pyrtmod.errors import ARGUMENT_ERRORS, NotFoundError, in_context
+from pyrtmod.function import Function
+from pyrtmod.module import find_in
+from pyrtmod.tvm.models import builtins, bytecode
+from pyrtmod.tvm.models.model import ModelModule, model_function
+from pyrtmod.tvm.models.storage import StoragePool
+from pyrtmod.tvm.models.values import entering, leaving
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+    from typing import Any
+
+    from pyrtmod.tvm.models.bytecode import FunctionInfo, Operand
+    from pyrtmod.tvm.stream import Stream
+
+
+def load_executable(stream: Stream) -> RelaxModule:
+    """The loader `runtime.module.loadbinary_relax.VMExecutable`."""
+    return RelaxModule(bytecode.Executable(stream))
+
+
+class _Routine:
+    """A bytecode function. Its frame is the registers followed by every literal that it uses."""
+
+    def __init__(self, info: FunctionInfo) -> None:
+        self.info = info
+        self.frame: list[Any] = [None] * (info.registers + 1)  # the extra one takes unused results
+        self.steps: list[tuple[Any, Any, int]] = []
+
+    def __call__(self, *arguments: Any) -> Any:
+        if len(arguments) != self.info.arity:
+            raise TypeError(
+                f"{self.info.name}() takes {self.info.arity} input(s), not {len(arguments)}"
+            )
+        frame, steps, position = self.frame.copy(), self.steps, 0
+        frame[: len(arguments)] = arguments
+        while True:
+            action, operands, target = steps[position]
+            position += 1
+            if type(action) is not int:
+                frame[target] = action(*operands(frame))
+            elif action == bytecode.RETURN:
+                return operands(frame)[0]
+            elif action == bytecode.GOTO or not builtins.read_if_cond(*operands(frame)):
+                position = target
+
+
+class RelaxModule(ModelModule):
+    def __init__(self, executable: bytecode.Executable) -> None:
+        self._executable = executable
+        self._indices = {
+            f.name: i for i, f in enumerate(executable.functions) if f.kind != bytecode.EXTERNAL
+        }
+        self._signatures = {
+            name: _input_names(executable.functions[index]) for name, index in self._indices.items()
+        }
+
+    def close(self) -> None:
+        super().close()
+        vars(self).pop("_executable", None)  # the weights
+
+    def _link(self, name: str) -> Function:
+        alignment, mode = self._staging
+        names = self._signatures[name]
+        routine = self._link_reachable(self._indices[name], StoragePool(alignment))
+
+        def admit(inputs: Sequence[Any], staging: Staging) -> list[Any]:
+            admitted = []
+            for input_name, value in zip(names, inputs, strict=True):
+                label = f"{name}() input {input_name!r}"
+                try:
+                    admitted.append(entering(value, staging, label))
+                except ARGUMENT_ERRORS as error:
+                    raise in_context(error, label) from None
+            return admitted
+
+        def run(inputs: list[Any]) -> Any:
+            staging = Staging(alignment, mode)
+            admitted = admit(inputs, staging)
+            staging.begin()
+            result = leaving(routine(*admitted))
+            staging.finish()
+            return result
+
+        def prepare(inputs: Sequence[Any]) -> list[Any]:
+            return admit(inputs, Staging(alignment, "off" if mode == "off" else "error"))
+
+        return model_function(name, names, self.library, run, prepare)
+
+    def _link_reachable(self, root: int, pool: StoragePool) -> Callable[..., Any]:
+        """Resolve all that `root` can call, so that nothing goes missing halfway through a run."""
+        functions = self._executable.functions
+        linked: dict[int, Any] = {}
+        reachable, seen = [root], {root}
+        for index in reachable:
+            info = functions[index]
+            if info.kind == bytecode.COMPILED:
+                raise NotFoundError(
+                    f"{info.name} was built with exec_mode='compiled', which needs TVM's own "
+                    "runtime; export it with the default, 'bytecode'"
+                )
+            linked[index] = (
+                _Routine(info) if info.kind == bytecode.BYTECODE else self._external(info.name)
+            )
+            for opcode, target, operands, _ in info.code:
+                used = [value for kind, value in operands if kind == bytecode.FUNCTION]
+                reachable += {*used, *[target] * (opcode == bytecode.CALL)} - seen
+                seen.update(reachable[len(seen) :])
+        absent = sorted(functions[index].name for index in linked if linked[index] is None)
+        if absent:
+            raise NotFoundError(
+                f"{functions[root].name} needs {', '.join(absent)}, which neither the library nor "
+                "the registry has; supply what is missing with register_func"
+            )
+        for routine in linked.values():
+            if isinstance(routine, _Routine):
+                self._assemble(routine, linked, pool)
+        entry: Callable[..., Any] = linked[root]
+        return entry
+
+    def _external(self, name: str) -> Callable[..., Any] | None:
+        imported = find_in(self._imports, name) if name else None
+        function = imported or (
+            registry.get_global_func(name, allow_missing=True) if name else None
+        )
+        is_own = (
+            isinstance(function, Function)
+            or getattr(function, "__module__", "") == builtins.__name__
+        )
+        if function is None or is_own:
+            return function
+        # A registered function is looked up at each call, so that it can be replaced.
+        return lambda *arguments: entering((imported or registry.get_global_func(name))(*arguments))
+
+    def _assemble(self, routine: _Routine, linked: dict[int, Any], pool: StoragePool) -> None:
+        frame, constants = routine.frame, self._executable.constants
+        literals: dict[Operand, int] = {}
+
+        def place(operand: Operand) -> int:
+            kind, value = operand
+            if kind == bytecode.REGISTER:
+                return value
+            if operand not in literals:
+                literals[operand] = len(frame)
+                if kind in (bytecode.CONSTANT, bytecode.FUNCTION):
+                    frame.append((constants if kind == bytecode.CONSTANT else linked)[value])
+                else:
+                    frame.append({bytecode.IMMEDIATE: value, bytecode.CONTEXT: pool}.get(kind))
+            return literals[operand]
+
+        for opcode, target, operands, destination in routine.info.code:
+            places = [place(operand) for operand in operands]
+            start = places[0] if places else 0
+            # With one index, itemgetter would return the item itself and not a sequence.
+            fetch = (
+                itemgetter(*places) if places[1:] else itemgetter(slice(start, start + len(places)))
+            )
+            if opcode == bytecode.CALL:
+                unused = routine.info.registers
+                routine.steps.append(
+                    (linked[target], fetch, unused if destination is None else destination)
+                )
+            else:
+                routine.steps.append((opcode, fetch, target))
+
+
+def _input_names(info: FunctionInfo) -> Sequence[str]:
+    if info.kind != bytecode.BYTECODE:
+        return info.input_names
+    return info.input_names or [f"arg{index}" for index in range(info.arity)]

@@ -1,0 +1,234 @@
+"""The codec's second provider: strings, containers, tensors and functions owned by libtvm_ffi."""
+
+from __future__ import annotations
+
+import ctypes
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Mapping as Dictionary
+from ctypes import c_void_p
+from typing import TYPE_CHECKING, Any
+
+from pyrtmod.arrays import loans
+from pyrtmod.arrays.dtypes import CPU
+from pyrtmod.arrays.tensor import Tensor, lend
+from pyrtmod.callscope import thread
+from pyrtmod.errors import CallError
+from pyrtmod.function import Function
+from pyrtmod.tvm import callbacks
+from pyrtmod.tvm import conventions as codes
+from pyrtmod.tvm.calls import Kernel
+from pyrtmod.tvm.codec import Host, Outgoing, Reference
+from pyrtmod.tvm.conventions import OBJECT_HEADER, byte_array, read_bytes, read_values
+from pyrtmod.tvm.runtime import Proxy, Runtime, loaded_runtime
+
+if TYPE_CHECKING:
+    from pyrtmod.dso.images import Mapping
+    from pyrtmod.module import Module
+    from pyrtmod.tvm.conventions import Value
+
+_KEY, _VALUE, _ADVANCE = range(3)  # the commands of a map's iterator
+_container_functions: dict[str, int] = {}
+
+
+class NativeObject:
+    """An object of the tvm-ffi runtime. It can only be passed back; `type_key` names its type."""
+
+    __slots__ = ("_reference", "type_key", "__weakref__")
+
+    def __init__(self, reference: Reference, type_key: str) -> None:
+        self._reference = reference
+        self.type_key = type_key
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, NativeObject) and other._reference.address == self._reference.address
+        )
+
+    def __hash__(self) -> int:
+        return self._reference.address
+
+    def __repr__(self) -> str:
+        return f"<{self.type_key} at {self._reference.address:#x}>"
+
+    def __reduce__(self) -> str:
+        raise TypeError(f"a native {self.type_key} cannot be pickled or copied")
+
+
+class RuntimeHost(Host):
+    has_runtime = True
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        alignment: int = 1,
+        staging: str = "auto",
+        imports: Sequence[Module] = (),
+    ) -> None:
+        super().__init__(codes.FFI, alignment, staging, imports)
+        self.runtime = runtime
+
+    def retain(self, address: int) -> None:
+        self.runtime.retain(address)
+
+    @staticmethod
+    def release(address: int, mapping: Mapping | None) -> None:
+        loaded_runtime().release(address)
+        loans.collect()
+
+    def report(self, error: BaseException) -> None:
+        if thread.scope is not None and not isinstance(error, Exception):
+            thread.scope.fail(error)
+        self.runtime.set_error(error)
+
+    def take_error(self) -> BaseException | None:
+        error, thread.reported = thread.reported, None
+        return self.runtime.take_error() or error
+
+    def encode_tensor(self, tensor: Tensor, outgoing: Outgoing) -> Value:
+        if isinstance(tensor._owner, Reference):
+            return self._pass_back(tensor._owner, outgoing)
+        managed = lend(tensor, versioned=True)
+        try:
+            address = self.runtime.create(
+                "TVMFFITensorFromDLPackVersioned", c_void_p(managed.address), 0, 0
+            )
+        except BaseException:
+            managed.cancel()
+            raise
+        return self._own((codes.TENSOR, address), outgoing)
+
+    def encode_text_with_nul(self, text: str, outgoing: Outgoing) -> Value:
+        result = codes.Result()
+        content = byte_array(text.encode("utf-8", "surrogateescape"))
+        self.runtime.call("TVMFFIStringFromByteArray", content, result)
+        return self._own((result[0], result[1]), outgoing)
+
+    def encode_object(self, value: Any, outgoing: Outgoing) -> Value:
+        if isinstance(value, (NativeObject, Function)) and hasattr(value, "_reference"):
+            return self._pass_back(value._reference, outgoing)
+        if isinstance(value, Dictionary):
+            items = itertools.chain.from_iterable(value.items())
+            return self._own(self._call("ffi.Map", map(outgoing.encode, items)), outgoing)
+        if isinstance(value, (Sequence, range)):
+            return self._own(self._call("ffi.Array", map(outgoing.encode, value)), outgoing)
+        if callable(value):
+            return self._own(
+                (codes.FUNCTION, self.wrap_callable(value, outgoing.mapping)), outgoing
+            )
+        # The handle is the object's address, which is also how the tvm_ffi package reads it.
+        address = self.runtime.create(
+            "TVMFFIObjectCreateOpaque", c_void_p(id(value)), codes.PYTHON_OBJECT, None
+        )
+        self.retain(address)
+        Proxy(self.runtime, address, value)
+        return self._own((codes.PYTHON_OBJECT, address), outgoing)
+
+    def wrap_callable(self, function: Callable[..., Any], mapping: Mapping | None) -> int:
+        """An owned native function that calls `function`."""
+        address = c_void_p()  # the function's `self`: where its own address is written
+        pointer = ctypes.byref(address)
+        self.runtime.call("TVMFFIFunctionCreate", pointer, c_void_p(_CALL_PROXY), None, pointer)
+        assert address.value
+        self.retain(address.value)
+        Proxy(self.runtime, address.value, function, (self, mapping, address))
+        return address.value
+
+    def hand_over(self, value: Value, outgoing: Outgoing) -> Value:
+        owned = codes.Result()
+        self.runtime.call("TVMFFIAnyViewToOwnedAny", codes.Result(*value), owned)
+        return owned[0], owned[1]
+
+    def decode_object(self, code: int, reference: Reference) -> Any:
+        address, mapping = reference.address, reference.mapping
+        content = address + OBJECT_HEADER
+        if address in self.runtime.proxies:
+            return self.runtime.proxies[address].value
+        if code in (codes.ARRAY, codes.LIST):
+            items = read_values(*codes.Result.from_address(content))
+            return tuple(self.decode(item, mapping, owned=False) for item in items)
+        if code in (codes.MAP, codes.DICT):
+            return self._decode_map("ffi.Map" if code == codes.MAP else "ffi.Dict", code, reference)
+        if code == codes.FUNCTION:
+            return self.as_function("function", reference)
+        if code == codes.PYTHON_OBJECT:
+            return ctypes.cast(c_void_p.from_address(content), ctypes.py_object).value
+        is_on_device = (
+            code == codes.TENSOR and ctypes.c_int32.from_address(content + 8).value != CPU
+        )
+        if code in (codes.STR, codes.BYTES, codes.SHAPE, codes.TENSOR) and not is_on_device:
+            return super().decode_object(code, reference)
+        get_info = ctypes.CFUNCTYPE(c_void_p)(self.runtime.address("TVMFFIGetTypeInfo") or 0)
+        return NativeObject(reference, read_bytes(get_info(code) + 8).decode(errors="replace"))
+
+    def as_function(self, name: str, reference: Reference) -> Function:
+        entry = self.runtime.address("TVMFFIFunctionCall") or 0
+        handle: Any = c_void_p(reference.address)
+        handle.reference = reference  # so that a bound call keeps it too
+        function = Kernel(self, name, entry, None, handle, reference.mapping).as_function()
+        vars(function)["_reference"] = reference
+        return function
+
+    def find_global(self, name: str) -> Reference | None:
+        content = byte_array(name.encode("utf-8", "surrogateescape"))
+        address = self.runtime.create("TVMFFIFunctionGetGlobal", content)
+        return Reference(self.release, address, None) if address else None
+
+    def _decode_map(self, prefix: str, code: int, reference: Reference) -> dict[Any, Any]:
+        this = [(code, reference.address)]
+        size = self._call(prefix + "Size", this)[1]
+        iterator = Reference(self.release, self._call(prefix + "ForwardIterFunctor", this)[1], None)
+
+        def command(number: int) -> Any:
+            value = self._call(iterator.address, [(codes.INT, number)])
+            return self.decode(value, reference.mapping, owned=True)
+
+        entries = {}
+        for _ in range(size):
+            key = command(_KEY)
+            entries[key] = command(_VALUE)
+            command(_ADVANCE)
+        return entries
+
+    def _call(self, function: str | int, values: Iterable[Value]) -> Value:
+        """Call one of the runtime's own functions on values that are encoded already."""
+        if isinstance(function, str):
+            if function not in _container_functions:
+                found = self.find_global(function)
+                if found is None:
+                    raise CallError(f"{self.runtime.path} lacks {function}; upgrade apache-tvm-ffi")
+                self.retain(found.address)
+                _container_functions[function] = found.address
+            function = _container_functions[function]
+        result = codes.Result()
+        self.runtime.call(
+            "TVMFFIFunctionCall", c_void_p(function), *codes.FFI.frame(list(values)), result
+        )
+        return result[0], result[1]
+
+    def _own(self, value: Value, outgoing: Outgoing) -> Value:
+        if value[0] & codes.CODE_MASK >= codes.OBJECT:
+            outgoing.kept.append(Reference(self.release, value[1], None))
+        return value
+
+    def _pass_back(self, reference: Reference, outgoing: Outgoing) -> Value:
+        source, destination = reference.mapping, outgoing.mapping
+        if source is not None and (destination is None or destination.image is not source.image):
+            # Another library may keep the object, whose code lives in the first, for ever.
+            source.keep_for_ever()
+        outgoing.kept.append(reference)
+        return ctypes.c_int32.from_address(reference.address + 8).value, reference.address
+
+
+def _call_proxy(cell: int, *call: int) -> int:
+    proxy = loaded_runtime().proxies[c_void_p.from_address(cell).value or 0]
+    host, mapping, _ = proxy.context
+    try:
+        callbacks.serve_ffi(proxy.value, (host, mapping or callbacks.context()[1]), *call)
+    except BaseException as error:
+        host.report(error)
+        return -1
+    return 0
+
+
+_CALL_PROXY = callbacks.entry_point(callbacks.SafeCall, _call_proxy)

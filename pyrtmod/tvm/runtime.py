@@ -1,0 +1,151 @@
+"""Find libtvm_ffi and bind its C API. The tvm_ffi Python package is never imported."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import sys
+from ctypes import byref, c_void_p
+
+from pyrtmod.arrays import loans
+from pyrtmod.dso.backend import system
+from pyrtmod.dso.library import DSOLibrary
+from pyrtmod.dso.search import folders_in
+from pyrtmod.errors import CallError, Problem, cannot_load
+from pyrtmod.locks import ForkSafeLock
+from pyrtmod.tvm.conventions import OBJECT_HEADER, NativeFunction, byte_array, read_bytes
+from pyrtmod.tvm.detect import RUNTIME_NAMES
+from pyrtmod.tvm.failures import exception_for, text_of
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from pyrtmod.dso.dependencies import Node
+
+_FILE_NAME = RUNTIME_NAMES[sys.platform == "win32"]
+_SUPPORTED_SERIES = (0, 1)
+_INSTALL = "run `pip install apache-tvm-ffi`, or add the runtime's folder to PYRTMOD_LIBRARY_PATH"
+_lock = ForkSafeLock()
+_attached: list[Runtime] = []
+
+
+class Proxy(loans.Loan):
+    """A native object that stands for a Python one.
+
+    It has no deleter, which might run anywhere. This loan owns one count on it instead, and is
+    returned when that is the only one left.
+    """
+
+    __slots__ = ("_runtime", "_address", "_count", "value", "context")
+
+    def __init__(self, runtime: Runtime, address: int, value: Any, context: Any = None) -> None:
+        self._runtime = runtime
+        self._address = address
+        self._count = ctypes.c_uint32.from_address(address)
+        self.value = value
+        self.context = context
+        runtime.proxies[address] = self
+        loans.lend(self)
+
+    def is_returned(self) -> bool:
+        return self._count.value == 1
+
+    def settle(self) -> None:
+        del self._runtime.proxies[self._address]
+        self._runtime.release(self._address)
+
+
+class Runtime:
+    def __init__(self, path: str) -> None:
+        library = DSOLibrary(path)
+        self.path = library.path
+        self._mapping = library._claim()
+        version = (ctypes.c_uint32 * 3)()
+        get_version = self._mapping.find_symbol("TVMFFIGetVersion")
+        if get_version:
+            NativeFunction(get_version)(version)
+        if tuple(version[:2]) != _SUPPORTED_SERIES:
+            found = ".".join(map(str, version)) if get_version else "too old to say"
+            cause = f"this tvm-ffi runtime's version is {found}, and 0.1.x is supported"
+            remedy = "run `pip install 'apache-tvm-ffi>=0.1.12,<0.2'`"
+            del library, self._mapping
+            raise cannot_load(path, Problem("runtime-version", cause, remedy))
+        self._mapping.keep_for_ever()
+        self._functions: dict[str, Any] = {}
+        self.proxies: dict[int, Proxy] = {}
+        self.retain = ctypes.PYFUNCTYPE(None, c_void_p)(self.address("TVMFFIObjectIncRef") or 0)
+        self.release = ctypes.CFUNCTYPE(None, c_void_p)(self.address("TVMFFIObjectDecRef") or 0)
+
+    def address(self, name: str) -> int | None:
+        return self._mapping.find_symbol(name)
+
+    def function(self, name: str) -> Any:
+        if name not in self._functions:
+            address = self.address(name)
+            if not address:
+                raise CallError(f"{self.path} lacks {name}; upgrade apache-tvm-ffi")
+            self._functions[name] = NativeFunction(address)
+        return self._functions[name]
+
+    def call(self, name: str, *arguments: Any) -> None:
+        if self.function(name)(*arguments):
+            raise self.take_error() or CallError(f"{name} failed")
+
+    def create(self, name: str, *arguments: Any) -> int:
+        """Call an API function whose last parameter receives an owned object."""
+        created = c_void_p()
+        self.call(name, *arguments, byref(created))
+        return created.value or 0
+
+    def set_error(self, error: BaseException) -> None:
+        """Raise `error` in native code, so that it comes back out as the same exception."""
+        texts = type(error).__name__, str(error), ""
+        arrays = (byte_array(text.encode(errors="replace")) for text in texts)
+        address = self.create("TVMFFIErrorCreate", *arrays)
+        self.function("TVMFFIErrorSetRaised")(c_void_p(address))
+        Proxy(self, address, error)
+
+    def take_error(self) -> BaseException | None:
+        raised = c_void_p()
+        self.function("TVMFFIErrorMoveFromRaised")(byref(raised))
+        if not raised.value:
+            return None
+        try:
+            if raised.value in self.proxies:
+                original: BaseException = self.proxies[raised.value].value
+                return original
+            cell = raised.value + OBJECT_HEADER
+            return exception_for(*(text_of(read_bytes(cell + 16 * field)) for field in range(3)))
+        finally:
+            self.release(raised)
+
+
+def find_runtime(tree: list[Node]) -> str | None:
+    """The runtime that a library would use: loaded already, its own, or an installed one."""
+    own = (node.path for node in tree if node.name in RUNTIME_NAMES)
+    found = system.mapped_path(_FILE_NAME) or next(own, None)
+    if found:
+        return found
+    wheels = [
+        os.path.join(folder, "tvm_ffi", "lib") for folder in sys.path if os.path.isabs(folder)
+    ]
+    paths = (os.path.join(f, _FILE_NAME) for f in folders_in("PYRTMOD_LIBRARY_PATH") + wheels)
+    return next(filter(os.path.isfile, paths), None)
+
+
+def missing_runtime() -> Problem:
+    cause = f"it needs the tvm-ffi runtime, {_FILE_NAME}, which was not found"
+    return Problem("missing-dependency", cause, _INSTALL)
+
+
+def attach(path: str) -> Runtime:
+    """The process's one runtime, opened from `path` unless there is one already."""
+    with _lock.held():
+        if not _attached:
+            _attached.append(Runtime(os.path.abspath(path)))
+        return _attached[0]
+
+
+def loaded_runtime() -> Runtime:
+    return _attached[0] if _attached else attach(system.mapped_path(_FILE_NAME) or _FILE_NAME)
