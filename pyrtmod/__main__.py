@@ -1,0 +1,5 @@
+import sys
+
+from pyrtmod.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""The pyrtmod command: argument parsing and printing only."""

@@ -1,0 +1,147 @@
+"""The call command: from words to arguments, and from results to text and .npy files."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import ctypes
+import os
+import re
+from typing import TYPE_CHECKING, Any
+
+import pyrtmod
+
+if TYPE_CHECKING:
+    from pyrtmod.cabi.ctype import CType
+
+_OUTPUT = re.compile(r"(?P<path>.+\.npy)=(?P<dtype>\w+)(?::(?P<shape>.*))?", re.IGNORECASE)
+_WORDS = {"true": True, "false": False, "none": None, "null": None}
+
+
+def run(options: argparse.Namespace) -> int:
+    isolated = options.isolated or options.timeout is not None or None
+    settings = {"abi": options.abi, "timeout": options.timeout, "isolated": isolated}
+    module = pyrtmod.load_module(
+        options.library, **{k: v for k, v in settings.items() if v is not None}
+    )
+    types: list[tuple[CType, str]] = []
+    if options.function.replace(".", "_").isidentifier():
+        function = module[options.function]
+        declaration = getattr(module, "_declarations", {}).get(options.function)
+    else:
+        from pyrtmod.cabi.declaration import Declaration
+
+        function, declaration = module.declare(options.function), Declaration(options.function)
+    if declaration:
+        declaration.require_count(tuple(options.arguments))
+        types = list(zip(declaration.parameters, declaration.labels, strict=True))
+
+    values, named, outputs = [], {}, {}
+    for index, word in enumerate(options.arguments):
+        name, separator, rest = word.partition("=")
+        if output := _OUTPUT.fullmatch(word):
+            outputs[output["path"]] = pyrtmod.empty(_shape(output["shape"], word), output["dtype"])
+            values.append(outputs[output["path"]])
+        elif separator and name.isidentifier() and hasattr(function, "input_names"):
+            named[name] = _value(rest)
+        else:
+            values.append(_c_value(word, *types[index]) if types else _value(word))
+    for path in (*outputs, *options.output):
+        _numpy()
+        if not os.path.isdir(os.path.dirname(path) or ".") or os.path.isdir(path):
+            raise ValueError(f"cannot write {path}: its folder is missing, or it is one")
+
+    result = function(*values, **named)
+    if options.output:
+        results = result if isinstance(result, tuple) else () if result is None else (result,)
+        if len(results) != len(options.output):
+            raise ValueError(
+                f"the function has {len(results)} result(s), but -o names {len(options.output)}"
+            )
+        outputs.update(zip(options.output, results, strict=True))
+    elif result is not None or (declaration and declaration.result.kind != "void"):
+        print(_shown(result))
+    _save(outputs)
+    return 0
+
+
+def _numpy() -> Any:
+    try:
+        return __import__("numpy")
+    except ImportError:
+        raise ValueError(".npy files and array results need NumPy: pip install numpy") from None
+
+
+def _shape(text: str | None, word: str) -> list[int]:
+    lengths = re.split(r"[x,]", text) if text else []
+    if not all(map(str.isdecimal, lengths)):
+        raise ValueError(f"cannot read the shape in {word!r}; write it as in y.npy=float32:8x3")
+    return [int(length) for length in lengths]
+
+
+def _number(word: str) -> int | float | None:
+    for parse in (int, lambda text: int(text, 0), float):
+        with contextlib.suppress(ValueError):
+            return parse(word)
+    return None
+
+
+def _value(word: str) -> Any:
+    if word.lower().endswith(".npy"):
+        try:
+            return _numpy().load(word, allow_pickle=False)
+        except (OSError, EOFError, ValueError) as error:
+            raise ValueError(
+                f"cannot read {word}: {getattr(error, 'strerror', None) or error}"
+            ) from None
+    number = _number(word)
+    return _WORDS.get(word.lower(), word) if number is None else number
+
+
+def _c_value(word: str, type: CType, label: str) -> Any:
+    if type.kind == "pointer":
+        if word == "NULL":
+            return None
+        is_text = type.points_to("char", "wchar")
+        if word.lower().endswith(".npy") and not (is_text and type.target.const):
+            return _value(word)
+        if type.points_to("wchar"):
+            return word
+        if (
+            is_text
+            or type.points_to("void")
+            or (type.points_to("int") and ctypes.sizeof(type.target.ctype) == 1)
+        ):
+            return os.fsencode(word)
+        raise ValueError(f"{label}: expected a .npy file or NULL, not {word!r}")
+    value = _value(word)
+    if isinstance(value, str) and type.kind not in ("char", "wchar"):
+        raise ValueError(f"{label}: expected a number, not {word!r}")
+    return value
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, tuple):
+        return "\n".join(map(_shown, value))
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    if isinstance(value, pyrtmod.Tensor):
+        return str(_numpy().asarray(value))
+    if isinstance(value, (ctypes._Pointer, ctypes.c_void_p)):
+        return hex(ctypes.cast(value, ctypes.c_void_p).value or 0)
+    return "NULL" if value is None else str(value)
+
+
+def _save(outputs: dict[str, Any]) -> None:
+    """Each file is written beside its place, and all are moved there only when all are whole."""
+    partial = {path: f"{path}.{os.getpid()}.partial" for path in outputs}
+    try:
+        for path, value in outputs.items():
+            with open(partial[path], "wb") as file:
+                _numpy().save(file, _numpy().asarray(value), allow_pickle=False)
+        for path in outputs:
+            os.replace(partial[path], path)
+    finally:
+        for leftover in partial.values():
+            with contextlib.suppress(OSError):
+                os.remove(leftover)

@@ -1,0 +1,98 @@
+"""The command's arguments, and its one way of reporting errors."""
+
+from __future__ import annotations
+
+import argparse
+import re
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import pyrtmod
+from pyrtmod.cli import call, reports
+
+# argparse takes "-1e5" and "-inf" for options. No real argument can hold a NUL.
+_NEGATIVE_NUMBER = re.compile(r"-(\.?\d|inf|nan)", re.IGNORECASE)
+_SHIELD = "\0"
+
+
+def _unshielded(text: str) -> str:
+    return text.removeprefix(_SHIELD)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="pyrtmod", description=pyrtmod.__doc__)
+    parser.add_argument("--version", action="version", version=f"pyrtmod {pyrtmod.__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    def command(name: str, summary: str, run: object) -> argparse.ArgumentParser:
+        subparser = commands.add_parser(name, help=summary, description=summary)
+        subparser.set_defaults(run=run)
+        return subparser
+
+    calling = command("call", "call a C function, a TVM kernel or a model", call.run)
+    calling.add_argument("library", help="a path, or a name such as z")
+    calling.add_argument(
+        "function", help="a C prototype, or the name of a function that needs none"
+    )
+    calling.add_argument(
+        "arguments",
+        nargs="*",
+        type=_unshielded,
+        metavar="argument",
+        help="a number, text, x.npy, name=x.npy, or an output array as in y.npy=float32:8x3",
+    )
+    calling.add_argument(
+        "-o",
+        "--output",
+        action="append",
+        default=[],
+        metavar="FILE.npy",
+        help="save a result; repeat for several",
+    )
+    calling.add_argument(
+        "--abi", choices=("c", "packed", "ffi"), help="where detection cannot tell"
+    )
+    calling.add_argument(
+        "--isolated", action="store_true", help="report a crash instead of sharing it"
+    )
+    calling.add_argument(
+        "--timeout",
+        type=lambda text: float(_unshielded(text)),
+        metavar="SECONDS",
+        help="implies --isolated",
+    )
+
+    inspecting = command("inspect", "describe a library without running it", reports.inspect)
+    inspecting.add_argument("library", help="a path, or a name such as z")
+    inspecting.add_argument("--json", action="store_true", help="print the whole report as JSON")
+
+    command("plugins", "list the plugins that would be loaded", reports.plugins)
+
+    caching = command("cache", "show or clear the private copies of libraries", reports.cache)
+    caching.add_argument("--clear", action="store_true", help="remove them all")
+    return parser
+
+
+def _show_warning(message: object, *details: Any, **more: Any) -> None:
+    print(f"pyrtmod: warning: {message}", file=sys.stderr)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    words = sys.argv[1:] if arguments is None else arguments
+    options = _parser().parse_args([_SHIELD * bool(_NEGATIVE_NUMBER.match(w)) + w for w in words])
+    with warnings.catch_warnings():
+        warnings.showwarning = _show_warning
+        try:
+            status: int = options.run(options)
+            sys.stdout.flush()
+        except KeyboardInterrupt:
+            return 130
+        except BrokenPipeError:  # the reader, such as `head`, has seen enough
+            sys.stdout = None
+            return 1
+        except Exception as error:  # a kernel's failure can be of any built-in kind
+            print(f"pyrtmod: error: {str(error) or type(error).__name__}", file=sys.stderr)
+            return 1
+    return status

@@ -1,0 +1,102 @@
+"""The commands that print what is there: inspect, plugins and cache."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+import pyrtmod
+from pyrtmod.errors import printable
+
+if TYPE_CHECKING:
+    from pyrtmod.inspection import Dependency, Report
+
+_MAX_LISTED = 40
+_CONVENTIONS = {"c": "c (plain C)", "packed": "packed (classic TVM)", "ffi": "ffi (tvm-ffi)"}
+
+
+def inspect(options: argparse.Namespace) -> int:
+    report = pyrtmod.inspect_library(options.library)
+    if options.json:
+        import json
+
+        dependencies = [vars(dependency) for dependency in report.dependencies]
+        problems = [{"kind": p.kind, "message": p.message} for p in report.problems]
+        fields = {"dependencies": dependencies, "problems": problems, "loadable": report.loadable}
+        print(json.dumps(vars(report) | fields, indent=2))
+    else:
+        print("\n".join(map(printable, _lines(report))))
+    return 0 if report.loadable else 1
+
+
+def _lines(report: Report) -> Iterator[str]:
+    yield report.path
+    if report.format:
+        yield f"format: {report.format}, {report.processor}"
+    if report.abi:
+        yield f"calling convention: {_CONVENTIONS[report.abi]}"
+    if report.abi != "c":
+        functions = report.functions.items()
+        yield from _section(
+            "functions", [n if i is None else f"{n}({', '.join(i)})" for n, i in functions]
+        )
+    yield from _section("exports", report.exports)
+    if report.dependencies:
+        yield "dependencies:"
+        yield from _tree(report.dependencies, is_searched=not _is_foreign(report))
+    yield from _section("unresolved symbols", report.unresolved)
+    for problem in report.problems:
+        yield from f"problem [{problem.kind}]: {problem.message}".split("\n")
+    yield "it would load" if report.loadable else "it would not load"
+
+
+def _is_foreign(report: Report) -> bool:
+    return any(problem.kind in ("wrong-processor", "wrong-format") for problem in report.problems)
+
+
+def _section(title: str, items: Sequence[str]) -> Iterator[str]:
+    if items:
+        yield f"{title} ({len(items)}):"
+        yield from (f"  {item}" for item in items[:_MAX_LISTED])
+    if len(items) > _MAX_LISTED:
+        yield f"  and {len(items) - _MAX_LISTED} more, which --json lists"
+
+
+def _tree(dependencies: list[Dependency], is_searched: bool) -> Iterator[str]:
+    """Each library once, under the first that needs it."""
+    children: dict[str, list[Dependency]] = {}
+    for dependency in dependencies:
+        children.setdefault(dependency.needed_by, []).append(dependency)
+    pending = [(1, child) for child in reversed(children.pop(dependencies[0].needed_by))]
+    while pending:
+        depth, entry = pending.pop()
+        where = (
+            f" => {entry.path} ({entry.found_by})" if entry.path else " => not found" * is_searched
+        )
+        yield "  " * depth + entry.name + where
+        pending += [(depth + 1, child) for child in reversed(children.pop(entry.name, []))]
+
+
+def plugins(options: argparse.Namespace) -> int:
+    found = pyrtmod.discover_plugins()
+    width = max((len(plugin.name) for plugin in found), default=0)
+    for plugin in found:
+        print(printable(f"{plugin.name:{width}}  {plugin.origin}"))
+    if not found:
+        print("no plugins were found")
+    return 0
+
+
+def cache(options: argparse.Namespace) -> int:
+    from pyrtmod.dso import cache as store
+
+    if options.clear:
+        print(f"removed {store.clear()} file(s)")
+    entries = store.entries()
+    total = sum(status.st_size for _, status in entries)
+    print(f"{store.folder()}: {len(entries)} file(s), {total} of at most {store.MAX_BYTES} bytes")
+    for path, status in entries:
+        print(f"  {os.path.basename(path)}  {status.st_size}")
+    return 0

@@ -1,0 +1,1 @@
+"""A module in a worker process, so that its crashes become exceptions."""

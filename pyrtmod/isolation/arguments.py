@@ -1,0 +1,175 @@
+"""Turn a call's arguments into what can cross to a worker."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Sequence
+from typing import Any
+
+from pyrtmod.arrays.dtypes import DataType, Device
+from pyrtmod.arrays.exchange import as_tensor, is_foreign_dtype, plain_scalar
+from pyrtmod.arrays.memory import bytes_at
+from pyrtmod.arrays.staging import Staging, identity
+from pyrtmod.arrays.tensor import Tensor, view
+from pyrtmod.cabi.calls import tensor_argument
+from pyrtmod.cabi.ctype import CType
+from pyrtmod.cabi.declaration import Declaration
+from pyrtmod.cabi.pointers import pointee
+from pyrtmod.cabi.scalars import checked_scalar
+from pyrtmod.errors import ARGUMENT_ERRORS, ClosedError, in_context
+from pyrtmod.isolation.channel import (
+    RemoteObject,
+    SharedArray,
+    SharedBytes,
+    StructBytes,
+    map_leaves,
+)
+from pyrtmod.isolation.worker import Worker
+from pyrtmod.resources.handles import Handle, InUse
+
+_TERMINATOR = 8  # zero bytes after each buffer, since C may rely on those that end a bytes object
+_NO_ADDRESSES = (
+    "a raw address means nothing in an isolated module's process; pass a buffer or a Handle"
+)
+_NO_CALLBACKS = "a callback cannot cross into an isolated module's process"
+
+
+class Crossing:
+    """Copies arrays to shared memory. They are written back only by `finish`, after a success."""
+
+    def __init__(self, worker: Worker, in_use: InUse, alignment: int, mode: str) -> None:
+        self._worker = worker
+        self._in_use = in_use
+        self._policy = Staging(alignment, mode)
+        self._staging = Staging(alignment, "auto")
+        self._step = max(alignment, 128)
+        self._end = 0
+        self._offsets: dict[object, int] = {}
+        self._out_pointers: list[Any] = []
+
+    def for_c(self, declaration: Declaration, values: Sequence[Any]) -> list[Any]:
+        crossed = []
+        for type, value, label in zip(
+            declaration.parameters, values, declaration.labels, strict=True
+        ):
+            try:
+                crossed.append(
+                    self._pointer(type, value, label)
+                    if type.kind == "pointer"
+                    else self._scalar(type, value)
+                )
+            except ARGUMENT_ERRORS as error:
+                raise in_context(error, label) from None
+        return crossed
+
+    def for_tvm(self, value: Any, label: str) -> Any:
+        try:
+            return map_leaves(lambda leaf: self._leaf(leaf, label), value)
+        except ARGUMENT_ERRORS as error:
+            raise in_context(error, label) from None
+
+    def begin(self) -> None:
+        self._staging.begin()
+
+    def finish(self) -> None:
+        self._staging.finish()
+        for pointer in self._out_pointers:  # it now holds an address that this worker gave out
+            pointer._issued = self._worker.token, pointer.value
+
+    def _leaf(self, value: Any, label: str) -> Any:
+        value = plain_scalar(value)
+        if value is None or type(value) in (bool, int, float, str, bytes, DataType, Device):
+            return value
+        plain: Any
+        for plain in (int, float, str, bytes, tuple):  # a subclass would not unpickle over there
+            if isinstance(value, plain):
+                return self.for_tvm(plain(value), label)
+        if is_foreign_dtype(value):
+            return DataType(value)
+        if isinstance(value, Handle):
+            return self._handle(value)
+        if isinstance(value, (ctypes.c_void_p, ctypes._Pointer)):
+            raise TypeError(_NO_ADDRESSES)
+        tensor = as_tensor(value)
+        if tensor is None:
+            other = f"a {type(value).__name__} cannot cross into an isolated module's process"
+            raise TypeError(_NO_CALLBACKS if callable(value) else other)
+        if self._policy.mode == "error":
+            self._policy.admit(tensor, label)
+        return SharedArray(self._share(tensor, label), tensor.shape, str(tensor.dtype))
+
+    def _scalar(self, type: CType, value: Any) -> Any:
+        value = checked_scalar(type, value)
+        if type.kind != "struct":
+            return value
+        _refuse_inner_pointers(value)
+        return StructBytes(bytes(value))
+
+    def _pointer(self, type: CType, value: Any, label: str) -> Any:
+        if isinstance(value, Handle):
+            return self._handle(value)
+        if type.points_to("function") and callable(value):
+            raise TypeError(_NO_CALLBACKS)
+        if tensor := tensor_argument(type, value):
+            if type.target.name != "DLTensor":
+                raise TypeError("an isolated module cannot keep an array past the call")
+            return SharedArray(self._share(tensor, label), tensor.shape, str(tensor.dtype))
+        memory = pointee(type, value)
+        if memory.size is None:
+            if isinstance(value, ctypes.c_char_p) and value.value is not None:
+                return self._pointer(type, value.value, label)
+            if memory.address:
+                self._require_issued(value)
+            return memory.address
+        _refuse_inner_pointers(memory.owner)
+        if type.points_to("pointer"):
+            if any(bytes_at(memory.address, memory.size)):
+                self._require_issued(memory.owner)
+            if isinstance(memory.owner, ctypes.c_void_p):
+                self._out_pointers.append(memory.owner)
+            elif isinstance(memory.owner, (ctypes.c_char_p, ctypes.c_wchar_p, ctypes._Pointer)):
+                raise TypeError(
+                    "following a pointer of the worker's here would crash; pass a c_void_p"
+                )
+        raw = view(memory, memory.address, (memory.size,), DataType("uint8"), None, memory.readonly)
+        return SharedBytes(self._share(raw, label))
+
+    def _require_issued(self, pointer: Any) -> None:
+        token, address = getattr(pointer, "_issued", (None, None))
+        if token is None or address != pointer.value:
+            raise TypeError(_NO_ADDRESSES)
+        if token is not self._worker.token:
+            raise ClosedError("the pointer is from another worker process, or one that is gone")
+
+    def _handle(self, handle: Handle) -> RemoteObject:
+        self._in_use.add(handle)
+        if handle._owner is not self._worker:
+            raise TypeError("the handle does not belong to this module's worker process")
+        return RemoteObject(handle._value)
+
+    def _share(self, tensor: Tensor, label: str) -> int:
+        key = identity(tensor)
+        if key not in self._offsets:
+            arena = self._worker.arena
+            offset = self._offsets[key] = self._end + -self._end % self._step
+            self._end = offset + tensor._nbytes + _TERMINATOR
+            arena.grow(self._end)
+            ctypes.memset(arena.address + self._end - _TERMINATOR, 0, _TERMINATOR)
+            self._staging.stage(
+                tensor,
+                label,
+                view(arena.memory, arena.address + offset, tensor.shape, tensor.dtype),
+            )
+        return self._offsets[key]
+
+
+def _refuse_inner_pointers(value: Any) -> None:
+    if isinstance(value, (ctypes.Structure, ctypes.Union, ctypes.Array)):
+        kept = value._objects
+        # ctypes lists what the object points to, and also the buffer that it may be a view of.
+        if isinstance(kept, dict) and any(
+            item and not isinstance(item, memoryview) for item in kept.values()
+        ):
+            raise TypeError(
+                "it holds pointers into this process, which an isolated module cannot follow"
+            )

@@ -1,0 +1,200 @@
+"""The worker process: open one module and answer requests until the parent goes."""
+
+from __future__ import annotations
+
+import ctypes
+import itertools
+import os
+import pickle
+import sys
+import warnings
+from typing import Any
+
+from pyrtmod.arrays.dtypes import DataType, Device
+from pyrtmod.arrays.tensor import Tensor, view
+from pyrtmod.cabi.declaration import Declaration
+from pyrtmod.cabi.portable import from_record, to_record
+from pyrtmod.dso.private_copy import PrivateCopy
+from pyrtmod.errors import CallError, NotFoundError
+from pyrtmod.isolation.channel import (
+    Arena,
+    Channel,
+    RemoteObject,
+    SharedArray,
+    SharedBytes,
+    StructBytes,
+    map_leaves,
+)
+from pyrtmod.module import Module
+from pyrtmod.opening import open_module
+from pyrtmod.resources.handles import Handle, release_all
+
+_CROSSES_BY_VALUE = (type(None), int, float, str, bytes, Tensor, Device)
+_ACCESS_VIOLATION = 0xC0000005
+
+
+class _Unowned:
+    """The owner of pointers that were declared without release=."""
+
+    def release(self, values: list[int]) -> None:
+        """They belong to the library."""
+
+
+class Server:
+    """Each public method is a request."""
+
+    def __init__(self, arena: Arena) -> None:
+        self._arena = arena
+        self._root = Module()
+        self._functions: dict[int, tuple[Any, Declaration | None]] = {}
+        self._objects: dict[int, Any] = {}
+        self._keys = itertools.count(1)
+
+    def open(self, path: str, copy: tuple[str, str] | None, options: dict[str, Any]) -> Any:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            self._root = open_module(
+                path, PrivateCopy.of_entry(path, *copy) if copy else None, **options
+            )
+        return self._outline(self._root), [(str(w.message), w.category) for w in caught]
+
+    def _outline(self, module: Module) -> tuple[Any, ...]:
+        names = module.function_names()
+        imports = [self._outline(child) for child in module.imported_modules]
+        return names, module._entry_name, module._staging, imports
+
+    def fetch(self, key: int, route: tuple[int, ...], selector: Any) -> Any:
+        module: Any = self._root
+        for index in route:
+            module = module.imported_modules[index]
+        if isinstance(selector, str):
+            function = module[selector]
+            declaration = getattr(module, "_declarations", {}).get(selector)
+        else:
+            declaration = from_record(selector)
+            function = module._declare(declaration)
+        self._functions[key] = function, declaration
+        record = declaration and to_record(declaration, by_layout=True)
+        return function.__doc__, getattr(function, "input_names", None), record
+
+    def call(self, key: int, arguments: Any, named: Any, arena_size: int | None) -> Any:
+        """`arena_size` is None if the arguments are plain values."""
+        function, declaration = self._functions[key]
+        if arena_size is not None:
+            self._arena.map(arena_size)
+            arguments, named = map_leaves(self._incoming, (arguments, named))
+        if declaration is None:
+            return map_leaves(self._outgoing, function(*arguments, **named)), None
+        if arena_size is not None:
+            arguments = [
+                type.ctype.from_buffer_copy(value.content)
+                if isinstance(value, StructBytes)
+                else value
+                for type, value in zip(declaration.parameters, arguments, strict=True)
+            ]
+        result = function(*arguments)
+        errno = ctypes.get_errno() if declaration.errno else None
+        if declaration.result.kind == "struct":
+            return StructBytes(bytes(result)), errno
+        if declaration.result.kind == "pointer" and not isinstance(result, (Handle, bytes, str)):
+            result = result and Handle(result, _Unowned())
+        return self._outgoing(result), errno
+
+    def release(self, keys: list[int]) -> None:
+        objects = [self._objects.pop(key, None) for key in keys]
+        release_all(item for item in objects if isinstance(item, Handle))
+
+    def read(self, key: int, size: int) -> bytes:
+        return self._pointer(key).read(size)
+
+    def write(self, key: int, data: bytes) -> None:
+        self._pointer(key).write(data)
+
+    def _pointer(self, key: int) -> Handle:
+        target = self._objects[key]
+        return target if isinstance(target, Handle) else Handle(target, _Unowned())
+
+    def _incoming(self, value: Any) -> Any:
+        arena = self._arena
+        if isinstance(value, SharedArray):
+            return view(
+                arena.memory, arena.address + value.offset, value.shape, DataType(value.dtype)
+            )
+        if isinstance(value, SharedBytes):
+            return arena.address + value.offset
+        return self._objects[value.key] if isinstance(value, RemoteObject) else value
+
+    def _outgoing(self, value: Any) -> Any:
+        if isinstance(value, _CROSSES_BY_VALUE):
+            return value
+        key = next(self._keys)
+        self._objects[key] = value
+        return RemoteObject(key)
+
+    def _finish(self) -> None:
+        self.release(list(self._objects)[::-1])
+
+
+def _failure(error: Exception) -> bytes:
+    if (
+        sys.platform == "win32"
+        and isinstance(error, OSError)
+        and str(error).startswith("exception: ")
+    ):
+        os._exit(ctypes.c_int(_ACCESS_VIOLATION).value)  # ctypes caught a crash; the state is lost
+    if isinstance(error, NotFoundError) and "register_func" in str(error):
+        error = NotFoundError(
+            f"{error} (functions registered in the parent do not reach an isolated module)"
+        )
+    try:
+        payload = pickle.dumps((False, error))
+        pickle.loads(payload)
+    except Exception:
+        payload = pickle.dumps((False, CallError(f"{type(error).__name__}: {error}")))
+    return payload
+
+
+def _die_with_parent(lifeline: int) -> None:
+    """The parent holds the only other end of this pipe, so it closes however the parent ends."""
+    if sys.platform == "linux":  # the kernel does it, even while native code holds the GIL
+        import fcntl
+        import signal
+
+        fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
+        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+    else:
+        import threading
+
+        def watch() -> None:
+            os.read(lifeline, 1)
+            os._exit(1)
+
+        threading.Thread(target=watch, daemon=True).start()
+
+
+def main(inherited: list[int]) -> None:
+    if sys.platform == "win32":
+        import msvcrt
+
+        inherited = [msvcrt.open_osfhandle(handle, os.O_BINARY) for handle in inherited]
+        ctypes.windll.kernel32.SetErrorMode(0x8003)  # a crash must not wait for a dialog
+    for descriptor in inherited:
+        os.set_inheritable(descriptor, False)
+    requests, replies, lifeline, memory = inherited
+    _die_with_parent(lifeline)
+    channel, server = Channel(requests, replies), Server(Arena(memory))
+    reply = pickle.dumps((True, None))
+    while True:
+        try:
+            channel.send(reply)
+            method, *arguments = channel.receive()
+        except (EOFError, BrokenPipeError):
+            server._finish()
+            return
+        try:
+            reply = pickle.dumps(
+                (True, getattr(server, method)(*arguments)), pickle.HIGHEST_PROTOCOL
+            )
+        except Exception as error:
+            reply = _failure(error)

@@ -1,0 +1,183 @@
+"""Where a module came from, which is what reloading and pickling need."""
+
+from __future__ import annotations
+
+import os
+
+from pyrtmod import registry
+from pyrtmod.binary.reader import open_regular, signature_of
+from pyrtmod.errors import LoadError, Problem, cannot_load
+from pyrtmod.locks import ForkSafeLock
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+    from typing import Any
+
+    from pyrtmod.cabi.declaration import Declaration
+    from pyrtmod.dso.private_copy import PrivateCopy
+    from pyrtmod.module import Module
+
+PICKLE_VERSION = 1
+_lock = ForkSafeLock()
+_arrived: dict[object, Module] = {}  # portable modules, which a process loads once
+
+
+class SourceFile:
+    """A library's file as it was when loaded, and the options that it was loaded with."""
+
+    def __init__(self, path: str, copy: PrivateCopy | None, options: dict[str, Any]) -> None:
+        self.path = path
+        self.copy = copy
+        self.options = options
+        self._signature = self._signature_now()
+        self._digest = copy.digest if copy else None
+
+    def _signature_now(self) -> object:
+        return signature_of(self.path) if os.path.exists(self.path) else None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.options.get("symbols"):
+            raise TypeError(
+                f"{self.path} cannot be pickled: its symbols= are addresses in this process"
+            )
+        # Hashed only now, to keep loading fast. If it is too late for that, arrival says so.
+        if self._digest is None and self._signature and self._signature == self._signature_now():
+            self._digest = _digest_of(self.path)
+        content = self.copy.content() if self.copy and self.options.get("portable") else None
+        fields = {
+            "path": self.path,
+            "sha256": self._digest,
+            "options": self.options,
+            "content": content,
+        }
+        return dict, (fields,)
+
+
+class FileOrigin:
+    """One module of a file. `route` leads to it from the root, through imported modules."""
+
+    def __init__(self, file: SourceFile, route: tuple[int, ...]) -> None:
+        self.file = file
+        self.route = route
+        self.declarations: dict[str, Declaration] = {}
+        self.imports: list[Module] = []
+
+    def reload(self) -> Module:
+        file = self.file
+        if file.copy is None and not file.options.get("isolated"):
+            raise ValueError(
+                f"{file.path} cannot be reloaded: it is mapped in place. "
+                "Load it with load_module(path, reloadable=True)"
+            )
+        module = _follow(_load(file.path, file.options), self.route)
+        _furnish(module, self.declarations.values(), self.imports)
+        return module
+
+    def reduce(self, selector: object) -> tuple[Any, ...]:
+        """`selector` is None for the module itself, else a function's name or declaration."""
+        from pyrtmod.cabi.portable import to_record
+
+        declarations = [to_record(declaration) for declaration in self.declarations.values()]
+        if selector is not None and not isinstance(selector, str):
+            selector = to_record(selector)  # type: ignore[arg-type]
+        return restore, (
+            PICKLE_VERSION,
+            self.file,
+            self.route,
+            declarations,
+            self.imports,
+            selector,
+        )
+
+
+def attach_origins(root: Module, file: SourceFile) -> None:
+    pending: list[tuple[Module, tuple[int, ...]]] = [(root, ())]
+    for module, route in pending:
+        if module._origin is None:
+            module._origin = FileOrigin(file, route)
+            pending += [(child, (*route, index)) for index, child in enumerate(module._imports)]
+
+
+def restore(version: int, *fields: Any) -> Any:
+    """Stored pickles call this by name."""
+    if version != PICKLE_VERSION:
+        raise LoadError(f"this module was pickled in format {version}; upgrade pyrtmod to read it")
+    from pyrtmod.cabi.portable import from_record
+
+    file, route, records, imports, selector = fields
+    if file["content"] is None:
+        root = _load_unchanged(file)
+    else:
+        root = _load_portable(file, shared=not imports)
+    module = _follow(root, route)
+    with _lock.held():
+        _furnish(module, map(from_record, records), imports)
+        if isinstance(selector, tuple):
+            return _declare(module, from_record(selector))
+    return module if selector is None else module[selector]
+
+
+def _load(path: object, options: dict[str, Any]) -> Module:
+    module: Module = registry.get_global_func("runtime.module.loadfile_so")(path, "so", **options)
+    return module
+
+
+def _load_unchanged(file: dict[str, Any]) -> Module:
+    path = file["path"]
+    remedy = "load it with portable=True to send the library's bytes along"
+    if not os.path.isfile(path):
+        raise cannot_load(
+            path, Problem("not-found", "the pickled module's file is missing here", remedy)
+        )
+    if _digest_of(path) != file["sha256"]:
+        cause = "the file has changed since the pickled module was loaded: its SHA-256 differs"
+        raise cannot_load(path, Problem("changed", cause, remedy))
+    return _load(path, file["options"])
+
+
+def _load_portable(file: dict[str, Any], shared: bool) -> Module:
+    from pyrtmod.dso import cache
+    from pyrtmod.dso.private_copy import PrivateCopy
+
+    path, digest, options = file["path"], file["sha256"], file["options"]
+    key = path, digest, tuple(sorted(options.items()))
+    with _lock.held():
+        module = _arrived.get(key) if shared else None
+        if module is None or module.closed:
+            if cache.digest_of([file["content"]]) != digest:
+                raise cannot_load(
+                    path, Problem("corrupt", "the pickled bytes do not match their SHA-256")
+                )
+            module = _load(PrivateCopy(path, digest, [file["content"]]), options)
+            if shared:
+                _arrived[key] = module
+    return module
+
+
+def _digest_of(path: str) -> str:
+    from pyrtmod.dso import cache
+
+    with open_regular(path) as file:
+        return cache.digest_of(cache.chunks_of(file))
+
+
+def _follow(module: Module, route: tuple[int, ...]) -> Module:
+    for index in route:
+        if index >= len(module._imports):
+            raise LoadError(f"{module._label} no longer embeds this module", module._label)
+        module = module._imports[index]
+    return module
+
+
+def _declare(module: Module, declared: Declaration) -> Any:
+    return module.declare(
+        declared.prototype, types=declared.types, release=declared.release, errno=declared.errno
+    )
+
+
+def _furnish(module: Module, declarations: Iterable[Declaration], imports: list[Module]) -> None:
+    for declaration in list(declarations):
+        _declare(module, declaration)
+    for imported in imports:
+        module.import_module(imported)
