@@ -7,7 +7,7 @@ import io
 from pyrtmod.binary.reader import Binary, open_regular, signature_of
 from pyrtmod.dso.backend import system
 from pyrtmod.dso.dependencies import dependency_tree
-from pyrtmod.dso.fitness import DANGEROUS, examine
+from pyrtmod.dso.fitness import DANGEROUS, access_problem, content_problem
 from pyrtmod.dso.images import check_file
 from pyrtmod.dso.library import DSOLibrary
 from pyrtmod.dso.unresolved import names_of, unresolved_in
@@ -18,7 +18,7 @@ from pyrtmod.tvm.detect import RUNTIME_NAMES
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from typing import IO, Any, NoReturn
 
     from pyrtmod.binary.reader import Signature
     from pyrtmod.dso.dependencies import Node
@@ -45,8 +45,10 @@ def open_module(
     library = DSOLibrary(path, defer=True, **options)
     with copy.reader() if copy else _reader(library) as file:
         binary = Binary(file, path, with_symbols=True)
-        if binary.header is None or binary.header.role != "library":
-            _require_fit(library, copy)
+        problem = None if system.has_builtin(path) else content_problem(binary)
+        if problem:
+            library._request.copy = copy.path if copy else None
+            _refuse(library, problem)
         described = LibraryFile(path, file, binary.tables, abi)
         code = LibraryModule(library, described)
         opener = library._opener = _Opener(binary, copy, described.blob_symbol is not None)
@@ -69,27 +71,21 @@ def open_module(
     return root
 
 
-def _reader(library: DSOLibrary) -> Any:
+def _reader(library: DSOLibrary) -> IO[bytes]:
     if system.has_builtin(library.path):
         return io.BytesIO()
     try:
-        check_file(library.path)
         return open_regular(library.path)
-    except LoadError:
-        raise
-    except OSError:
-        _require_fit(library, None)
-        raise
+    except OSError as error:
+        problem = access_problem(library.path, error)
+    _refuse(library, problem)
 
 
-def _require_fit(library: DSOLibrary, copy: PrivateCopy | None) -> None:
-    """Let the system loader refuse the file, so that the error has its words too."""
-    if not system.has_builtin(library.path):
-        library._request.copy = copy.path if copy else None
-        problem = examine(library._request.copy or library.path)[1]
-        if problem and system.FORMAT == "PE":  # Windows would map an executable
-            raise cannot_load(library.path, problem)
+def _refuse(library: DSOLibrary, problem: Problem) -> NoReturn:
+    """Ask the system loader first where that is safe, so that the error has its words too."""
+    if system.FORMAT == "ELF":
         library._open()
+    raise cannot_load(library.path, problem)
 
 
 class _Opener:

@@ -97,7 +97,7 @@ class Device(tuple[int, int]):
 def _foreign_name(dtype: Any) -> str:
     if not getattr(dtype, "isnative", True):
         raise ValueError(f"dtype {dtype} has a foreign byte order")
-    if not isinstance(dtype, type) and type(dtype).__name__.lower().find("dtype") < 0:
+    if not isinstance(dtype, type) and not hasattr(dtype, "itemsize"):
         raise TypeError(f"a dtype must be a name, or a NumPy or torch dtype, not {dtype!r}")
     return dtype.__name__ if isinstance(dtype, type) else str(dtype).removeprefix("torch.")
 

@@ -37,7 +37,7 @@ def examine(path: str, with_symbols: bool = False) -> tuple[Binary | None, Probl
         return None, error.problems[0]
     except OSError as error:
         return None, access_problem(path, error)
-    return binary, _content_problem(binary)
+    return binary, content_problem(binary)
 
 
 def access_problem(path: str, error: OSError) -> Problem:
@@ -54,7 +54,7 @@ def access_problem(path: str, error: OSError) -> Problem:
     return Problem("unreadable" if error.errno else "special-file", str(error.strerror))
 
 
-def _content_problem(binary: Binary) -> Problem | None:
+def content_problem(binary: Binary) -> Problem | None:
     header = binary.header
     if header is None:
         what, remedy = describe_other(binary.head)

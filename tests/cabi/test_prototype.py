@@ -1,0 +1,95 @@
+import ctypes
+
+import pytest
+
+from pyrtmod.cabi.prototype import parse_prototype
+
+TYPES = {
+    "uLong": "unsigned long",
+    "Bytef": "Byte",
+    "Byte": ctypes.c_ubyte,
+    "WINAPI": "",
+    "handler": "void (*)(int)",
+    "loop": "loop *",
+}
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("int f()", "int (*)()"),
+        ("\ufeffextern int\r\nf(void); // note", "int (*)()"),
+        (
+            "#include <x.h>\nlong unsigned int f(signed, unsigned)",
+            "unsigned long (*)(int, unsigned int)",
+        ),
+        ("long long int f(short int a, signed char b)", "long long (*)(short, signed char)"),
+        ("_Bool f(long double, uint_least8_t)", "_Bool (*)(long double, uint_least8_t)"),
+        (
+            "char *f(char const *restrict s /* in */, char *const *v)",
+            "char * (*)(const char *, char **)",
+        ),
+        (
+            "void f(double x[], const int y[2][3], int (*z)[4])",
+            "void (*)(double *, const int *, int *)",
+        ),
+        (
+            "void *f(void d[restrict .n], const void *_Nullable s)",
+            "void * (*)(void *, const void *)",
+        ),
+        ("void f(size_t n; char b[n], size_t n)", "void (*)(char *, size_t)"),
+        ("struct foo *f(FILE *, enum mode m)", "struct foo * (*)(FILE *, enum mode)"),
+        (
+            "void f(int (*c)(const void [.n], void *), int g(int))",
+            "void (*)(int (*)(const void *, void *), int (*)(int))",
+        ),
+        ("void (*f(int, void (*)(int)))(int)", "void (*)(int) (*)(int, void (*)(int))"),
+        ('[[noreturn]] extern "C" void (f)(int) __THROW __nonnull ((1))', "void (*)(int)"),
+        ("ZEXTERN uLong ZEXPORT f(const Bytef *b)", "unsigned long (*)(const unsigned char *)"),
+        ("SQLITE_API int WINAPI f(handler)", "int (*)(void (*)(int))"),
+    ],
+)
+def test_as_pasted(text, expected):
+    name, signature = parse_prototype(text, TYPES)
+    assert (name, str(signature)) == ("f", expected)
+
+
+@pytest.mark.parametrize(
+    ("text", "token", "message"),
+    [
+        ("int printf(const char *, ...)", "...", "variadic"),
+        ("int f(int,\n\tdoubel x)", "doubel", "did you mean 'double'"),
+        ("int f(sqlite3 *db)", "sqlite3", "types={'sqlite3': 'struct sqlite3'}"),
+        ("int f(struct tm t)", "struct", "passed by value"),
+        ("double _Complex f(void)", "_Complex", "complex"),
+        ("int f(va_list)", "va_list", "va_list"),
+        ("int f(int &x)", "&", "references"),
+        ("int f(short long)", "short", "not a C type"),
+        ("int f(int, void)", "void", "only parameter"),
+        ("int f(int a b)", "b", "expected ','"),
+        ("int f(int); int g(int)", "int", "one function at a time"),
+        ("cos(double)", "cos", "result type"),
+    ],
+)
+def test_errors_point_at_the_token(text, token, message):
+    with pytest.raises(ValueError) as caught:
+        parse_prototype(text)
+    said, line, marker = str(caught.value).split("\n")
+    assert message in said and line[marker.index("^") : len(marker)] == token
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        "int x",
+        "int f(loop)",
+        "int f(" + "int (*)(" * 500,
+        "int " + "*" * 99 + "f()",
+        "x" * 99_999,
+    ],
+    ids=lambda text: text[:20],
+)
+def test_limits(text):
+    with pytest.raises(ValueError):
+        parse_prototype(text, TYPES)

@@ -1,0 +1,110 @@
+"""Helpers shared by the tests."""
+
+import gc
+import importlib.util
+import os
+import runpy
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parent.parent
+FIXTURES = ROOT / "fixtures"
+CORPUS = Path(os.environ.get("PYRTMOD_TEST_CORPUS", ROOT.parent / "shared" / "tvm-classic"))
+CORPUS_VERSIONS = ("v0.9", "v0.16", "v0.19")
+WINDOWS = sys.platform == "win32"
+SUFFIX = ".dll" if WINDOWS else ".so"
+build = runpy.run_path(str(FIXTURES / "build.py"))
+
+
+def unavailable(reason):
+    """Skip, except in CI, where everything must have been installed."""
+    if os.environ.get("CI") == "true":
+        pytest.fail(f"would skip under CI=true: {reason}")
+    pytest.skip(reason)
+
+
+def need(module):
+    """Require a peer without importing it, which would change this process."""
+    spec = importlib.util.find_spec(module)
+    if spec is None or spec.origin is None:
+        unavailable(f"{module} is not installed; it is in the peers dependency group")
+    return Path(spec.origin).parent
+
+
+def run(*arguments, env=None, cwd=None, python=sys.executable, timeout=240):
+    variables = {**os.environ, "PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "tests")])}
+    variables.update({name: str(value) for name, value in (env or {}).items()})
+    return subprocess.run(
+        [python, *map(str, arguments)],
+        env=variables,
+        cwd=cwd,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        encoding="utf-8",
+        errors="replace",
+        timeout=timeout,
+    )
+
+
+def script(code, **values):
+    """`code` with pyrtmod imported, and each of `values` (paths as text) as a variable."""
+    plain = {k: str(v) if isinstance(v, Path) else v for k, v in values.items()}
+    preamble = "".join(f"{name} = {value!r}\n" for name, value in plain.items())
+    return f"import gc, os, sys, pyrtmod\n{preamble}{textwrap.dedent(code)}"
+
+
+def child(code, env=None, python=sys.executable, **values):
+    """Run `code` in a fresh process, which must succeed and keep stderr empty; give its output."""
+    done = run("-X", "faulthandler", "-c", script(code, **values), env=env, python=python)
+    assert (done.returncode, done.stderr) == (0, ""), done.stderr
+    return done.stdout.strip()
+
+
+def is_mapped(path):
+    """Asked of the system, not of the package."""
+    if WINDOWS:
+        import ctypes
+
+        return bool(ctypes.windll.kernel32.GetModuleHandleW(str(path)))
+    return str(path) in Path("/proc/self/maps").read_text(errors="replace")
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.002)
+
+
+def usage():
+    """Mappings, descriptors, threads and resident bytes of this process."""
+    gc.collect()
+    return (
+        len(Path("/proc/self/maps").read_text().splitlines()),
+        len(os.listdir("/proc/self/fd")),
+        len(os.listdir("/proc/self/task")),
+        int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE"),
+    )
+
+
+def assert_flat(action, count):
+    for _ in range(count // 10):
+        action()
+    before = usage()
+    for _ in range(count):
+        action()
+    mappings, descriptors, threads, memory = (b - a for a, b in zip(before, usage(), strict=True))
+    assert mappings <= 4 and descriptors <= 0 and threads <= 0, (mappings, descriptors, threads)
+    assert memory < 2 << 20, f"{memory} more bytes after {count} rounds"
+
+
+def replace(path, source):
+    """As linkers and installers do: a new file under the old name."""
+    partial = Path(f"{path}.new")
+    partial.write_bytes(Path(source).read_bytes())
+    os.replace(partial, path)
