@@ -1,0 +1,110 @@
+import json
+
+import numpy as np
+import pytest
+
+import pyrtmod
+from pyrtmod.cli.main import main
+from support import ROOT, SUFFIX, run
+
+
+@pytest.fixture
+def command(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def invoke(*words):
+        status = main(list(map(str, words)))
+        out, err = capsys.readouterr()
+        return status, (out + err).strip()
+
+    return invoke
+
+
+@pytest.mark.linux
+def test_the_first_command_with_nothing_installed():
+    prototype = "unsigned long crc32(unsigned long, const char *, unsigned)"
+    done = run("-S", "-m", "pyrtmod", "call", "z", prototype, 0, "hello", 5, cwd=ROOT)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "907060870\n", "")
+
+
+def test_version():
+    assert run("-m", "pyrtmod", "--version").stdout.strip() == f"pyrtmod {pyrtmod.__version__}"
+
+
+@pytest.mark.parametrize(
+    ("words", "output"),
+    [
+        (["int add(int, int)", "0x10", "-007"], "9"),
+        (["double echo_double(double)", "-1e3"], "-1000.0"),
+        (["bool echo_bool(bool)", "true"], "True"),
+        (["const char *echo_text(const char *)", "-12"], "-12"),
+        (["const char *echo_text(const char *)", "NULL"], "NULL"),
+    ],
+)
+def test_call(command, lib, words, output):
+    assert command("call", lib("basics"), *words) == (0, output)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["int add(int, int)", "1"], "takes 2 arguments"),
+        (["int add(int, int)", "1", "x"], "expected a number, not 'x'"),
+        (["add", "1", "2"], "plain C function"),
+        (["double sum(const double *, long)", "5", "1"], "expected a .npy file"),
+        (["double sum(const double *, long)", "no.npy", "1"], "cannot read no.npy"),
+        (["void crash(void)", "--isolated"], "during crash()"),
+    ],
+)
+def test_errors_are_one_message(command, lib, words, message):
+    status, output = command("call", lib("basics"), *words)
+    assert status == 1 and output.startswith("pyrtmod: error: ") and message in output
+
+
+def test_arrays(command, lib, tmp_path):
+    path = lib("ffi_leaf")
+    np.save("a.npy", np.ones((2, 3), "float32"))
+    assert command("call", path, "vadd", "a.npy", "a.npy", "out.npy=float32:2x3") == (0, "")
+    assert command("call", path, "vadd", "a.npy", "a.npy", "out.npy=float32:7")[0] == 1
+    assert np.load("out.npy").tolist() == [[2] * 3] * 2
+    assert command("call", path, "echo", "a.npy", "-o", "b.npy") == (0, "")
+    assert sorted(file.name for file in tmp_path.glob("*.npy*")) == ["a.npy", "b.npy", "out.npy"]
+
+
+@pytest.mark.linux
+@pytest.mark.peers
+def test_a_model(command, compiled):
+    np.save("x.npy", np.ones((5, 8), "float32"))
+    assert "  main(x)" in command("inspect", compiled / "mlp.so")[1]
+    assert (
+        command("call", compiled / "mlp.so", "main", "x=x.npy", "-o", "y.npy", "-o", "z.npy")[0]
+        == 0
+    )
+    assert (np.load("y.npy").shape, np.load("z.npy").shape) == ((5, 4), (80,))
+
+
+def test_inspect(command, lib):
+    top, _ = lib("top"), lib("mid")
+    status, output = command("inspect", top)
+    assert status == 1 and f"    libleaf{SUFFIX} => not found" in output
+    lib("leaf")
+    status, output = command("inspect", top, "--json")
+    report = json.loads(output)
+    assert (status, report["exports"], report["problems"], report["abi"]) == (0, ["top"], [], "c")
+
+
+def test_control_characters_are_escaped(command, lib):
+    path = lib("top")
+    path.write_bytes(path.read_bytes().replace(b"libmid", b"\x1b[2J\nx"))
+    for words in (["inspect", path], ["call", path, "int top(void)"]):
+        output = command(*words)[1]
+        assert "\x1b" not in output and r"\x1b[2J\nx" in output
+
+
+def test_plugins_and_cache(command, lib, tmp_path, monkeypatch):
+    path = lib("plugin")
+    monkeypatch.setenv("PYRTMOD_PLUGIN_PATH", str(tmp_path))
+    assert str(path) in command("plugins")[1]
+    pyrtmod.load_module(path, reloadable=True).close()
+    assert f"1 file(s), {path.stat().st_size} of" in command("cache")[1]
+    assert command("cache", "--clear")[1].startswith("removed 1 file(s)")
