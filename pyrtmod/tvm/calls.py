@@ -12,6 +12,7 @@ from pyrtmod.function import Function
 from pyrtmod.resources.handles import InUse
 from pyrtmod.tvm import conventions as codes
 from pyrtmod.tvm.codec import Outgoing
+from pyrtmod.tvm.fast_path import specialized
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -177,8 +178,6 @@ class Kernel:
         function = self._function()
         if not repeated or types == self._specialized_for or function is None:
             return
-        from pyrtmod.tvm.fast_path import specialized
-
         self._specialized_for = types
         self._specializations_left -= 1
         names = ("library", "native", "run", "finish", "failure")

@@ -20,7 +20,6 @@ from pyrtmod.lifetime import Claim
 from pyrtmod.resources.handles import Handle, local_address
 from pyrtmod.tvm import conventions as codes
 from pyrtmod.tvm.conventions import CODE_MASK, OBJECT_HEADER, byte_array, read_bytes
-from pyrtmod.tvm.detect import RUNTIME_NAMES
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -31,6 +30,7 @@ if TYPE_CHECKING:
     from pyrtmod.dso.images import Mapping
     from pyrtmod.module import Module
     from pyrtmod.tvm.conventions import Ffi, Value
+    from pyrtmod.tvm.runtime import Runtime
 
 _WORD, _DOUBLE = struct.Struct("q"), struct.Struct("d")
 _DTYPE, _DEVICE = struct.Struct("BBH4x"), struct.Struct("ii")
@@ -230,20 +230,30 @@ class Host:
             thread.scope.fail(error)
             return
         log_failure("a callback raised outside any call by pyrtmod", error)
-        if system.is_mapped(RUNTIME_NAMES[0]):  # TVM itself is calling, and expects a reason
-            from pyrtmod.tvm.runtime import loaded_runtime
-
-            loaded_runtime().set_error(error)
+        tell_tvm(error)
 
     def take_error(self) -> BaseException | None:
         """Why the call that just returned on this thread failed."""
         error, thread.reported = thread.reported, None
         # If TVM loaded the same file first, the library reports to TVM's runtime.
-        if error is None and self.convention is codes.FFI and system.is_mapped(RUNTIME_NAMES[0]):
-            from pyrtmod.tvm.runtime import loaded_runtime
+        runtime = _tvm_runtime() if self.convention is codes.FFI else None
+        return (runtime.take_error() if runtime else None) or error
 
-            return loaded_runtime().take_error()
-        return error
+
+def tell_tvm(error: BaseException) -> None:
+    """TVM may have loaded the same file and be the caller. It crashes if given no reason."""
+    runtime = _tvm_runtime()
+    if runtime is not None:
+        runtime.set_error(error)
+
+
+def _tvm_runtime() -> Runtime | None:
+    """The runtime of a real TVM in this process, which makes its symbols global."""
+    if not system.find_symbol(system.GLOBAL_SCOPE, "TVMFFIErrorMoveFromRaised"):
+        return None
+    from pyrtmod.tvm.runtime import loaded_runtime
+
+    return loaded_runtime()
 
 
 def _text(raw: bytes) -> str:

@@ -15,6 +15,7 @@ from pyrtmod.errors import CallError
 from pyrtmod.locks import ForkSafeLock
 from pyrtmod.tvm import callbacks, pool
 from pyrtmod.tvm.callbacks import current_host
+from pyrtmod.tvm.codec import tell_tvm
 from pyrtmod.tvm.failures import exception_for, text_of
 
 TYPE_CHECKING = False
@@ -33,7 +34,8 @@ def _set_last_error(message: bytes) -> None:
 
 
 def _set_error(kind: bytes, message: bytes) -> None:
-    thread.reported = exception_for(text_of(kind), text_of(message))
+    thread.reported = error = exception_for(text_of(kind), text_of(message))
+    tell_tvm(error)
 
 
 def _set_error_from_parts(kind: bytes, parts: int, count: int) -> None:

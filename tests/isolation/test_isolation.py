@@ -171,9 +171,8 @@ def test_main_is_not_imported_again(lib, tmp_path):
 
 @pytest.mark.linux
 def test_dropping_the_module_ends_the_worker(lib):
-    assert not is_running(
-        load_module(lib("basics"), isolated=True).declare("int process_id(void)")()
-    )
+    worker = load_module(lib("basics"), isolated=True).declare("int process_id(void)")()
+    assert not is_running(worker)
 
 
 @pytest.mark.linux

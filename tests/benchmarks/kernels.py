@@ -1,0 +1,143 @@
+"""TVM kernels and models."""
+
+import time
+
+import numpy as np
+from harness import process, race, row
+from subjects import c_library, kernel, minilm, own_copy
+
+import pyrtmod
+
+
+def _aligned(*shape):
+    return np.asarray(pyrtmod.tensor(np.ones(shape, "float32")))
+
+
+def start(folder):
+    path = str(kernel(folder, "scalars"))
+    scripts = {
+        name: f"import {name}; {name}.load_module({path!r})['add'](1, 2)"
+        for name in ("pyrtmod", "tvm_ffi")
+    }
+    # tvm_ffi imports torch if it is installed, which is not its own cost.
+    results = race(
+        {n: process(f"import sys; sys.modules['torch'] = None; {c}") for n, c in scripts.items()}
+    )
+    row("process: import, load, first tvm-ffi call", results, {"tvm_ffi": 0.35})
+
+
+def calls(folder):
+    import tvm_ffi
+
+    def both(name, function):
+        return [m.load_module(own_copy(kernel(folder, name)))[function] for m in (pyrtmod, tvm_ffi)]
+
+    def on(function, arguments):
+        return "f(a, b, c)", dict(zip("fabc", (function, *arguments), strict=True))
+
+    ours, theirs = both("scalars", "add")
+    results = race({"pyrtmod": ("f(1, 2)", {"f": ours}), "tvm_ffi": ("f(1, 2)", {"f": theirs})})
+    row("tvm-ffi function of two ints", results, {"tvm_ffi": 4})
+
+    arrays = [_aligned(16) for _ in range(3)]
+    tensors, their_tensors = ([m.from_dlpack(a) for a in arrays] for m in (pyrtmod, tvm_ffi))
+    ours, theirs = both("vadd", "vadd")
+    peer = {"tvm_ffi": on(theirs, their_tensors)}
+    row("kernel on three `Tensor`s", race({"pyrtmod": on(ours, tensors)} | peer), {"tvm_ffi": 5})
+    bound = "f()", {"f": ours.bind(*tensors)}
+    row("the same through `.bind()`", race({"pyrtmod": bound} | peer), {"tvm_ffi": 2.2})
+    results = race({"pyrtmod": on(ours, arrays), "tvm_ffi": on(theirs, arrays)})
+    row("kernel on three aligned NumPy arrays", results, {"tvm_ffi": 5})
+
+
+def sizes(folder):
+    # This kernel reads no element, so all that is timed is the overhead.
+    same = pyrtmod.load_module(own_copy(c_library(folder, "ffi_leaf")))["same"]
+    small, large = ([_aligned(size)] * 3 for size in (16, 16 << 20))
+    results = race({"pyrtmod": lambda: same(*large), "16 elements": lambda: same(*small)})
+    row("overhead on 16 million elements", results, {"16 elements": 1.1})
+
+    vadd = pyrtmod.load_module(own_copy(kernel(folder, "vadd")))["vadd"]
+    a, b, out = (_aligned((16 << 20) + 1)[1:] for _ in range(3))
+
+    def staged():
+        out[0] = 0  # or nothing would change, and nothing be copied back
+        vadd(a, b, out)
+
+    def by_hand():
+        copies = []
+        for array in (a, b, out):
+            room = np.empty(array.size + 16, "float32")
+            copies.append(room[-room.ctypes.data % 64 // 4 :][: array.size])
+            np.copyto(copies[-1], array)
+        vadd(*copies)
+        np.copyto(out, copies[2])
+
+    results = race({"pyrtmod": staged, "kernel and NumPy copies": by_hand}, 15)
+    row("three staged 64 MB arrays", results, {"kernel and NumPy copies": 1.2})
+
+
+def parallel(folder):
+    import tvm
+
+    from pyrtmod.tvm import pool
+
+    def contenders(name, *shapes):
+        arrays = [_aligned(*shape) for shape in shapes]
+        ours, alone, theirs = (
+            m.load_module(own_copy(kernel(folder, name)))[name]
+            for m in (pyrtmod, pyrtmod, tvm.runtime)
+        )
+        tensors = [tvm.runtime.tensor(array) for array in arrays]
+
+        def on_one_thread():
+            pool._size[0] = 1
+            alone(*arrays)
+            pool._size[0] = threads
+
+        return {
+            "pyrtmod": lambda: ours(*arrays),
+            "TVM": lambda: theirs(*tensors),
+            "one thread": on_one_thread,
+        }
+
+    threads = pool.thread_count()
+    assert tvm.runtime.num_threads() == threads
+    # TVM's workers spin after a call, which would slow whoever is timed next.
+    rest = {"rounds": 41, "between": lambda: time.sleep(0.05)}
+    row(
+        f"parallel 512x512 matmul, {threads} threads",
+        race(contenders("matmul", *[(512, 512)] * 3), **rest),
+        {"TVM": 1.0},
+    )
+    row(
+        "100 short parallel regions",
+        race(contenders("regions", (1024,), (1024,)), **rest),
+        {"one thread": 1.2},
+    )
+
+
+def model(folder):
+    import tvm
+    from tvm import relax
+
+    path, recorded = minilm(folder), str(folder / "minilm.npz")
+    inputs = [array for name, array in np.load(recorded).items() if name != "output"]
+    ours = pyrtmod.load_module(own_copy(path))["main"]
+    theirs = relax.VirtualMachine(tvm.runtime.load_module(own_copy(path)), tvm.cpu())["main"]
+    tensors = [tvm.runtime.tensor(array) for array in inputs]
+    results = race({"pyrtmod": lambda: ours(*inputs), "TVM": lambda: theirs(*tensors)}, 41)
+    row("MiniLM inference", results, {"TVM": 1.02})
+
+    before = f"import sys, numpy; sys.modules['torch'] = None; path = {str(path)!r}\n"
+    before += f"inputs = [a for name, a in numpy.load({recorded!r}).items() if name != 'output']\n"
+    after = "\nprint(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
+    scripts = {
+        "pyrtmod": "import pyrtmod; pyrtmod.load_module(path)['main'](*inputs)",
+        "TVM": "import tvm; from tvm.runtime.vm import VirtualMachine as VM; "
+        "VM(tvm.runtime.load_module(path), tvm.cpu())['main'](*map(tvm.runtime.tensor, inputs))",
+    }
+    processes = {name: process(before + code + after) for name, code in scripts.items()}
+    row("MiniLM: process start to first result", race(processes, 9), {"TVM": 0.5})
+    peaks = {name: int(run()) for name, run in processes.items()}
+    row("MiniLM: peak memory", peaks, {"TVM": 1.0}, lambda kilobytes: f"{kilobytes >> 10} MB")

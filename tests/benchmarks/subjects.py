@@ -1,0 +1,60 @@
+"""Build the libraries that the benchmarks run."""
+
+import itertools
+import runpy
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from harness import ROOT
+
+_copies = itertools.count()
+build = runpy.run_path(str(ROOT / "fixtures" / "build.py"))
+
+
+def own_copy(path):
+    """Pointer slots belong to a mapping, so no two contenders may share a file."""
+    return str(shutil.copy(path, path.with_name(f"copy{next(_copies)}-{path.name}")))
+
+
+def c_library(folder, recipe="basics"):
+    return build["compile_recipe"](recipe, folder, ".so")
+
+
+def kernel(folder, name):
+    if not (folder / f"{name}.so").exists():
+        subprocess.run([sys.executable, __file__, folder], check=True)
+    return folder / f"{name}.so"
+
+
+def minilm(folder):
+    if not (folder / "minilm.so").exists():
+        script = ROOT / "fixtures" / "tvm" / "compile_minilm.py"
+        subprocess.run([sys.executable, script, folder], check=True, capture_output=True)
+    return folder / "minilm.so"
+
+
+def _compile_kernels(folder):
+    import tvm
+    from tvm import te
+
+    cases = runpy.run_path(str(ROOT / "fixtures" / "tvm" / "compile_cases.py"))
+    stages = [te.placeholder((1024,), name="x")]
+    for index in range(100):
+        stages.append(te.compute((1024,), lambda i: stages[-1][1023 - i] + 1, f"stage{index}"))
+    regions = tvm.s_tir.Schedule(cases["prim_func"]("regions", stages[0], stages[-1]))
+    for index in range(100):
+        regions.parallel(regions.get_loops(regions.get_sblock(f"stage{index}"))[0])
+    modules = {
+        "scalars": cases["Scalars"],
+        "vadd": cases["vadd"](te.var("n")),
+        "matmul": cases["matmul"](512),
+        "regions": regions.mod,
+    }
+    for name, module in modules.items():
+        tvm.compile(module, target="llvm").export_library(str(folder / f"{name}.so"))
+
+
+if __name__ == "__main__":
+    _compile_kernels(Path(sys.argv[1]))
