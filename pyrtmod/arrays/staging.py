@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from pyrtmod.arrays.memory import memcmp
-from pyrtmod.arrays.tensor import copy_of, transfer
+from pyrtmod.arrays.tensor import allocate, transfer, view
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from pyrtmod.arrays.storage import StoragePool
     from pyrtmod.arrays.tensor import Tensor
+
+_POOLED_FROM = 1 << 20  # malloc itself reuses smaller blocks
 
 
 def obstacle(tensor: Tensor, alignment: int) -> str | None:
@@ -28,11 +31,12 @@ def obstacle(tensor: Tensor, alignment: int) -> str | None:
 class Staging:
     """The arrays of one call: `admit` each, then `begin`, call, and on success `finish`."""
 
-    __slots__ = ("alignment", "mode", "_admitted", "_copies", "_pristine")
+    __slots__ = ("alignment", "mode", "_pool", "_admitted", "_copies", "_pristine")
 
-    def __init__(self, alignment: int, mode: str) -> None:
+    def __init__(self, alignment: int, mode: str, pool: StoragePool | None = None) -> None:
         self.alignment = alignment
         self.mode = mode
+        self._pool = pool
         self._admitted: list[Tensor] = []
         self._copies: dict[object, tuple[Tensor, Tensor, str]] = {}
         self._pristine: dict[object, Tensor] = {}
@@ -54,10 +58,8 @@ class Staging:
         """The stand-in for `tensor`; one array that is passed twice stays one."""
         key = identity(tensor)
         if key not in self._copies:
-            if copy is None:
-                copy = copy_of(tensor, self.alignment)
-            else:
-                transfer(tensor, copy._address, gather=True)
+            copy = copy or self._room_for(tensor)
+            transfer(tensor, copy._address, gather=True)
             self._admitted.append(tensor)
             self._copies[key] = tensor, copy, label
         return self._copies[key][1]
@@ -67,7 +69,8 @@ class Staging:
         # That fails if the original is strided, or may itself change through another argument.
         for key, (tensor, copy, _) in self._copies.items():
             if tensor._strides is not None or self._is_shared(tensor):
-                self._pristine[key] = copy_of(copy)
+                self._pristine[key] = pristine = self._room_for(copy)
+                transfer(copy, pristine._address, gather=True)
 
     def finish(self) -> None:
         """Write back the copies that changed: all of them, or none if one is read-only."""
@@ -81,6 +84,12 @@ class Staging:
                 raise ValueError(f"{label} is read-only, but the call wrote to it")
         for tensor, copy, _ in changed:
             transfer(tensor, copy._address, gather=False)
+
+    def _room_for(self, tensor: Tensor) -> Tensor:
+        if self._pool is None or tensor._nbytes < _POOLED_FROM:
+            return allocate(tensor._shape, tensor._dtype, self.alignment)
+        storage = self._pool.take(tensor._nbytes)
+        return view(storage, storage.address, tensor._shape, tensor._dtype)
 
     def _is_shared(self, tensor: Tensor) -> bool:
         low, high = _span(tensor)

@@ -19,18 +19,25 @@ if TYPE_CHECKING:
     from pyrtmod.cabi.declaration import Declaration
     from pyrtmod.dso.library import DSOLibrary
 
+_SMALL = (1 << 30) - 1  # CPython compares ints up to here much faster
 _FLOAT_MAX = 3.4028234663852886e38
 _TEMPLATE = """
 def call({parameters}):
-    mapping = library._mapping
-    try:
-        usual = mapping is not None and not mapping.kept{conditions}
-    except (TypeError, ValueError, BufferError):
-        usual = False
-    if usual:
+    mapping = library._mapping{borrows}
+    if mapping is not None and not mapping.kept{conditions}:
         return native({arguments}){finish}
     return general({names})
 """
+# from_buffer refuses what is read-only, empty or not contiguous.
+_BORROW = """
+    try:
+        if {takes_bytes} and type({a}) is bytes:
+            p{a} = {a}
+        else:
+            view = memoryview({a})
+            p{a} = byref(first_byte(view)) if view.format in {formats} else None
+    except (TypeError, ValueError, BufferError):
+        p{a} = None"""
 
 
 def with_fast_path(
@@ -47,8 +54,9 @@ def with_fast_path(
     result = incoming_ctype(declaration.result)
     source = _TEMPLATE.format(
         parameters=f"{names}, /" if names else "",
-        conditions="".join(f" and {condition}" for condition, _ in usable),
-        arguments=", ".join(argument for _, argument in usable),
+        conditions="".join(f" and {condition}" for _, condition, _ in usable),
+        borrows="".join(borrow for borrow, _, _ in usable),
+        arguments=", ".join(argument for _, _, argument in usable),
         finish=" or None" if result and issubclass(result, ctypes._Pointer) else "",
         names=names,
     )
@@ -65,32 +73,31 @@ def with_fast_path(
     return function
 
 
-def _step(expected: CType, index: int) -> tuple[str, str] | None:
-    """Source text: when the argument is a usual one, and what ctypes is then given."""
+def _step(expected: CType, index: int) -> tuple[str, str, str] | None:
+    """Source text: what to do first, when the argument is a usual one, and what ctypes gets."""
     a = f"a{index}"
     converted = f"as{index}({a})"
     if expected.kind == "float":
         in_range = f" and {-_FLOAT_MAX} <= {a} <= {_FLOAT_MAX}" * (expected.ctype is ctypes.c_float)
-        return f"type({a}) is float{in_range}", converted
+        return "", f"type({a}) is float{in_range}", converted
     if expected.kind == "bool":
-        return f"type({a}) is bool", converted
+        return "", f"type({a}) is bool", converted
     if expected.kind in ("int", "char", "wchar"):
         low, high = expected.limits()
-        condition = f"type({a}) is int and {low} <= {a} <= {high}"
-        return condition, a if expected.ctype is ctypes.c_int else converted
+        in_range = f"{low} <= {a} <= {high}"
+        if high > _SMALL:
+            in_range = f"({max(low, -_SMALL)} <= {a} <= {_SMALL} or {in_range})"
+        condition = f"type({a}) is int and {in_range}"
+        return "", condition, a if expected.ctype is ctypes.c_int else converted
     if expected.kind != "pointer" or expected.length:
         return None
     target = expected.target
     if target.kind not in ("int", "float", "bool", "char"):
-        return f"type({a}) is int and 0 <= {a} <= {MAX_ADDRESS}", converted
+        return "", f"type({a}) is int and 0 <= {a} <= {MAX_ADDRESS}", converted
     formats = [
         f for f in "dfBblLiIqQhH?" if accepts_dtype(target, dtype_of_format(f, struct.calcsize(f)))
     ]
-    # from_buffer refuses what is read-only, empty or not contiguous.
-    condition = (
-        f"(m{index} := memoryview({a})).format in {tuple(formats)} "
-        f"and (p{index} := byref(first_byte(m{index})))"
+    borrow = _BORROW.format(
+        a=a, formats=tuple(formats), takes_bytes=target.const and "B" in formats
     )
-    if target.const and "B" in formats:
-        return f"(type(p{index} := {a}) is bytes or {condition})", f"p{index}"
-    return condition, f"p{index}"
+    return borrow, f"p{a} is not None", f"p{a}"

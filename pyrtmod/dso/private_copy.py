@@ -26,8 +26,10 @@ class PrivateCopy(os.PathLike[str]):
     def __init__(self, original: str, digest: str, chunks: Iterable[bytes]) -> None:
         self.original = original
         self.digest = digest
-        self.path, self._file = cache.store(digest, chunks)
-        self._closer = Claim(self._file.close)
+        self.path, file = cache.store(digest, chunks)
+        with file:
+            self._descriptor = os.dup(file.fileno())
+        self._closer = Claim(os.close, self._descriptor)
         self._lock = ForkSafeLock()
 
     @classmethod
@@ -61,8 +63,8 @@ class PrivateCopy(os.PathLike[str]):
         )
 
     def content(self) -> bytes:
-        with self._lock.held():
-            return b"".join(cache.chunks_of(self._file))
+        with self._lock.held(), open(self._descriptor, "rb", closefd=False) as file:
+            return b"".join(cache.chunks_of(file))
 
     def restore(self) -> bool:
         """Put the cache entry back if it is gone, and say whether it was."""

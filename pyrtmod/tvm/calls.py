@@ -122,7 +122,7 @@ class Kernel:
                 result, arguments = prepared = spare.pop()
             except IndexError:
                 result = convention.new_result()
-                arguments = convention.arguments(None, frame, result)
+                arguments = codes.preconverted(convention.arguments(None, frame, result))
                 prepared = result, arguments
             if native(*arguments):
                 raise self.failure()

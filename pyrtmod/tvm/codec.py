@@ -12,6 +12,7 @@ from pyrtmod.arrays import dlpack
 from pyrtmod.arrays.dtypes import DataType, Device, dtype_of_numbers
 from pyrtmod.arrays.exchange import as_tensor, is_foreign_dtype, plain_scalar
 from pyrtmod.arrays.staging import Staging
+from pyrtmod.arrays.storage import StoragePool
 from pyrtmod.arrays.tensor import dltensor_of, view
 from pyrtmod.callscope import thread
 from pyrtmod.dso.backend import system
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
 _WORD, _DOUBLE = struct.Struct("q"), struct.Struct("d")
 _DTYPE, _DEVICE = struct.Struct("BBH4x"), struct.Struct("ii")
 _ObjectDeleter = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int)
+_STAGING_BYTES = 256 << 20  # kept between calls, at most
 _STRONG, _WEAK, _ONE_WEAK = 1, 2, 1 << 32
 
 
@@ -59,7 +61,7 @@ class Outgoing:
     def __init__(self, host: Host, mapping: Mapping | None, staging: str | None = None) -> None:
         self.host = host
         self.mapping = mapping
-        self.staging = Staging(host.alignment, staging or host.staging)
+        self.staging = Staging(host.alignment, staging or host.staging, host.staging_pool)
         self.label = ""
         self.kept: list[object] = []
         self.handles: list[Handle] = []
@@ -130,6 +132,7 @@ class Host:
         self.convention = convention
         self.alignment = alignment
         self.staging = staging
+        self.staging_pool = StoragePool(alignment, _STAGING_BYTES)
         self.imports = imports
         self.calls_back = calls_back
         self.region_seconds: dict[int, float] = {}  # the work in each parallel region, lately

@@ -110,6 +110,16 @@ FFI = Ffi()
 CONVENTIONS = {"ffi": FFI, "packed": Packed()}
 
 
+def preconverted(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The same arguments, in the form that ctypes would otherwise make of them on every call."""
+    converters: dict[type, Any] = {
+        int: ctypes.c_int.from_param,
+        bytes: ctypes.c_char_p.from_param,
+        Result: ctypes.byref,
+    }
+    return tuple(converters.get(type(item), lambda same: same)(item) for item in arguments)
+
+
 def read_values(address: int, count: int) -> list[Value]:
     """An array of tvm-ffi values."""
     return list(struct.iter_unpack("qq", ctypes.string_at(address, 16 * count))) if count else []

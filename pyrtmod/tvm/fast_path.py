@@ -31,24 +31,27 @@ _SCALARS: dict[type, tuple[int, str]] = {
 _TEMPLATE = """
 def call({parameters}/, *rest):
     mapping = library._mapping
-    if mapping is not None and not rest{conditions}:
-        try:{borrows}
+    try:
+        if mapping is None or rest{objections}:
+            words = None
+        else:{borrows}
             words = pack({words})
-        except unusual:
-            pass
-        else:{invoke}
-    return general(*[a for a in ({names}) if a is not absent], *rest)
+    except unusual:
+        words = None
+    if words is None:
+        return general(*given({names}), *rest){invoke}
 """
 _INVOKE_IN_SCOPE = """
-            return run(mapping, {frame})"""
+    return run(mapping, {frame})"""
 _INVOKE = """
-            result = {result}
-            if native({arguments}):
-                raise failure()
-            code = result[0]
-            if code == {none}:
-                return None
-            return result[1] if code == {int} else finish(result, mapping)"""
+    result = {result}
+    if native({arguments}):
+        raise failure()
+    code = result[0]
+    if code == {int}:
+        return result[1]
+    return None if code == {none} else finish(result, mapping)"""
+_ABSENT = object()
 
 
 class _Descriptors(dict[tuple[int, tuple[int, ...], str], tuple[int, object]]):
@@ -85,19 +88,20 @@ def specialized(
     if not 0 < len(values) <= _MAX_ARGUMENTS:
         return None
     convention = host.convention
-    conditions = borrows = ""
+    objections = borrows = ""
     kinds = []
     formats: list[str] = []
     words: list[str] = []
     for index, value in enumerate(values):
         name, kind = f"a{index}", type(value)
         code, format, word = codes.DLTENSOR, "q", name
-        conditions += f" and type({name}) is type{index}"
+        objections += f" or type({name}) is not type{index}" * (kind is not Tensor)
         if kind in _SCALARS:
             code, format = _SCALARS[kind]
         elif kind is Tensor:
-            conditions += f" and {name}._alignment >= {max(host.alignment, 8)}"
-            conditions += f" and {name}._dtype is not boolean" * (convention is not codes.FFI)
+            # Nothing else has this attribute, so asking for it checks the type too.
+            objections += f" or {name}._alignment < {max(host.alignment, 8)}"
+            objections += f" or {name}._dtype is boolean" * (convention is not codes.FFI)
             word = f"{name}._dltensor"
         elif _is_plain_array(value):
             # from_buffer refuses what is read-only, empty or not compact.
@@ -126,15 +130,16 @@ def specialized(
     source = _TEMPLATE.format(
         parameters="".join(f"a{index}=absent, " for index in range(len(values))),
         names="".join(f"a{index}, " for index in range(len(values))),
-        conditions=conditions,
+        objections=objections,
         borrows=borrows,
         words=", ".join(words),
         invoke=invoke,
     )
     helpers.update(
-        absent=object(),
+        absent=_ABSENT,
+        given=lambda *values: [value for value in values if value is not _ABSENT],
         boolean=DataType("bool"),
-        unusual=(TypeError, ValueError, KeyError, BufferError, struct.error),
+        unusual=(TypeError, ValueError, AttributeError, KeyError, BufferError, struct.error),
         pack=struct.Struct("".join(formats)).pack,
         descriptors=_descriptors.setdefault(host.alignment, _Descriptors(host.alignment)),
         addressof=ctypes.addressof,

@@ -8,6 +8,9 @@ from subjects import c_library, kernel, minilm, own_copy
 
 import pyrtmod
 
+# TVM imports these if they are installed, which is not its own cost.
+_WITHOUT_EXTRAS = "import sys; sys.modules['torch'] = sys.modules['ml_dtypes'] = None; "
+
 
 def _aligned(*shape):
     return np.asarray(pyrtmod.tensor(np.ones(shape, "float32")))
@@ -19,10 +22,7 @@ def start(folder):
         name: f"import {name}; {name}.load_module({path!r})['add'](1, 2)"
         for name in ("pyrtmod", "tvm_ffi")
     }
-    # tvm_ffi imports torch if it is installed, which is not its own cost.
-    results = race(
-        {n: process(f"import sys; sys.modules['torch'] = None; {c}") for n, c in scripts.items()}
-    )
+    results = race({n: process(_WITHOUT_EXTRAS + c) for n, c in scripts.items()})
     row("process: import, load, first tvm-ffi call", results, {"tvm_ffi": 0.35})
 
 
@@ -129,7 +129,7 @@ def model(folder):
     results = race({"pyrtmod": lambda: ours(*inputs), "TVM": lambda: theirs(*tensors)}, 41)
     row("MiniLM inference", results, {"TVM": 1.02})
 
-    before = f"import sys, numpy; sys.modules['torch'] = None; path = {str(path)!r}\n"
+    before = f"{_WITHOUT_EXTRAS}import numpy; path = {str(path)!r}\n"
     before += f"inputs = [a for name, a in numpy.load({recorded!r}).items() if name != 'output']\n"
     after = "\nprint(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
     scripts = {

@@ -13,9 +13,9 @@ from pyrtmod.arrays import dtypes
 from pyrtmod.arrays.dlpack import require_cpu
 from pyrtmod.arrays.dtypes import DataType
 from pyrtmod.arrays.memory import bytes_at
+from pyrtmod.arrays.storage import Storage
 from pyrtmod.arrays.tensor import Tensor, copy_of, empty, size_of, view
 from pyrtmod.errors import CallError
-from pyrtmod.tvm.models.storage import Storage
 from pyrtmod.tvm.models.values import entering
 
 TYPE_CHECKING = False
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    from pyrtmod.tvm.models.storage import StoragePool
+    from pyrtmod.arrays.storage import StoragePool
 
     Shape = tuple[int, ...]
 

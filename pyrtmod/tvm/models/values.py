@@ -5,8 +5,8 @@ from __future__ import annotations
 from pyrtmod.arrays.dtypes import Device
 from pyrtmod.arrays.exchange import as_tensor, plain_scalar
 from pyrtmod.arrays.staging import Staging
+from pyrtmod.arrays.storage import Storage
 from pyrtmod.arrays.tensor import Tensor, copy_of
-from pyrtmod.tvm.models.storage import Storage
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

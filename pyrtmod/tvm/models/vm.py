@@ -6,12 +6,12 @@ from operator import itemgetter
 
 from pyrtmod import registry
 from pyrtmod.arrays.staging import Staging
+from pyrtmod.arrays.storage import StoragePool
 from pyrtmod.errors import ARGUMENT_ERRORS, NotFoundError, in_context
 from pyrtmod.function import Function
 from pyrtmod.module import find_in
 from pyrtmod.tvm.models import builtins, bytecode
 from pyrtmod.tvm.models.model import ModelModule, model_function
-from pyrtmod.tvm.models.storage import StoragePool
 from pyrtmod.tvm.models.values import entering, leaving
 
 TYPE_CHECKING = False
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
     from pyrtmod.tvm.models.bytecode import FunctionInfo, Operand
     from pyrtmod.tvm.stream import Stream
+
+_SCRATCH_BYTES = 2 << 30  # kept between calls, at most
 
 
 def load_executable(stream: Stream) -> RelaxModule:
@@ -71,7 +73,7 @@ class RelaxModule(ModelModule):
     def _link(self, name: str) -> Function:
         alignment, mode = self._staging
         names = self._signatures[name]
-        routine = self._link_reachable(self._indices[name], StoragePool(alignment))
+        routine = self._link_reachable(self._indices[name], StoragePool(alignment, _SCRATCH_BYTES))
 
         def admit(inputs: Sequence[Any], staging: Staging) -> list[Any]:
             admitted = []

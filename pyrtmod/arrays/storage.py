@@ -1,0 +1,45 @@
+"""Scratch memory that is reused from call to call, since fresh pages are slow to fill."""
+
+from __future__ import annotations
+
+from pyrtmod.arrays.memory import Block
+
+_MAX_SPARE_PER_SIZE = 32
+
+
+class Storage:
+    """A block on loan from a pool. It goes back only when no tensor, results included, views it."""
+
+    __slots__ = ("address", "size", "_block", "_pool")
+
+    def __init__(self, block: Block, size: int, pool: StoragePool) -> None:
+        self._block, self._pool = block, pool
+        self.address, self.size = block.address, size
+
+    def __del__(self) -> None:
+        self._pool.take_back(self._block)
+
+
+class StoragePool:
+    """Keeps up to `budget` bytes of idle blocks for as long as it lives."""
+
+    def __init__(self, alignment: int, budget: int) -> None:
+        self._alignment = alignment
+        self._budget = budget
+        self._spare: dict[int, list[Block]] = {}
+
+    def take(self, size: int) -> Storage:
+        # Four sizes per doubling, so that changing shapes reuse blocks instead of piling them up.
+        step = 1 << max(size.bit_length() - 3, 8)
+        capacity = size + -size % step
+        try:
+            block = self._spare.setdefault(capacity, []).pop()
+        except IndexError:
+            block = Block(capacity, self._alignment)
+        return Storage(block, size, self)
+
+    def take_back(self, block: Block, limit: int = _MAX_SPARE_PER_SIZE) -> None:
+        spare = self._spare.copy()
+        idle = sum(size * len(blocks) for size, blocks in spare.items())
+        if idle + block.size <= self._budget and len(spare[block.size]) < limit:
+            spare[block.size].append(block)
