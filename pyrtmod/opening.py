@@ -131,10 +131,11 @@ class _Opener:
                 library._request.copy = self._copy.path
             try:
                 return self.linker.open(library, tree) if self.linker else library._open()
-            except LoadError:
+            except LoadError as error:
                 attempts -= 1
                 # Another process may have cleared the cache at just that moment.
-                if not (attempts and self._copy and self._copy.restore()):
+                is_unexplained = all(problem.kind == "not-found" for problem in error.problems)
+                if not (attempts and self._copy and is_unexplained):
                     raise
 
 

@@ -86,7 +86,7 @@ def _step(expected: CType, index: int) -> tuple[str, str, str] | None:
         low, high = expected.limits()
         in_range = f"{low} <= {a} <= {high}"
         if high > _SMALL:
-            in_range = f"({max(low, -_SMALL)} <= {a} <= {_SMALL} or {in_range})"
+            in_range = f"({a} >= {max(low, -_SMALL)} and {a} <= {_SMALL} or {in_range})"
         condition = f"type({a}) is int and {in_range}"
         return "", condition, a if expected.ctype is ctypes.c_int else converted
     if expected.kind != "pointer" or expected.length:

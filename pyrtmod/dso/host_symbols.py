@@ -65,7 +65,8 @@ def open_stub(
     """
     binary, problem = examine(path)
     if binary is None or problem:
-        return None  # opening the file itself gives the better message
+        system.close_library(system.open_library(path))  # for the system loader's own words
+        raise OSError(f"{path} changed while it was being opened")
     tables = binary.tables
     tag, search_path = (DT_RUNPATH, tables.runpath) if tables.runpath else (DT_RPATH, tables.rpath)
     needed, search_paths = [path], {}

@@ -143,7 +143,9 @@ def open_mapping(path: str, request: Request) -> Mapping:
 def _open(image: Image, path: str, request: Request) -> None:
     is_new = not image.handle
     stub = None
-    if (request.services and not image.services) or (is_new and (request.symbols or request.copy)):
+    if (request.services and not image.services) or (
+        is_new and (request.symbols or (request.copy and system.FORMAT == "ELF"))
+    ):
         from pyrtmod.dso.host_symbols import open_stub
 
         symbols = {**request.services, **request.symbols}

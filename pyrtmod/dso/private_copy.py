@@ -66,10 +66,8 @@ class PrivateCopy(os.PathLike[str]):
         with self._lock.held(), open(self._descriptor, "rb", closefd=False) as file:
             return b"".join(cache.chunks_of(file))
 
-    def restore(self) -> bool:
-        """Put the cache entry back if it is gone, and say whether it was."""
-        if os.path.exists(self.path):
-            return False
-        self.path, file = cache.store(self.digest, [self.content()])
-        file.close()
-        return True
+    def restore(self) -> None:
+        """Put the cache entry back if it is gone."""
+        if not os.path.exists(self.path):
+            self.path, file = cache.store(self.digest, [self.content()])
+            file.close()

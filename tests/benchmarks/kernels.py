@@ -3,10 +3,10 @@
 import time
 
 import numpy as np
-from harness import process, race, row
-from subjects import c_library, kernel, minilm, own_copy
 
 import pyrtmod
+from harness import process, race, row
+from subjects import c_library, kernel, minilm, own_copy
 
 # TVM imports these if they are installed, which is not its own cost.
 _WITHOUT_EXTRAS = "import sys; sys.modules['torch'] = sys.modules['ml_dtypes'] = None; "

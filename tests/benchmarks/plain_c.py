@@ -6,10 +6,10 @@ import multiprocessing
 
 import cffi
 import numpy as np
-from harness import process, race, row
-from subjects import c_library, own_copy
 
 import pyrtmod
+from harness import process, race, row
+from subjects import c_library, own_copy
 
 
 def start(folder):

@@ -3,10 +3,9 @@
 import os
 import shutil
 
+import pyrtmod
 from harness import race, row
 from subjects import build, c_library
-
-import pyrtmod
 
 
 def _compare(work, count, prepare):

@@ -1,0 +1,43 @@
+"""Create an environment in .venv and run the tests there.
+
+    python3 tests/run.py [--all] [PYTEST_ARGUMENT...]
+
+--all also installs the large peers (TVM in three versions, torch, dask), without which some tests
+skip. CI=true implies it, and makes a skip a failure.
+"""
+
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+OLDER_TVM = {
+    "tvm-0.25": ["apache-tvm==0.25.0.post1", "apache-tvm-ffi==0.1.12", "pytest"],
+    "tvm-0.26": ["apache-tvm==0.26.0", "pytest"],
+}
+
+
+def environment(folder, *requirements):
+    python = folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+    if not python.exists():
+        venv.create(folder, with_pip=True, symlinks=os.name != "nt")
+    for arguments in (["pip>=25.1"], requirements):  # an older pip knows no dependency groups
+        subprocess.run([python, "-m", "pip", "install", "-q", *arguments], cwd=ROOT, check=True)
+    return str(python)
+
+
+def main(arguments):
+    everything = "--all" in arguments or os.environ.get("CI") == "true"
+    groups = ["--group", "test", *["--group", "peers"] * everything]
+    python = environment(ROOT / ".venv", "--editable", ".", *groups)
+    if everything:
+        older = [environment(ROOT / ".venv" / name, *pins) for name, pins in OLDER_TVM.items()]
+        os.environ["PYRTMOD_TEST_OLDER_TVM"] = os.pathsep.join(older)
+    rest = [argument for argument in arguments if argument != "--all"]
+    return subprocess.run([python, "-m", "pytest", "-q", "-n", "auto", *rest], cwd=ROOT).returncode
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
