@@ -143,9 +143,8 @@ def open_mapping(path: str, request: Request) -> Mapping:
 def _open(image: Image, path: str, request: Request) -> None:
     is_new = not image.handle
     stub = None
-    if (request.services and not image.services) or (
-        is_new and (request.symbols or (request.copy and system.FORMAT == "ELF"))
-    ):
+    lost_origin = request.copy and system.FORMAT == "ELF"
+    if (request.services and not image.services) or (is_new and (request.symbols or lost_origin)):
         from pyrtmod.dso.host_symbols import open_stub
 
         symbols = {**request.services, **request.symbols}
