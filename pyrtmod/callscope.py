@@ -54,8 +54,18 @@ class CallScope:
         self.active = False
 
     def __enter__(self) -> CallScope:
-        replaced: list[int] = []
-        self._replaced = replaced
+        self._replaced: list[int] = []
+        self._outer = thread.scope, thread.interruptible
+        try:
+            self.active = True
+            thread.scope, thread.interruptible = self, False
+            self._defer_signals()
+        except BaseException:  # a signal came before its handler was replaced
+            self.__exit__()
+            raise
+        return self
+
+    def _defer_signals(self) -> None:
         for number in _DEFERRED:
             handler = _signal.getsignal(number)
             if handler is not _on_signal and callable(handler):
@@ -63,19 +73,15 @@ class CallScope:
                 try:
                     _signal.signal(number, _on_signal)
                 except ValueError:  # not the main thread, so no handler runs here
-                    break
-                replaced.append(number)
-        self._outer = thread.scope, thread.interruptible
-        self.active = True
-        thread.scope, thread.interruptible = self, False
-        return self
+                    return
+                self._replaced.append(number)
 
     def __exit__(self, *exception: object) -> None:
         self.active = False
         self.kept.clear()
         self.error = self.context = None
         try:
-            for number in self._replaced:
+            for number in reversed(self._replaced):
                 current = _signal.signal(number, _handlers[number])
                 if current is not _on_signal:  # a callback installed a handler of its own
                     _signal.signal(number, current)

@@ -5,13 +5,12 @@ from __future__ import annotations
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from types import CodeType
     from typing import Any
 
     from pyrtmod.module import Origin
 
-_compiled: dict[str, CodeType] = {}
-_MAX_COMPILED = 512
+_factories: dict[str, Callable[..., Callable[..., Any]]] = {}
+_MAX_FACTORIES = 512
 
 
 class Function:
@@ -56,17 +55,18 @@ class Function:
         return origin.reduce(selector)
 
 
-def specialize(source: str, names: dict[str, Any]) -> Any:
-    """The function `call` that `source` defines, with `names` as its globals.
+def specialize(source: str, names: dict[str, Any]) -> Callable[..., Any]:
+    """The function `call` that `source` defines, as a closure over `names`.
 
     Straight-line code for one signature is what keeps a checked call near the cost of a bare one.
+    Globals would not do: free-threaded Python frees a top-level function only when it collects.
     """
-    code = _compiled.get(source)
-    if code is None:
-        if len(_compiled) >= _MAX_COMPILED:
-            _compiled.clear()
-        code = _compiled[source] = compile(source, "<pyrtmod call>", "exec")
-    exec(code, names)
-    call = names.pop("call")  # left in, it would form a cycle and delay unloading
-    call.__code__ = call.__code__.replace()  # the interpreter tunes a code object to its globals
-    return call
+    text = f"def make({', '.join(names)}):{source}return call".replace("\n", "\n    ")
+    make = _factories.get(text)
+    if make is None:
+        if len(_factories) >= _MAX_FACTORIES:
+            _factories.clear()
+        namespace: dict[str, Any] = {}
+        exec(compile(text, "<pyrtmod call>", "exec"), namespace)
+        make = _factories[text] = namespace["make"]
+    return make(**names)

@@ -82,9 +82,8 @@ def _reader(library: DSOLibrary) -> IO[bytes]:
 
 
 def _refuse(library: DSOLibrary, problem: Problem) -> NoReturn:
-    """Ask the system loader first where that is safe, so that the error has its words too."""
-    if system.FORMAT == "ELF":
-        library._open()
+    """Ask the system loader first, so that the error has its words too."""
+    library._open()
     raise cannot_load(library.path, problem)
 
 

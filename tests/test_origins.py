@@ -75,7 +75,7 @@ def test_format_1_stays_readable(lib):
         return f"c{module}\n{function}\n".encode() + pickle.dumps(arguments, 2)[2:-1] + b"R."
 
     digest = hashlib.sha256(path.read_bytes()).hexdigest()
-    declaration = ("T undescribed(void)", {"T": ("simple", "i")}, None, False)
+    declaration = ("T undescribed(void)", {"T": ("simple", "h")}, None, False)
     for content, options in ((None, {}), (path.read_bytes(), {"portable": True})):
         fields = (
             {"path": str(path), "sha256": digest, "options": options, "content": content},

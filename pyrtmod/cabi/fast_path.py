@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ctypes
+import keyword
+import re
 import struct
 
 from pyrtmod.arrays.dtypes import dtype_of_format
@@ -62,15 +64,14 @@ def with_fast_path(
     )
     helpers = {f"as{i}": type.ctype.from_param for i, type in enumerate(declaration.parameters)}
     helpers.update(byref=ctypes.byref, first_byte=ctypes.c_char.from_buffer)
-    call = specialize(source, {"library": library, "native": native, "general": general, **helpers})
+    helpers.update(library=library, native=native, general=general)
     # Python checks the count itself, and should use the C names when it complains.
-    code = call.__code__
-    call.__code__ = code.replace(
-        co_varnames=(*declaration.parameter_names, *code.co_varnames[len(steps) :])
-    )
+    for index, name in enumerate(declaration.parameter_names):
+        if not (keyword.iskeyword(name) or name[0] == "_" or re.search(rf"\b{name}\b", source)):
+            source = re.sub(rf"\ba{index}\b", name, source)
+    call = specialize(source, helpers)
     call.__name__ = call.__qualname__ = declaration.name
-    function: Callable[..., Any] = call
-    return function
+    return call
 
 
 def _step(expected: CType, index: int) -> tuple[str, str, str] | None:

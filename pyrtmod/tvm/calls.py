@@ -152,8 +152,8 @@ class Kernel:
         with CallScope((host, mapping)) as scope:
             thread.reported = None
             if self.native(*arguments):
-                error = self.failure()
-                raise scope.error or error
+                scope.fail(self.failure())  # a callback's own exception, if any, came first
+                raise scope.error  # type: ignore[misc]
             value = self.finish(result, mapping, outgoing)
             # The library may recover from a callback's failure, but not from Ctrl-C.
             if scope.error is not None and not isinstance(scope.error, Exception):

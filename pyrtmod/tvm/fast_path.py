@@ -147,5 +147,4 @@ def specialized(
         byref=ctypes.byref,
         Result=codes.Result,
     )
-    call: Callable[..., Any] = specialize(source, helpers)
-    return call
+    return specialize(source, helpers)

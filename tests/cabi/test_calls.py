@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import pyrtmod
+from support import WINDOWS
 
 
 class Point(ctypes.Structure):
@@ -54,6 +55,11 @@ def test_other_scalars(basics):
 def test_argument_count(basics, options, arguments):
     with pytest.raises(TypeError, match=r"add\(\)"):
         basics.declare("int add(int a, int b)", **options)(*arguments)
+
+
+def test_parameter_names_may_be_anything(basics):
+    for names in (("lambda", "native"), ("a1", "a0"), ("x", "x"), ("type", "__debug__")):
+        assert basics.declare("int add(int {}, int {})".format(*names))(1, 2) == 3
 
 
 def test_strings(basics):
@@ -154,9 +160,13 @@ def test_pointer_results_and_out_parameters(basics):
     assert typed(box)[0] == 3 and typed(None) is None and typed.bind(None)() is None
 
 
-def test_errno(basics):
-    fail = basics.declare("int fail_with(int)", errno=True)
-    assert (fail(errno.EPERM), fail(0), ctypes.get_errno()) == (-1, -1, 0)
+@pytest.mark.parametrize("isolated", [False, True])
+def test_errno(isolated):
+    library, name = ("ucrtbase", "_chdir") if WINDOWS else ("c", "chdir")
+    module = pyrtmod.load_module(library, isolated=isolated)
+    chdir = module.declare(f"int {name}(const char *path);", errno=True)
+    assert (chdir("/no/such/folder"), ctypes.get_errno()) == (-1, errno.ENOENT)
+    assert (chdir("."), ctypes.get_errno()) == (0, 0)
 
 
 @pytest.mark.linux
@@ -168,8 +178,6 @@ def test_real_libraries():
     libm = pyrtmod.load_module("m")
     assert libm.declare("double cos(double x);")(1) == math.cos(1)
     assert libm.declare("long double fabsl(long double)")(-2.5) == 2.5
-    chdir = pyrtmod.load_module("c").declare("int chdir(const char *path);", errno=True)
-    assert (chdir("/no/such/folder"), ctypes.get_errno()) == (-1, errno.ENOENT)
 
     sqlite, types = pyrtmod.load_module("sqlite3"), {"sqlite3": "struct sqlite3"}
     database, rows = ctypes.c_void_p(), []

@@ -1,5 +1,4 @@
 import ctypes
-import errno
 import os
 import signal
 import subprocess
@@ -40,10 +39,6 @@ def test_calls_behave_as_in_process(remote, tmp_path):
         remote.declare("int addd(int)")
     assert remote.declare("const char *echo_text(const char *)")("né") == "né".encode()
     assert remote.declare("size_t length(const char *)")(b"ab") == 2
-    assert (remote.declare("int fail_with(int)", errno=True)(errno.EPERM), ctypes.get_errno()) == (
-        -1,
-        errno.EPERM,
-    )
     point = remote.declare("P midpoint(P, P)", types={"P": Point})(Point(0, 1), Point(4, 2))
     remote.declare("void shift(P *)", types={"P": Point})(point)
     assert (point.x, point.y) == (3, 1.5)
