@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
+    from pyrtmod.cabi.declaration import Declaration
     from pyrtmod.module import Origin
 
 _factories: dict[str, Callable[..., Callable[..., Any]]] = {}
@@ -21,6 +22,7 @@ class Function:
 
     __call__: Callable[..., Any]
     input_names: tuple[str, ...]  # on a model's functions only
+    _declaration: Declaration | None = None  # on C functions only
 
     def __init__(
         self,

@@ -61,6 +61,8 @@ class LibraryModule(Module):
         name = declaration.name
         if self._knows_exports and not self._exports.get(name):
             raise self._missing(name)
+        if self._exports.get(declaration.release or "") is False:
+            raise self._missing(declaration.release or "")
         return make_function(self.library, declaration, self._address(name))
 
     def _make_kernel(self, host: Host, name: str) -> Function:

@@ -8,7 +8,7 @@ from pyrtmod.binary.reader import Binary, open_regular, signature_of
 from pyrtmod.dso.backend import system
 from pyrtmod.dso.dependencies import dependency_tree
 from pyrtmod.dso.fitness import DANGEROUS, access_problem, content_problem
-from pyrtmod.dso.images import check_file
+from pyrtmod.dso.images import check_file, refuse_if_overwritten
 from pyrtmod.dso.library import DSOLibrary
 from pyrtmod.dso.unresolved import names_of, unresolved_in
 from pyrtmod.errors import LoadError, Problem, UnresolvedSymbolWarning, cannot_load, printable, warn
@@ -54,6 +54,7 @@ def open_module(
         opener = library._opener = _Opener(binary, copy, described.blob_symbol is not None)
         if not copy and not isinstance(file, io.BytesIO):
             opener.signature = signature_of(file.fileno())
+            refuse_if_overwritten(path, opener.signature)
         root, *embedded = modules = described.modules(code)
     if described.abi != "c":
         from pyrtmod.tvm.linking import Linker, Needs

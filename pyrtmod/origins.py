@@ -6,7 +6,7 @@ import os
 
 from pyrtmod import registry
 from pyrtmod.binary.reader import open_regular, signature_of
-from pyrtmod.errors import LoadError, Problem, cannot_load
+from pyrtmod.errors import LoadError, NotFoundError, Problem, cannot_load
 from pyrtmod.locks import ForkSafeLock
 
 TYPE_CHECKING = False
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 PICKLE_VERSION = 1
 _lock = ForkSafeLock()
-_arrived: dict[object, Module] = {}  # portable modules, which a process loads once
+_arrived: dict[object, _Arrival] = {}  # portable libraries, which a process loads once
 
 
 class SourceFile:
@@ -32,6 +32,10 @@ class SourceFile:
         self.options = options
         self._signature = self._signature_now()
         self._digest = copy.digest if copy else None
+
+    def disown(self) -> None:
+        """The code that runs is an older build, which the file's hash would not describe."""
+        self._signature = None
 
     def _signature_now(self) -> object:
         return signature_of(self.path) if os.path.exists(self.path) else None
@@ -71,7 +75,11 @@ class FileOrigin:
                 "Load it with load_module(path, reloadable=True)"
             )
         module = _follow(_load(file.path, file.options), self.route)
-        _furnish(module, self.declarations.values(), self.imports)
+        try:
+            _furnish(module, self.declarations.values(), self.imports)
+        except NotFoundError as error:
+            remedy = "it was declared on the old module; load_module() starts without declarations"
+            raise NotFoundError(f"cannot reload: {error} ({remedy})") from None
         return module
 
     def reduce(self, selector: object) -> tuple[Any, ...]:
@@ -109,12 +117,11 @@ def restore(version: int, *fields: Any) -> Any:
     if file["content"] is None:
         root = _load_unchanged(file)
     else:
-        root = _load_portable(file, shared=not imports)
+        root = _load_portable(file, shared=selector is not None and not imports)
     module = _follow(root, route)
-    with _lock.held():
-        _furnish(module, map(from_record, records), imports)
-        if isinstance(selector, tuple):
-            return _declare(module, from_record(selector))
+    _furnish(module, map(from_record, records) if selector is None else (), imports)
+    if isinstance(selector, tuple):
+        return _declare(module, from_record(selector))
     return module if selector is None else module[selector]
 
 
@@ -130,28 +137,44 @@ def _load_unchanged(file: dict[str, Any]) -> Module:
         raise cannot_load(
             path, Problem("not-found", "the pickled module's file is missing here", remedy)
         )
+    if file["sha256"] is None:
+        cause = (
+            "the file was replaced or touched after the module was mapped and before it was pickled"
+        )
+        raise cannot_load(path, Problem("changed", cause, remedy))
     if _digest_of(path) != file["sha256"]:
         cause = "the file has changed since the pickled module was loaded: its SHA-256 differs"
         raise cannot_load(path, Problem("changed", cause, remedy))
     return _load(path, file["options"])
 
 
-def _load_portable(file: dict[str, Any], shared: bool) -> Module:
-    from pyrtmod.dso import cache
-    from pyrtmod.dso.private_copy import PrivateCopy
+class _Arrival:
+    """A portable library in this process: its copy, a claim on its mapping, a module to share."""
 
-    path, digest, options = file["path"], file["sha256"], file["options"]
-    key = path, digest, tuple(sorted(options.items()))
+    def __init__(self, file: dict[str, Any]) -> None:
+        from pyrtmod.dso import cache
+        from pyrtmod.dso.private_copy import PrivateCopy
+
+        path, digest, content = file["path"], file["sha256"], [file["content"]]
+        if cache.digest_of(content) != digest:
+            raise cannot_load(
+                path, Problem("corrupt", "the pickled bytes do not match their SHA-256")
+            )
+        self.copy = PrivateCopy(path, digest, content)
+        self.mapping: object = None
+        self.shared: Module | None = None
+
+
+def _load_portable(file: dict[str, Any], shared: bool) -> Module:
+    """Functions share one module. A module arrives as its own, since its user may close it."""
+    key = file["path"], file["sha256"], tuple(sorted(file["options"].items()))
     with _lock.held():
-        module = _arrived.get(key) if shared else None
-        if module is None or module.closed:
-            if cache.digest_of([file["content"]]) != digest:
-                raise cannot_load(
-                    path, Problem("corrupt", "the pickled bytes do not match their SHA-256")
-                )
-            module = _load(PrivateCopy(path, digest, [file["content"]]), options)
-            if shared:
-                _arrived[key] = module
+        arrival = _arrived.get(key) or _arrived.setdefault(key, _Arrival(file))
+        module = arrival.shared if shared else None
+        if module is None:
+            module = _load(arrival.copy, file["options"])
+            arrival.mapping = arrival.mapping or (module.library and module.library._claim())
+            arrival.shared = module if shared else arrival.shared
     return module
 
 

@@ -47,6 +47,9 @@ def loadfile_so(path: Name, fmt: str = "", **options: Any) -> Module:
         module = open_isolated(file, copy, options.get("timeout"), rest)
     else:
         module = open_module(file, copy, **rest)
+    mapping = module.library._mapping if module.library else None
+    if mapping is not None and mapping.is_stale:
+        source.disown()
     attach_origins(module, source)
     return module
 

@@ -67,6 +67,13 @@ def test_portable_needs_no_file_and_loads_once(lib, tmp_path):
     )
 
 
+def test_closing_one_arrival_spares_the_others(lib):
+    module = load_module(lib("plugin"), portable=True)
+    count, other = again(module["count"]), again(module)
+    again(module).close()
+    assert (count(), other["count"]()) == (1, 2)
+
+
 def test_format_1_stays_readable(lib):
     """Written out by hand, so that it cannot change along with the code."""
     path = lib("plugin")

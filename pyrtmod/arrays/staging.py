@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+
 from pyrtmod.arrays.memory import memcmp
 from pyrtmod.arrays.tensor import allocate, transfer, view
 
@@ -73,7 +75,7 @@ class Staging:
                 transfer(copy, pristine._address, gather=True)
 
     def finish(self) -> None:
-        """Write back the copies that changed: all of them, or none if one is read-only."""
+        """Write back the copies that changed: all of them, or none if that would lose data."""
         changed = [
             (tensor, copy, label)
             for key, (tensor, copy, label) in self._copies.items()
@@ -82,6 +84,12 @@ class Staging:
         for tensor, _, label in changed:
             if tensor._readonly:
                 raise ValueError(f"{label} is read-only, but the call wrote to it")
+        compact = sorted(
+            (_span(tensor), label) for tensor, _, label in changed if not tensor._strides
+        )
+        for (first, label), (second, other) in itertools.pairwise(compact):
+            if second[0] < first[1]:
+                raise ValueError(f"the call wrote to copies of {label} and {other}, which overlap")
         for tensor, copy, _ in changed:
             transfer(tensor, copy._address, gather=False)
 

@@ -21,7 +21,7 @@ DT_SONAME, DT_RPATH, DT_REL, DT_JMPREL, DT_BIND_NOW = 14, 15, 17, 23, 24
 DT_RELASZ, DT_RELSZ = 8, 18
 DT_RUNPATH, DT_FLAGS, DT_GNU_HASH, DT_VERSYM = 29, 30, 0x6FFFFEF5, 0x6FFFFFF0
 DT_FLAGS_1, DT_VERDEF, DT_VERNEED = 0x6FFFFFFB, 0x6FFFFFFC, 0x6FFFFFFE
-DF_BIND_NOW, DF_STATIC_TLS, DF_1_NOW, DF_1_PIE = 8, 16, 1, 0x8000000
+DF_BIND_NOW, DF_1_NOW, DF_1_PIE = 8, 1, 0x8000000
 STT_NOTYPE, STT_FUNC, STT_GNU_IFUNC, STB_WEAK, SHN_ABS = 0, 2, 10, 2, 0xFFF1
 _TABLE_TAGS = (DT_HASH, DT_STRTAB, DT_RELA, DT_REL, DT_JMPREL, DT_GNU_HASH, DT_VERSYM, DT_VERNEED)
 _MAX_ENTRIES = 8192  # of the dynamic section, and of each version table
@@ -47,7 +47,7 @@ class ElfTables(Tables):
         self.binds_now = DT_BIND_NOW in self._tags or bool(
             flags & DF_BIND_NOW or more_flags & DF_1_NOW
         )
-        self.static_tls_bytes = tls_bytes if flags & DF_STATIC_TLS else 0
+        self.tls_bytes = tls_bytes
         if more_flags & DF_1_PIE:
             header.role = "executable"
         if with_symbols:

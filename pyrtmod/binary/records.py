@@ -52,7 +52,7 @@ class Tables:
     runpath: str | None = None
     binds_now = False
     executable_stack = False
-    static_tls_bytes = 0
+    tls_bytes = 0
     needed: Sequence[str] = ()
     segments: Sequence[Segment] = ()
     versions_defined: Sequence[str] = ()

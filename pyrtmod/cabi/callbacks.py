@@ -63,12 +63,8 @@ def callback_for(signature: CType, function: Callable[..., Any], mapping: Mappin
     except TypeError:  # unhashable
         key = key[0], id(function)
         known = mapping.kept.get(key)
-    callback: Callback = (
-        known
-        or mapping.image.kept.get(key)
-        or mapping.kept.setdefault(key, Callback(signature, function))
-    )
-    mapping.kept[key] = callback
+    known = known or mapping.image.kept.get(key) or Callback(signature, function)
+    callback: Callback = mapping.keep_callback(key, known)
     return callback
 
 

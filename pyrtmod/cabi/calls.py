@@ -35,12 +35,14 @@ if TYPE_CHECKING:
 def make_function(library: DSOLibrary, declaration: Declaration, address: int) -> Function:
     caller = _Caller(library, declaration, address)
     call = with_fast_path(library, declaration, caller.native, caller.call)
-    return Function(declaration.name, call, caller.bind, declaration.prototype.strip())
+    function = Function(declaration.name, call, caller.bind, declaration.prototype.strip())
+    function._declaration = declaration
+    return function
 
 
 def guarded(mapping: Mapping, function: Callable[..., Any], *arguments: Any) -> Any:
     """Run `function`, raising any exception of a callback that the library calls meanwhile."""
-    if not mapping.kept:
+    if not mapping.image.calls_back:
         return function(*arguments)
     with CallScope() as scope:
         result = function(*arguments)
@@ -99,7 +101,7 @@ class _Arguments:
             self.handles.append((value, label))
             return local_address(value)
         if target.kind == "function" and isinstance(value, FUNCTION_POINTER):
-            mapping.kept[id(value)] = value
+            mapping.keep_callback(id(value), value)
         elif target.kind == "function" and callable(value):
             self.callbacks.append(callback_for(target, value, mapping))
             return self.callbacks[-1].address
@@ -151,7 +153,7 @@ class _Caller:
 
         def bound() -> Any:
             mapping = library._mapping or library._claim()
-            if is_plain and not mapping.kept:
+            if is_plain and not mapping.image.calls_back:
                 return native(*converted)
             return self._run(mapping, arguments)
 

@@ -147,4 +147,6 @@ def from_ctypes(ctype: Any) -> CType | None:
         if result is None or len(parameters) != len(details._argtypes_):
             return None
         return pointer_to(CType("function", target=result, parameters=parameters))
-    return _BY_LETTER.get(details._type_) if issubclass(ctype, ctypes._SimpleCData) else None
+    is_swapped = ctype.__name__.endswith(("_be", "_le"))  # as in c_double.__ctype_be__
+    is_simple = issubclass(ctype, ctypes._SimpleCData) and not is_swapped
+    return _BY_LETTER.get(details._type_) if is_simple else None

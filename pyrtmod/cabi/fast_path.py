@@ -26,7 +26,7 @@ _FLOAT_MAX = 3.4028234663852886e38
 _TEMPLATE = """
 def call({parameters}):
     mapping = library._mapping{borrows}
-    if mapping is not None and not mapping.kept{conditions}:
+    if mapping is not None and not mapping.image.calls_back{conditions}:
         return native({arguments}){finish}
     return general({names})
 """
@@ -93,6 +93,8 @@ def _step(expected: CType, index: int) -> tuple[str, str, str] | None:
     if expected.kind != "pointer" or expected.length:
         return None
     target = expected.target
+    if target.kind in ("struct", "pointer", "wchar"):
+        return None
     if target.kind not in ("int", "float", "bool", "char"):
         return "", f"type({a}) is int and 0 <= {a} <= {MAX_ADDRESS}", converted
     formats = [

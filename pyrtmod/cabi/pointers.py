@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import re
 
 from pyrtmod.arrays import dtypes
 from pyrtmod.arrays.exchange import as_tensor, plain_scalar
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from pyrtmod.cabi.ctype import CType
 
 MAX_ADDRESS = ctypes.c_size_t(-1).value
+_FIRST_PAGE = 4096  # never mapped
 _REFERENCE: Any = type(ctypes.byref(ctypes.c_int()))
 _CTYPES_DATA: Any = ctypes.Array.__mro__[1]
 
@@ -36,13 +38,19 @@ class Memory:
 
 def pointee(pointer: CType, value: Any) -> Memory:
     """What `value` points to as a `pointer`, without copying any buffer."""
-    value = plain_scalar(value)
     target = pointer.target
+    is_data = target.kind not in ("void", "opaque", "function")  # those may carry small numbers
+    if value is not (scalar := plain_scalar(value)):
+        if is_data and not isinstance(scalar, (str, bytes)):
+            raise TypeError(f"expected an array, not a NumPy {type(value).__name__} scalar")
+        value = scalar
     if value is None:
         return Memory(0, None)
     if isinstance(value, int) and not isinstance(value, bool):
         if not 0 <= value <= MAX_ADDRESS:
             raise OverflowError(f"{value} is not an address")
+        if is_data and 0 < value < _FIRST_PAGE:
+            raise ValueError(f"{value} is not an address; pass a buffer that holds the value")
         return Memory(value, None)
     if isinstance(value, (_CTYPES_DATA, _REFERENCE)):
         memory = _from_ctypes(target, value)
@@ -50,6 +58,8 @@ def pointee(pointer: CType, value: Any) -> Memory:
         memory = _from_text(target, value)
     elif target.kind == "function":
         raise TypeError(f"expected a callable, an address or None, not {type(value).__name__}")
+    elif target.name == "FILE":
+        raise TypeError(f"expected a FILE * from fopen, not {type(value).__name__}")
     else:
         memory = _from_array(target, value)
     if memory.readonly and not target.const:
@@ -186,6 +196,14 @@ def _takes_as_bytes(target: CType, buffer: memoryview) -> bool:
         return letters in ("B", "b", "c") or letters.endswith("s")
     if buffer.itemsize != ctypes.sizeof(target.ctype):
         return False
-    return letters[0] in {"struct": "T", "float": "g", "pointer": "P", "wchar": "uw"}.get(
-        target.kind, ""
-    )
+    if target.kind == "struct":
+        own = memoryview(target.ctype()).format  # just "B" where ctypes cannot describe it
+        return letters[0] == "T" and (own == "B" or _fields_of(own) == _fields_of(letters))
+    return letters[0] in {"float": "g", "pointer": "P", "wchar": "uw"}.get(target.kind, "")
+
+
+def _fields_of(format: str) -> str:
+    """A record's format without names and padding, in the spelling that NumPy and ctypes share."""
+    bare = re.sub(r"\((\d+)\)c", r"\1s", re.sub(r":[^:]*:|[@=<]|\d*x", "", format))
+    long = "qQ" if ctypes.sizeof(ctypes.c_long) == 8 else "iI"
+    return bare.translate(str.maketrans("lLP", long + "Q"))

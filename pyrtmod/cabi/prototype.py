@@ -19,16 +19,19 @@ MAX_PARAMETERS = 127
 
 _COMMENT = re.compile(r"/\*.*?(?:\*/|\Z)|//[^\n]*|^[ \t]*#[^\n]*", re.DOTALL | re.MULTILINE)
 _TOKEN = re.compile(r'[A-Za-z_]\w*|\d\w*|\.\.\.|"[^"\n]*"|\S', re.ASCII)
-_EXPORT_MACRO = re.compile(r"[A-Z0-9_]*(API|EXPORT|EXTERN|DLL|PUBLIC)[A-Z_]*")
+_EXPORT_MACRO = re.compile(r"[A-Z0-9_]*(API|EXPORT|EXTERN|DLL|PUBLIC)(_FUNC|_DECL)?")
 _BASIC_WORDS = ("signed", "unsigned", "short", "long", "int", "char", "float", "double", "void")
 _IGNORED = {
-    "extern", '"C"', "inline", "register", "volatile", "restrict", "__restrict", "__restrict__",
+    "extern", '"C"', "static",
+    "inline", "register", "volatile", "restrict", "__restrict", "__restrict__",
     "_Noreturn", "noreturn", "_Nullable", "_Nonnull", "_Null_unspecified", "__cdecl", "noexcept",
     "__extension__", "__THROW", "__THROWNL", "__wur", "__attribute_pure__", "__attribute_const__",
-    "__attribute_malloc__", "__attribute_warn_unused_result__",
+    "__attribute_malloc__", "__attribute_warn_unused_result__", "__attr_dealloc_fclose",
+    "__attr_dealloc_free",
 }  # fmt: skip
 _IGNORED_WITH_ARGUMENTS = {
     "__attribute__", "__declspec", "__nonnull", "__attr_access", "__attribute_alloc_size__",
+    "__attr_dealloc",
 }  # fmt: skip
 _UNSUPPORTED = {
     "...": "variadic functions are not supported",
@@ -197,11 +200,12 @@ class _Parser:
                 self.fail("expected a type")
             if self.ahead(1) == "(" and self.position == 0:
                 self.fail("expected the result type before the name, as in 'double cos(double)'")
-            example = f"struct {name}" if self.ahead(1) == "*" else "int"
-            hint = (
-                did_you_mean(name, BUILTIN) or f"; define it, as in types={{{name!r}: {example!r}}}"
+            example = f"struct {name}" if self.ahead(1) == "*" else "<its C type>"
+            # A near miss among typedefs is usually another type, of another width.
+            typo = did_you_mean(name, _BASIC_WORDS) if name.islower() and "_" not in name else ""
+            self.fail(
+                f"unknown type {name!r}; define it, as in types={{{name!r}: {example!r}}}{typo}"
             )
-            self.fail(f"unknown type {name!r}{hint}")
         definition = self.types[name]
         if isinstance(definition, str):
             parser = _Parser(definition, self.types, self.depth)
@@ -261,9 +265,7 @@ class _Parser:
         return first in ("*", "__cdecl") or wraps_name
 
     def array_length(self) -> int:
-        inside = [
-            token for token in self.skip_group("[", "]") if token not in ("static", *_IGNORED)
-        ]
+        inside = [token for token in self.skip_group("[", "]") if token not in _IGNORED]
         is_number = len(inside) == 1 and re.fullmatch(r"[1-9][0-9]{0,17}", inside[0])
         return int(inside[0]) if is_number else 0
 

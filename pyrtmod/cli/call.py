@@ -25,13 +25,9 @@ def run(options: argparse.Namespace) -> int:
         options.library, **{k: v for k, v in settings.items() if v is not None}
     )
     types: list[tuple[CType, str]] = []
-    if options.function.replace(".", "_").isidentifier():
-        function = module[options.function]
-        declaration = getattr(module, "_declarations", {}).get(options.function)
-    else:
-        from pyrtmod.cabi.declaration import Declaration
-
-        function, declaration = module.declare(options.function), Declaration(options.function)
+    is_name = options.function.replace(".", "_").isidentifier()
+    function = module[options.function] if is_name else module.declare(options.function)
+    declaration = getattr(function, "_declaration", None)
     if declaration:
         declaration.require_count(tuple(options.arguments))
         types = list(zip(declaration.parameters, declaration.labels, strict=True))
@@ -39,7 +35,8 @@ def run(options: argparse.Namespace) -> int:
     values, named, outputs = [], {}, {}
     for index, word in enumerate(options.arguments):
         name, separator, rest = word.partition("=")
-        if output := _OUTPUT.fullmatch(word):
+        is_text = bool(types) and _is_text(types[index][0])
+        if not is_text and (output := _OUTPUT.fullmatch(word)):
             outputs[output["path"]] = pyrtmod.empty(_shape(output["shape"], word), output["dtype"])
             values.append(outputs[output["path"]])
         elif separator and name.isidentifier() and hasattr(function, "input_names"):
@@ -60,7 +57,8 @@ def run(options: argparse.Namespace) -> int:
             )
         outputs.update(zip(options.output, results, strict=True))
     elif result is not None or (declaration and declaration.result.kind != "void"):
-        print(_shown(result))
+        is_address = declaration and declaration.result.kind == "pointer" and type(result) is int
+        print(hex(result) if is_address else _shown(result))
     _save(outputs)
     return 0
 
@@ -98,21 +96,22 @@ def _value(word: str) -> Any:
     return _WORDS.get(word.lower(), word) if number is None else number
 
 
+def _is_text(type: CType) -> bool:
+    return type.points_to("char", "wchar") and type.target.const
+
+
 def _c_value(word: str, type: CType, label: str) -> Any:
     if type.kind == "pointer":
         if word == "NULL":
             return None
-        is_text = type.points_to("char", "wchar")
-        if word.lower().endswith(".npy") and not (is_text and type.target.const):
+        if word.lower().endswith(".npy") and not _is_text(type):
             return _value(word)
         if type.points_to("wchar"):
             return word
-        if (
-            is_text
-            or type.points_to("void")
-            or (type.points_to("int") and ctypes.sizeof(type.target.ctype) == 1)
+        if type.points_to("void", "char") or (
+            type.points_to("int") and ctypes.sizeof(type.target.ctype) == 1
         ):
-            return os.fsencode(word)
+            return os.fsencode(word) if type.target.const else bytearray(os.fsencode(word) + b"\0")
         raise ValueError(f"{label}: expected a .npy file or NULL, not {word!r}")
     value = _value(word)
     if isinstance(value, str) and type.kind not in ("char", "wchar"):

@@ -165,9 +165,9 @@ def _refusals(tree: list[Node], system_text: str) -> Iterator[Problem]:
         yield from stack_problems(tree)
     if "static TLS" in system_text:
         users = [
-            f"{node.name} asks for {node.binary.tables.static_tls_bytes} bytes"
+            f"{node.name} has {node.binary.tables.tls_bytes} bytes of thread-local data"
             for node in tree
-            if node.binary and node.binary.tables.static_tls_bytes
+            if node.binary and node.binary.tables.tls_bytes
             if node.found_by != ALREADY_LOADED
         ]
         yield Problem(

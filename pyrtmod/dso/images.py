@@ -20,9 +20,10 @@ if TYPE_CHECKING:
     from pyrtmod.binary.reader import Signature
 
 _MAX_CHECKED = 4096
+_STALE_REMEDY = "use load_module(path, reloadable=True) to pick up new builds"
 _lock = ForkSafeLock()
 _images: dict[str, Image] = {}
-_checked: dict[str, tuple[Signature, int]] = {}  # paths found sound, with a hash of the first page
+_checked: dict[str, Signature] = {}  # files that were found sound
 immortalize(_images)  # what an image keeps alive, its library may use until the process ends
 
 if hasattr(os, "register_at_fork"):
@@ -52,13 +53,15 @@ class Image:
     """One mapped file. It stays listed while the system keeps it mapped, claimed or not."""
 
     __slots__ = (
-        "path", "signature", "head", "handle", "stubs", "claims", "symbols", "services", "kept",
+        "path", "signature", "handle", "stubs", "claims", "symbols", "services", "kept",
+        "calls_back", "unresolved",
     )  # fmt: skip
 
-    def __init__(self, path: str, signature: Signature | None, head: int) -> None:
+    def __init__(self, path: str, signature: Signature | None) -> None:
         self.path = path
         self.signature = signature
-        self.head = head
+        self.calls_back = False  # whether it may hold a Python callback
+        self.unresolved: list[str] | None = None  # as last seen, should the file go
         self.handle = self.claims = 0
         self.stubs: list[int] = []
         self.symbols: Dictionary[str, int] = {}
@@ -75,27 +78,31 @@ class Mapping(Claim):
         self.image = image
         self.path = path
         self.is_stale = is_stale
-        self.kept: dict[Any, Any] = {}  # callbacks that the library may hold on to
+        self.kept: dict[Any, Any] = {}
         image.claims += 1
         super().__init__(_release, image, self.kept)
 
     def find_symbol(self, name: str) -> int | None:
         return system.find_symbol(self.image.handle, name)
 
+    def keep_callback(self, key: object, callback: Any) -> Any:
+        """Keep the first callback given under `key` for as long as the library may call it."""
+        self.image.calls_back = True
+        return self.kept.setdefault(key, callback)
+
     def keep_for_ever(self) -> None:
         with _lock.held():
             self.image.claims += 1
 
 
-def check_file(path: str) -> tuple[str, Signature | None, int]:
+def check_file(path: str) -> tuple[str, Signature | None]:
     """Follow a linker script, and refuse a file that would crash the system loader."""
     try:
         signature = signature_of(path)
     except OSError:
-        return path, None, 0  # the system loader will say why
-    known = _checked.get(path)
-    if known and known[0] == signature:
-        return path, *known
+        return path, None  # the system loader will say why
+    if _checked.get(path) == signature:
+        return path, signature
     binary, problem = examine(path)
     if problem and problem.kind in DANGEROUS:
         raise cannot_load(path, problem)
@@ -103,25 +110,29 @@ def check_file(path: str) -> tuple[str, Signature | None, int]:
         target = follow_script(path)
         if target != path and follow_script(target) == target:
             return check_file(target)
-        return path, signature, 0
+        return path, signature
     if len(_checked) >= _MAX_CHECKED:
         _checked.clear()
-    known = _checked[path] = signature, hash(binary.head)
-    return path, *known
+    _checked[path] = signature
+    return path, signature
 
 
 def open_mapping(path: str, request: Request) -> Mapping:
-    mapped, signature, head = check_file(request.copy or path)
+    mapped, signature = check_file(request.copy or path)
     if request.copy is None:
         path = mapped
+        refuse_if_overwritten(path, signature)
     try:
         with _lock.held():
             image = _images.get(mapped)
             if image is None or not (image.claims or system.is_mapped(mapped)):
-                image = Image(mapped, signature, head)
+                image = Image(mapped, signature)
             is_stale = signature not in (None, image.signature) and request.copy is None
             if is_stale:
-                _report_stale(image, signature, head)
+                warn(
+                    f"{path} changed on disk while the old build is still mapped, "
+                    f"so the old code will run; {_STALE_REMEDY}"
+                )
             if request.symbols:
                 _check_symbols(image, path, request)
             # Claimed first: a finalizer may give up the only other claim at any moment.
@@ -178,19 +189,17 @@ def _release(image: Image, kept: dict[Any, Any]) -> None:
             _images.pop(image.path, None)
 
 
-def _report_stale(image: Image, signature: Signature | None, head: int) -> None:
-    assert signature and image.signature
-    remedy = "use load_module(path, reloadable=True) to pick up new builds"
-    warn(
-        f"{image.path} changed on disk while the old build is still mapped, "
-        f"so the old code will run; {remedy}"
-    )
-    same_inode = signature[:2] == image.signature[:2]
-    if same_inode and (signature[2], head) != (image.signature[2], image.head):
+def refuse_if_overwritten(path: str, signature: Signature | None) -> None:
+    """To be asked before the system loader is: it crashes on a mapping that was overwritten."""
+    image = _images.get(path)
+    before = image.signature if image else None
+    if not signature or not before or signature == before or signature[:2] != before[:2]:
+        return
+    if system.is_mapped(path) and (signature[2] != before[2] or system.lost_relocations(path)):
+        warn(f"{path} changed on disk while the old build is still mapped; {_STALE_REMEDY}")
         cause = "it was overwritten in place while mapped, so its code in memory is damaged"
-        raise cannot_load(
-            image.path, Problem("overwritten", cause, f"restart Python, and {remedy}")
-        )
+        remedy = "restart Python, which may crash on its way out"
+        raise cannot_load(path, Problem("overwritten", cause, remedy))
 
 
 def _check_symbols(image: Image, path: str, request: Request) -> None:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from pyrtmod.dso.images import Mapping
     from pyrtmod.dso.search import Name
 
-# Libraries whose raw addresses are out, which only close() may unmap.
+# Libraries whose addresses are out, which only close() may unmap.
 _pinned: set[Mapping] = set()
 
 
@@ -86,10 +86,9 @@ class DSOLibrary:
 
     def unresolved_symbols(self) -> list[str]:
         """The functions that it needs and nothing provides. Calling one ends the process."""
-        from pyrtmod.dso.unresolved import names_of, tree_of, unresolved_in
+        from pyrtmod.dso.unresolved import unresolved_names
 
-        mapping = self._claim()
-        return names_of(unresolved_in(mapping, tree_of(mapping)))
+        return unresolved_names(self._claim())
 
     def close(self) -> None:
         """Give up this object's claim. Calls in progress finish; later use raises ClosedError."""
@@ -128,7 +127,7 @@ class DSOLibrary:
         mapping = open_mapping(resolve(self._path), request)
         self._path = mapping.path
         if self._symbol_owners:
-            mapping.kept[tuple(request.symbols.values())] = self._symbol_owners
+            mapping.keep_callback(tuple(request.symbols.values()), self._symbol_owners)
         if not request.lazy:  # opening a mapped library again with RTLD_NOW checks nothing
             from pyrtmod.dso.unresolved import tree_of, unresolved_in
 
@@ -140,6 +139,7 @@ class DSOLibrary:
                 raise cannot_load(self._path, *symbol_problems(tree, unresolved))
         if not request.local:
             system.make_global(mapping.image.path)  # never the stub: host symbols stay private
+            _pinned.add(mapping)  # other libraries may bind to it at any time
         if request.keep_loaded:
             mapping.keep_for_ever()
         return mapping

@@ -16,6 +16,7 @@ assert sys.platform != "win32"
 FORMAT = "Mach-O" if sys.platform == "darwin" else "ELF"
 SUFFIXES = (".dylib", ".so") if sys.platform == "darwin" else (".so",)
 _RTLD_DI_LINKMAP = 2
+_DT_STRTAB = 5
 
 # These calls keep the GIL, as Python's own imports do. Otherwise a constructor that calls back
 # into Python would wait for the GIL while its holder waits for the loader's lock.
@@ -98,11 +99,32 @@ def mapped_path(name: str) -> str | None:
     handle = _dlopen(os.fsencode(name), os.RTLD_LAZY | os.RTLD_NOLOAD)
     if not handle:
         return None
-    link_map = ctypes.POINTER(c_char_p)()  # <link.h>: the second word is the file name
-    known = _dlinfo and _dlinfo(handle, _RTLD_DI_LINKMAP, ctypes.byref(link_map)) == 0
-    path = os.fsdecode(link_map[1]) if known else name
+    record = _link_map(handle)
+    path = os.fsdecode(ctypes.string_at(record[1])) if record else name
     _dlclose(handle)
     return path
+
+
+def lost_relocations(path: str) -> bool:
+    """Whether a mapped file was truncated, which discards what the loader wrote to its pages."""
+    handle = _dlopen(os.fsencode(path), os.RTLD_LAZY | os.RTLD_NOLOAD)
+    record = handle and _link_map(handle)
+    if not record:
+        return False
+    _dlclose(handle)
+    base, dynamic = record[0], ctypes.cast(record[2], ctypes.POINTER(ctypes.c_size_t))
+    index = 0
+    while dynamic[index] not in (0, _DT_STRTAB):
+        index += 2
+    return bool(dynamic[index + 1] < base)  # glibc had turned this offset into an address
+
+
+def _link_map(handle: int) -> Any:
+    """The public start of <link.h>'s record: base address, file name and dynamic section."""
+    record = ctypes.POINTER(ctypes.c_size_t)()
+    return (
+        record if _dlinfo and not _dlinfo(handle, _RTLD_DI_LINKMAP, ctypes.byref(record)) else None
+    )
 
 
 def has_builtin(path: str) -> bool:

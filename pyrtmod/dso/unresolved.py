@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import os
+
+from pyrtmod.binary.reader import signature_of
 from pyrtmod.dso.backend import system
 from pyrtmod.dso.dependencies import ALREADY_LOADED, dependency_tree
 from pyrtmod.dso.fitness import examine
-from pyrtmod.errors import cannot_load
+from pyrtmod.errors import LoadError, Problem, cannot_load
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,7 +31,20 @@ def tree_of(mapping: Mapping) -> list[Node]:
 
 def unresolved_in(mapping: Mapping, tree: list[Node]) -> list[tuple[Node, Symbol]]:
     image = mapping.image
-    return find_unresolved(tree, {*image.symbols, *image.services}, image.handle)
+    unresolved = find_unresolved(tree, {*image.symbols, *image.services}, image.handle)
+    image.unresolved = names_of(unresolved)
+    return unresolved
+
+
+def unresolved_names(mapping: Mapping) -> list[str]:
+    image = mapping.image
+    if not os.path.exists(image.path) or signature_of(image.path) != image.signature:
+        if image.unresolved is not None:
+            return list(image.unresolved)
+        if image.signature is not None:
+            cause = "the file that is mapped is no longer on disk, so its symbols cannot be read"
+            raise LoadError(f"{mapping.path}: {cause}", mapping.path, [Problem("changed", cause)])
+    return names_of(unresolved_in(mapping, tree_of(mapping)))
 
 
 def find_unresolved(

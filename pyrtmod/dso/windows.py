@@ -91,6 +91,11 @@ def mapped_path(name: str) -> str | None:
     return buffer.value if handle and _file_name(handle, buffer, len(buffer)) else None
 
 
+def lost_relocations(path: str) -> bool:
+    """Windows lets nobody write to a mapped DLL."""
+    return False
+
+
 def has_builtin(path: str) -> bool:
     """API sets are names that the system maps to its own DLLs."""
     return os.path.basename(path).lower().startswith(("api-ms-", "ext-ms-"))

@@ -12,7 +12,7 @@ from pyrtmod.arrays.memory import bytes_at
 from pyrtmod.arrays.staging import Staging, identity
 from pyrtmod.arrays.tensor import Tensor, view
 from pyrtmod.cabi.calls import tensor_argument
-from pyrtmod.cabi.ctype import CType
+from pyrtmod.cabi.ctype import FUNCTION_POINTER, CType
 from pyrtmod.cabi.declaration import Declaration
 from pyrtmod.cabi.pointers import pointee
 from pyrtmod.cabi.scalars import checked_scalar
@@ -29,7 +29,7 @@ from pyrtmod.resources.handles import Handle, InUse
 
 _TERMINATOR = 8  # zero bytes after each buffer, since C may rely on those that end a bytes object
 _NO_ADDRESSES = (
-    "a raw address means nothing in an isolated module's process; pass a buffer or a Handle"
+    "a raw address means nothing to an isolated module; pass the object itself, or a Handle"
 )
 _NO_CALLBACKS = "a callback cannot cross into an isolated module's process"
 
@@ -163,8 +163,23 @@ class Crossing:
         return self._offsets[key]
 
 
+def refuse_typed_pointers(ctype: Any) -> None:
+    """ctypes follows such a field when it is read, and the worker may have written it."""
+    if issubclass(ctype, (ctypes.c_char_p, ctypes.c_wchar_p, ctypes._Pointer, FUNCTION_POINTER)):
+        raise TypeError(
+            f"data that holds pointers ({ctype.__name__}) cannot cross to or from an isolated "
+            "module's process; declare them as c_void_p if they are never followed here"
+        )
+    if issubclass(ctype, ctypes.Array):
+        refuse_typed_pointers(ctype._type_)
+    for base in ctype.__mro__:
+        for _, field, *_ in vars(base).get("_fields_", ()):
+            refuse_typed_pointers(field)
+
+
 def _refuse_inner_pointers(value: Any) -> None:
     if isinstance(value, (ctypes.Structure, ctypes.Union, ctypes.Array)):
+        refuse_typed_pointers(type(value))
         kept = value._objects
         # ctypes lists what the object points to, and also the buffer that it may be a view of.
         if isinstance(kept, dict) and any(

@@ -12,7 +12,7 @@ from pyrtmod.cabi.portable import from_record, to_record
 from pyrtmod.dso.private_copy import PrivateCopy
 from pyrtmod.errors import ClosedError, warn
 from pyrtmod.function import Function
-from pyrtmod.isolation.arguments import Crossing
+from pyrtmod.isolation.arguments import Crossing, refuse_typed_pointers
 from pyrtmod.isolation.channel import RemoteObject, StructBytes, map_leaves
 from pyrtmod.isolation.worker import Worker
 from pyrtmod.locks import ForkSafeLock
@@ -85,6 +85,8 @@ class _RemoteFunction:
         self._selector = to_record(declaration, by_layout=True) if declaration else name
         self.doc, self.input_names, record = self._fetch(self._supervisor.worker())
         self._declaration = declaration or (from_record(record) if record else None)
+        if self._declaration and self._declaration.result.kind == "struct":
+            refuse_typed_pointers(self._declaration.result.ctype)
         parameters = self._declaration.parameters if self._declaration else ()
         self._takes_numbers = all(type.kind not in ("pointer", "struct") for type in parameters)
 
@@ -195,6 +197,7 @@ class IsolatedModule(Module):
     def _remote(self, name: str, declaration: Declaration | None) -> Function:
         remote = _RemoteFunction(self, name, declaration)
         function = Function(name, remote.call, remote.bind, remote.doc)
+        function._declaration = remote._declaration
         if remote.input_names is not None:
             function.input_names = remote.input_names
         return function

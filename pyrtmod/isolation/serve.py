@@ -69,7 +69,7 @@ class Server:
             module = module.imported_modules[index]
         if isinstance(selector, str):
             function = module[selector]
-            declaration = getattr(module, "_declarations", {}).get(selector)
+            declaration = getattr(function, "_declaration", None)
         else:
             declaration = from_record(selector)
             function = module._declare(declaration)

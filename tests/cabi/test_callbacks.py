@@ -54,6 +54,13 @@ def test_a_callback_on_the_librarys_own_thread(basics):
         apply(explode, 1)
 
 
+def test_modules_of_one_file_share_its_callbacks(basics):
+    fire = pyrtmod.load_module(basics.library.path).declare("int fire(int)")
+    basics.declare("void store(int (*)(int))")(explode)
+    with pytest.raises(KeyError):
+        fire(1)
+
+
 def test_results_are_checked(basics):
     apply = basics.declare("int apply(int (*)(int), int)")
     with pytest.raises(TypeError, match="callback's result"):

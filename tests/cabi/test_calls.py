@@ -121,7 +121,9 @@ def test_buffers_are_not_copied(basics):
         (np.frombuffer(bytes(32)), "read-only"),
         (np.zeros(4, ">f8"), "byte order"),
         (np.zeros(33, "u1")[1:].view("f8"), "not aligned"),
-        (np.float64(1), "not float"),
+        (np.int32(4096), "NumPy int32 scalar"),
+        (42, "not an address"),
+        ((ctypes.c_double.__ctype_be__ * 4)(), "not c_double_be"),
         ([1.0], "not list"),
         (-1, "not an address"),
     ],
@@ -150,6 +152,10 @@ def test_structures(basics):
         middle((0, 1), point)
     with pytest.raises(TypeError, match="Point"):
         shift(ctypes.c_int())
+    shift(records := np.zeros(1, np.dtype([("a", "i4"), ("b", "f8")], align=True)))
+    assert records["a"] == 1
+    with pytest.raises(TypeError, match="argument 1"):
+        shift(np.zeros(1, [("x", "f8"), ("y", "f8")]))
 
 
 def test_pointer_results_and_out_parameters(basics):

@@ -36,6 +36,8 @@ def test_version():
     [
         (["int add(int, int)", "0x10", "-007"], "9"),
         (["double echo_double(double)", "-1e3"], "-1000.0"),
+        (["size_t length(char *)", "12"], "2"),
+        (["size_t length(const char *)", "a.npy=b", "--isolated"], "7"),
         (["bool echo_bool(bool)", "true"], "True"),
         (["const char *echo_text(const char *)", "-12"], "-12"),
         (["const char *echo_text(const char *)", "NULL"], "NULL"),

@@ -1,6 +1,7 @@
 import ctypes
 import gc
 import os
+import pickle
 import sys
 import sysconfig
 from concurrent.futures import ThreadPoolExecutor
@@ -113,7 +114,7 @@ def test_local_libraries_keep_their_own_names(lib):
 def test_global_scope_and_deepbind(cc, lib):
     source = "int version(void) { return %d; } int ask(void) { return version(); }"
     code = """
-        first = pyrtmod.DSOLibrary(one, local=False)
+        pyrtmod.DSOLibrary(one, local=False)
         ask = lambda path, **options: pyrtmod.load_module(path, **options).declare("int ask(void)")()
         print(ask(two), ask(three, deepbind=True))
     """
@@ -149,23 +150,35 @@ def test_a_replaced_file_warns_while_the_old_build_is_mapped(lib, built):
     old = load_module(path)
     replace(path, built("plugin_v2"))
     with pytest.warns(RuntimeWarning, match="old code will run.*reloadable=True"):
-        assert load_module(path)["version"]() == 1
+        stale = load_module(path)
+    assert stale["version"]() == 1 and stale.library.unresolved_symbols() == []
+    data = pickle.dumps(stale)
+    stale.close()
     old.close()
+    with pytest.raises(pyrtmod.LoadError, match="before it was pickled"):
+        pickle.loads(data)
     assert load_module(path)["version"]() == 2
 
 
 @pytest.mark.linux
-def test_a_file_overwritten_in_place_is_refused(lib, built):
+@pytest.mark.parametrize("recipe", ["basics", "plugin"])
+def test_a_file_overwritten_in_place_is_refused(cc, built, tmp_path, recipe):
+    path = cc('#include "basics.c"', "-Wl,-soname,libsame.so")
+    (tmp_path / "same.so").write_bytes(path.read_bytes())
     code = """
         import pytest, shutil
         old = pyrtmod.load_module(path)
+        os.utime(path, (1, 1))
+        with pytest.warns(RuntimeWarning):  # touched, not damaged
+            assert pyrtmod.load_module(path).declare("int add(int, int)")(1, 2) == 3
         shutil.copyfile(new, path)
         with pytest.warns(RuntimeWarning), pytest.raises(pyrtmod.LoadError) as caught:
             pyrtmod.load_module(path)
         print(caught.value.problems[0].kind, flush=True)
         os._exit(0)  # the library's destructors are damaged too
     """
-    assert child(code, path=lib("plugin"), new=built("plugin_v2")) == "overwritten"
+    new = tmp_path / "same.so" if recipe == "basics" else built(recipe)
+    assert child(code, path=path, new=new) == "overwritten"
 
 
 @pytest.mark.linux

@@ -41,6 +41,15 @@ def test_lazy_binding_loads_with_one_warning(lib):
 
 
 @linux
+def test_the_list_outlives_the_file(lib):
+    path = lib("needy")
+    with pytest.warns(pyrtmod.UnresolvedSymbolWarning):
+        module = load_module(path)
+    path.unlink()
+    assert module.library.unresolved_symbols() == ["host_add", "host_log"]
+
+
+@linux
 def test_unresolved_in_a_dependency(cc, lib):
     path = cc("int independent(void); int f(void) { return independent(); }", lib("needy"))
     assert DSOLibrary(path).unresolved_symbols() == ["host_add", "host_log"]
@@ -130,6 +139,7 @@ def test_a_global_name_wins_unless_deepbind(cc):
 
 
 @linux
+@pytest.mark.stress
 def test_host_symbols_leak_nothing(lib):
     path = lib("needy")
     assert_flat(lambda: DSOLibrary(path, symbols=host()).close(), 300)

@@ -68,10 +68,15 @@ def test_kernels_behave_as_in_process(lib):
 
 
 def test_what_cannot_cross_is_refused(remote):
+    class Named(ctypes.Structure):
+        _fields_ = (("name", ctypes.c_char_p),)
+
     echo = remote.declare("void *echo_pointer(void *)")
     for call, message in (
         (lambda: remote.declare("int apply(int (*)(int), int)")(abs, 1), "callback cannot cross"),
         (lambda: echo(4096), "raw address"),
+        (lambda: echo(Named()), "holds pointers"),
+        (lambda: remote.declare("N echo_text(void)", types={"N": Named}), "holds pointers"),
         (lambda: echo(ctypes.pointer(ctypes.c_int())), "raw address"),
         (lambda: echo((ctypes.c_char_p * 1)(b"text")), "holds pointers"),
         (lambda: echo(pyrtmod.Handle(1, type("Owner", (), {"release": id})())), "does not belong"),

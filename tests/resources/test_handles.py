@@ -73,6 +73,8 @@ def test_declared_handles(lib):
 def test_bad_release(basics):
     with pytest.raises(pyrtmod.NotFoundError, match="box_fre"):
         basics.declare("int *box_new(int)", release="box_fre")
+    with pytest.raises(pyrtmod.NotFoundError, match="variable"):
+        basics.declare("int *box_new(int)", release="a_variable")
     with pytest.raises(TypeError, match="pointer result"):
         basics.declare("int add(int, int)", release="box_free")
 

@@ -88,11 +88,11 @@ def test_convnet(folder, tmp_path):
     )
     saved_on_windows = tmp_path / "graph.json"
     saved_on_windows.write_bytes(b"\xef\xbb\xbf" + graph.read_bytes().replace(b"\n", b"\r\n"))
-    for model in (
-        module["default"],
-        pyrtmod.load_graph_model(path, saved_on_windows, params),
-        pyrtmod.load_graph_model(module, graph.read_text(), params.read_bytes()),
-    ):
+    models = [module["default"]]
+    if platform.machine() == "x86_64":  # the separate graph is that of the x86-64 build
+        models.append(pyrtmod.load_graph_model(path, saved_on_windows, params))
+        models.append(pyrtmod.load_graph_model(module, graph.read_text(), params.read_bytes()))
+    for model in models:
         assert model.input_names == ("data",)
         with ThreadPoolExecutor(4) as threads:
             results = list(threads.map(model, [data, -data] * 8))
