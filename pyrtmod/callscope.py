@@ -23,7 +23,7 @@ _DEFERRED = [getattr(_signal, n) for n in ("SIGINT", "SIGTERM", "SIGALRM") if ha
 class _ThreadState(_local):
     scope: CallScope | None = None
     reported: BaseException | None = None  # what native code last gave as its reason to fail
-    in_callback = False
+    is_foreign = False  # whether native code, not Python, started this thread's current work
     interruptible = False
 
 
@@ -110,7 +110,8 @@ def is_main_thread() -> bool:
 
 def run_callback(function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
     """Run the user's code inside a native call, open to Ctrl-C. The caller catches everything."""
-    in_callback, thread.in_callback = thread.in_callback, True
+    was_foreign = thread.is_foreign
+    thread.is_foreign = was_foreign or thread.scope is None
     try:
         if thread.scope is not None:
             thread.scope.deliver_signals()
@@ -118,4 +119,4 @@ def run_callback(function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
         return function(*arguments)
     finally:
         thread.interruptible = False
-        thread.in_callback = in_callback
+        thread.is_foreign = was_foreign

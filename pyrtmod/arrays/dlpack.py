@@ -70,7 +70,7 @@ def require_cpu(device_type: int) -> None:
         )
 
 
-def read_layout(dltensor: int) -> Layout:
+def read_layout(dltensor: int, has_data: bool = True) -> Layout:
     if not dltensor:
         raise ValueError("the tensor is a NULL pointer")
     data, device, _, rank, code, bits, lanes, shape_at, strides_at, offset = _DLTENSOR.unpack(
@@ -82,7 +82,7 @@ def read_layout(dltensor: int) -> Layout:
     dtype = dtype_of_numbers(code, bits, lanes)
     vector = ctypes.c_int64 * rank
     shape = tuple(vector.from_address(shape_at)) if rank else ()
-    if not data and all(shape):
+    if has_data and not data and all(shape):
         raise ValueError("the tensor has elements but no data")
     steps = vector.from_address(strides_at) if rank and strides_at else None
     return data + offset, shape, dtype, steps and tuple(step * dtype.itemsize for step in steps)

@@ -66,7 +66,10 @@ def is_foreign_dtype(value: object) -> bool:
 def _without_buffer(value: Any, error: Exception) -> Tensor:
     if hasattr(value, "__array_interface__") and hasattr(value, "view"):
         # NumPy exports the types of ml_dtypes, such as bfloat16, through neither protocol.
-        dtype = DataType(value.dtype)
+        try:
+            dtype = DataType(value.dtype)
+        except ValueError:
+            raise TypeError(f"arrays of {value.dtype} are not supported") from None
         return retyped(_require(value.view(f"u{dtype.itemsize}"), "view"), dtype)
     produced = _from_producer(value)
     if produced is None:
@@ -77,6 +80,8 @@ def _without_buffer(value: Any, error: Exception) -> Tensor:
 def _from_producer(value: Any) -> Tensor | None:
     if not hasattr(value, "__dlpack__"):
         return None
+    if hasattr(value, "is_neg") and value.is_neg():  # torch's export would drop the sign
+        raise ValueError("the tensor is negated lazily; call resolve_neg() on it first")
     try:
         if hasattr(value, "__dlpack_device__"):
             dlpack.require_cpu(value.__dlpack_device__()[0])

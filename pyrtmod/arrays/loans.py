@@ -42,7 +42,7 @@ def lend(loan: Loan) -> None:
 
 def collect(everything: bool = False) -> None:
     """Take back recent loans and a few old ones, so that a round's cost stays bounded."""
-    if (_recent or _old) and not thread.in_callback:
+    if (_recent or _old) and not thread.is_foreign:
         _review(_old, len(_old) if everything else _OLD_LOANS_PER_ROUND)
         _review(_recent, len(_recent))
 

@@ -17,6 +17,7 @@ ALIGNMENT = 128  # the most that any TVM version assumes
 _MAX_BYTES = sys.maxsize // 2
 _HUGE_PAGES_FROM = 4 << 20
 _MADV_HUGEPAGE = 14
+_PIECE = 256 << 10
 
 libc = ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None)
 malloc = ctypes.PYFUNCTYPE(c_void_p, c_size_t)(("malloc", libc))
@@ -84,6 +85,14 @@ def bytes_at(address: int, size: int) -> memoryview:
     """A writable view that keeps nothing alive."""
     view: memoryview = _view_memory(address, size, 0x200) if size else memoryview(bytearray())
     return view
+
+
+def copy_twice(source: int, first: int, second: int, size: int) -> None:
+    """In pieces, so that the second copy reads from the processor's cache."""
+    for start in range(0, size, _PIECE):
+        length = min(_PIECE, size - start)
+        ctypes.memmove(first + start, source + start, length)
+        ctypes.memmove(second + start, first + start, length)
 
 
 class _ArrayInterface:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 
-from pyrtmod.arrays.memory import memcmp
+from pyrtmod.arrays.memory import copy_twice, memcmp
 from pyrtmod.arrays.tensor import allocate, transfer, view
 
 TYPE_CHECKING = False
@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from pyrtmod.arrays.storage import StoragePool
     from pyrtmod.arrays.tensor import Tensor
 
+POOL_BYTES = 512 << 20  # what a module keeps for its next call, at most
 _POOLED_FROM = 1 << 20  # malloc itself reuses smaller blocks
 
 
@@ -31,23 +32,21 @@ def obstacle(tensor: Tensor, alignment: int) -> str | None:
 
 
 class Staging:
-    """The arrays of one call: `admit` each, then `begin`, call, and on success `finish`."""
+    """The arrays of one call: `admit` each, call, and on success `finish`."""
 
-    __slots__ = ("alignment", "mode", "_pool", "_admitted", "_copies", "_pristine")
+    __slots__ = ("alignment", "mode", "_pool", "_staged")
 
     def __init__(self, alignment: int, mode: str, pool: StoragePool | None = None) -> None:
         self.alignment = alignment
         self.mode = mode
         self._pool = pool
-        self._admitted: list[Tensor] = []
-        self._copies: dict[object, tuple[Tensor, Tensor, str]] = {}
-        self._pristine: dict[object, Tensor] = {}
+        # The original, its copy, the copy as it was before the call, and a label.
+        self._staged: dict[object, tuple[Tensor, Tensor, Tensor, str]] = {}
 
     def admit(self, tensor: Tensor, label: str) -> Tensor:
         """What to hand to the kernel for `tensor`, which errors call `label`."""
         reason = obstacle(tensor, self.alignment)
         if reason is None or self.mode == "off":
-            self._admitted.append(tensor)
             return tensor
         if self.mode == "error":
             raise ValueError(
@@ -59,37 +58,34 @@ class Staging:
     def stage(self, tensor: Tensor, label: str, copy: Tensor | None = None) -> Tensor:
         """The stand-in for `tensor`; one array that is passed twice stays one."""
         key = identity(tensor)
-        if key not in self._copies:
-            copy = copy or self._room_for(tensor)
-            transfer(tensor, copy._address, gather=True)
-            self._admitted.append(tensor)
-            self._copies[key] = tensor, copy, label
-        return self._copies[key][1]
-
-    def begin(self) -> None:
-        # To tell later whether the kernel wrote to a copy, it is compared with the original.
-        # That fails if the original is strided, or may itself change through another argument.
-        for key, (tensor, copy, _) in self._copies.items():
-            if tensor._strides is not None or self._is_shared(tensor):
-                self._pristine[key] = pristine = self._room_for(copy)
-                transfer(copy, pristine._address, gather=True)
+        if key not in self._staged:
+            # The original cannot show later whether the kernel wrote: it may change meanwhile,
+            # through another argument, a callback or another thread.
+            copy, before = copy or self._room_for(tensor), self._room_for(tensor)
+            if tensor._strides is None:
+                copy_twice(tensor.data_ptr, copy._address, before._address, tensor._nbytes)
+            else:
+                transfer(tensor, copy._address, gather=True)
+                transfer(copy, before._address, gather=True)
+            self._staged[key] = tensor, copy, before, label
+        return self._staged[key][1]
 
     def finish(self) -> None:
         """Write back the copies that changed: all of them, or none if that would lose data."""
         changed = [
             (tensor, copy, label)
-            for key, (tensor, copy, label) in self._copies.items()
-            if memcmp(self._pristine.get(key, tensor)._address, copy._address, copy._nbytes)
+            for tensor, copy, before, label in self._staged.values()
+            if memcmp(before._address, copy._address, copy._nbytes)
         ]
         for tensor, _, label in changed:
             if tensor._readonly:
                 raise ValueError(f"{label} is read-only, but the call wrote to it")
-        compact = sorted(
-            (_span(tensor), label) for tensor, _, label in changed if not tensor._strides
-        )
-        for (first, label), (second, other) in itertools.pairwise(compact):
-            if second[0] < first[1]:
-                raise ValueError(f"the call wrote to copies of {label} and {other}, which overlap")
+        compact = [(tensor, label) for tensor, _, label in changed if tensor._strides is None]
+        for (one, label), (other, other_label) in itertools.combinations(compact, 2):
+            if may_overlap(one, other):
+                raise ValueError(
+                    f"the call wrote to copies of {label} and {other_label}, which overlap"
+                )
         for tensor, copy, _ in changed:
             transfer(tensor, copy._address, gather=False)
 
@@ -99,10 +95,10 @@ class Staging:
         storage = self._pool.take(tensor._nbytes)
         return view(storage, storage.address, tensor._shape, tensor._dtype)
 
-    def _is_shared(self, tensor: Tensor) -> bool:
-        low, high = _span(tensor)
-        spans = (_span(other) for other in self._admitted if other is not tensor)
-        return any(start < high and low < end for start, end in spans)
+
+def may_overlap(one: Tensor, other: Tensor) -> bool:
+    (low, high), (start, end) = _span(one), _span(other)
+    return start < high and low < end
 
 
 def identity(tensor: Tensor) -> object:

@@ -10,6 +10,7 @@ import re
 from typing import TYPE_CHECKING, Any
 
 import pyrtmod
+from pyrtmod.errors import warn
 
 if TYPE_CHECKING:
     from pyrtmod.cabi.ctype import CType
@@ -32,23 +33,32 @@ def run(options: argparse.Namespace) -> int:
         declaration.require_count(tuple(options.arguments))
         types = list(zip(declaration.parameters, declaration.labels, strict=True))
 
-    values, named, outputs = [], {}, {}
+    input_names = getattr(function, "input_names", ())
+    values, outputs = [], {}
+    named: dict[str, Any] = {}
     for index, word in enumerate(options.arguments):
         name, separator, rest = word.partition("=")
         is_text = bool(types) and _is_text(types[index][0])
         if not is_text and (output := _OUTPUT.fullmatch(word)):
             outputs[output["path"]] = pyrtmod.empty(_shape(output["shape"], word), output["dtype"])
             values.append(outputs[output["path"]])
-        elif separator and name.isidentifier() and hasattr(function, "input_names"):
+        elif separator and input_names and (name in input_names or name.isidentifier()):
+            if name in named:
+                raise ValueError(f"the input {name!r} is given twice")
             named[name] = _value(rest)
         else:
             values.append(_c_value(word, *types[index]) if types else _value(word))
+    if len({*outputs, *options.output}) < len(outputs) + len(options.output):
+        raise ValueError("one file is named for two results")
     for path in (*outputs, *options.output):
         _numpy()
         if not os.path.isdir(os.path.dirname(path) or ".") or os.path.isdir(path):
             raise ValueError(f"cannot write {path}: its folder is missing, or it is one")
 
     result = function(*values, **named)
+    for word, value in zip(options.arguments, values, strict=False):
+        if not named and hasattr(value, "tobytes") and value.tobytes() != _value(word).tobytes():
+            warn(f"the call wrote to {word}, which is not saved; write {word}=DTYPE:SHAPE")
     if options.output:
         results = result if isinstance(result, tuple) else () if result is None else (result,)
         if len(results) != len(options.output):

@@ -62,10 +62,16 @@ def open_library(
 def close_library(handle: int) -> None:
     # An OpenMP runtime's threads outlive the library that started them, so it has to stay.
     openmp = _dlsym(handle, b"omp_get_max_threads")
-    details = (c_char_p * 4)()  # Dl_info, which begins with the file's name
-    if openmp and _dladdr(openmp, details):
-        _reopen(details[0] or b"", os.RTLD_NODELETE)
+    if openmp:
+        pin_library_at(openmp)
     _dlclose(handle)
+
+
+def pin_library_at(address: int) -> None:
+    """Never unmap the library that holds `address`."""
+    details = (c_char_p * 4)()  # Dl_info, which begins with the file's name
+    if _dladdr(address, details):
+        _reopen(details[0] or b"", os.RTLD_NODELETE)
 
 
 def find_symbol(handle: int, name: str, version: str | None = None) -> int | None:

@@ -18,7 +18,7 @@ SUFFIXES = (".dll",)
 GLOBAL_SCOPE = 0  # there is none: every import names its DLL
 _SEARCH_DEFAULT_AND_OWN_FOLDER = 0x1000 | 0x100
 _NO_ERROR_DIALOGS = 0x1 | 0x8000
-_PIN = 1
+_PIN, _FROM_ADDRESS = 1, 4
 _OPENMP_RUNTIMES = ("libgomp-1.dll", "vcomp140.dll", "libomp.dll", "libiomp5md.dll")
 
 _kernel32 = ctypes.WinDLL("kernel32", use_last_error=True)
@@ -68,6 +68,10 @@ def close_library(handle: int) -> None:
     for name in _OPENMP_RUNTIMES:
         _handle_of_ex(_PIN, name, ctypes.byref(c_void_p()))
     _free(handle)
+
+
+def pin_library_at(address: int) -> None:
+    _handle_of_ex(_PIN | _FROM_ADDRESS, ctypes.cast(address, c_wchar_p), ctypes.byref(c_void_p()))
 
 
 def find_symbol(handle: int, name: str, version: str | None = None) -> int | None:

@@ -41,7 +41,7 @@ class Crossing:
         self._worker = worker
         self._in_use = in_use
         self._policy = Staging(alignment, mode)
-        self._staging = Staging(alignment, "auto")
+        self._staging = Staging(alignment, "auto", worker.snapshots)
         self._step = max(alignment, 128)
         self._end = 0
         self._offsets: dict[object, int] = {}
@@ -67,9 +67,6 @@ class Crossing:
             return map_leaves(lambda leaf: self._leaf(leaf, label), value)
         except ARGUMENT_ERRORS as error:
             raise in_context(error, label) from None
-
-    def begin(self) -> None:
-        self._staging.begin()
 
     def finish(self) -> None:
         self._staging.finish()

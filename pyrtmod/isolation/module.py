@@ -133,7 +133,6 @@ class _RemoteFunction:
                     key: crossing.for_tvm(v, f"{self._activity} input {key!r}")
                     for key, v in named.items()
                 }
-            crossing.begin()
             reply = worker.request(
                 self._activity, "call", self._key, crossed, named, worker.arena.size
             )

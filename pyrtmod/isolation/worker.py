@@ -14,6 +14,9 @@ import weakref
 from collections import deque
 from typing import Any
 
+from pyrtmod.arrays.memory import ALIGNMENT
+from pyrtmod.arrays.staging import POOL_BYTES
+from pyrtmod.arrays.storage import StoragePool
 from pyrtmod.errors import ClosedError, WorkerCrashedError, log_failure
 from pyrtmod.isolation.channel import Arena, Channel
 from pyrtmod.lifetime import Claim
@@ -126,6 +129,7 @@ class Worker:
         self._stopper = Claim(process.stop)
         requests, replies, _, memory = process.descriptors
         self._channel, self.arena = Channel(replies, requests), Arena(memory)
+        self.snapshots = StoragePool(ALIGNMENT, POOL_BYTES)
         self._is_busy = False
         self._to_release: deque[int] = deque()
         _workers.add(self)

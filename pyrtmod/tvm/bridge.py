@@ -11,9 +11,11 @@ from pyrtmod import registry
 from pyrtmod.locks import ForkSafeLock
 from pyrtmod.tvm.codec import Reference
 from pyrtmod.tvm.conventions import byte_array
-from pyrtmod.tvm.objects import RuntimeHost
+from pyrtmod.tvm.objects import RuntimeHost, offer_allocator
 from pyrtmod.tvm.runtime import Runtime
 
+# Importing TVM registers names in its namespaces, and aborts the process if one is taken.
+_NOT_MIRRORED = (*registry.OWN_PREFIXES, "tvm.", "relax.")
 _lock = ForkSafeLock()
 _connected: list[Bridge] = []
 
@@ -38,7 +40,7 @@ class Bridge:
         with _lock.held():
             if not registry.is_registered(name):
                 self._withdraw(name)
-            elif not name.startswith(registry.OWN_PREFIXES) and not self._host.find_global(name):
+            elif not name.startswith(_NOT_MIRRORED) and not self._host.find_global(name):
                 self._mirror(name)
 
     def update_all(self) -> None:
@@ -82,6 +84,7 @@ class Bridge:
 def connect(runtime: Runtime) -> Bridge:
     with _lock.held():
         if not _connected:
+            offer_allocator(runtime)
             bridge = Bridge(runtime)
             _connected.append(bridge)
             registry.add_resolver(bridge)

@@ -70,14 +70,16 @@ def entry_point(signature: Any, function: Callable[..., Any], on_failure: int | 
 def serve(function: Callable[..., Any], values: Sequence[Value], caller: Context) -> Value:
     host, mapping = caller
     arguments = [host.decode(value, mapping, owned=False) for value in values]
+    outgoing = Outgoing(host, mapping, "auto")
+    pairs = zip(values, arguments, strict=True)
+    # These may lie on the kernel's stack.
+    outgoing.transient = [view for (code, _), view in pairs if code == codes.DLTENSOR and view]
     try:
-        outgoing = Outgoing(host, mapping, "auto")
         result = run_callback(function, arguments)
         return host.hand_over(outgoing.encode_as("the callback's result", result), outgoing)
     finally:
-        for (code, _), argument in zip(values, arguments, strict=True):
-            if code == codes.DLTENSOR and argument is not None:  # it may lie on the kernel's stack
-                expire(argument)
+        for view in outgoing.transient:
+            expire(view)
 
 
 def serve_ffi(function: Callable[..., Any], caller: Context, *call: int) -> None:

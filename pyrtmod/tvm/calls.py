@@ -6,6 +6,7 @@ from _thread import _local
 from _weakref import ref
 
 from pyrtmod.arrays import loans
+from pyrtmod.arrays.tensor import copy_of
 from pyrtmod.callscope import CallScope, thread
 from pyrtmod.errors import CallError
 from pyrtmod.function import Function
@@ -90,7 +91,6 @@ class Kernel:
         outgoing = Outgoing(self.host, mapping)
         try:
             frame = self.host.convention.frame(outgoing.encode_arguments(self.name, values))
-            outgoing.staging.begin()
             result = self._run_with(mapping, frame, outgoing)
             outgoing.staging.finish()
         finally:
@@ -169,7 +169,9 @@ class Kernel:
             self._specializations_left = 0  # only the general path knows who owns an argument
             if outgoing is not None and word in outgoing.tensors:  # one of its own arguments
                 return outgoing.tensors[word]
-        return self.host.decode((code, word), mapping, owned=True)
+        value = self.host.decode((code, word), mapping, owned=True)
+        # Nothing says how long the memory behind a bare DLTensor lasts.
+        return copy_of(value) if code == codes.DLTENSOR and value else value
 
     def _adapt(self, values: tuple[Any, ...]) -> None:
         """After two calls in a row with the same types, switch to code made for those."""

@@ -11,9 +11,9 @@ import struct
 from pyrtmod.arrays import dlpack
 from pyrtmod.arrays.dtypes import DataType, Device, dtype_of_numbers
 from pyrtmod.arrays.exchange import as_tensor, is_foreign_dtype, plain_scalar
-from pyrtmod.arrays.staging import Staging
+from pyrtmod.arrays.staging import POOL_BYTES, Staging, may_overlap
 from pyrtmod.arrays.storage import StoragePool
-from pyrtmod.arrays.tensor import dltensor_of, view
+from pyrtmod.arrays.tensor import copy_of, dltensor_of, view
 from pyrtmod.callscope import thread
 from pyrtmod.dso.backend import system
 from pyrtmod.errors import ARGUMENT_ERRORS, CallError, in_context, log_failure
@@ -36,7 +36,6 @@ if TYPE_CHECKING:
 _WORD, _DOUBLE = struct.Struct("q"), struct.Struct("d")
 _DTYPE, _DEVICE = struct.Struct("BBH4x"), struct.Struct("ii")
 _ObjectDeleter = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int)
-_STAGING_BYTES = 256 << 20  # kept between calls, at most
 _STRONG, _WEAK, _ONE_WEAK = 1, 2, 1 << 32
 
 
@@ -56,7 +55,7 @@ class Reference(Claim):
 class Outgoing:
     """Values on their way to native code, and all that must outlive the call for their sake."""
 
-    __slots__ = ("host", "mapping", "staging", "label", "kept", "handles", "tensors")
+    __slots__ = ("host", "mapping", "staging", "label", "kept", "handles", "tensors", "transient")
 
     def __init__(self, host: Host, mapping: Mapping | None, staging: str | None = None) -> None:
         self.host = host
@@ -66,6 +65,7 @@ class Outgoing:
         self.kept: list[object] = []
         self.handles: list[Handle] = []
         self.tensors: dict[int, Tensor] = {}  # by the address of their DLTensor
+        self.transient: Sequence[Tensor] = ()  # memory that will not last as long as the values
 
     def encode_arguments(self, function: str, values: Sequence[Any]) -> list[Value]:
         numbered = enumerate(values, 1)
@@ -112,6 +112,8 @@ class Outgoing:
         tensor = as_tensor(value)
         if tensor is None:
             return self.host.encode_object(value, self)
+        if any(may_overlap(tensor, other) for other in self.transient):
+            tensor = copy_of(tensor, self.host.alignment)
         tensor = self.staging.admit(tensor, self.label)
         return self.host.encode_tensor(tensor, self)
 
@@ -132,7 +134,7 @@ class Host:
         self.convention = convention
         self.alignment = alignment
         self.staging = staging
-        self.staging_pool = StoragePool(alignment, _STAGING_BYTES)
+        self.staging_pool = StoragePool(alignment, POOL_BYTES)
         self.imports = imports
         self.calls_back = calls_back
         self.region_seconds: dict[int, float] = {}  # the work in each parallel region, lately

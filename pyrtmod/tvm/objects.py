@@ -10,9 +10,11 @@ from ctypes import c_void_p
 from typing import TYPE_CHECKING, Any
 
 from pyrtmod.arrays import loans
+from pyrtmod.arrays.dlpack import read_layout
 from pyrtmod.arrays.dtypes import CPU
-from pyrtmod.arrays.tensor import Tensor, lend
+from pyrtmod.arrays.tensor import Tensor, allocate, lend
 from pyrtmod.callscope import thread
+from pyrtmod.dso.backend import system
 from pyrtmod.errors import CallError
 from pyrtmod.function import Function
 from pyrtmod.tvm import callbacks
@@ -29,6 +31,7 @@ if TYPE_CHECKING:
 
 _KEY, _VALUE, _ADVANCE = range(3)  # the commands of a map's iterator
 _container_functions: dict[str, int] = {}
+_pinned_deleters: set[int] = set()
 
 
 class NativeObject:
@@ -144,6 +147,11 @@ class RuntimeHost(Host):
         content = address + OBJECT_HEADER
         if address in self.runtime.proxies:
             return self.runtime.proxies[address].value
+        deleter = c_void_p.from_address(address + 16).value
+        if mapping is None and deleter and deleter not in _pinned_deleters:
+            # No call says which library it came from, but its deleter does.
+            system.pin_library_at(deleter)
+            _pinned_deleters.add(deleter)
         if code in (codes.ARRAY, codes.LIST):
             items = read_values(*codes.Result.from_address(content))
             return tuple(self.decode(item, mapping, owned=False) for item in items)
@@ -229,6 +237,26 @@ def _call_proxy(cell: int, *call: int) -> int:
         host.report(error)
         return -1
     return 0
+
+
+def _allocate_output(prototype: int, out: int, context: int, set_error: int) -> int:
+    try:
+        _, shape, dtype, _ = read_layout(prototype, has_data=False)
+        c_void_p.from_address(out).value = lend(allocate(shape, dtype), versioned=True).address
+    except Exception as error:
+        texts = (text.encode(errors="replace") for text in (type(error).__name__, str(error)))
+        ctypes.CFUNCTYPE(None)(set_error)(c_void_p(context), *texts)
+        return -1
+    return 0
+
+
+def offer_allocator(runtime: Runtime) -> None:
+    """Let C++ allocate its own outputs with TVMFFIEnvTensorAlloc, unless someone else does."""
+    getter = runtime.address("TVMFFIEnvGetDLPackManagedTensorAllocator")
+    if getter and not ctypes.CFUNCTYPE(c_void_p)(getter)():
+        signature = ctypes.CFUNCTYPE(ctypes.c_int, *[c_void_p] * 4)
+        allocator = c_void_p(callbacks.entry_point(signature, _allocate_output))
+        runtime.call("TVMFFIEnvSetDLPackManagedTensorAllocator", allocator, 1, None)
 
 
 _CALL_PROXY = callbacks.entry_point(callbacks.SafeCall, _call_proxy)

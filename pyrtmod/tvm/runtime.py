@@ -100,7 +100,10 @@ class Runtime:
 
     def set_error(self, error: BaseException) -> None:
         """Raise `error` in native code, so that it comes back out as the same exception."""
-        texts = type(error).__name__, str(error), ""
+        try:
+            texts = type(error).__name__, str(error), ""
+        except Exception:  # its own __str__ failed
+            texts = type(error).__name__, "", ""
         arrays = (byte_array(text.encode(errors="replace")) for text in texts)
         address = self.create("TVMFFIErrorCreate", *arrays)
         self.function("TVMFFIErrorSetRaised")(c_void_p(address))

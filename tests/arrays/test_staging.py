@@ -63,6 +63,21 @@ def test_an_untouched_input_never_overwrites_an_overlapping_output(leaf, source,
     assert np.array_equal(values, expected)
 
 
+def test_a_change_from_outside_during_the_call_is_not_undone(kernels):
+    values = aligned([1, 1, 1])
+    pyrtmod.register_func("test.callback", lambda copy: values.fill(7))
+    kernels["forward"](values[1:])
+    assert values.tolist() == [7, 7, 7]
+
+
+def test_writes_to_overlapping_copies_are_refused(kernels):
+    values = aligned([0] * 4)
+    pyrtmod.register_func("test.callback", lambda a, b: a.numpy().fill(1) or b.numpy().fill(1))
+    with pytest.raises(ValueError, match="overlap"):
+        kernels["forward"](values[1:], values[2:])
+    assert not values.any()
+
+
 def test_read_only_arrays_are_never_modified(leaf):
     frozen, out = aligned([1, 2]), array.array("f", [0, 0])
     frozen.flags.writeable = False

@@ -118,6 +118,8 @@ def test_torch_and_bfloat16(lib):
         assert b.sum() == 6
         with pytest.raises(ValueError, match="argument 1.*detach"):
             kernels["address"](torch.ones(1, requires_grad=True))
+        with pytest.raises(ValueError, match="resolve_neg"):
+            kernels["address"](torch.tensor([2j]).conj().imag)
         half, copy = pyrtmod.empty(3, torch.bfloat16), np.zeros(3, ml_dtypes.bfloat16)
         kernels["copy"](torch.tensor([1, 2, 3], dtype=torch.bfloat16), half)
         kernels["copy"](half, copy[::-1])

@@ -68,6 +68,7 @@ def test_arrays(command, lib, tmp_path):
     np.save("a.npy", np.ones((2, 3), "float32"))
     assert command("call", path, "vadd", "a.npy", "a.npy", "out.npy=float32:2x3") == (0, "")
     assert command("call", path, "vadd", "a.npy", "a.npy", "out.npy=float32:7")[0] == 1
+    assert "not saved" in command("call", path, "copy", "a.npy", "out.npy")[1]
     assert np.load("out.npy").tolist() == [[2] * 3] * 2
     assert command("call", path, "echo", "a.npy", "-o", "b.npy") == (0, "")
     assert sorted(file.name for file in tmp_path.glob("*.npy*")) == ["a.npy", "b.npy", "out.npy"]

@@ -58,14 +58,14 @@ def test_cases_match_without_tvm(compiled):
         REPLAY
         + '    print(replay(), {"tvm", "tvm_ffi"} & set(sys.modules), "libtvm" in open("/proc/self/maps").read())'
     )
-    assert child(code, folder=compiled) == "27 set() False"
+    assert child(code, folder=compiled) == "28 set() False"
 
 
 @pytest.mark.parametrize("python", OLDER or [None])
 def test_cases_of_older_releases(compile_with_tvm, python):
     if python is None:
         unavailable("set PYRTMOD_TEST_OLDER_TVM to interpreters with apache-tvm 0.25 and 0.26")
-    assert child(REPLAY + "    print(replay())", folder=compile_with_tvm(python)) == "27"
+    assert child(REPLAY + "    print(replay())", folder=compile_with_tvm(python)) == "28"
 
 
 @pytest.mark.parametrize("order", ["import tvm; replay()", "replay(); import tvm; replay()"])
@@ -88,7 +88,7 @@ def test_beside_real_tvm(compiled, tmp_path, lib, order):
     """
     own_copy = Path(shutil.copy(compiled / "calls_python.so", tmp_path))
     assert (
-        child(code, folder=compiled, own_copy=own_copy, handwritten=lib("ffi_symbols")) == "4.5 27"
+        child(code, folder=compiled, own_copy=own_copy, handwritten=lib("ffi_symbols")) == "4.5 28"
     )
 
 
@@ -123,6 +123,14 @@ def test_model_inputs(compiled):
     ):
         with pytest.raises(error, match=re.escape(message)):
             call()
+
+
+def test_results_never_alias_inputs_and_ints_never_wrap(compiled):
+    features, x = pyrtmod.load_module(compiled / "features.so"), np.ones(4, "float32")
+    earlier = features["add"](x, x)
+    assert features["swap"]((earlier, x[:2]))[1].data_ptr != earlier.data_ptr
+    with pytest.raises(OverflowError, match="input 'shape'"):
+        features["zeros_of"](((1 << 64) + 2, 3))
 
 
 def test_results_stay_and_threads_are_safe(compiled):

@@ -63,6 +63,11 @@ def test_a_returned_argument_keeps_its_memory(kernels):
     assert [np.asarray(tensor)[999] for tensor in echoed] == [0, 1, 2, 3]
 
 
+def test_a_callbacks_array_outlives_the_call(kernels):
+    register_func("test.callback", lambda: np.ones(1 << 23))
+    assert np.asarray(kernels["forward"]()).all()
+
+
 def test_errors_are_per_thread(kernels, kernels_path):
     def fail(number):
         with pytest.raises(kind(kernels_path, IndexError)) as caught:

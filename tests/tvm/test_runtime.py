@@ -96,6 +96,9 @@ def test_tensors_and_their_lifetimes(check):
     mod["double_in_place"](values[::4])
     assert values[[3, 4, 8]].tolist() == [3, 8, 16]
 
+    assert repr(mod["allocate_like"](values)) == "<Tensor float32[9]>"
+    assert np.asarray(mod["pass_view"](np.ones(1 << 23), lambda x: [x.numpy()[1:]])[0]).all()
+
     released, lent = [], np.full(3, 2.0)
     weakref.finalize(lent, lambda: released.append(threading.current_thread().name))
     mod["keep"](lent)
@@ -116,11 +119,22 @@ def test_tensors_and_their_lifetimes(check):
     assert check(code) == "False"
 
 
+def test_an_object_from_the_librarys_own_thread_keeps_it_mapped(check):
+    code = """
+    register_func("store", (stored := []).append)
+    with pyrtmod.load_module(objects) as mod:
+        mod["publish_on_thread"]("store")
+    print(stored[0](1))
+    """
+    assert check(code) == "2"
+
+
 def test_the_two_registries(check):
     code = """
     register_func("early", lambda x: x + 1)
     register_func("objects.greet", lambda name: "from Python")  # the library registers this too
     register_func("vm.builtin.mine", len)
+    register_func("tvm.contrib.sort.sort", len)  # and so does importing TVM
     mod = pyrtmod.load_module(registering)
     call = mod["call_global"]
     register_func("late", lambda x: x + 2)

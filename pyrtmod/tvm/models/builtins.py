@@ -49,12 +49,20 @@ def alloc_tensor(
 
 
 def reshape(tensor: Tensor, shape: Shape) -> Tensor:
-    if size_of(shape, tensor.dtype) > tensor._nbytes:
-        raise ValueError(f"cannot reshape {tensor!r} to {shape}")
+    return _create_view(tensor, shape, tensor.dtype, 0)
+
+
+def _create_view(tensor: Tensor, shape: Shape, dtype: DataType, offset: int) -> Tensor:
+    if not 0 <= offset <= tensor._nbytes - size_of(shape, dtype):
+        raise ValueError(f"{tensor!r} has no room for {dtype}{list(shape)} at byte {offset}")
     compact = tensor if tensor._strides is None else copy_of(tensor)
     # A native owner would be passed on with its old shape, so only storage is shared directly.
     owner = compact._owner if type(compact._owner) is Storage else compact
-    return view(owner, compact.data_ptr, shape, tensor.dtype, None, compact._readonly)
+    return view(owner, compact.data_ptr + offset, shape, dtype, None, compact._readonly)
+
+
+# What models call by a name of TVM's own, which is not this package's to register.
+UNREGISTERED = {"runtime.TVMTensorCreateView": _create_view}
 
 
 def to_device(tensor: Tensor, device_type: int, index: int, *scope: str) -> Tensor:
@@ -146,12 +154,13 @@ def _located(where: str | None, complaint: str) -> str:
 
 def _require(holds: bool, expected: str, value: object, where: str | None) -> None:
     if not holds:
-        raise TypeError(_located(where, f"expected {expected}, not {type(value).__name__}"))
+        given = "a sequence" if isinstance(value, tuple) else type(value).__name__
+        raise TypeError(_located(where, f"expected {expected}, not {given}"))
 
 
 def check_tensor_info(value: Any, rank: int, *rest: Any) -> None:
     dtype, where = rest if len(rest) == 2 else (None, *rest)
-    _require(isinstance(value, Tensor), "an array", value, where)
+    _require(isinstance(value, Tensor), "an array" if rank else "a 0-d array", value, where)
     if rank not in (-1, len(value.shape)):
         raise ValueError(
             _located(where, f"expected {rank} dimensions, not the shape {value.shape}")

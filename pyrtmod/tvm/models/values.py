@@ -10,6 +10,7 @@ from pyrtmod.arrays.tensor import Tensor, copy_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Sequence
     from typing import Any
 
 
@@ -17,14 +18,29 @@ def entering(value: Any, staging: Staging | None = None, label: str = "") -> Any
     value = plain_scalar(value)
     if isinstance(value, (tuple, list)) and not isinstance(value, Device):
         return tuple(entering(item, staging, label) for item in value)
+    if isinstance(value, int) and not -(1 << 63) <= value < 1 << 63:
+        raise OverflowError("the int does not fit in 64 signed bits")
     tensor = None if value is None or isinstance(value, (int, float, bytes)) else as_tensor(value)
     if tensor is None:
         return value
     return (staging or Staging(128, "auto")).admit(tensor, label)
 
 
-def leaving(value: Any) -> Any:
+def leaving(value: Any, inputs: Sequence[Any]) -> Any:
     """A result that shares memory with no input and no weight."""
     if type(value) is tuple:
-        return tuple(map(leaving, value))
-    return copy_of(value) if type(value) is Tensor and type(value._owner) is not Storage else value
+        return tuple(leaving(item, inputs) for item in value)
+    if type(value) is not Tensor or (
+        type(value._owner) is Storage and not _is_among(value, inputs)
+    ):
+        return value
+    return copy_of(value)
+
+
+def _is_among(tensor: Tensor, values: Sequence[Any]) -> bool:
+    return any(
+        _is_among(tensor, value)
+        if type(value) is tuple
+        else getattr(value, "_owner", None) is tensor._owner
+        for value in values
+    )

@@ -73,7 +73,8 @@ class RelaxModule(ModelModule):
     def _link(self, name: str) -> Function:
         alignment, mode = self._staging
         names = self._signatures[name]
-        routine = self._link_reachable(self._indices[name], StoragePool(alignment, _SCRATCH_BYTES))
+        pool = StoragePool(alignment, _SCRATCH_BYTES)
+        routine = self._link_reachable(self._indices[name], pool)
 
         def admit(inputs: Sequence[Any], staging: Staging) -> list[Any]:
             admitted = []
@@ -86,10 +87,9 @@ class RelaxModule(ModelModule):
             return admitted
 
         def run(inputs: list[Any]) -> Any:
-            staging = Staging(alignment, mode)
+            staging = Staging(alignment, mode, pool)
             admitted = admit(inputs, staging)
-            staging.begin()
-            result = leaving(routine(*admitted))
+            result = leaving(routine(*admitted), admitted)
             staging.finish()
             return result
 
@@ -134,6 +134,7 @@ class RelaxModule(ModelModule):
         function = imported or (
             registry.get_global_func(name, allow_missing=True) if name else None
         )
+        function = function or builtins.UNREGISTERED.get(name)
         is_own = (
             isinstance(function, Function)
             or getattr(function, "__module__", "") == builtins.__name__
