@@ -37,10 +37,9 @@ class Request:
     """How to open a library."""
 
     copy: str | None = None  # a private copy to map in the file's place
-    symbols: Dictionary[str, int] = {}  # the user's: they must take effect
-    services: Dictionary[
-        str, int
-    ] = {}  # the package's own: another runtime may have got there first
+    # The user's symbols must take effect. For the package's own, another runtime may stand in.
+    symbols: Dictionary[str, int] = {}
+    services: Dictionary[str, int] = {}
 
     def __init__(self, lazy: bool, local: bool, deepbind: bool, keep_loaded: bool) -> None:
         self.lazy = lazy

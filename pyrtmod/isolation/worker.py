@@ -30,7 +30,8 @@ _BOOTSTRAP = (
     "import sys; inherited = [int(n) for n in sys.argv[1:5]]; sys.path[:] = sys.argv[5:]; "
     "from pyrtmod.isolation.serve import main; main(inherited)"
 )
-_processes: weakref.WeakSet[_Process] = weakref.WeakSet()
+# Held from here, so that the collector never finalizes a Popen before its process is stopped.
+_processes: set[_Process] = set()
 
 
 class _Process:
@@ -69,6 +70,7 @@ class _Process:
             self.child.wait()
 
     def close_descriptors(self) -> None:
+        _processes.discard(self)
         while self.descriptors:
             os.close(self.descriptors.pop())
 
@@ -108,9 +110,9 @@ def _spawn(descriptors: list[int]) -> subprocess.Popen[bytes]:
 def _disown_all() -> None:
     """In a forked child: the workers are the parent's, and must end when it does."""
     for process in list(_processes):
-        process.close_descriptors()
         if hasattr(process, "child"):
             process.child.returncode = 0
+        process.close_descriptors()
 
 
 after_fork(_disown_all)

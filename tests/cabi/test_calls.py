@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import pyrtmod
+from pyrtmod.dso.backend import system
 from support import WINDOWS
 
 
@@ -168,7 +169,7 @@ def test_pointer_results_and_out_parameters(basics):
 
 @pytest.mark.parametrize("isolated", [False, True])
 def test_errno(isolated):
-    library, name = ("ucrtbase", "_chdir") if WINDOWS else ("c", "chdir")
+    library, name = (system.mapped_path("ucrtbase.dll"), "_chdir") if WINDOWS else ("c", "chdir")
     module = pyrtmod.load_module(library, isolated=isolated)
     chdir = module.declare(f"int {name}(const char *path);", errno=True)
     assert (chdir("/no/such/folder"), ctypes.get_errno()) == (-1, errno.ENOENT)

@@ -201,6 +201,15 @@ def test_100_000_round_trips_stay_flat(check):
     assert check(code) == "True"
 
 
+@pytest.mark.stress
+def test_10_000_loads_stay_flat(check):
+    code = """
+    assert_flat(lambda: pyrtmod.load_module(objects)["arange"](1), 10_000)
+    print(is_mapped(objects))
+    """
+    assert check(code) == "False"
+
+
 def test_finding_the_runtime(libraries, wheel, tmp_path, cc):
     code = """
         sys.path[:] = [folder for folder in sys.path if "site-packages" not in folder]
