@@ -5,15 +5,13 @@ from __future__ import annotations
 import dataclasses
 from typing import IO, TYPE_CHECKING
 
-from pyrtmod.binary.elf import ElfTables
 from pyrtmod.binary.reader import Binary, open_regular
-from pyrtmod.binary.source import Source
 from pyrtmod.dso import diagnose
-from pyrtmod.dso.dependencies import Node, dependency_tree
+from pyrtmod.dso.dependencies import dependency_tree
 from pyrtmod.dso.fitness import examine
 from pyrtmod.dso.host_symbols import glibc_version
 from pyrtmod.dso.search import follow_script, locate, normalize, not_found
-from pyrtmod.dso.unresolved import find_unresolved, names_of
+from pyrtmod.dso.unresolved import find_unresolved, names_of, relocated
 from pyrtmod.errors import LoadError, Problem
 from pyrtmod.library_file import LibraryFile
 from pyrtmod.module import Module
@@ -23,7 +21,6 @@ from pyrtmod.tvm.models.model import ModelModule
 from pyrtmod.tvm.runtime import find_runtime, missing_runtime
 
 if TYPE_CHECKING:
-    from pyrtmod.binary.records import Symbol
     from pyrtmod.dso.search import Name
 
 _LAZY = "unresolved-function"
@@ -126,19 +123,6 @@ def _check_linking(report: Report, binary: Binary, described: LibraryFile) -> No
     unresolved = find_unresolved(tree, set(supplied))
     report.unresolved = names_of(unresolved)
     for problem in diagnose.symbol_problems(tree, unresolved):
-        if _all_bind_lazily(unresolved):
+        if not relocated(unresolved, lazy=True):
             problem.kind = _LAZY
         report.problems.append(problem)
-
-
-def _all_bind_lazily(unresolved: list[tuple[Node, Symbol]]) -> bool:
-    for node in {node for node, _ in unresolved}:
-        assert node.binary and node.path
-        tables = node.binary.tables
-        if tables.binds_now or not isinstance(tables, ElfTables):
-            return False
-        with open_regular(node.path) as file:
-            eager = tables.bound_at_load(Source(file, node.path))
-        if any(symbol.name in eager for owner, symbol in unresolved if owner is node):
-            return False
-    return True

@@ -42,8 +42,7 @@ def binary(data):
     tables = Binary(file, "fuzzed", with_symbols=True).tables
     described = LibraryFile("fuzzed", file, tables)
     tables.imports(), described.entry(), described.declarations()
-    if hasattr(tables, "bound_at_load"):
-        tables.bound_at_load(Source(file, "fuzzed"))
+    tables.relocated(Source(file, "fuzzed"), lazy=False)
 
 
 def blob(data):

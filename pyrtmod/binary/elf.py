@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 PT_LOAD, PT_DYNAMIC, PT_TLS, PT_GNU_STACK = 1, 2, 7, 0x6474E551
 DT_NEEDED, DT_HASH, DT_STRTAB, DT_SYMTAB, DT_RELA, DT_STRSZ, DT_SYMENT = 1, 4, 5, 6, 7, 10, 11
 DT_SONAME, DT_RPATH, DT_REL, DT_JMPREL, DT_BIND_NOW = 14, 15, 17, 23, 24
-DT_RELASZ, DT_RELSZ = 8, 18
+DT_PLTRELSZ, DT_RELASZ, DT_RELSZ, DT_PLTREL = 2, 8, 18, 20
 DT_RUNPATH, DT_FLAGS, DT_GNU_HASH, DT_VERSYM = 29, 30, 0x6FFFFEF5, 0x6FFFFFF0
 DT_FLAGS_1, DT_VERDEF, DT_VERNEED = 0x6FFFFFFB, 0x6FFFFFFC, 0x6FFFFFFE
 DF_BIND_NOW, DF_1_NOW, DF_1_PIE = 8, 1, 0x8000000
@@ -44,7 +44,7 @@ class ElfTables(Tables):
         dynamic, tls_bytes = self._read_segments(source)
         self._read_dynamic(source, *dynamic)
         flags, more_flags = self._tags.get(DT_FLAGS, 0), self._tags.get(DT_FLAGS_1, 0)
-        self.binds_now = DT_BIND_NOW in self._tags or bool(
+        self._binds_now = DT_BIND_NOW in self._tags or bool(
             flags & DF_BIND_NOW or more_flags & DF_1_NOW
         )
         self.tls_bytes = tls_bytes
@@ -190,12 +190,17 @@ class ElfTables(Tables):
             else bytes(2 * count)
         )
 
-    def bound_at_load(self, source: Source) -> set[str]:
-        """Names that even a lazy load resolves: data, and functions whose address is taken."""
+    def relocated(self, source: Source, lazy: bool) -> set[str]:
+        """The names that a load resolves. A lazy one leaves out functions that are only called."""
+        tables = [(DT_RELA, DT_RELASZ, 3), (DT_REL, DT_RELSZ, 2)]
+        if not lazy or self._binds_now:
+            tables.append(
+                (DT_JMPREL, DT_PLTRELSZ, 3 if self._tags.get(DT_PLTREL) == DT_RELA else 2)
+            )
         word, shift, symbol_size = ("Q", 32, 24) if self._wide else ("I", 8, 16)
         what = "its relocation table"
         indices = set()
-        for tag, size_tag, words in ((DT_RELA, DT_RELASZ, 3), (DT_REL, DT_RELSZ, 2)):
+        for tag, size_tag, words in tables:
             layout = self._order + word * words
             count = self._tags.get(size_tag, 0) // struct.calcsize(layout)
             if count and tag in self._tags:

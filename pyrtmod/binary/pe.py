@@ -19,7 +19,6 @@ _SECTION_EXECUTES = 0x20000000
 
 class PeTables(Tables):
     readable = True
-    binds_now = True
 
     def __init__(self, source: Source, header: Header, with_symbols: bool) -> None:
         self._path = source.path

@@ -53,6 +53,11 @@ def read_binary(path: str, with_symbols: bool = False) -> Binary:
         return Binary(file, path, with_symbols)
 
 
+def relocated_names(path: str, lazy: bool) -> set[str]:
+    with open_regular(path) as file:
+        return Binary(file, path, with_symbols=True).tables.relocated(Source(file, path), lazy)
+
+
 def signature_of(path: str | int) -> Signature:
     """Device, inode, size and time: it changes whenever the file does."""
     status = os.stat(path)

@@ -6,6 +6,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
+    from pyrtmod.binary.source import Source
+
 
 class Symbol:
     """An export or an import. `library` is the DLL that a PE import must come from."""
@@ -50,7 +52,6 @@ class Tables:
     soname: str | None = None
     rpath: str | None = None
     runpath: str | None = None
-    binds_now = False
     executable_stack = False
     tls_bytes = 0
     needed: Sequence[str] = ()
@@ -64,6 +65,10 @@ class Tables:
 
     def imports(self) -> Sequence[Symbol]:
         return ()
+
+    def relocated(self, source: Source, lazy: bool) -> set[str]:
+        """The names that a load resolves."""
+        return {symbol.name for symbol in self.imports()}
 
     def segment_at(self, address: int) -> Segment | None:
         for segment in self.segments:

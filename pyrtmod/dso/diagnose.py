@@ -30,7 +30,7 @@ def explain_failure(
     try:
         problems = structure_problems(tree, copy) + list(_refusals(tree, system_text))
         if not problems and (not lazy or "symbol" in system_text or system.FORMAT == "PE"):
-            problems = symbol_problems(tree, find_unresolved(tree, supplied))
+            problems = symbol_problems(tree, find_unresolved(tree, supplied, root_file=copy))
     except LoadError as error:  # a symbol table turned out to be corrupt
         problems = error.problems
     return cannot_load(path, *problems, system_text=system_text)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from pyrtmod.binary.reader import signature_of
+from pyrtmod.binary.reader import relocated_names, signature_of
 from pyrtmod.dso.backend import system
 from pyrtmod.dso.dependencies import ALREADY_LOADED, dependency_tree
 from pyrtmod.dso.fitness import examine
@@ -31,7 +31,7 @@ def tree_of(mapping: Mapping) -> list[Node]:
 
 def unresolved_in(mapping: Mapping, tree: list[Node]) -> list[tuple[Node, Symbol]]:
     image = mapping.image
-    unresolved = find_unresolved(tree, {*image.symbols, *image.services}, image.handle)
+    unresolved = find_unresolved(tree, {*image.symbols, *image.services}, image.handle, image.path)
     image.unresolved = names_of(unresolved)
     return unresolved
 
@@ -48,12 +48,16 @@ def unresolved_names(mapping: Mapping) -> list[str]:
 
 
 def find_unresolved(
-    tree: list[Node], supplied: Container[str] = (), handle: int | None = None
+    tree: list[Node],
+    supplied: Container[str] = (),
+    handle: int | None = None,
+    root_file: str | None = None,
 ) -> list[tuple[Node, Symbol]]:
     """Each unresolved symbol with the library that needs it.
 
     `supplied` names host symbols. With the `handle` of the loaded library, the system loader
     answers nearly every question, and the dependencies' exports need not be decoded.
+    `root_file` is a copy that stands for the library's own file.
     """
     if system.FORMAT == "PE":
         return [] if handle else _missing_from_dlls(tree)
@@ -74,7 +78,23 @@ def find_unresolved(
         for symbol in node.binary.tables.exports() if node.binary else ():
             if symbol.name in wanted:
                 versions.setdefault(symbol.name, set()).add(symbol.version)
-    return [(node, s) for node, s in doubtful if not _satisfies(versions.get(s.name), s.version)]
+    absent = [(node, s) for node, s in doubtful if not _satisfies(versions.get(s.name), s.version)]
+    # A symbol that nothing refers to is never looked up. GCC 13 leaves one in most C++.
+    return relocated(absent, lazy=False, root_file=root_file)
+
+
+def relocated(
+    symbols: list[tuple[Node, Symbol]], lazy: bool, root_file: str | None = None
+) -> list[tuple[Node, Symbol]]:
+    """Those of `symbols` that a load resolves, or all where a file can no longer tell."""
+    names: dict[Node, set[str] | None] = {}
+    for node in {node for node, _ in symbols}:
+        path = node.path if node.parent else root_file or node.path
+        try:
+            names[node] = relocated_names(path or "", lazy)
+        except OSError:
+            names[node] = None
+    return [(n, s) for n, s in symbols if (known := names[n]) is None or s.name in known]
 
 
 def _satisfies(offered: set[str | None] | None, wanted: str | None) -> bool:

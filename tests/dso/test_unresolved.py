@@ -9,6 +9,7 @@ import pytest
 
 import pyrtmod
 from pyrtmod import DSOLibrary, LoadError, load_module
+from pyrtmod.binary.reader import read_binary
 from support import assert_flat, child, is_mapped
 
 Add = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int, ctypes.c_int)
@@ -38,6 +39,13 @@ def test_lazy_binding_loads_with_one_warning(lib):
         module.close()
     report = pyrtmod.inspect_library(path)
     assert report.loadable and [p.kind for p in report.problems] == ["unresolved-function"]
+
+
+@linux
+def test_a_symbol_that_nothing_refers_to_is_no_alarm(cc):
+    path = cc('__asm__(".globl never_used"); int f(void) { return 1; }')
+    assert "never_used" in [s.name for s in read_binary(str(path), True).tables.imports()]
+    assert load_module(path, lazy=False).library.unresolved_symbols() == []
 
 
 @linux
