@@ -40,8 +40,12 @@ class PeTables(Tables):
         )
         if directories > 1 and imports_at:
             self._read_imports(source, imports_at, header.bits, with_symbols)
-        if directories and exports_at and with_symbols:
-            self._read_exports(source, exports_at, exports_size)
+        if directories and exports_at:
+            # As in a file that was given its full size first and is still being written.
+            if not any(source.unpack("<10I", self._offset(exports_at), "its export table")):
+                raise corrupt(self._path, "its export table is blank")
+            if with_symbols:
+                self._read_exports(source, exports_at, exports_size)
 
     def exports(self) -> list[Symbol]:
         return self._exports

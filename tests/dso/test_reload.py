@@ -24,11 +24,13 @@ def test_overwrite_in_place_and_reload(lib, built):
     assert [(m["version"](), m["undescribed"]()) for m in (old, new)] == [(1, 100), (2, 200)]
     assert new.library.path == str(path)
     whole = path.read_bytes()
-    for content in (b"", whole[:2000], whole[:1000] + bytes(len(whole) - 1000), b"text"):
+    unfinished = whole[:1000] + bytes(len(whole) - 1000)
+    for content in (b"", whole[:2000], unfinished, b"text"):
         path.write_bytes(content)
         with pytest.raises(LoadError) as caught:
             new.reload()
         assert caught.value.path == str(path) and new["version"]() == 2
+        assert caught.value.problems[0].kind in ("not-a-library", "truncated", "corrupt")
 
 
 def test_reload_needs_reloadable(lib):
