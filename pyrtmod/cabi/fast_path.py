@@ -62,7 +62,7 @@ def with_fast_path(
         finish=" or None" if result and issubclass(result, ctypes._Pointer) else "",
         names=names,
     )
-    helpers = {f"as{i}": type.ctype.from_param for i, type in enumerate(declaration.parameters)}
+    helpers = {f"as{i}": _converter(type) for i, type in enumerate(declaration.parameters)}
     helpers.update(byref=ctypes.byref, first_byte=ctypes.c_char.from_buffer)
     helpers.update(library=library, native=native, general=general)
     # Python checks the count itself, and should use the C names when it complains.
@@ -72,6 +72,12 @@ def with_fast_path(
     call = specialize(source, helpers)
     call.__name__ = call.__qualname__ = declaration.name
     return call
+
+
+def _converter(expected: CType) -> Any:
+    # A pointer-sized integer is passed as a pointer is, and ctypes makes that in a third the time.
+    is_word = expected.kind == "int" and ctypes.sizeof(expected.ctype) == struct.calcsize("P")
+    return (ctypes.c_void_p if is_word else expected.ctype).from_param
 
 
 def _step(expected: CType, index: int) -> tuple[str, str, str] | None:

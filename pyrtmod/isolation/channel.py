@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 _FIRST_READ = 1 << 12
 _PAGE = 1 << 16
+_WATCH_SECONDS = 50e-6  # a quick reply comes sooner than an idle CPU would wake for it
 
 
 class SharedArray(NamedTuple):
@@ -82,6 +83,10 @@ class Channel:
     def wait(self, seconds: float) -> bool:
         """Whether `receive` has something to report within `seconds`."""
         if sys.platform != "win32":
+            until = time.perf_counter() + _WATCH_SECONDS
+            while time.perf_counter() < until:
+                if self._poll.poll(0):
+                    return True
             return bool(self._poll.poll(1000 * seconds))
         else:  # Windows cannot wait on an anonymous pipe, only peek
             import _winapi
