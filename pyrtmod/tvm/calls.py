@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from _thread import _local
 from _weakref import ref
+from collections import deque
 
 from pyrtmod.arrays import loans
 from pyrtmod.arrays.tensor import copy_of
@@ -111,25 +112,23 @@ class Kernel:
 
         if library is None or host.calls_back or outgoing.handles:
             return bound_in_general
-        # A result's space is reused only when no other thread is using it.
-        convention = host.convention
-        none = convention.outgoing(codes.NONE)
-        spare: list[tuple[Any, Frame]] = []
+        none = host.convention.outgoing(codes.NONE)
+        spare: deque[codes.Prepared] = deque()
 
         def bound() -> Any:
             mapping = library._mapping or self.claim()
             try:
-                result, arguments = prepared = spare.pop()
+                prepared = spare.pop()
             except IndexError:
-                result = convention.new_result()
-                arguments = codes.preconverted(convention.arguments(None, frame, result))
-                prepared = result, arguments
+                prepared = codes.prepare(host.convention, frame)
+            _, _, result, arguments = prepared
             if native(*arguments):
                 raise self.failure()
-            if result[0] == none:
-                spare.append(prepared)
-                return None
-            return self.finish(result, mapping, outgoing)
+            value = None
+            if result[0] != none:
+                value, result[0] = self.finish(result, mapping, outgoing), none
+            spare.append(prepared)
+            return value
 
         return bound
 

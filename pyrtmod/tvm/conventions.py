@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from pyrtmod.arrays.dtypes import DataType
 
     Value = tuple[int, int]
+    Prepared = tuple[Any, Any, Any, tuple[Any, ...]]
 
 Result = ctypes.c_int64 * 2
 CODE_MASK = 0xFFFFFFFF  # tvm-ffi keeps a short string's length in the upper half
@@ -38,9 +39,7 @@ class Ffi:
 
     name = "ffi"
     alignment = 64
-    # The same call as `arguments`, as source text for the fast path.
-    call_source = "None, {frame}result"
-    result_source = "Result()"
+    words_per_value = 2  # in the block of arguments, where the last is the value itself
 
     def outgoing(self, code: int) -> int:
         return code
@@ -50,10 +49,6 @@ class Ffi:
 
     def dtype_numbers(self, dtype: DataType) -> tuple[int, int, int]:
         return dtype.code, dtype.bits, dtype.lanes
-
-    def slots(self, code: Any, word: Any) -> tuple[Any, ...]:
-        """What one argument adds to the block of words."""
-        return code, word
 
     def frame(self, values: Sequence[Value]) -> tuple[Any, ...]:
         words = [word for value in values for word in value]
@@ -71,8 +66,7 @@ class Packed(Ffi):
 
     name = "packed"
     alignment = 128
-    call_source = "{frame}byref(result, 8), result, None"
-    result_source = "Result(4)"
+    words_per_value = 1
     # A bool goes out as an int, which every version accepts.
     _OUTGOING = (4, 0, 0, 2, 3, 5, 6, 7, 11, 12)
     _INCOMING = (
@@ -89,9 +83,6 @@ class Packed(Ffi):
 
     def dtype_numbers(self, dtype: DataType) -> tuple[int, int, int]:
         return (UINT, 1, 1) if dtype == "bool" else super().dtype_numbers(dtype)
-
-    def slots(self, code: Any, word: Any) -> tuple[Any, ...]:
-        return (word,)
 
     def frame(self, values: Sequence[Value]) -> tuple[Any, ...]:
         count = len(values)
@@ -110,14 +101,23 @@ FFI = Ffi()
 CONVENTIONS = {"ffi": FFI, "packed": Packed()}
 
 
-def preconverted(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
-    """The same arguments, in the form that ctypes would otherwise make of them on every call."""
+def prepare(convention: Ffi, frame: tuple[Any, ...]) -> Prepared:
+    """A call's memory, for one thread at a time to use again and again.
+
+    It is views of the arguments as ints and as floats, a view of the result, and the native
+    arguments in the form that ctypes would otherwise make of them on every call.
+    """
+    block = (ctypes.c_char * len(frame[0])).from_buffer_copy(frame[0])
+    result = convention.new_result()
     converters: dict[type, Any] = {
         int: ctypes.c_int.from_param,
         bytes: ctypes.c_char_p.from_param,
         Result: ctypes.byref,
     }
-    return tuple(converters.get(type(item), lambda same: same)(item) for item in arguments)
+    arguments = convention.arguments(None, (ctypes.byref(block), *frame[1:]), result)
+    converted = tuple(converters.get(type(item), lambda same: same)(item) for item in arguments)
+    words, answer = memoryview(block).cast("B"), memoryview(result).cast("B")
+    return words.cast("q"), words.cast("d"), answer.cast("q"), converted
 
 
 def read_values(address: int, count: int) -> list[Value]:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ctypes
 import struct
+from collections import deque
 
 from pyrtmod.arrays import dlpack
 from pyrtmod.arrays.dtypes import DataType, dtype_of_format
@@ -23,34 +24,38 @@ if TYPE_CHECKING:
 
 _MAX_DESCRIPTORS = 1024
 _MAX_ARGUMENTS = 64
-_SCALARS: dict[type, tuple[int, str]] = {
-    int: (codes.INT, "q"),
-    bool: (codes.BOOL, "q"),
-    float: (codes.FLOAT, "d"),
-}
+_SCALARS: dict[type, int] = {int: codes.INT, bool: codes.BOOL, float: codes.FLOAT}
+# `spare` is a deque because a list would reallocate each time that it empties and fills.
 _TEMPLATE = """
 def call({parameters}/, *rest):
     mapping = library._mapping
     try:
         if mapping is None or rest{objections}:
-            words = None
+            prepared = None
         else:{borrows}
-            words = pack({words})
+            try:
+                prepared = spare.pop()
+            except IndexError:
+                prepared = prepare()
+            ints, floats, result, arguments = prepared{stores}
     except unusual:
-        words = None
-    if words is None:
+        prepared = None
+    if prepared is None:
         return general(*given({names}), *rest){invoke}
+    spare.append(prepared)
+    return value
 """
 _INVOKE_IN_SCOPE = """
-    return run(mapping, {frame})"""
+    value = run(mapping, (ints.obj, *after_words))"""
 _INVOKE = """
-    result = {result}
-    if native({arguments}):
+    if native(*arguments):
         raise failure()
     code = result[0]
-    if code == {int}:
-        return result[1]
-    return None if code == {none} else finish(result, mapping)"""
+    if code == {none}:
+        value = None
+    else:
+        value = result[1] if code == {int} else finish(result, mapping)
+        result[0] = {none}"""
 _ABSENT = object()
 
 
@@ -88,16 +93,14 @@ def specialized(
     if not 0 < len(values) <= _MAX_ARGUMENTS:
         return None
     convention = host.convention
-    objections = borrows = ""
+    objections = borrows = stores = ""
     kinds = []
-    formats: list[str] = []
-    words: list[str] = []
     for index, value in enumerate(values):
         name, kind = f"a{index}", type(value)
-        code, format, word = codes.DLTENSOR, "q", name
+        code, word = codes.DLTENSOR, name
         objections += f" or type({name}) is not type{index}" * (kind is not Tensor)
         if kind in _SCALARS:
-            code, format = _SCALARS[kind]
+            code = _SCALARS[kind]
         elif kind is Tensor:
             # Nothing else has this attribute, so asking for it checks the type too.
             objections += f" or {name}._alignment < {max(host.alignment, 8)}"
@@ -115,24 +118,18 @@ def specialized(
             return None
         helpers[f"type{index}"] = kind
         kinds.append((code, 0))
-        formats += convention.slots("q", format)
-        words += convention.slots(str(code), word)
-    frame = "".join(f"{part!r}, " for part in convention.frame(kinds)[1:])
-    if host.calls_back:
-        invoke = _INVOKE_IN_SCOPE.format(frame=f"(words, {frame})")
-    else:
-        invoke = _INVOKE.format(
-            result=convention.result_source,
-            arguments=convention.call_source.format(frame=f"words, {frame}"),
-            none=convention.outgoing(codes.NONE),
-            int=convention.outgoing(codes.INT),
-        )
+        position = (index + 1) * convention.words_per_value - 1
+        stores += f"\n            {'floats' if kind is float else 'ints'}[{position}] = {word}"
+    frame = convention.frame(kinds)
+    invoke = (_INVOKE_IN_SCOPE if host.calls_back else _INVOKE).format(
+        none=convention.outgoing(codes.NONE), int=convention.outgoing(codes.INT)
+    )
     source = _TEMPLATE.format(
         parameters="".join(f"a{index}=absent, " for index in range(len(values))),
         names="".join(f"a{index}, " for index in range(len(values))),
         objections=objections,
         borrows=borrows,
-        words=", ".join(words),
+        stores=stores,
         invoke=invoke,
     )
     helpers.update(
@@ -140,11 +137,11 @@ def specialized(
         given=lambda *values: [value for value in values if value is not _ABSENT],
         boolean=DataType("bool"),
         unusual=(TypeError, ValueError, AttributeError, KeyError, BufferError, struct.error),
-        pack=struct.Struct("".join(formats)).pack,
+        spare=deque(),
+        prepare=lambda: codes.prepare(convention, frame),
+        after_words=frame[1:],
         descriptors=_descriptors.setdefault(host.alignment, _Descriptors(host.alignment)),
         addressof=ctypes.addressof,
         first_byte=ctypes.c_char.from_buffer,
-        byref=ctypes.byref,
-        Result=codes.Result,
     )
     return specialize(source, helpers)

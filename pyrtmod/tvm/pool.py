@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import ctypes
 import os
+import sys
 from _thread import allocate_lock
 from time import perf_counter
 
+from pyrtmod.arrays.memory import libc
 from pyrtmod.callscope import thread
 from pyrtmod.errors import CallError
 from pyrtmod.locks import ForkSafeLock, after_fork
@@ -24,6 +26,8 @@ _WORTH_SHARING_SECONDS = 250e-6
 _Task = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)
 _Group = ctypes.c_int64 * 2  # a word for the host's own use, then the task count
 _ALONE = _Group(0, 1)
+if sys.platform == "linux":
+    _current_cpu = ctypes.PYFUNCTYPE(ctypes.c_int)(("sched_getcpu", libc))
 
 _lock = ForkSafeLock()
 _idle: list[_Worker] = []
@@ -57,7 +61,17 @@ class _Worker:
 
         self.job: tuple[Callable[[int], None], int] | None = None
         self.start, self.done = _closed_gate(), _closed_gate()
-        threading.Thread(target=self._serve, name="pyrtmod-worker", daemon=True).start()
+        self._cpus: set[int] = set()
+        self._thread = threading.Thread(target=self._serve, name="pyrtmod-worker", daemon=True)
+        self._thread.start()
+
+    def confine(self, cpus: set[int]) -> None:
+        if cpus != self._cpus and sys.platform == "linux" and self._thread.native_id:
+            self._cpus = cpus
+            try:
+                os.sched_setaffinity(self._thread.native_id, cpus)
+            except OSError:  # a sandbox may forbid it, which costs only speed
+                pass
 
     def _serve(self) -> None:
         while self.start.acquire():
@@ -140,7 +154,17 @@ def launch(host: Host, task: int, closure: int, count: int) -> None:
     host.region_seconds[task] = max(seconds, 0.75 * (usual or 0.0))
 
 
+def _keep_off_this_cpu(helpers: list[_Worker]) -> None:
+    """Linux may wake a thread on the waker's CPU and leave it there while another CPU idles."""
+    if sys.platform == "linux":
+        others = os.sched_getaffinity(0) - {_current_cpu()}
+        if len(others) >= len(helpers):
+            for worker in helpers:
+                worker.confine(others)
+
+
 def _run_together(team: _Team, helpers: list[_Worker]) -> float:
+    _keep_off_this_cpu(helpers)
     key = ctypes.addressof(team.group)
     _teams[key] = team
     for index, worker in enumerate(helpers, 1):

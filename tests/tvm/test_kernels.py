@@ -1,5 +1,7 @@
 import ctypes
+import functools
 import gc
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -162,6 +164,42 @@ def test_the_pool_follows_cpu_affinity(lib):
         print(pyrtmod.load_module(path)["parallel"](0, -1, 0, 1))
     """
     assert child(code, path=lib("ffi_slots")) == "1"
+
+
+@pytest.mark.linux
+def test_the_pool_keeps_off_the_callers_cpu(lib):
+    code = """
+        import threading
+        before = os.sched_getaffinity(0)
+        pyrtmod.load_module(path)["parallel"](2, -1, 0, 1)
+        _, worker = threading.enumerate()
+        print(len(before - os.sched_getaffinity(worker.native_id)), os.sched_getaffinity(0) == before)
+    """
+    has_another_cpu = len(os.sched_getaffinity(0)) > 1
+    assert child(code, path=lib("ffi_slots")) == f"{has_another_cpu:d} True"
+
+
+@pytest.mark.linux
+def test_a_result_does_not_linger_into_the_next_call(cc):
+    path = cc("""
+        int sometimes(long *a, int *c, int n, long *out, int *code) {
+            static int calls;
+            if (calls++ % 2) *out = *a, *code = *c;
+            return 0;
+        }
+    """)
+    sometimes = load_module(path, abi="packed")["sometimes"]
+    for value in (7, 0.5):
+        for call in (functools.partial(sometimes, value), sometimes.bind(value)):
+            assert [call() for _ in range(8)] == [None, value] * 4
+
+
+@pytest.mark.parametrize("recipe", ["ffi_slots", "ffi_leaf", "packed_leaf"])
+def test_threads_never_share_a_calls_memory(lib, recipe):
+    add = load_module(lib(recipe))["add"]
+    with ThreadPoolExecutor(8) as threads:
+        sums = threads.map(lambda base: [add(base, n) - n for n in range(2000)], range(8))
+        assert list(map(set, sums)) == [{base} for base in range(8)]
 
 
 @pytest.mark.linux
