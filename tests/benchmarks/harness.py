@@ -1,5 +1,6 @@
 """Time contenders in turns, so that they share whatever the machine is doing."""
 
+import json
 import os
 import statistics
 import subprocess
@@ -38,19 +39,6 @@ def process(code, python=sys.executable, **variables):
     )
 
 
-def duration(seconds):
-    for unit, scale in (("s", 1), ("ms", 1e-3), ("µs", 1e-6)):
-        if seconds >= scale:
-            return f"{seconds / scale:.3g} {unit}"
-    return f"{seconds * 1e9:.0f} ns"
-
-
-def row(work, results, limits, shown=duration):
-    """One line of the table. `limits` has the greatest ratio to a peer that meets the target."""
-    own = results["pyrtmod"]
-    peers = [f"{n} {shown(v)} (**{own / v:.2f}x**)" for n, v in results.items() if n != "pyrtmod"]
-    verdicts = [
-        f"{limit}x {name}: {'met' if own <= limit * results[name] else '**missed**'}"
-        for name, limit in limits.items()
-    ]
-    print(f"| {work} | {shown(own)} | {'; '.join(peers)} | {'; '.join(verdicts)} |", flush=True)
+def row(work, results, limits, unit="seconds"):
+    """Hand one run's figures to the table. `limits` has the greatest ratio that meets a target."""
+    print(json.dumps({"work": work, "results": results, "limits": limits, "unit": unit}))

@@ -140,4 +140,4 @@ def model(folder):
     processes = {name: process(before + code + after) for name, code in scripts.items()}
     row("MiniLM: process start to first result", race(processes, 9), {"TVM": 0.5})
     peaks = {name: int(run()) for name, run in processes.items()}
-    row("MiniLM: peak memory", peaks, {"TVM": 1.0}, lambda kilobytes: f"{kilobytes >> 10} MB")
+    row("MiniLM: peak memory", peaks, {"TVM": 1.0}, "kilobytes")
