@@ -73,8 +73,7 @@ def _require_library(name: str, suffix: str) -> None:
 
 
 def _no_loader(fmt: str) -> Problem:
-    names = registry.list_global_func_names()
-    known = [name.removeprefix(_PREFIX) for name in names if name.startswith(_PREFIX)]
+    known = registry.names_under(_PREFIX)
     return Problem(
         "missing-loader",
         f"there is no loader for the format {fmt!r}"

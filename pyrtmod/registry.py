@@ -91,6 +91,11 @@ def list_global_func_names() -> list[str]:
     return sorted(names)
 
 
+def names_under(prefix: str) -> list[str]:
+    """What follows `prefix` in each known name that begins with it."""
+    return [n.removeprefix(prefix) for n in list_global_func_names() if n.startswith(prefix)]
+
+
 def remove_global_func(name: str) -> None:
     """Remove the entry `name`."""
     _check_name(name)

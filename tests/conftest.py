@@ -66,6 +66,18 @@ def cc(tmp_path):
 
 
 @pytest.fixture
+def mingw(tmp_path, monkeypatch):
+    """Cross-compile one of the C fixtures to a DLL."""
+    compiler = "x86_64-w64-mingw32-gcc"
+    if not shutil.which(compiler):
+        unavailable("needs mingw-w64")
+    monkeypatch.setenv("CC", compiler)
+    return lambda name, *flags: build["compile_library"](
+        FIXTURES / "c" / f"{name}.c", tmp_path / f"{name}.dll", *flags
+    )
+
+
+@pytest.fixture
 def basics(lib):
     return pyrtmod.load_module(lib("basics"))
 

@@ -1,13 +1,11 @@
 """A mutated input gives a result or the package's own error, in bounded memory."""
 
 import random
-import shutil
 import tracemalloc
 
 import pytest
 
 from parsers import PARSERS, parse
-from support import FIXTURES, build, unavailable
 
 EXTREMES = [
     b"\xff" * 8,
@@ -69,11 +67,8 @@ def test_this_systems_binaries(built):
 
 @pytest.mark.linux
 @pytest.mark.toolchain
-def test_pe(tmp_path, monkeypatch):
-    if not shutil.which("x86_64-w64-mingw32-gcc"):
-        unavailable("needs mingw-w64")
-    monkeypatch.setenv("CC", "x86_64-w64-mingw32-gcc")
-    path = build["compile_library"](FIXTURES / "c" / "plugin.c", tmp_path / "plugin.dll", "-s")
+def test_pe(mingw):
+    path = mingw("plugin", "-s")
     assert survive_mutations("binary", path.read_bytes()) == {True, False}
 
 

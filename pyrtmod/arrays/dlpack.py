@@ -43,8 +43,8 @@ _Deleter = ctypes.PYFUNCTYPE(None, c_void_p)
 _MARK_RETURNED = ctypes.cast(libc["_time64" if sys.platform == "win32" else "time"], c_void_p).value
 
 
-def compact_strides(shape: Sequence[int], step: int = 1) -> tuple[int, ...]:
-    strides = []
+def compact_strides(shape: Sequence[int]) -> tuple[int, ...]:
+    strides, step = [], 1
     for length in reversed(shape):
         strides.append(step)
         step *= length

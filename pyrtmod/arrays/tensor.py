@@ -112,7 +112,7 @@ class Tensor:
         return f"<Tensor {self._dtype}{list(self._shape)}>"
 
     def __reduce__(self) -> tuple[object, ...]:
-        compact = self if self._strides is None else copy_of(self)
+        compact = compacted(self)
         data = bytes_at(compact.data_ptr, compact._nbytes).tobytes()
         return restore_tensor, (PICKLE_VERSION, self._shape, str(self._dtype), data)
 
@@ -208,6 +208,11 @@ def copy_of(tensor: Tensor, alignment: int = ALIGNMENT) -> Tensor:
     copy = allocate(tensor._shape, tensor._dtype, alignment)
     transfer(tensor, copy._address, gather=True)
     return copy
+
+
+def compacted(tensor: Tensor) -> Tensor:
+    """`tensor` itself if it is compact, or else a copy that is."""
+    return tensor if tensor._strides is None else copy_of(tensor)
 
 
 def empty(shape: int | Iterable[int], dtype: Any = "float32") -> Tensor:

@@ -41,11 +41,7 @@ class PeTables(Tables):
         if directories > 1 and imports_at:
             self._read_imports(source, imports_at, header.bits, with_symbols)
         if directories and exports_at:
-            # As in a file that was given its full size first and is still being written.
-            if not any(source.unpack("<10I", self._offset(exports_at), "its export table")):
-                raise corrupt(self._path, "its export table is blank")
-            if with_symbols:
-                self._read_exports(source, exports_at, exports_size)
+            self._read_exports(source, exports_at, exports_size, with_symbols)
 
     def exports(self) -> list[Symbol]:
         return self._exports
@@ -59,11 +55,14 @@ class PeTables(Tables):
             raise corrupt(self._path, "a table lies outside its sections")
         return segment.offset + address - segment.address
 
-    def _read_exports(self, source: Source, start: int, size: int) -> None:
+    def _read_exports(self, source: Source, start: int, size: int, with_symbols: bool) -> None:
         what = "its export table"
-        count, named, addresses_at, names_at, ordinals_at = source.unpack(
-            "<20x5I", self._offset(start), what
-        )
+        directory = source.unpack("<10I", self._offset(start), what)
+        if not any(directory):  # as in a file that was sized first and is still being written
+            raise corrupt(self._path, f"{what} is blank")
+        if not with_symbols:
+            return
+        count, named, addresses_at, names_at, ordinals_at = directory[5:]
         if max(count, named) > _MAX_EXPORTS:
             raise corrupt(self._path, f"{what} claims {max(count, named)} entries")
         if not named:

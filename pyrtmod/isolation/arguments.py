@@ -8,7 +8,7 @@ from typing import Any
 
 from pyrtmod.arrays.dtypes import DataType, Device
 from pyrtmod.arrays.exchange import as_tensor, is_foreign_dtype, plain_scalar
-from pyrtmod.arrays.memory import bytes_at
+from pyrtmod.arrays.memory import ALIGNMENT, bytes_at
 from pyrtmod.arrays.staging import Staging, identity
 from pyrtmod.arrays.tensor import Tensor, view
 from pyrtmod.cabi.calls import tensor_argument
@@ -42,7 +42,7 @@ class Crossing:
         self._in_use = in_use
         self._policy = Staging(alignment, mode)
         self._staging = Staging(alignment, "auto", worker.snapshots)
-        self._step = max(alignment, 128)
+        self._step = max(alignment, ALIGNMENT)
         self._end = 0
         self._offsets: dict[object, int] = {}
         self._out_pointers: list[Any] = []

@@ -217,8 +217,6 @@ class Worker:
         return result
 
     def _await_reply(self, activity: str, timeout: float | None) -> None:
-        if timeout is None and self._channel.wait(_CHECK_SECONDS):
-            return
         deadline = time.monotonic() + (timeout or float("inf"))
         while not self._channel.wait(min(_CHECK_SECONDS, max(deadline - time.monotonic(), 0.001))):
             if self._process.child.poll() is not None:

@@ -96,11 +96,7 @@ def _load(key: str, payload: Window) -> Module:
     name = LOADER_PREFIX + key[:200]
     loader = registry.get_global_func(name, allow_missing=True)
     if loader is None:
-        known = [
-            n.removeprefix(LOADER_PREFIX)
-            for n in registry.list_global_func_names()
-            if n.startswith(LOADER_PREFIX)
-        ]
+        known = registry.names_under(LOADER_PREFIX)
         remedy = "register one, or install a plugin that does"
         if key in _DEVICE_KINDS:
             remedy = (

@@ -7,6 +7,7 @@ from ctypes import c_int, c_void_p
 
 from pyrtmod import registry
 from pyrtmod.arrays.tensor import expire
+from pyrtmod.binary.source import decode_name
 from pyrtmod.callscope import run_callback, thread
 from pyrtmod.errors import NotFoundError, did_you_mean
 from pyrtmod.lifetime import immortalize
@@ -101,7 +102,7 @@ def find_callee(name: str) -> Callable[..., Any]:
 
 
 def look_up(module: int, raw_name: bytes, out: int) -> None:
-    name = raw_name.decode("utf-8", "surrogateescape")
+    name = decode_name(raw_name)
     find_callee(name)
     # Laid out as a tvm-ffi function object, in case TVM's runtime takes over this library.
     fresh = (ctypes.c_int64 * 5)(_NEVER_FREED, codes.FUNCTION, 0, _CALL_BY_NAME, 0)

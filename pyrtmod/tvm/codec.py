@@ -14,6 +14,7 @@ from pyrtmod.arrays.exchange import as_tensor, is_foreign_dtype, plain_scalar
 from pyrtmod.arrays.staging import POOL_BYTES, Staging, may_overlap
 from pyrtmod.arrays.storage import StoragePool
 from pyrtmod.arrays.tensor import copy_of, dltensor_of, view
+from pyrtmod.binary.source import decode_name
 from pyrtmod.callscope import thread
 from pyrtmod.dso.backend import system
 from pyrtmod.errors import ARGUMENT_ERRORS, CallError, in_context, log_failure
@@ -83,8 +84,7 @@ class Outgoing:
         if value is None:
             return codes.NONE, 0
         if isinstance(value, int):
-            if not -(1 << 63) <= value < 1 << 63:
-                raise OverflowError("the int does not fit in 64 signed bits")
+            codes.require_fits_word(value)
             return codes.BOOL if isinstance(value, bool) else codes.INT, int(value)
         if isinstance(value, float):
             return codes.FLOAT, _WORD.unpack(_DOUBLE.pack(value))[0]
@@ -191,13 +191,13 @@ class Host:
             return Device(*_DEVICE.unpack(raw))
         if code in (codes.SMALL_STR, codes.SMALL_BYTES):
             content = raw[: value[0] >> 32]
-            return _text(content) if code == codes.SMALL_STR else content
+            return decode_name(content) if code == codes.SMALL_STR else content
         if not word:
             return None
         if code == codes.DLTENSOR:
             return view(mapping, *dlpack.read_layout(word))
         if code == codes.RAW_STR:
-            return _text(ctypes.string_at(word))
+            return decode_name(ctypes.string_at(word))
         if code == codes.BYTE_ARRAY:
             return read_bytes(word)
         if code == codes.MOVABLE_OBJECT:
@@ -210,7 +210,7 @@ class Host:
         """The objects whose layout is public."""
         content = reference.address + OBJECT_HEADER
         if code in (codes.STR, codes.BYTES):
-            return _text(read_bytes(content)) if code == codes.STR else read_bytes(content)
+            return decode_name(read_bytes(content)) if code == codes.STR else read_bytes(content)
         if code == codes.SHAPE:
             data, size = codes.Result.from_address(content)
             return tuple((ctypes.c_int64 * size).from_address(data)) if size else ()
@@ -259,7 +259,3 @@ def _tvm_runtime() -> Runtime | None:
     from pyrtmod.tvm.runtime import loaded_runtime
 
     return loaded_runtime()
-
-
-def _text(raw: bytes) -> str:
-    return raw.decode("utf-8", "surrogateescape")

@@ -101,6 +101,11 @@ FFI = Ffi()
 CONVENTIONS = {"ffi": FFI, "packed": Packed()}
 
 
+def require_fits_word(value: int) -> None:
+    if not -(1 << 63) <= value < 1 << 63:
+        raise OverflowError("the int does not fit in 64 signed bits")
+
+
 def prepare(convention: Ffi, frame: tuple[Any, ...]) -> Prepared:
     """A call's memory, for one thread at a time to use again and again.
 

@@ -87,7 +87,7 @@ class _Team:
     """The tasks of one region, which all run at the same time."""
 
     def __init__(self, host: Host, task: int, closure: int, size: int) -> None:
-        self.host, self.task, self.closure, self.size = host, _Task(task), closure, size
+        self.host, self.task, self.closure = host, _Task(task), closure
         self.scope = thread.scope
         self.group = _Group(0, size)
         self.errors: list[BaseException] = []

@@ -9,6 +9,7 @@ import ctypes
 import struct
 from ctypes import c_char_p, c_float, c_int, c_uint16, c_uint64, c_void_p
 
+from pyrtmod.arrays.dtypes import CPU
 from pyrtmod.arrays.memory import Block
 from pyrtmod.callscope import thread
 from pyrtmod.errors import CallError
@@ -49,7 +50,7 @@ def _workspaces() -> dict[Any, Any]:
 
 
 def _allocate_workspace(device: int, index: int, size: int, code: int, bits: int) -> int:
-    if device != 1:
+    if device != CPU:
         raise CallError(
             f"the kernel wants memory on device type {device}; only the CPU is supported"
         )

@@ -9,6 +9,7 @@ from pyrtmod.arrays.dlpack import MAX_DIMENSIONS
 from pyrtmod.arrays.dtypes import dtype_of_numbers
 from pyrtmod.arrays.memory import bytes_at
 from pyrtmod.arrays.tensor import allocate, size_of, view
+from pyrtmod.binary.source import decode_name
 from pyrtmod.errors import LoadError, Problem
 
 TYPE_CHECKING = False
@@ -108,7 +109,7 @@ class Reader:
         return content
 
     def text(self, item: str) -> str:
-        return self.data(item).decode("utf-8", "surrogateescape")
+        return decode_name(self.data(item))
 
     def texts(self, item: str) -> list[str]:
         return [self.text(item) for _ in range(self.count(item))]

@@ -30,12 +30,14 @@ def race(contenders, rounds=21, between=int):
     return {name: statistics.median(values) for name, values in samples.items()}
 
 
-def process(code, python=sys.executable, **variables):
+def process(code):
     """A callable that runs `code` in a new interpreter and returns what it printed."""
-    env = {**os.environ, "PYTHONPATH": str(ROOT), **variables}
+    env = {**os.environ, "PYTHONPATH": str(ROOT)}
     env.pop("PYTHONDONTWRITEBYTECODE", None)
     return lambda: (
-        subprocess.run([python, "-c", code], env=env, check=True, stdout=subprocess.PIPE).stdout
+        subprocess.run(
+            [sys.executable, "-c", code], env=env, check=True, stdout=subprocess.PIPE
+        ).stdout
     )
 
 

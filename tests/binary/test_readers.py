@@ -1,7 +1,6 @@
 import io
 import os
 import re
-import shutil
 import struct
 import subprocess
 
@@ -12,7 +11,7 @@ from pyrtmod.binary.elf import DT_RUNPATH
 from pyrtmod.binary.reader import Binary, read_binary
 from pyrtmod.binary.stub import build_stub
 from pyrtmod.dso.search import loader_cache
-from support import FIXTURES, build, unavailable
+from support import unavailable
 
 pytestmark = [pytest.mark.linux, pytest.mark.toolchain]
 
@@ -122,13 +121,10 @@ def test_inspection_runs_no_code(cc, tmp_path):
     assert inspect_library(cc(source)).exports == ["f"] and not (tmp_path / "ran").exists()
 
 
-def test_pe_agrees_with_pefile(tmp_path, monkeypatch):
+def test_pe_agrees_with_pefile(mingw):
     import pefile
 
-    if not shutil.which("x86_64-w64-mingw32-gcc"):
-        unavailable("needs mingw-w64")
-    monkeypatch.setenv("CC", "x86_64-w64-mingw32-gcc")
-    path = build["compile_library"](FIXTURES / "c" / "basics.c", tmp_path / "basics.dll")
+    path = mingw("basics")
     report, tables = inspect_library(path), read_binary(str(path), with_symbols=True).tables
     with pefile.PE(str(path)) as pe:
         assert report.exports == sorted(s.name.decode() for s in pe.DIRECTORY_ENTRY_EXPORT.symbols)

@@ -14,7 +14,7 @@ from pyrtmod.arrays.dlpack import require_cpu
 from pyrtmod.arrays.dtypes import DataType
 from pyrtmod.arrays.memory import bytes_at
 from pyrtmod.arrays.storage import Storage
-from pyrtmod.arrays.tensor import Tensor, copy_of, empty, size_of, view
+from pyrtmod.arrays.tensor import Tensor, compacted, copy_of, empty, size_of, view
 from pyrtmod.errors import CallError
 from pyrtmod.tvm.models.values import entering
 
@@ -55,7 +55,7 @@ def reshape(tensor: Tensor, shape: Shape) -> Tensor:
 def _create_view(tensor: Tensor, shape: Shape, dtype: DataType, offset: int) -> Tensor:
     if not 0 <= offset <= tensor._nbytes - size_of(shape, dtype):
         raise ValueError(f"{tensor!r} has no room for {dtype}{list(shape)} at byte {offset}")
-    compact = tensor if tensor._strides is None else copy_of(tensor)
+    compact = compacted(tensor)
     # A native owner would be passed on with its old shape, so only storage is shared directly.
     owner = compact._owner if type(compact._owner) is Storage else compact
     return view(owner, compact.data_ptr + offset, shape, dtype, None, compact._readonly)
@@ -116,17 +116,13 @@ def shape_of(tensor: Tensor) -> Shape:
     return tensor.shape
 
 
-def _integers(tensor: Tensor) -> Shape:
+def tensor_to_shape(tensor: Tensor) -> Shape:
     dtype = tensor.dtype
     if dtype.code not in (dtypes.INT, dtypes.UINT, dtypes.BOOL) or dtype.lanes != 1:
         raise TypeError(f"expected a tensor of integers, not {dtype}")
-    compact = tensor if tensor._strides is None else copy_of(tensor)
+    compact = compacted(tensor)
     layout = f"{tensor._nbytes // dtype.itemsize}{_INTEGER_FORMATS[dtype.itemsize]}"
     return struct.unpack(layout, bytes_at(compact.data_ptr, compact._nbytes))
-
-
-def tensor_to_shape(tensor: Tensor) -> Shape:
-    return _integers(tensor)
 
 
 def shape_to_tensor(shape: Shape) -> Tensor:
@@ -136,7 +132,7 @@ def shape_to_tensor(shape: Shape) -> Tensor:
 
 
 def read_if_cond(condition: Any) -> bool:
-    return bool(_integers(condition)[0] if isinstance(condition, Tensor) else condition)
+    return bool(tensor_to_shape(condition)[0] if isinstance(condition, Tensor) else condition)
 
 
 def _located(where: str | None, complaint: str) -> str:

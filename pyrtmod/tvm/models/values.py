@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from pyrtmod.arrays.dtypes import Device
 from pyrtmod.arrays.exchange import as_tensor, plain_scalar
+from pyrtmod.arrays.memory import ALIGNMENT
 from pyrtmod.arrays.staging import Staging
 from pyrtmod.arrays.storage import Storage
 from pyrtmod.arrays.tensor import Tensor, copy_of
+from pyrtmod.tvm.conventions import require_fits_word
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,12 +20,12 @@ def entering(value: Any, staging: Staging | None = None, label: str = "") -> Any
     value = plain_scalar(value)
     if isinstance(value, (tuple, list)) and not isinstance(value, Device):
         return tuple(entering(item, staging, label) for item in value)
-    if isinstance(value, int) and not -(1 << 63) <= value < 1 << 63:
-        raise OverflowError("the int does not fit in 64 signed bits")
+    if isinstance(value, int):
+        require_fits_word(value)
     tensor = None if value is None or isinstance(value, (int, float, bytes)) else as_tensor(value)
     if tensor is None:
         return value
-    return (staging or Staging(128, "auto")).admit(tensor, label)
+    return (staging or Staging(ALIGNMENT, "auto")).admit(tensor, label)
 
 
 def leaving(value: Any, inputs: Sequence[Any]) -> Any:
