@@ -29,13 +29,13 @@ if TYPE_CHECKING:
     from pyrtmod.dso.library import DSOLibrary
     from pyrtmod.dso.search import find_library
     from pyrtmod.function import Function
-    from pyrtmod.graph_files import load_graph_model
-    from pyrtmod.inspection import inspect_library
-    from pyrtmod.loading import load_module
+    from pyrtmod.load import load_module
+    from pyrtmod.load.inspection import inspect_library
     from pyrtmod.module import Module
     from pyrtmod.plugins import Plugin, discover_plugins, load_plugins
     from pyrtmod.resources.handles import Handle, release_all
     from pyrtmod.resources.manager import ResourceManager, default_resources
+    from pyrtmod.tvm.models.graph_files import load_graph_model
 
 __version__ = "0.1.0"
 __all__ = [
@@ -57,31 +57,35 @@ _ON_FIRST_USE = {
     "dso.library": ("DSOLibrary",),
     "dso.search": ("find_library",),
     "function": ("Function",),
-    "graph_files": ("load_graph_model",),
-    "inspection": ("inspect_library",),
-    "loading": ("load_module",),
+    "load.inspection": ("inspect_library",),
+    "load": ("load_module",),
     "module": ("Module",),
     "plugins": ("Plugin", "discover_plugins", "load_plugins"),
     "resources.handles": ("Handle", "release_all"),
     "resources.manager": ("ResourceManager", "default_resources"),
+    "tvm.models.graph_files": ("load_graph_model",),
 }
-_VM_BUILTINS = (
-    "alloc_shape_heap", "alloc_storage", "alloc_tensor", "call_py_func", "call_tir_dyn",
-    "check_func_info", "check_prim_value_info", "check_shape_info", "check_string_info",
-    "check_tensor_info", "check_tuple_info", "copy", "ensure_zero_offset", "invoke_closure",
-    "invoke_debug_func", "make_closure", "make_prim_value", "make_shape", "make_tuple",
-    "match_prim_value", "match_shape", "null_value", "read_if_cond", "reshape", "shape_of",
-    "shape_to_tensor", "tensor_to_shape", "to_device", "tuple_getitem", "tuple_reset_item",
-)  # fmt: skip
-_OWN_ENTRIES = {
-    "runtime.module.loadfile_so": "so_loader:loadfile_so",
-    "runtime.module.loadbinary_relax.VMExecutable": "tvm.models.vm:load_executable",
-    "runtime.module.loadbinary_GraphExecutorFactory": "tvm.models.graph_executor:load_factory",
-    "runtime.module.loadbinary_GraphRuntimeFactory": "tvm.models.graph_executor:load_factory",
-    "runtime.resource.get_serialized": "resources.manager:get_serialized",
-    **{f"vm.builtin.{name}": f"tvm.models.builtins:{name}" for name in _VM_BUILTINS},
-}
-_registry.register_defaults({key: f"pyrtmod.{target}" for key, target in _OWN_ENTRIES.items()})
+# The parts that the generic ones know nothing of. Nothing is imported until it is used.
+_registry.ABIS.update(  # in the order of detection
+    ffi=("tvm-ffi", "pyrtmod.tvm.detect:detect"),
+    packed=("classic TVM", "pyrtmod.tvm.detect:detect"),
+    c=("plain C", "pyrtmod.cabi.abi:PlainC"),
+)
+_registry.PROVIDERS.update(
+    dict.fromkeys(("libtvm_ffi.so", "tvm_ffi.dll"), "pyrtmod.tvm.runtime:PROVIDER")
+)
+_registry.TABLES.update(
+    {
+        "runtime.module.loadbinary_": "pyrtmod.tvm.models:LOADERS",
+        "vm.builtin.": "pyrtmod.tvm.builtins:TABLE",
+    }
+)
+_registry.register_defaults(
+    {
+        "runtime.module.loadfile_so": "pyrtmod.so_loader:loadfile_so",
+        "runtime.resource.get_serialized": "pyrtmod.resources.manager:get_serialized",
+    }
+)
 _registry.add_resolver("pyrtmod.plugins:resolver")
 
 
@@ -94,8 +98,6 @@ if not TYPE_CHECKING:  # so that type checkers still catch a misspelled name
     def __getattr__(name: str) -> object:
         for module, names in _ON_FIRST_USE.items():
             if name in names:
-                value = globals()[name] = getattr(
-                    __import__(f"pyrtmod.{module}", fromlist=[name]), name
-                )
+                value = globals()[name] = _registry.imported(f"pyrtmod.{module}:{name}")
                 return value
         raise AttributeError(f"module 'pyrtmod' has no attribute {name!r}")

@@ -83,6 +83,17 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
     return f"; did you mean {' or '.join(map(repr, close))}?" if close else ""
 
 
+def plural(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def require_flags(function: str, **flags: object) -> None:
+    """Text such as "false", read from a variable or a file, would count as true."""
+    for name, value in flags.items():
+        if isinstance(value, (str, bytes)):
+            raise TypeError(f"{function}(): {name} must be True or False, not the text {value!r}")
+
+
 def in_context(error: Exception, context: str) -> Exception:
     """An argument error again, now saying which function and parameter it is about."""
     kinds = (ClosedError, OverflowError, TypeError)

@@ -2,27 +2,24 @@
 
 from __future__ import annotations
 
+import functools
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    from pyrtmod.cabi.declaration import Declaration
-    from pyrtmod.module import Origin
-
-_factories: dict[str, Callable[..., Callable[..., Any]]] = {}
-_MAX_FACTORIES = 512
+    from pyrtmod.arrays.staging import Policy
 
 
 class Function:
     """A native function. Call it, or `bind` its arguments first."""
 
     # A slot named __call__ makes each instance's closure the call itself, with no frame between.
-    __slots__ = ("__call__", "_binder", "_source", "__dict__", "__weakref__")
+    __slots__ = ("__call__", "_binder", "source", "__dict__", "__weakref__")
 
     __call__: Callable[..., Any]
     input_names: tuple[str, ...]  # on a model's functions only
-    _declaration: Declaration | None = None  # on C functions only
 
     def __init__(
         self,
@@ -30,12 +27,21 @@ class Function:
         call: Callable[..., Any],
         binder: Callable[..., Callable[[], Any]] | None = None,
         doc: str | None = None,
+        *,
+        declaration: Any = None,
+        policy: Policy | None = None,
+        input_names: tuple[str, ...] | None = None,
     ) -> None:
         self.__name__ = name
         self.__doc__ = doc
         self.__call__ = call
         self._binder = binder
-        self._source: tuple[Origin, object] | None = None  # how to get it again after pickling
+        self.declaration = declaration  # of a C function
+        self.policy = policy  # for the arrays of a function that may need them staged
+        if input_names is not None:
+            self.input_names = input_names
+        # Its module says how to get it again after pickling, as __reduce__ would.
+        self.source: Callable[[], tuple[Any, ...]] | None = None
 
     def bind(self, *args: Any) -> Callable[[], Any]:
         """Convert and check `args` once, and return a callable that takes none.
@@ -51,10 +57,9 @@ class Function:
         return f"<native function {self.__name__}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if self._source is None:
+        if self.source is None:
             raise TypeError(f"{self!r} cannot be pickled: it is not from a library's file")
-        origin, selector = self._source
-        return origin.reduce(selector)
+        return self.source()
 
 
 def specialize(source: str, names: dict[str, Any]) -> Callable[..., Any]:
@@ -64,11 +69,12 @@ def specialize(source: str, names: dict[str, Any]) -> Callable[..., Any]:
     Globals would not do: free-threaded Python frees a top-level function only when it collects.
     """
     text = f"def make({', '.join(names)}):{source}return call".replace("\n", "\n    ")
-    make = _factories.get(text)
-    if make is None:
-        if len(_factories) >= _MAX_FACTORIES:
-            _factories.clear()
-        namespace: dict[str, Any] = {}
-        exec(compile(text, "<pyrtmod call>", "exec"), namespace)
-        make = _factories[text] = namespace["make"]
-    return make(**names)
+    return _compiled(text)(**names)
+
+
+@functools.lru_cache(512)
+def _compiled(text: str) -> Callable[..., Callable[..., Any]]:
+    namespace: dict[str, Any] = {}
+    exec(compile(text, "<pyrtmod call>", "exec"), namespace)
+    make: Callable[..., Callable[..., Any]] = namespace["make"]
+    return make

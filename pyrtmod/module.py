@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-from pyrtmod.errors import ClosedError, NotFoundError, did_you_mean
+import functools
+
+from pyrtmod.dso.library import library_on
+from pyrtmod.errors import ClosedError, LoadError, NotFoundError, did_you_mean
 from pyrtmod.function import Function
-from pyrtmod.locks import ForkSafeLock
+from pyrtmod.guards.locks import ForkSafeLock
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Iterator, Mapping
     from typing import Any, Protocol
 
-    from pyrtmod.cabi.declaration import Declaration
-    from pyrtmod.dso.library import DSOLibrary
+    from pyrtmod.dso.library import DSOLibrary, Lease
 
     class Origin(Protocol):
         """Where a module came from. It does not refer to the module, so functions can hold it."""
 
-        declarations: dict[str, Declaration]
+        declarations: dict[str, Any]
         imports: list[Module]
 
         def reload(self) -> Module: ...
@@ -35,12 +37,13 @@ class Module:
     (42, False)
     """
 
+    # Users subclass and pickle this class, so its state keeps these private names. The rest of the
+    # package goes through NativeModule and the functions below.
     library: DSOLibrary | None = None
     _label = "the module"
     _entry_name: str | None = "main"
     _origin: Origin | None = None
     _closed = False
-    _staging = 128, "auto"  # the alignment and mode that its arrays are passed with
     _functions: dict[str, Callable[..., Any]]
     _imports: list[Module]
     _embedded: list[Module]
@@ -109,15 +112,9 @@ class Module:
         function that frees the returned pointer, calls return Handles. With `errno`,
         `ctypes.get_errno()` gives the call's errno.
         """
-        from pyrtmod.cabi.declaration import Declaration
 
         self._require_open()
-        declaration = Declaration(prototype, types, release, errno)
-        function = self._declare(declaration)
-        if self._origin is not None:
-            self._origin.declarations[declaration.name] = declaration
-            function._source = self._origin, declaration
-        return function
+        raise TypeError(f"{self._label} has no C functions to declare")
 
     def get_symbol(self, name: str | bytes) -> int | None:
         """`self.library.get_symbol(name)`."""
@@ -171,7 +168,7 @@ class Module:
 
     def __repr__(self) -> str:
         where = f" {self._label!r}" if self._label != Module._label else ""
-        return f"<{type(self).__name__}{where}{' (closed)' * self.closed}>"
+        return f"<{type(self).__name__}{where}{' (closed)' if self.closed else ''}>"
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         self._require_open()
@@ -187,16 +184,9 @@ class Module:
     def _lookup(self, name: str) -> Callable[..., Any] | None:
         self._require_open()
         function = self.find_function(name)
-        if isinstance(function, Function) and function._source is None and self._origin:
-            function._source = self._origin, name
+        if isinstance(function, Function) and function.source is None and self._origin:
+            function.source = functools.partial(self._origin.reduce, name)
         return function
-
-    def _declare(self, declaration: Declaration) -> Function:
-        raise TypeError(f"{self._label} has no C functions to declare")
-
-    def _usable_names(self) -> list[str]:
-        """The functions that can be called as they are."""
-        return self.function_names()
 
     def _hint(self, name: str) -> str:
         return did_you_mean(name, self.function_names())
@@ -207,6 +197,91 @@ class Module:
         else:
             hint = self._hint(name)
         return NotFoundError(f"{self._label} has no function {name!r}{hint}")
+
+
+class NativeModule(Module):
+    """The base of this package's modules: they know their names, and make functions on demand."""
+
+    def __init__(
+        self, label: str | None, library: DSOLibrary | None, names: Iterable[str], entry: str | None
+    ) -> None:
+        self.label = self._label = label or Module._label
+        self.entry_name = self._entry_name = entry
+        self.library = library
+        self.names = set(names)
+
+    def make_function(self, name: str) -> Function:
+        raise NotImplementedError
+
+    def has(self, name: str) -> bool:
+        return name in self.names or name == self.entry_name
+
+    def usable_names(self) -> list[str]:
+        """The functions that can be called as they are."""
+        return self.function_names()
+
+    def hint(self, name: str) -> str:
+        """The end of the message for a function that it does not have."""
+        return super()._hint(name)
+
+    def add_function(self, function: Function) -> Function:
+        """Offer a declared function from now on, also after reloading and pickling."""
+        name = function.__name__
+        self.names.add(name)
+        self._functions[name] = function
+        if self._origin is not None:
+            self._origin.declarations[name] = function.declaration
+            function.source = functools.partial(self._origin.reduce, function.declaration)
+        return function
+
+    def function_names(self) -> list[str]:
+        self._require_open()
+        return sorted(self.names)
+
+    def find_function(self, name: str) -> Callable[..., Any] | None:
+        if name not in self._functions and self.has(name):
+            self._functions.setdefault(name, self.make_function(name))
+        return self._functions.get(name)
+
+    require_open, missing = Module._require_open, Module._missing
+
+    def _has(self, name: str) -> bool:
+        return self.has(name)
+
+    def _hint(self, name: str) -> str:
+        return self.hint(name)
+
+
+def imports_of(module: Module) -> list[Module]:
+    """The list itself, which shows later imports without keeping `module` alive."""
+    return module._imports
+
+
+def embed(modules: list[Module], lease: Lease) -> Module:
+    """Make one file's modules, which any loader may have made, a whole. Gives the root."""
+    root, *others = modules
+    root._embedded += others
+    library = library_on(lease)
+    for module in modules:
+        module.library, module._label = library, lease.path
+    return root
+
+
+def set_origins(root: Module, origin_at: Callable[[tuple[int, ...]], Origin]) -> None:
+    """Give each module of a new tree the origin for its route from the root."""
+    pending: list[tuple[Module, tuple[int, ...]]] = [(root, ())]
+    for module, route in pending:
+        if module._origin is None:
+            module._origin = origin_at(route)
+            pending += [(child, (*route, index)) for index, child in enumerate(module._imports)]
+
+
+def follow(module: Module, route: Iterable[int]) -> Module:
+    for index in route:
+        if index >= len(module._imports):
+            raise LoadError(f"{module._label} no longer embeds this module", module._label)
+        module = module._imports[index]
+    return module
 
 
 def walk(roots: Iterable[Module]) -> Iterator[Module]:

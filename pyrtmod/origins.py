@@ -5,17 +5,22 @@ from __future__ import annotations
 import os
 
 from pyrtmod import registry
-from pyrtmod.binary.reader import open_regular, signature_of
+from pyrtmod.binary import open_regular, signature_of
+from pyrtmod.dso import cache
+from pyrtmod.dso.library import lease_of
+from pyrtmod.dso.private_copy import PrivateCopy
 from pyrtmod.errors import LoadError, NotFoundError, Problem, cannot_load
-from pyrtmod.locks import ForkSafeLock
+from pyrtmod.guards.locks import ForkSafeLock
+from pyrtmod.load.options import FLAGS
+from pyrtmod.module import follow, set_origins
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Callable, Iterable
     from typing import Any
 
     from pyrtmod.cabi.declaration import Declaration
-    from pyrtmod.dso.private_copy import PrivateCopy
+    from pyrtmod.load.options import Options
     from pyrtmod.module import Module
 
 PICKLE_VERSION = 1
@@ -26,7 +31,7 @@ _arrived: dict[object, _Arrival] = {}  # portable libraries, which a process loa
 class SourceFile:
     """A library's file as it was when loaded, and the options that it was loaded with."""
 
-    def __init__(self, path: str, copy: PrivateCopy | None, options: dict[str, Any]) -> None:
+    def __init__(self, path: str, copy: PrivateCopy | None, options: Options) -> None:
         self.path = path
         self.copy = copy
         self.options = options
@@ -74,58 +79,62 @@ class FileOrigin:
                 f"{file.path} cannot be reloaded: it is mapped in place. "
                 "Load it with load_module(path, reloadable=True)"
             )
-        module = _follow(_load(file.path, file.options), self.route)
+        module = follow(_load(file.path, file.options), self.route)
         try:
-            _furnish(module, self.declarations.values(), self.imports)
+            _furnish(module, self._records(), self.imports)
         except NotFoundError as error:
             remedy = "it was declared on the old module; load_module() starts without declarations"
             raise NotFoundError(f"cannot reload: {error} ({remedy})") from None
         return module
 
-    def reduce(self, selector: object) -> tuple[Any, ...]:
+    def reduce(self, selector: Any) -> tuple[Any, ...]:
         """`selector` is None for the module itself, else a function's name or declaration."""
-        from pyrtmod.cabi.portable import to_record
-
-        declarations = [to_record(declaration) for declaration in self.declarations.values()]
         if selector is not None and not isinstance(selector, str):
-            selector = to_record(selector)  # type: ignore[arg-type]
-        return restore, (
-            PICKLE_VERSION,
-            self.file,
-            self.route,
-            declarations,
-            self.imports,
-            selector,
-        )
+            selector = selector.record()
+        fields = self.file, self.route, self._records(), self.imports, selector
+        return restore, (PICKLE_VERSION, *fields)
+
+    def _records(self) -> list[tuple[Any, ...]]:
+        return [declaration.record() for declaration in list(self.declarations.values())]
 
 
-def attach_origins(root: Module, file: SourceFile) -> None:
-    pending: list[tuple[Module, tuple[int, ...]]] = [(root, ())]
-    for module, route in pending:
-        if module._origin is None:
-            module._origin = FileOrigin(file, route)
-            pending += [(child, (*route, index)) for index, child in enumerate(module._imports)]
+def record_origin(
+    open: Callable[[str, PrivateCopy | None, Options], Module],
+    path: str,
+    copy: PrivateCopy | None,
+    options: Options,
+) -> Module:
+    """What `open` gives, now able to reload and pickle."""
+    file = SourceFile(path, copy, options)  # first, so that a change during the load is noticed
+    root = open(path, copy, options)
+    claim = lease_of(root.library).claim if root.library else None
+    if claim and claim.is_stale:
+        file.disown()
+    set_origins(root, lambda route: FileOrigin(file, route))
+    return root
 
 
 def restore(version: int, *fields: Any) -> Any:
     """Stored pickles call this by name."""
     if version != PICKLE_VERSION:
         raise LoadError(f"this module was pickled in format {version}; upgrade pyrtmod to read it")
-    from pyrtmod.cabi.portable import from_record
-
     file, route, records, imports, selector = fields
+    # Release 0.1.0 took any value for a flag, text included.
+    file["options"] |= {
+        name: bool(value) for name, value in file["options"].items() if name in FLAGS
+    }
     if file["content"] is None:
         root = _load_unchanged(file)
     else:
         root = _load_portable(file, shared=selector is not None and not imports)
-    module = _follow(root, route)
-    _furnish(module, map(from_record, records) if selector is None else (), imports)
+    module = follow(root, route)
+    _furnish(module, records if selector is None else (), imports)
     if isinstance(selector, tuple):
-        return _declare(module, from_record(selector))
+        return _declare(module, selector)
     return module if selector is None else module[selector]
 
 
-def _load(path: object, options: dict[str, Any]) -> Module:
+def _load(path: object, options: Options) -> Module:
     module: Module = registry.get_global_func("runtime.module.loadfile_so")(path, "so", **options)
     return module
 
@@ -152,16 +161,13 @@ class _Arrival:
     """A portable library in this process: its copy, a claim on its mapping, a module to share."""
 
     def __init__(self, file: dict[str, Any]) -> None:
-        from pyrtmod.dso import cache
-        from pyrtmod.dso.private_copy import PrivateCopy
-
         path, digest, content = file["path"], file["sha256"], [file["content"]]
         if cache.digest_of(content) != digest:
             raise cannot_load(
                 path, Problem("corrupt", "the pickled bytes do not match their SHA-256")
             )
         self.copy = PrivateCopy(path, digest, content)
-        self.mapping: object = None
+        self.claim: object = None
         self.shared: Module | None = None
 
 
@@ -173,34 +179,24 @@ def _load_portable(file: dict[str, Any], shared: bool) -> Module:
         module = arrival.shared if shared else None
         if module is None:
             module = _load(arrival.copy, file["options"])
-            arrival.mapping = arrival.mapping or (module.library and module.library._claim())
+            arrival.claim = arrival.claim or (module.library and lease_of(module.library).acquire())
             arrival.shared = module if shared else arrival.shared
     return module
 
 
 def _digest_of(path: str) -> str:
-    from pyrtmod.dso import cache
-
     with open_regular(path) as file:
         return cache.digest_of(cache.chunks_of(file))
 
 
-def _follow(module: Module, route: tuple[int, ...]) -> Module:
-    for index in route:
-        if index >= len(module._imports):
-            raise LoadError(f"{module._label} no longer embeds this module", module._label)
-        module = module._imports[index]
-    return module
+def _declare(module: Any, record: tuple[Any, ...]) -> Any:
+    from pyrtmod.cabi.declaration import Declaration
+
+    return module.add_declared(Declaration.from_record(module.scope, record))
 
 
-def _declare(module: Module, declared: Declaration) -> Any:
-    return module.declare(
-        declared.prototype, types=declared.types, release=declared.release, errno=declared.errno
-    )
-
-
-def _furnish(module: Module, declarations: Iterable[Declaration], imports: list[Module]) -> None:
-    for declaration in list(declarations):
-        _declare(module, declaration)
+def _furnish(module: Module, records: Iterable[tuple[Any, ...]], imports: list[Module]) -> None:
+    for record in records:
+        _declare(module, record)
     for imported in imports:
         module.import_module(imported)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import stat
 import sys
@@ -9,8 +10,9 @@ import sys
 from pyrtmod import registry
 from pyrtmod.dso.search import LIBRARY_SUFFIXES, clean_folders, folders_in, split_suffix
 from pyrtmod.errors import LoadError, warn
-from pyrtmod.loading import load_module
-from pyrtmod.locks import ForkSafeLock
+from pyrtmod.guards.locks import ForkSafeLock
+from pyrtmod.load import load_module
+from pyrtmod.module import NativeModule
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,7 +25,6 @@ if TYPE_CHECKING:
 GROUP = "pyrtmod.functions"
 _lock = ForkSafeLock()
 _loaded: dict[tuple[str, str], tuple[Module, dict[str, Callable[..., Any]]]] = {}
-_scanned: dict[object, dict[str, Plugin]] = {}
 
 
 class Plugin:
@@ -60,7 +61,8 @@ class Plugin:
             module, functions = _loaded.get(key, (None, {}))
             if module is None or module.closed:
                 module = load_module(self.origin)
-                fresh = {f"{self.name}.{name}": module[name] for name in module._usable_names()}
+                names = module.usable_names() if isinstance(module, NativeModule) else module
+                fresh = {f"{self.name}.{name}": module[name] for name in names}
                 for name, function in functions.items():  # those of the closed module
                     if registry.is_registered(name) and registry.get_global_func(name) is function:
                         registry.remove_global_func(name)
@@ -114,23 +116,23 @@ def _entry_points() -> dict[str, Plugin]:
     folders = [
         folder for folder in sys.path if isinstance(folder, str) and os.path.exists(folder or ".")
     ]
-    state = tuple((folder, os.stat(folder or ".").st_mtime_ns) for folder in folders)
-    plugins = _scanned.get(state)
-    if plugins is None:
-        from importlib.metadata import distributions
+    return _scan(tuple((folder, os.stat(folder or ".").st_mtime_ns) for folder in folders))
 
-        found: dict[str, Plugin] = {}
-        for distribution in distributions():
-            try:
-                for point in distribution.entry_points:
-                    if point.group == GROUP and point.name:
-                        found.setdefault(point.name, Plugin(point.name, point.value, point))
-            except Exception as error:
-                where = distribution.locate_file("")
-                warn(f"a package in {where} has unreadable entry points and was skipped: {error}")
-        _scanned.clear()
-        plugins = _scanned[state] = dict(sorted(found.items()))
-    return plugins
+
+@functools.lru_cache(1)
+def _scan(state: object) -> dict[str, Plugin]:
+    from importlib.metadata import distributions
+
+    found: dict[str, Plugin] = {}
+    for distribution in distributions():
+        try:
+            for point in distribution.entry_points:
+                if point.group == GROUP and point.name:
+                    found.setdefault(point.name, Plugin(point.name, point.value, point))
+        except Exception as error:
+            where = distribution.locate_file("")
+            warn(f"a package in {where} has unreadable entry points and was skipped: {error}")
+    return dict(sorted(found.items()))
 
 
 def _plugin_folders() -> list[str]:
@@ -142,7 +144,8 @@ def _plugin_folders() -> list[str]:
         return folders
     site = platformdirs.site_data_dir("pyrtmod", appauthor=False, multipath=True).split(os.pathsep)
     for data in (platformdirs.user_data_dir("pyrtmod", appauthor=False), *site):
-        folders += [os.path.join(data, "plugins"), data] * os.path.isabs(data)
+        if os.path.isabs(data):
+            folders += [os.path.join(data, "plugins"), data]
     return clean_folders(folders)
 
 

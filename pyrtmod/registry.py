@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from pyrtmod.errors import NotFoundError, did_you_mean
-from pyrtmod.locks import ForkSafeLock
+from pyrtmod.errors import NotFoundError, did_you_mean, require_flags
+from pyrtmod.guards.locks import ForkSafeLock
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,11 +20,15 @@ if TYPE_CHECKING:
         def names(self) -> Iterable[str]: ...
 
 
-OWN_PREFIXES = ("runtime.module.", "runtime.resource.", "vm.builtin.")
+# The package's own parts, which its __init__ lists. Each is a "module:attribute" that is imported
+# on first use, so that a part which nobody uses costs nothing.
+TABLES: dict[str, str] = {}  # for a prefix, the table of the entries that begin with it
+ABIS: dict[str, tuple[str, str]] = {}  # for a calling convention, its title and its `detect`
+PROVIDERS: dict[str, str] = {}  # for a dependency's name, who supplies it when the system cannot
 
 _lock = ForkSafeLock()
-# A string stands for "module:attribute", imported on first use.
-_entries: dict[str, AnyFunction | str] = {}
+# These hide the entries of TABLES. None stands for one of those that was removed.
+_entries: dict[str, AnyFunction | str | None] = {}
 _resolvers: list[Resolver | str] = []
 _observers: list[Callable[[str], None]] = []
 
@@ -47,12 +51,14 @@ def register_func(name: str, func: Any = None, *, override: bool = False) -> Any
     >>> remove_global_func("demo.twice")
     """
     _check_name(name)
+    require_flags("register_func", override=override)
     if func is None:
         return lambda func: register_func(name, func, override=override)
     if not callable(func):
         raise TypeError(f"register_func({name!r}): func must be callable, not {func!r}")
+    built_in = _built_in(name)  # imports, so not under the lock
     with _lock.held():
-        if name in _entries and not override:
+        if _entries.get(name, built_in) is not None and not override:
             raise ValueError(f"{name!r} is already registered; pass override=True to replace it")
         _entries[name] = func
     _announce([name])
@@ -70,12 +76,12 @@ if TYPE_CHECKING:
 def get_global_func(name: str, allow_missing: bool = False) -> AnyFunction | None:
     """The function registered as `name`, or provided by a plugin or a native runtime."""
     _check_name(name)
-    entry = _entries.get(name)
+    entry = _entry(name)
     if entry is not None:
-        function: AnyFunction = _imported(entry)
+        function: AnyFunction = imported(entry)
         return function
     for resolver in _resolvers:
-        found: AnyFunction | None = _imported(resolver).find(name)
+        found: AnyFunction | None = imported(resolver).find(name)
         if found is not None:
             return found
     if allow_missing:
@@ -85,9 +91,10 @@ def get_global_func(name: str, allow_missing: bool = False) -> AnyFunction | Non
 
 def list_global_func_names() -> list[str]:
     """Every name that `get_global_func` knows, sorted. Runs no plugin code."""
-    names = set(registered_names())
+    built_in = (name for table in TABLES.values() for name in imported(table))
+    names = {*registered_names(), *filter(is_registered, built_in)}
     for resolver in _resolvers:
-        names.update(_imported(resolver).names())
+        names.update(imported(resolver).names())
     return sorted(names)
 
 
@@ -99,27 +106,34 @@ def names_under(prefix: str) -> list[str]:
 def remove_global_func(name: str) -> None:
     """Remove the entry `name`."""
     _check_name(name)
+    built_in = _built_in(name)
     with _lock.held():
-        removed = _entries.pop(name, None)
-    if removed is None:
-        raise missing(name, registered_names())
+        if _entries.get(name, built_in) is None:
+            raise missing(name, registered_names())
+        if built_in is None:
+            del _entries[name]
+        else:
+            _entries[name] = None
     _announce([name])
 
 
 def register_defaults(entries: Mapping[str, AnyFunction | str]) -> None:
     """Add all of `entries` in one step, leaving names that are taken as they are."""
+    built_in = {name: _built_in(name) for name in entries}
     with _lock.held():
-        _entries.update({name: entry for name, entry in entries.items() if name not in _entries})
+        free = [name for name in entries if _entries.get(name, built_in[name]) is None]
+        _entries.update({name: entries[name] for name in free})
     _announce(entries)
 
 
 def registered_names() -> list[str]:
+    """The names that were added to the built-in ones, or replace them."""
     with _lock.held():
-        return list(_entries)
+        return [name for name, entry in _entries.items() if entry is not None]
 
 
 def is_registered(name: str) -> bool:
-    return name in _entries
+    return _entry(name) is not None
 
 
 def add_resolver(resolver: Resolver | str) -> None:
@@ -137,7 +151,20 @@ def _announce(names: Iterable[str]) -> None:
             observer(name)
 
 
-def _imported(entry: object) -> Any:
+def _entry(name: str) -> AnyFunction | str | None:
+    try:
+        return _entries[name]
+    except KeyError:
+        return _built_in(name)
+
+
+def _built_in(name: str) -> AnyFunction | str | None:
+    tables = (imported(table) for prefix, table in TABLES.items() if name.startswith(prefix))
+    return next((table[name] for table in tables if name in table), None)
+
+
+def imported(entry: object) -> Any:
+    """What a "module:attribute" stands for. Any other value stands for itself."""
     if not isinstance(entry, str):
         return entry
     module, _, attribute = entry.partition(":")

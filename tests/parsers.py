@@ -18,10 +18,11 @@ if __name__ == "__main__":
     sys.path.insert(0, str(Path(__file__).parent.parent))
 with atheris.instrument_imports() if __name__ == "__main__" else contextlib.nullcontext():
     from pyrtmod import LoadError, Module, NotFoundError
-    from pyrtmod.binary.reader import Binary
+    from pyrtmod.binary.library_file import LibraryFile
     from pyrtmod.binary.source import Source
     from pyrtmod.cabi.declaration import Declaration
-    from pyrtmod.library_file import LibraryFile
+    from pyrtmod.cabi.scope import Scope
+    from pyrtmod.load.abis import choose_abi
     from pyrtmod.tvm.blob import load_embedded
     from pyrtmod.tvm.models.graph import read_graph, read_params
     from pyrtmod.tvm.models.vm import load_executable
@@ -30,7 +31,9 @@ with atheris.instrument_imports() if __name__ == "__main__" else contextlib.null
 
 def prototype(data):
     try:
-        Declaration(data.decode(errors="replace"), {"T": "int (*)(U)", "U": "char[2]", "E": ""})
+        Declaration(
+            Scope(), data.decode(errors="replace"), {"T": "int (*)(U)", "U": "char[2]", "E": ""}
+        )
     except ValueError as error:
         if "^" not in str(error) and "characters" not in str(error):  # not one of the parser's own
             raise
@@ -39,10 +42,9 @@ def prototype(data):
 
 def binary(data):
     file = io.BytesIO(data)
-    tables = Binary(file, "fuzzed", with_symbols=True).tables
-    described = LibraryFile("fuzzed", file, tables)
-    tables.imports(), described.entry(), described.declarations()
-    tables.relocated(Source(file, "fuzzed"), lazy=False)
+    described = LibraryFile("fuzzed", file)
+    described.tables.imports(), choose_abi(described, {}).outline(described)
+    described.tables.relocated(Source(file, "fuzzed"), lazy=False)
 
 
 def blob(data):

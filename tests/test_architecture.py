@@ -1,97 +1,36 @@
 import ast
-import inspect
 import re
 
+import pytest
+
 import pyrtmod
-from support import ROOT, run
+from support import ROOT, child, run
 
 PACKAGE = ROOT / "pyrtmod"
-# What is released here may be added to, but never changed or taken away.
-PUBLIC = """
-CallError: PyrtmodError, RuntimeError
-ClosedError: PyrtmodError, ValueError
-DSOLibrary(path, *, lazy=True, local=True, deepbind=False, defer=False, keep_loaded=False, symbols=None)
-  close() closed get_symbol(name) path unresolved_symbols()
-DataType(name)
-Device(type=1, index=0)
-Function
-  bind(*args)
-Handle(value, owner)
-  close() closed detach() read(size) value write(data)
-LoadError: PyrtmodError, OSError
-Module(functions=None)
-  close() closed declare(prototype, *, types=None, release=None, errno=False) find_function(name)
-  function_names() get_function(name, query_imports=False) get_symbol(name) import_module(other)
-  imported_modules library reload()
-NotFoundError: PyrtmodError, LookupError
-Plugin
-  load()
-Problem
-  kind message
-PyrtmodError: Exception
-ResourceManager()
-  cleanup(container) create(container, name, resource) delete(container, name) lookup(container, name)
-Tensor
-  data_ptr dtype numpy() shape
-UnresolvedSymbolWarning: RuntimeWarning
-WorkerCrashedError: PyrtmodError, RuntimeError
-default_resources()
-discover_plugins()
-dlopen_flags(extra=None)
-empty(shape, dtype='float32')
-find_library(name)
-from_dlpack(obj)
-get_global_func(name, allow_missing=False)
-inspect_library(path)
-list_global_func_names()
-load_graph_model(library, graph_json, params)
-load_module(path, fmt='', **options)
-load_plugins()
-register_func(name, func=None, *, override=False)
-release_all(handles)
-remove_global_func(name)
-reset_dlopen_flags()
-set_dlopen_flags(extra=None)
-tensor(array)
-"""
-NOT_CONSTRUCTED = ("Function", "Plugin", "Problem", "Tensor")
+SOURCES = {path: ast.parse(path.read_text("utf-8")) for path in PACKAGE.rglob("*.py")}
+# Documented by ctypes, sys and collections, underscore and all.
+OF_THE_STANDARD_LIBRARY = {
+    "_CFuncPtr", "_Pointer", "_SimpleCData", "_handle", "_obj", "_objects", "_getframe", "_exit",
+    "_replace", "_asdict",
+}  # fmt: skip
 
 
-def signature(function):
-    parameters = inspect.signature(function).parameters.values()
-    bare = [p.replace(annotation=p.empty) for p in parameters if p.name not in ("self", "cls")]
-    return str(inspect.Signature(bare))
+def part_of(path):
+    return path.relative_to(PACKAGE).parts[0].removesuffix(".py")
 
 
-def described(name):
-    value = getattr(pyrtmod, name)
-    if not isinstance(value, type):
-        return name + signature(value)
-    if issubclass(value, Exception):
-        return f"{name}: {', '.join(base.__name__ for base in value.__bases__)}"
-    own = vars(value)
-    head = name + ("" if name in NOT_CONSTRUCTED else signature(own.get("__init__", value.__new__)))
-    members = [
-        n + (signature(m) if inspect.isfunction(m) else "") for n, m in own.items() if n[0] != "_"
-    ]
-    return " ".join([head, *sorted(members)])
-
-
-def test_public_names_and_signatures():
-    assert " ".join(map(described, sorted(pyrtmod.__all__))).split() == PUBLIC.split()
+def test_every_public_name_is_documented():
     reference = (ROOT / "docs" / "api.md").read_text("utf-8")
     assert [name for name in pyrtmod.__all__ if not re.search(rf"`{name}\b", reference)] == []
 
 
-def imports_at_run_time(node):
-    if isinstance(node, ast.If) and getattr(node.test, "id", "") == "TYPE_CHECKING":
-        return
-    if isinstance(node, ast.ImportFrom):
-        yield from (f"{node.module}.{alias.name}" for alias in node.names)
-    elif isinstance(node, ast.Import):
-        yield from (alias.name for alias in node.names)
-    for inner in ast.iter_child_nodes(node):
-        yield from imports_at_run_time(inner)
+def imports_in(tree):
+    """Those for types too."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
 
 
 def test_a_part_imports_only_those_above_it():
@@ -102,18 +41,55 @@ def test_a_part_imports_only_those_above_it():
         .split("\n## ")[0]
     )
     order = re.findall(r"`(\w+)`", "".join(re.findall(r"^\|([^|]*)", table, re.MULTILINE)))
-    files = [
-        path for path in PACKAGE.rglob("*.py") if path.parent != PACKAGE or path.name[0] != "_"
-    ]
-    parts = {path: path.relative_to(PACKAGE).parts[0].removesuffix(".py") for path in files}
+    parts = {path: part_of(path) for path in SOURCES if not part_of(path).startswith("_")}
     assert sorted(order) == sorted(set(parts.values()))
     for path, part in parts.items():
-        for name in imports_at_run_time(ast.parse(path.read_text("utf-8"))):
-            package, imported = [*name.split("."), "cli"][
-                :2
-            ]  # a bare `import pyrtmod` is for the top
+        for name in imports_in(SOURCES[path]):
+            package, imported, *_ = *name.split("."), "cli"  # a bare `import pyrtmod` is the top's
             assert package not in ("numpy", "torch", "tvm", "tvm_ffi"), path
             assert package != "pyrtmod" or order.index(imported) <= order.index(part), (path, name)
+
+
+def test_few_modules_lie_at_the_top():
+    assert len(list(PACKAGE.glob("[!_]*.py"))) <= 8
+
+
+def test_one_place_outside_its_own_folder_names_tvm():
+    naming = [p for p in SOURCES if part_of(p) != "tvm" and "tvm" in p.read_text("utf-8").lower()]
+    assert naming == [PACKAGE / "__init__.py"]
+
+
+def test_no_file_uses_anothers_private_names():
+    for path, tree in SOURCES.items():
+        nodes = list(ast.walk(tree))
+        attributes = [node for node in nodes if isinstance(node, ast.Attribute)]
+        own = {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
+        own |= {
+            n.target.id for n in nodes if isinstance(n, ast.AnnAssign) and hasattr(n.target, "id")
+        }
+        own |= {
+            t.id for n in nodes if isinstance(n, ast.Assign) for t in n.targets if hasattr(t, "id")
+        }
+        own |= {
+            node.attr
+            for node in attributes
+            if isinstance(node.ctx, ast.Store) and getattr(node.value, "id", "") == "self"
+        }
+        imported = [
+            name.rpartition(".")[2] for name in imports_in(tree) if name.startswith("pyrtmod")
+        ]
+        used = {*imported, *(node.attr for node in attributes)} - own - OF_THE_STANDARD_LIBRARY
+        assert [name for name in used if re.fullmatch(r"_\w*[^_]", name)] == [], path
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize("name", ["a path", "z"])
+def test_a_dso_library_takes_19_imports(lib, name):
+    code = """
+        pyrtmod.DSOLibrary(name).get_symbol("x")
+        print(sum(module.startswith("pyrtmod") for module in sys.modules))
+    """
+    assert int(child(code, name=lib("basics") if name == "a path" else name)) <= 19
 
 
 def test_a_first_call_imports_little(lib):

@@ -1,8 +1,12 @@
+import re
+
 import pytest
 
 import pyrtmod
-from pyrtmod import Module, load_module, register_func
-from support import SUFFIX, is_mapped, replace
+from pyrtmod import Module, inspect_library, load_module, register_func, registry
+from pyrtmod.cabi.abi import PlainC
+from pyrtmod.dso.plan import LinkPlan
+from support import ROOT, SUFFIX, is_mapped, need, replace, run
 
 KEY = "runtime.module.loadfile_so"
 
@@ -63,3 +67,45 @@ def test_a_deferred_module_opens_on_first_use(lib, built):
     replace(other, built("plugin_v2"))
     with pytest.raises(pyrtmod.LoadError, match="changed"):
         module["twice"]
+
+
+@pytest.mark.parametrize("option", ["lazy", "local", "defer", "reloadable", "isolated"])
+def test_text_is_no_flag(lib, option):
+    path = lib("plugin")
+    with pytest.raises(TypeError, match=f"{option} must be True or False, not the text 'false'"):
+        load_module(path, **{option: "false"})
+    for number in (0, 1):
+        with load_module(path, **{option: number}) as module:
+            assert module["twice"](2) == 4
+    with pytest.raises(TypeError, match=r"DSOLibrary\(\): lazy must be"):
+        pyrtmod.DSOLibrary(path, lazy=b"0")
+
+
+@pytest.mark.peers
+def test_mypy_knows_the_options(tmp_path):
+    need("mypy")
+    calls = ['"z", isolated=True', '"z", isolatd=True', '"z", lazy="no"', '"a", "words", level=1']
+    lines = [f"import pyrtmod; pyrtmod.load_module({call})" for call in calls]
+    arguments = "-m", "mypy", "--cache-dir", tmp_path, "-c", "\n".join(lines)
+    assert re.findall(r":(\d): error", run(*arguments, cwd=ROOT).stdout) == ["2", "3"]
+
+
+def test_a_calling_convention_is_an_added_class(lib, monkeypatch):
+    class Doubling(PlainC):
+        name = "doubling"
+
+        def plan(self, tree):
+            problems = [pyrtmod.Problem("unsupported", "not today")] if refusing else []
+            return LinkPlan(tree, problems=problems)
+
+        def modules(self, file, lease):
+            return [Module({name: lambda x: 2 * x for name in file.functions()})]
+
+    monkeypatch.setattr(registry, "ABIS", {"doubling": ("a test's own", Doubling)} | registry.ABIS)
+    path, refusing = lib("plugin"), False
+    assert load_module(path)["version"](4) == 8 and inspect_library(path).abi == "doubling"
+    assert load_module(path, abi="c")["version"]() == 1
+    refusing = True  # one plan serves both
+    with pytest.raises(pyrtmod.LoadError, match="not today"):
+        load_module(path)
+    assert [problem.message for problem in inspect_library(path).problems] == ["not today"]

@@ -4,6 +4,7 @@ import pytest
 
 import pyrtmod
 from pyrtmod import get_global_func, list_global_func_names, register_func, remove_global_func
+from support import child
 
 
 def test_register_get_list_remove():
@@ -57,3 +58,19 @@ def test_every_own_key_resolves():
     names = list_global_func_names()
     assert "vm.builtin.alloc_tensor" in names
     assert all(callable(get_global_func(name)) for name in names)
+
+
+def test_built_in_entries_are_imported_late_and_behave_like_any_other():
+    code = """
+        import pytest
+        name = "vm.builtin.make_tuple"
+        assert not [module for module in sys.modules if "tvm" in module]
+        with pytest.raises(ValueError, match="already registered"):
+            pyrtmod.register_func(name, print)
+        assert pyrtmod.get_global_func(name)(1, 2) == (1, 2)
+        pyrtmod.remove_global_func(name)
+        assert pyrtmod.get_global_func(name, True) is None
+        assert name not in pyrtmod.list_global_func_names()
+        print(pyrtmod.register_func(name, abs) is pyrtmod.get_global_func(name))
+    """
+    assert child(code) == "True"

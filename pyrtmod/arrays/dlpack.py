@@ -10,7 +10,8 @@ from ctypes import c_char_p, c_int, c_void_p, py_object
 from pyrtmod.arrays import loans
 from pyrtmod.arrays.dtypes import CPU, dtype_of_numbers
 from pyrtmod.arrays.memory import free, libc, malloc, python_api
-from pyrtmod.lifetime import Claim, immortalize
+from pyrtmod.binary.layout import Layout
+from pyrtmod.guards.claims import Claim, immortalize
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,12 +21,14 @@ if TYPE_CHECKING:
     from pyrtmod.arrays.dtypes import DataType
 
     # Address, shape, dtype, and strides in bytes (None if not given).
-    Layout = tuple[int, tuple[int, ...], DataType, tuple[int, ...] | None]
+    Description = tuple[int, tuple[int, ...], DataType, tuple[int, ...] | None]
 
 MAX_DIMENSIONS = 64
-_DLTENSOR = struct.Struct("PiiiBBHPPQ")
-_VERSIONED_HEAD = struct.Struct("IIPPQ")  # major, minor, context, deleter, flags
-_LEGACY_TAIL = struct.Struct("PP")  # context, deleter
+_DLTENSOR = Layout(
+    "@", "data:P device:i index:i rank:i code:B bits:B lanes:H shape:P strides:P offset:Q"
+)
+_VERSIONED_HEAD = Layout("@", "major:I minor:I context:P deleter:P flags:Q")
+_LEGACY_TAIL = Layout("@", "context:P deleter:P")
 _READ_ONLY = 1
 _PINNED_HOST_DEVICES = (3, 11)  # page-locked CPU memory of CUDA and ROCm
 _CAPSULE_NAMES = {True: b"dltensor_versioned", False: b"dltensor"}
@@ -56,10 +59,11 @@ def describe(
 ) -> ctypes.Array[ctypes.c_int64]:
     """A DLTensor followed by its shape and its strides in elements."""
     rank = len(shape)
-    words = (ctypes.c_int64 * (6 + 2 * rank))()
-    shape_at = ctypes.addressof(words) + 48
-    _DLTENSOR.pack_into(words, 0, address, CPU, 0, rank, *numbers, shape_at, shape_at + 8 * rank, 0)
-    struct.pack_into(f"{2 * rank}q", words, 48, *shape, *strides)
+    words = (ctypes.c_int64 * (_DLTENSOR.size // 8 + 2 * rank))()
+    shape_at = ctypes.addressof(words) + _DLTENSOR.size
+    fields = address, CPU, 0, rank, *numbers, shape_at, shape_at + 8 * rank, 0
+    _DLTENSOR.struct.pack_into(words, 0, *fields)
+    struct.pack_into(f"{2 * rank}q", words, _DLTENSOR.size, *shape, *strides)
     return words
 
 
@@ -70,11 +74,15 @@ def require_cpu(device_type: int) -> None:
         )
 
 
-def read_layout(dltensor: int, has_data: bool = True) -> Layout:
+def device_type_of(dltensor: int) -> int:
+    return int(_DLTENSOR.unpack(ctypes.string_at(dltensor, _DLTENSOR.size)).device)
+
+
+def read_layout(dltensor: int, has_data: bool = True) -> Description:
     if not dltensor:
         raise ValueError("the tensor is a NULL pointer")
-    data, device, _, rank, code, bits, lanes, shape_at, strides_at, offset = _DLTENSOR.unpack(
-        ctypes.string_at(dltensor, _DLTENSOR.size)
+    data, device, _, rank, code, bits, lanes, shape_at, strides_at, offset = (
+        _DLTENSOR.struct.unpack(ctypes.string_at(dltensor, _DLTENSOR.size))
     )
     require_cpu(device)
     if not 0 <= rank <= MAX_DIMENSIONS or (rank and not shape_at):
@@ -88,22 +96,21 @@ def read_layout(dltensor: int, has_data: bool = True) -> Layout:
     return data + offset, shape, dtype, steps and tuple(step * dtype.itemsize for step in steps)
 
 
-def open_capsule(capsule: object) -> tuple[Layout, bool, object]:
+def open_capsule(capsule: object) -> tuple[Description, bool, object]:
     """Consume a capsule: its layout, whether it is read-only, and the owner of its memory."""
     versioned = bool(_is_capsule(capsule, _CAPSULE_NAMES[True]))
     if not versioned and not _is_capsule(capsule, _CAPSULE_NAMES[False]):
         raise ValueError("it is not a DLPack capsule, or one that was used already")
     start = _capsule_pointer(capsule, _CAPSULE_NAMES[versioned])
     if versioned:
-        major, _, _, deleter, flags = _VERSIONED_HEAD.unpack(
-            ctypes.string_at(start, _VERSIONED_HEAD.size)
-        )
-        if major != 1:
-            raise ValueError(f"DLPack version {major} is not supported")
+        head = _VERSIONED_HEAD.unpack(ctypes.string_at(start, _VERSIONED_HEAD.size))
+        if head.major != 1:
+            raise ValueError(f"DLPack version {head.major} is not supported")
+        flags, deleter = head.flags, head.deleter
         layout = read_layout(start + _VERSIONED_HEAD.size)
     else:
         tail = ctypes.string_at(start + _DLTENSOR.size, _LEGACY_TAIL.size)
-        flags, deleter = 0, _LEGACY_TAIL.unpack(tail)[1]
+        flags, deleter = 0, _LEGACY_TAIL.unpack(tail).deleter
         layout = read_layout(start)
     _rename_capsule(capsule, _USED_NAMES[versioned])
     return layout, bool(flags & _READ_ONLY), Claim(_Deleter(deleter), start) if deleter else capsule
@@ -117,11 +124,12 @@ class ManagedTensor(loans.Loan):
     def __init__(self, owner: object, dltensor: int, readonly: bool, versioned: bool) -> None:
         content = ctypes.string_at(dltensor, _DLTENSOR.size)
         if versioned:
-            content = _VERSIONED_HEAD.pack(1, 0, 0, _MARK_RETURNED, readonly * _READ_ONLY) + content
+            flags = _READ_ONLY if readonly else 0
+            content = _VERSIONED_HEAD.pack(major=1, deleter=_MARK_RETURNED, flags=flags) + content
         elif readonly:
             raise BufferError("a read-only array can only be lent through versioned DLPack")
         else:
-            content += _LEGACY_TAIL.pack(0, _MARK_RETURNED)
+            content += _LEGACY_TAIL.pack(deleter=_MARK_RETURNED)
         self.address: int = malloc(len(content))  # so that it outlives the interpreter
         if not self.address:
             raise MemoryError

@@ -105,7 +105,7 @@ def _foreign_name(dtype: Any) -> str:
 def dtype_of_numbers(code: int, bits: int, lanes: int) -> DataType:
     if (code, bits, lanes) == (HANDLE, 0, 0):
         return DataType("void")
-    if (code, bits, lanes) == (UINT, 1, 1):  # how classic TVM spells it
+    if (code, bits, lanes) == (UINT, 1, 1):  # an older spelling
         return DataType("bool")
     if (code, bits) not in _NAMES:
         raise ValueError(f"unknown dtype: code {code} with {bits} bits")

@@ -9,8 +9,8 @@ from __future__ import annotations
 import gc
 from collections import deque
 
-from pyrtmod.callscope import is_main_thread, thread
-from pyrtmod.lifetime import immortalize
+from pyrtmod.guards.claims import immortalize
+from pyrtmod.guards.scopes import is_main_thread, thread
 
 _OLD_LOANS_PER_ROUND = 32
 

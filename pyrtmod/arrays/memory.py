@@ -6,14 +6,14 @@ import ctypes
 import sys
 from ctypes import c_char_p, c_int, c_size_t, c_ssize_t, c_void_p
 
-from pyrtmod.lifetime import Claim
+from pyrtmod.guards.claims import Claim
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
     from typing import Any
 
-ALIGNMENT = 128  # the most that any TVM version assumes
+ALIGNMENT = 128  # the most that any kernel compiler assumes
 _MAX_BYTES = sys.maxsize // 2
 _HUGE_PAGES_FROM = 4 << 20
 _MADV_HUGEPAGE = 14

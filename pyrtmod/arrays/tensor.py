@@ -29,20 +29,20 @@ class Tensor:
     """
 
     __slots__ = (
-        "_address", "_shape", "_dtype", "_strides", "_readonly", "_owner", "_nbytes",
-        "_alignment", "_descriptor", "_dltensor", "_expired", "__weakref__",
+        "address", "_shape", "_dtype", "byte_strides", "readonly", "owner", "nbytes",
+        "alignment", "_descriptor", "dltensor", "_expired", "__weakref__",
     )  # fmt: skip
 
-    _address: int
+    address: int
     _shape: tuple[int, ...]
     _dtype: DataType
-    _strides: tuple[int, ...] | None  # in bytes; None when compact
-    _readonly: bool
-    _owner: object
-    _nbytes: int
-    _alignment: int  # 0 unless a kernel may use the memory as it is
+    byte_strides: tuple[int, ...] | None  # in bytes; None when compact
+    readonly: bool
+    owner: object
+    nbytes: int
+    alignment: int  # 0 unless a kernel may use the memory as it is
     _descriptor: object
-    _dltensor: int
+    dltensor: int
     _expired: bool
 
     def __init__(self) -> None:
@@ -64,7 +64,7 @@ class Tensor:
                 "this tensor was valid only during the callback that received it; "
                 "keep a copy made there with pyrtmod.tensor()"
             )
-        return self._address
+        return self.address
 
     def numpy(self) -> Any:
         """A NumPy view of the same memory. bfloat16 and float8 need the ml_dtypes package."""
@@ -83,8 +83,8 @@ class Tensor:
         typestr = _numpy_typestr(self._dtype)
         if typestr is None:
             raise AttributeError("__array_interface__")  # NumPy then asks __array__
-        data = self.data_ptr or ALIGNMENT, self._readonly
-        layout = {"shape": self._shape, "strides": self._strides}
+        data = self.data_ptr or ALIGNMENT, self.readonly
+        layout = {"shape": self._shape, "strides": self.byte_strides}
         return {"version": 3, "typestr": typestr, "data": data, **layout}
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
@@ -113,7 +113,7 @@ class Tensor:
 
     def __reduce__(self) -> tuple[object, ...]:
         compact = compacted(self)
-        data = bytes_at(compact.data_ptr, compact._nbytes).tobytes()
+        data = bytes_at(compact.data_ptr, compact.nbytes).tobytes()
         return restore_tensor, (PICKLE_VERSION, self._shape, str(self._dtype), data)
 
 
@@ -146,44 +146,44 @@ def view(
 ) -> Tensor:
     """A Tensor over memory that `owner` keeps alive."""
     self = Tensor.__new__(Tensor)
-    self._nbytes = size_of(shape, dtype)
+    self.nbytes = size_of(shape, dtype)
     steps = dlpack.compact_strides(shape)
     if strides is not None:
         itemsize = dtype.itemsize
         axes = zip(shape, strides, steps, strict=True)
-        if not self._nbytes or all(n == 1 or given == step * itemsize for n, given, step in axes):
+        if not self.nbytes or all(n == 1 or given == step * itemsize for n, given, step in axes):
             strides = None
         else:
             steps = tuple(stride // itemsize for stride in strides)
-    self._owner, self._address, self._shape, self._dtype = owner, address, shape, dtype
-    self._strides, self._readonly, self._expired = strides, readonly, False
-    self._alignment = 0 if strides or readonly else address & -address
+    self.owner, self.address, self._shape, self._dtype = owner, address, shape, dtype
+    self.byte_strides, self.readonly, self._expired = strides, readonly, False
+    self.alignment = 0 if strides or readonly else address & -address
     self._descriptor = words = dlpack.describe(
         address, shape, (dtype.code, dtype.bits, dtype.lanes), steps
     )
-    self._dltensor = ctypes.addressof(words)
+    self.dltensor = ctypes.addressof(words)
     return self
 
 
 def retyped(tensor: Tensor, dtype: DataType) -> Tensor:
-    return view(tensor, tensor.data_ptr, tensor._shape, dtype, tensor._strides, tensor._readonly)
+    return view(tensor, tensor.data_ptr, tensor.shape, dtype, tensor.byte_strides, tensor.readonly)
 
 
 def expire(tensor: Tensor) -> None:
     """The memory is about to go away: make later use an error rather than a crash."""
-    tensor._expired, tensor._alignment = True, 0
+    tensor._expired, tensor.alignment = True, 0
 
 
 def dltensor_of(tensor: Tensor) -> int:
     """The address of a DLTensor that describes `tensor` as it lies."""
-    if tensor.data_ptr and any(step % tensor._dtype.itemsize for step in tensor._strides or ()):
+    if tensor.data_ptr and any(step % tensor.dtype.itemsize for step in tensor.byte_strides or ()):
         raise ValueError("its strides are not whole elements, which DLPack cannot express")
-    return tensor._dltensor
+    return tensor.dltensor
 
 
 def lend(tensor: Tensor, versioned: bool) -> dlpack.ManagedTensor:
     """Hand native code a reference that it must give back by calling the deleter."""
-    managed = dlpack.ManagedTensor(tensor, dltensor_of(tensor), tensor._readonly, versioned)
+    managed = dlpack.ManagedTensor(tensor, dltensor_of(tensor), tensor.readonly, versioned)
     loans.lend(managed)
     return managed
 
@@ -196,23 +196,23 @@ def allocate(shape: tuple[int, ...], dtype: DataType, alignment: int = ALIGNMENT
 def transfer(tensor: Tensor, compact: int, gather: bool) -> None:
     """Copy the elements to a compact block if `gather`, otherwise back from it."""
     address = tensor.data_ptr
-    if tensor._strides is not None:
+    if tensor.byte_strides is not None:
         copy_strided(
-            address, tensor._shape, tensor._strides, tensor._dtype.itemsize, compact, gather
+            address, tensor.shape, tensor.byte_strides, tensor.dtype.itemsize, compact, gather
         )
-    elif tensor._nbytes:
-        ctypes.memmove(*((compact, address) if gather else (address, compact)), tensor._nbytes)
+    elif tensor.nbytes:
+        ctypes.memmove(*((compact, address) if gather else (address, compact)), tensor.nbytes)
 
 
 def copy_of(tensor: Tensor, alignment: int = ALIGNMENT) -> Tensor:
-    copy = allocate(tensor._shape, tensor._dtype, alignment)
-    transfer(tensor, copy._address, gather=True)
+    copy = allocate(tensor.shape, tensor.dtype, alignment)
+    transfer(tensor, copy.address, gather=True)
     return copy
 
 
 def compacted(tensor: Tensor) -> Tensor:
     """`tensor` itself if it is compact, or else a copy that is."""
-    return tensor if tensor._strides is None else copy_of(tensor)
+    return tensor if tensor.byte_strides is None else copy_of(tensor)
 
 
 def empty(shape: int | Iterable[int], dtype: Any = "float32") -> Tensor:
@@ -238,5 +238,5 @@ def restore_tensor(version: int, shape: tuple[int, ...], dtype: str, data: bytes
     if len(data) != size_of(shape, DataType(dtype)):
         raise ValueError(f"a pickled {dtype} Tensor of shape {shape} has {len(data)} bytes")
     tensor = allocate(shape, DataType(dtype))
-    ctypes.memmove(tensor._address, data, len(data))
+    ctypes.memmove(tensor.address, data, len(data))
     return tensor

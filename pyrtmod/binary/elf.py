@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import struct
 
-from pyrtmod.binary.records import Segment, Symbol, Tables
+from pyrtmod.binary.layout import Layout
+from pyrtmod.binary.records import Header, Segment, Symbol, Tables
 from pyrtmod.binary.source import MAX_NAME_BYTES, MAX_SYMBOLS, corrupt, decode_name
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
-    from typing import Any
+    from types import SimpleNamespace
 
-    from pyrtmod.binary.kinds import Header
     from pyrtmod.binary.source import Source
 
 PT_LOAD, PT_DYNAMIC, PT_TLS, PT_GNU_STACK = 1, 2, 7, 0x6474E551
@@ -26,6 +26,58 @@ STT_NOTYPE, STT_FUNC, STT_GNU_IFUNC, STB_WEAK, SHN_ABS = 0, 2, 10, 2, 0xFFF1
 _TABLE_TAGS = (DT_HASH, DT_STRTAB, DT_RELA, DT_REL, DT_JMPREL, DT_GNU_HASH, DT_VERSYM, DT_VERNEED)
 _MAX_ENTRIES = 8192  # of the dynamic section, and of each version table
 _MAX_SEGMENTS = 256
+_MACHINES = {
+    3: "x86", 8: "mips", 20: "powerpc", 21: "powerpc64", 22: "s390", 40: "arm", 43: "sparc64",
+    62: "x86-64", 183: "aarch64", 190: "cuda", 224: "amdgpu", 243: "riscv", 258: "loongarch",
+}  # fmt: skip
+_ROLES = {1: "object file", 2: "executable", 3: "library"}
+
+
+class Layouts:
+    """ELF's records for one word size and byte order."""
+
+    def __init__(self, bits: int, order: str) -> None:
+        def layout(fields: str) -> Layout:
+            return Layout(order, fields.replace(":word", ":Q" if bits == 64 else ":I"))
+
+        self.bits, self.order = bits, order
+        self.header = layout(
+            "identity:16s kind:H machine:H version:I entry:word segments_at:word sections_at:word "
+            "flags:I size:H segment_size:H segments:H section_size:H sections:H section_names:H"
+        )
+        extent = "offset:word address:word physical:word size:word memory_size:word"
+        if bits == 64:
+            self.segment = layout(f"kind:I flags:I {extent} alignment:Q")
+            self.symbol = layout("name:I info:B visibility:B section:H address:Q size:Q")
+        else:
+            self.segment = layout(f"kind:I {extent} flags:I alignment:I")
+            self.symbol = layout("name:I address:I size:I info:B visibility:B section:H")
+        self.dynamic = layout("tag:word value:word")
+        self.relocations = {
+            DT_REL: layout("offset:word info:word"),
+            DT_RELA: layout("offset:word info:word addend:word"),
+        }
+        self.defined = layout("revision:H flags:H index:H count:H hash:I names:I next:I")
+        self.defined_name = layout("name:I next:I")
+        self.needed = layout("revision:H count:H file:I versions:I next:I")
+        self.needed_version = layout("hash:I flags:H index:H name:I next:I")
+
+
+_layouts: dict[tuple[int, str], Layouts] = {}
+
+
+def layouts_for(head: bytes) -> Layouts:
+    _, _, _, _, word_size, byte_order = head[:6]
+    key = 32 if word_size == 1 else 64, ">" if byte_order == 2 else "<"
+    return _layouts.get(key) or _layouts.setdefault(key, Layouts(*key))
+
+
+def read_header(source: Source) -> Header:
+    layouts = layouts_for(source.read(0, 20, "its header"))
+    # A file that ends within its header can still be named.
+    fields = layouts.header.unpack(source.peek(0, 64).ljust(64, b"\0"))
+    machine = _MACHINES.get(fields.machine, f"machine {fields.machine}")
+    return Header("ELF", machine, layouts.bits, layouts.order, _ROLES.get(fields.kind, "core dump"))
 
 
 class ElfTables(Tables):
@@ -35,50 +87,43 @@ class ElfTables(Tables):
 
     def __init__(self, source: Source, header: Header, with_symbols: bool) -> None:
         self._path = source.path
-        self._order = ">" if header.big_endian else "<"
-        self._wide = header.bits == 64
+        self._layouts = layouts_for(source.peek(0, 6))
         self._tags: dict[int, int] = {}
         self._version_names: dict[int, str] = {}
         self._symbols = self._strings = self._symbol_versions = b""
         self._decoded: dict[bool, list[Symbol]] = {}
-        dynamic, tls_bytes = self._read_segments(source)
-        self._read_dynamic(source, *dynamic)
+        self._read_dynamic(source, self._read_segments(source))
         flags, more_flags = self._tags.get(DT_FLAGS, 0), self._tags.get(DT_FLAGS_1, 0)
         self._binds_now = DT_BIND_NOW in self._tags or bool(
             flags & DF_BIND_NOW or more_flags & DF_1_NOW
         )
-        self.tls_bytes = tls_bytes
         if more_flags & DF_1_PIE:
             header.role = "executable"
         if with_symbols:
             self._read_versions(source)
             self._read_symbols(source, header)
 
-    def _read_segments(self, source: Source) -> tuple[tuple[int, int], int]:
-        layout = "32xQ14xHH" if self._wide else "28xI10xHH"
-        start, entry_size, count = source.unpack(self._order + layout, 0, "its header")
-        layout = self._order + ("IIQQ8xQQ8x" if self._wide else "III4xIII4x")
-        if entry_size != struct.calcsize(layout) or count > _MAX_SEGMENTS:
-            raise corrupt(self._path, "its program header table is malformed")
+    def _read_segments(self, source: Source) -> SimpleNamespace:
+        """Returns the dynamic one."""
+        header = source.record(self._layouts.header, 0, "its header")
+        layout, what = self._layouts.segment, "its program header table"
+        if header.segment_size != layout.size or header.segments > _MAX_SEGMENTS:
+            raise corrupt(self._path, f"{what} is malformed")
         self.segments = segments = []
-        dynamic, tls_bytes = None, 0
-        for fields in source.table(layout, start, count, "its program header table"):
-            if self._wide:
-                kind, flags, offset, address, size, memory_size = fields
-            else:
-                kind, offset, address, size, memory_size, flags = fields
-            if kind == PT_LOAD:
-                segments.append(Segment(address, offset, size, bool(flags & 1)))
-            elif kind == PT_DYNAMIC:
-                dynamic = address, size
-            elif kind == PT_TLS:
-                tls_bytes = memory_size
-            elif kind == PT_GNU_STACK:
-                self.executable_stack = bool(flags & 1)
+        dynamic = None
+        for row in source.records(layout, header.segments_at, header.segments, what):
+            if row.kind == PT_LOAD:
+                segments.append(Segment(row.address, row.offset, row.size, bool(row.flags & 1)))
+            elif row.kind == PT_DYNAMIC:
+                dynamic = row
+            elif row.kind == PT_TLS:
+                self.tls_bytes = row.memory_size
+            elif row.kind == PT_GNU_STACK:
+                self.executable_stack = bool(row.flags & 1)
         source.require(max((s.offset + s.size for s in segments if s.size), default=0), "its code")
-        if dynamic is None or not dynamic[1]:
+        if dynamic is None or not dynamic.size:
             raise corrupt(self._path, "it has no dynamic section (a debug-information file?)")
-        return dynamic, tls_bytes
+        return dynamic
 
     def _offset(self, address: int, what: str, size: int = 1) -> int:
         segment = self.segment_at(address)
@@ -86,12 +131,12 @@ class ElfTables(Tables):
             raise corrupt(self._path, f"{what} lies outside its segments")
         return segment.offset + address - segment.address
 
-    def _read_dynamic(self, source: Source, address: int, size: int) -> None:
-        layout = self._order + ("QQ" if self._wide else "II")
-        count = min(size // struct.calcsize(layout), _MAX_ENTRIES)
-        what = "its dynamic section"
+    def _read_dynamic(self, source: Source, segment: SimpleNamespace) -> None:
+        layout, what = self._layouts.dynamic, "its dynamic section"
+        size = min(segment.size // layout.size, _MAX_ENTRIES) * layout.size
+        entries = source.read(self._offset(segment.address, what), size, what)
         needed = []
-        for tag, value in source.table(layout, self._offset(address, what), count, what):
+        for tag, value in layout.struct.iter_unpack(entries):
             if tag == 0:
                 break
             if tag == DT_NEEDED:
@@ -119,70 +164,68 @@ class ElfTables(Tables):
         return source.name(self._strings_at + index)
 
     def _read_versions(self, source: Source) -> None:
-        what = "a version table"
+        layouts, what = self._layouts, "a version table"
         budget = iter(range(2 * _MAX_ENTRIES))
 
-        def linked(address: int | None, layout: str) -> Iterator[tuple[Any, ...]]:
-            """Records whose last field is the distance to the next, each with its address."""
+        def linked(address: int | None, layout: Layout) -> Iterator[tuple[int, SimpleNamespace]]:
+            """Records that each give the distance to the next, with their addresses."""
             while address is not None:
                 if next(budget, None) is None:
                     raise corrupt(self._path, f"{what} has no end")
-                *fields, step = source.unpack(
-                    self._order + layout, self._offset(address, what), what
-                )
-                yield address, *fields
-                address = address + step if step else None
+                record = source.record(layout, self._offset(address, what), what)
+                yield address, record
+                address = address + record.next if record.next else None
 
         self.versions_defined = defined = []
-        for address, flags, index, names in linked(self._tags.get(DT_VERDEF), "2xHH6xII"):
-            if not flags & 1:  # the base entry names the file itself
-                name = self._string(source, next(linked(address + names, "II"))[1])
-                self._version_names[index] = name
+        for address, version in linked(self._tags.get(DT_VERDEF), layouts.defined):
+            if not version.flags & 1:  # the base entry names the file itself
+                _, first = next(linked(address + version.names, layouts.defined_name))
+                name = self._version_names[version.index] = self._string(source, first.name)
                 defined.append(name)
         self.versions_needed = needed = []
-        for address, file, entries in linked(self._tags.get(DT_VERNEED), "4xIII"):
-            library = self._string(source, file)
-            for _, flags, index, name_index in linked(address + entries, "4xHHII"):
-                name = self._version_names[index & 0x7FFF] = self._string(source, name_index)
-                if not flags & 2:  # a weak need may go unmet
-                    needed.append((library, name))
+        for address, library in linked(self._tags.get(DT_VERNEED), layouts.needed):
+            file = self._string(source, library.file)
+            for _, version in linked(address + library.versions, layouts.needed_version):
+                name = self._string(source, version.name)
+                self._version_names[version.index & 0x7FFF] = name
+                if not version.flags & 2:  # a weak need may go unmet
+                    needed.append((file, name))
 
-    def _count_symbols(self, source: Source, header: Header, entry_size: int) -> int:
+    def _count_symbols(self, source: Source, header: Header) -> int:
         """ELF stores no symbol count: it follows from the hash table."""
-        order, what = self._order, "its hash table"
+        word, what = self._layouts.order + "I", "its hash table"
         if DT_GNU_HASH in self._tags:
             start = self._offset(self._tags[DT_GNU_HASH], what)
-            buckets, first, bloom_words = source.unpack(order + "III", start, what)
+            buckets, first, bloom_words = source.numbers(word, start, 3, what)
             if buckets > MAX_SYMBOLS:
                 raise corrupt(self._path, f"{what} claims {buckets} buckets")
             start += 16 + bloom_words * header.bits // 8
-            (last,) = max(source.table(order + "I", start, buckets, what), default=(0,))
+            last = max(source.numbers(word, start, buckets, what), default=0)
             while first <= last <= MAX_SYMBOLS and last:
                 offset = start + 4 * (buckets + last - first)
-                words = max(1, min(1024, (source.size - offset) // 4))
-                for (word,) in source.table(order + "I", offset, words, what):
+                count = max(1, min(1024, (source.size - offset) // 4))
+                for link in source.numbers(word, offset, count, what):
                     last += 1
-                    if word & 1:  # the end of the last chain
-                        return int(last)
+                    if link & 1:  # the end of the last chain
+                        return last
         elif DT_HASH in self._tags:
-            layout = "8xQ" if header.machine == "s390" and self._wide else "4xI"
-            return int(
-                source.unpack(order + layout, self._offset(self._tags[DT_HASH], what), what)[0]
-            )
+            if (header.machine, header.bits) == ("s390", 64):
+                word = self._layouts.order + "Q"
+            _, chains = source.numbers(word, self._offset(self._tags[DT_HASH], what), 2, what)
+            return chains
         # With no exports the hash table is empty, and the symbols end where the next table begins.
         start = self._tags[DT_SYMTAB]
         later = [self._tags[tag] for tag in _TABLE_TAGS if self._tags.get(tag, 0) > start]
-        return (min(later, default=start) - start) // entry_size
+        return (min(later, default=start) - start) // self._layouts.symbol.size
 
     def _read_symbols(self, source: Source, header: Header) -> None:
         def table(tag: int, size: int, what: str) -> bytes:
             return source.read(self._offset(self._tags[tag], what, size), size, what)
 
-        entry_size = 24 if self._wide else 16
-        count = self._count_symbols(source, header, entry_size)
+        count = self._count_symbols(source, header)
         if count > MAX_SYMBOLS:
             raise corrupt(self._path, f"it claims {count} symbols; the limit is {MAX_SYMBOLS}")
-        self._symbols = table(DT_SYMTAB, count * entry_size, "its symbol table")
+        self._symbols = table(DT_SYMTAB, count * self._layouts.symbol.size, "its symbol table")
         self._strings = table(DT_STRTAB, self._tags[DT_STRSZ], "its string table")
         self._symbol_versions = (
             table(DT_VERSYM, 2 * count, "a version table")
@@ -192,25 +235,20 @@ class ElfTables(Tables):
 
     def relocated(self, source: Source, lazy: bool) -> set[str]:
         """The names that a load resolves. A lazy one leaves out functions that are only called."""
-        tables = [(DT_RELA, DT_RELASZ, 3), (DT_REL, DT_RELSZ, 2)]
+        tables = [(DT_RELA, DT_RELASZ, DT_RELA), (DT_REL, DT_RELSZ, DT_REL)]
         if not lazy or self._binds_now:
-            tables.append(
-                (DT_JMPREL, DT_PLTRELSZ, 3 if self._tags.get(DT_PLTREL) == DT_RELA else 2)
-            )
-        word, shift, symbol_size = ("Q", 32, 24) if self._wide else ("I", 8, 16)
-        what = "its relocation table"
+            kind = DT_RELA if self._tags.get(DT_PLTREL) == DT_RELA else DT_REL
+            tables.append((DT_JMPREL, DT_PLTRELSZ, kind))
+        shift, what = 32 if self._layouts.bits == 64 else 8, "its relocation table"
         indices = set()
-        for tag, size_tag, words in tables:
-            layout = self._order + word * words
-            count = self._tags.get(size_tag, 0) // struct.calcsize(layout)
-            if count and tag in self._tags:
-                rows = source.table(layout, self._offset(self._tags[tag], what), count, what)
-                indices |= {row[1] >> shift for row in rows}
-        return {
-            self._string(source, struct.unpack_from(self._order + "I", self._symbols, start)[0])
-            for index in indices
-            if (start := index * symbol_size) < len(self._symbols)
-        }
+        for tag, size_tag, kind in tables:
+            layout = self._layouts.relocations[kind]
+            size = self._tags.get(size_tag, 0) // layout.size * layout.size
+            if size and tag in self._tags:
+                rows = source.read(self._offset(self._tags[tag], what), size, what)
+                indices |= {info >> shift for info in layout.columns(rows, "info")}
+        names = enumerate(self._layouts.symbol.columns(self._symbols, "name"))
+        return {self._string(source, name) for index, name in names if index in indices}
 
     def exports(self) -> list[Symbol]:
         return self._decode(True)
@@ -221,20 +259,18 @@ class ElfTables(Tables):
     def _decode(self, defined: bool) -> list[Symbol]:
         if defined in self._decoded:
             return self._decoded[defined]
-        strings, wide = self._strings, self._wide
+        strings = self._strings
         budget = 16 * len(strings) + MAX_NAME_BYTES  # names may share their tails, within reason
-        rows = struct.iter_unpack(self._order + ("IBBHQQ" if wide else "IIIBBH"), self._symbols)
-        versions = struct.iter_unpack(self._order + "H", self._symbol_versions)
-        section_field = 3 if wide else 5
+        rows = self._layouts.symbol.columns(
+            self._symbols, "section name info visibility address size"
+        )
+        versions = struct.iter_unpack(self._layouts.order + "H", self._symbol_versions)
         current: list[Symbol] = []
         superseded: list[Symbol] = []
         for row, (version_index,) in zip(rows, versions, strict=True):
-            if bool(row[section_field]) != defined:
+            if bool(row[0]) != defined:
                 continue
-            if wide:
-                start, info, visibility, section, address, size = row
-            else:
-                start, address, size, info, visibility, section = row
+            section, start, info, visibility, address, size = row
             if not start or not info >> 4 or visibility & 3 in (1, 2):  # nameless, local, hidden
                 continue
             end = strings.find(b"\0", start, start + MAX_NAME_BYTES)
@@ -252,3 +288,6 @@ class ElfTables(Tables):
             symbol = Symbol(name, is_function, address, size, version, info >> 4 == STB_WEAK)
             (superseded if version_index & 0x8000 else current).append(symbol)
         return self._decoded.setdefault(defined, superseded + current)
+
+
+read_tables = ElfTables

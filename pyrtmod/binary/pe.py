@@ -1,20 +1,39 @@
-"""Read the export and import tables of a Windows DLL."""
+"""Read the header, exports and imports of a Windows DLL."""
 
 from __future__ import annotations
 
-from pyrtmod.binary.records import Segment, Symbol, Tables
-from pyrtmod.binary.source import corrupt
+from pyrtmod.binary.layout import Layout
+from pyrtmod.binary.records import Header, Segment, Symbol, Tables
+from pyrtmod.binary.source import Source, corrupt
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from pyrtmod.binary.kinds import Header
-    from pyrtmod.binary.source import Source
-
+_MACHINES = {0x14C: "x86", 0x1C4: "arm", 0x8664: "x86-64", 0xAA64: "aarch64"}
 _MAX_SECTIONS = 256
 _MAX_LIBRARIES = 4096
 _MAX_IMPORTS = 1 << 18
 _MAX_EXPORTS = 1 << 16  # ordinals have 16 bits
-_SECTION_EXECUTES = 0x20000000
+_IS_DLL, _IS_64_BIT, _SECTION_EXECUTES = 0x2000, 0x20B, 0x20000000
+
+_DOS_HEADER = Layout("<", "program:60s start:I")
+_HEADER = Layout("<", "magic:4s machine:H sections:H time:I debug:8s optional_size:H flags:H")
+_DIRECTORIES_AT = {32: 92, 64: 108}  # within the optional header, which follows
+_DIRECTORIES = Layout("<", "count:I exports:I exports_size:I imports:I")
+_SECTION = Layout("<", "name:8s memory_size:I address:I size:I offset:I for_objects:12s flags:I")
+_EXPORTS = Layout(
+    "<", "flags:I time:I version:I name:I base:I count:I named:I addresses:I names:I ordinals:I"
+)
+_IMPORT = Layout("<", "lookups:I time:I forwarders:I name:I slots:I")
+
+
+def read_header(source: Source) -> Header | None:
+    if source.size < _DOS_HEADER.size:
+        return None
+    data = source.peek(source.record(_DOS_HEADER, 0, "its header").start, _HEADER.size + 2)
+    if len(data) < _HEADER.size + 2 or not data.startswith(b"PE\0\0"):
+        return None
+    fields = _HEADER.unpack(data)
+    machine = _MACHINES.get(fields.machine, f"machine {fields.machine:#x}")
+    bits = 64 if int.from_bytes(data[_HEADER.size :], "little") == _IS_64_BIT else 32
+    return Header("PE", machine, bits, "<", "library" if fields.flags & _IS_DLL else "executable")
 
 
 class PeTables(Tables):
@@ -25,23 +44,21 @@ class PeTables(Tables):
         self._exports: list[Symbol] = []
         self._imports: list[Symbol] = []
         what = "its header"
-        (start,) = source.unpack("<I", 60, what)
-        count, optional_size = source.unpack("<H12xH", start + 6, what)
-        if count > _MAX_SECTIONS:
-            raise corrupt(self._path, f"it claims {count} sections")
-        rows = source.table("<12xIII12xI", start + 24 + optional_size, count, "its section table")
+        start = source.record(_DOS_HEADER, 0, what).start
+        fields, optional = source.record(_HEADER, start, what), start + _HEADER.size
+        if fields.sections > _MAX_SECTIONS:
+            raise corrupt(self._path, f"it claims {fields.sections} sections")
+        sections_at = optional + fields.optional_size
         self.segments = [
-            Segment(address, offset, size, bool(flags & _SECTION_EXECUTES))
-            for address, size, offset, flags in rows
+            Segment(row.address, row.offset, row.size, bool(row.flags & _SECTION_EXECUTES))
+            for row in source.records(_SECTION, sections_at, fields.sections, "its section table")
         ]
         source.require(max((s.offset + s.size for s in self.segments), default=0), "its code")
-        directories, exports_at, exports_size, imports_at = source.unpack(
-            "<IIII", start + 24 + (108 if header.bits == 64 else 92), what
-        )
-        if directories > 1 and imports_at:
-            self._read_imports(source, imports_at, header.bits, with_symbols)
-        if directories and exports_at:
-            self._read_exports(source, exports_at, exports_size, with_symbols)
+        directories = source.record(_DIRECTORIES, optional + _DIRECTORIES_AT[header.bits], what)
+        if directories.count > 1 and directories.imports:
+            self._read_imports(source, directories.imports, header.bits, with_symbols)
+        if directories.count and directories.exports:
+            self._read_exports(source, directories.exports, directories.exports_size, with_symbols)
 
     def exports(self) -> list[Symbol]:
         return self._exports
@@ -57,21 +74,18 @@ class PeTables(Tables):
 
     def _read_exports(self, source: Source, start: int, size: int, with_symbols: bool) -> None:
         what = "its export table"
-        directory = source.unpack("<10I", self._offset(start), what)
-        if not any(directory):  # as in a file that was sized first and is still being written
+        table = source.record(_EXPORTS, self._offset(start), what)
+        if not any(vars(table).values()):  # a file that was sized first and is still being written
             raise corrupt(self._path, f"{what} is blank")
-        if not with_symbols:
+        if not with_symbols or not table.named:
             return
-        count, named, addresses_at, names_at, ordinals_at = directory[5:]
-        if max(count, named) > _MAX_EXPORTS:
-            raise corrupt(self._path, f"{what} claims {max(count, named)} entries")
-        if not named:
-            return
-        addresses = source.unpack(f"<{count}I", self._offset(addresses_at), what)
-        names = source.unpack(f"<{named}I", self._offset(names_at), what)
-        ordinals = source.unpack(f"<{named}H", self._offset(ordinals_at), what)
+        if max(table.count, table.named) > _MAX_EXPORTS:
+            raise corrupt(self._path, f"{what} claims {max(table.count, table.named)} entries")
+        addresses = source.numbers("<I", self._offset(table.addresses), table.count, what)
+        names = source.numbers("<I", self._offset(table.names), table.named, what)
+        ordinals = source.numbers("<H", self._offset(table.ordinals), table.named, what)
         for name_at, ordinal in zip(names, ordinals, strict=True):
-            if ordinal >= count:
+            if ordinal >= table.count:
                 raise corrupt(self._path, f"{what} has an index out of range")
             address = addresses[ordinal]
             segment = self.segment_at(address)
@@ -84,16 +98,14 @@ class PeTables(Tables):
         self.needed = needed = []
         budget = _MAX_IMPORTS
         for index in range(_MAX_LIBRARIES):
-            lookups, name_at, slots = source.unpack(
-                "<I8xII", self._offset(start + 20 * index), what
-            )
-            if not name_at:
+            row = source.record(_IMPORT, self._offset(start + _IMPORT.size * index), what)
+            if not row.name:
                 return
-            library = source.name(self._offset(name_at))
+            library = source.name(self._offset(row.name))
             needed.append(library)
-            offset = self._offset(lookups or slots)
+            offset = self._offset(row.lookups or row.slots)
             while with_symbols and budget:
-                (entry,) = source.unpack("<Q" if bits == 64 else "<I", offset, what)
+                (entry,) = source.numbers("<Q" if bits == 64 else "<I", offset, 1, what)
                 if not entry:
                     break
                 if not entry >> (bits - 1):  # otherwise imported by number
@@ -104,3 +116,6 @@ class PeTables(Tables):
             if not budget:
                 break
         raise corrupt(self._path, f"{what} has no end")
+
+
+read_tables = PeTables

@@ -9,6 +9,23 @@ if TYPE_CHECKING:
     from pyrtmod.binary.source import Source
 
 
+class Header:
+    """Format and processor of native code. `role` is "library", "executable" or the like."""
+
+    __slots__ = ("format", "machine", "bits", "big_endian", "role")
+
+    def __init__(self, format: str, machine: str, bits: int, order: str, role: str) -> None:
+        self.format = format
+        self.machine = machine
+        self.bits = bits
+        self.big_endian = order == ">"
+        self.role = role
+
+    @property
+    def processor(self) -> str:
+        return f"{self.machine} ({self.bits}-bit{', big-endian' if self.big_endian else ''})"
+
+
 class Symbol:
     """An export or an import. `library` is the DLL that a PE import must come from."""
 

@@ -8,8 +8,10 @@ from pyrtmod.errors import LoadError, Problem, cannot_load
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
-    from typing import IO, Any
+    from types import SimpleNamespace
+    from typing import IO
+
+    from pyrtmod.binary.layout import Layout
 
 MAX_TABLE_BYTES = 256 << 20
 MAX_NAME_BYTES = 64 << 10
@@ -55,11 +57,17 @@ class Source:
             raise corrupt(self.path, "it shrank while being read")
         return data
 
-    def unpack(self, layout: str, offset: int, what: str) -> tuple[Any, ...]:
-        return struct.unpack(layout, self.read(offset, struct.calcsize(layout), what))
+    def record(self, layout: Layout, offset: int, what: str) -> SimpleNamespace:
+        return layout.unpack(self.read(offset, layout.size, what))
 
-    def table(self, layout: str, offset: int, count: int, what: str) -> Iterator[tuple[Any, ...]]:
-        return struct.iter_unpack(layout, self.read(offset, count * struct.calcsize(layout), what))
+    def records(self, layout: Layout, offset: int, count: int, what: str) -> list[SimpleNamespace]:
+        data = self.read(offset, count * layout.size, what)
+        return [layout.unpack(data, start) for start in range(0, len(data), layout.size)]
+
+    def numbers(self, code: str, offset: int, count: int, what: str) -> tuple[int, ...]:
+        """An array. `code` is a byte order and a letter, as `struct` has them."""
+        data = self.read(offset, count * struct.calcsize(code), what)
+        return struct.unpack(f"{code[0]}{count}{code[1]}", data)
 
     def name(self, offset: int) -> str:
         """The NUL-terminated string at `offset`."""

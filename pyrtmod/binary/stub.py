@@ -25,9 +25,7 @@ def build_stub(
 
     `search_paths` maps DT_RPATH or DT_RUNPATH to its value.
     """
-    wide, order = model[4] == 2, ">" if model[5] == 2 else "<"
-    word = "Q" if wide else "I"
-    header_size, segment_size, symbol_size = (64, 56, 24) if wide else (52, 32, 16)
+    layouts = elf.layouts_for(model)
     strings = bytearray(1)
 
     def string(text: str) -> int:
@@ -35,49 +33,47 @@ def build_stub(
         strings.extend(os.fsencode(text) + b"\0")
         return start
 
-    def symbol(name: str, address: int) -> bytes:
-        kind = _GLOBAL_FUNCTION, 0, elf.SHN_ABS
-        if wide:
-            return struct.pack(order + "IBBHQQ", string(name), *kind, address, 0)
-        return struct.pack(order + "IIIBBH", string(name), address, 0, *kind)
-
     def segment(kind: int, start: int, size: int, alignment: int) -> bytes:
-        extent = start, start, start, size, size
-        if wide:
-            return struct.pack(order + "II6Q", kind, _READ_WRITE, *extent, alignment)
-        return struct.pack(order + "8I", kind, *extent, _READ_WRITE, alignment)
+        extent = {"offset": start, "address": start, "size": size, "memory_size": size}
+        return layouts.segment.pack(kind=kind, flags=_READ_WRITE, alignment=alignment, **extent)
 
-    table = bytes(symbol_size) + b"".join(symbol(*item) for item in symbols.items())
+    table = layouts.symbol.pack() + b"".join(
+        layouts.symbol.pack(
+            name=string(name), address=at, info=_GLOBAL_FUNCTION, section=elf.SHN_ABS
+        )
+        for name, at in symbols.items()
+    )
     count = len(symbols)
     # One bucket, whose chain runs from the last symbol down to the first.
-    hashes = struct.pack(f"{order}{count + 4}I", 1, count + 1, count, 0, *range(count))
+    hashes = struct.pack(f"{layouts.order}{count + 4}I", 1, count + 1, count, 0, *range(count))
     entries = [(elf.DT_NEEDED, string(name)) for name in needed]
     entries += [(tag, string(value)) for tag, value in search_paths.items()]
 
-    dynamic_at = header_size + 3 * segment_size
-    dynamic_size = (len(entries) + 6) * 2 * struct.calcsize(word)
+    dynamic_at = layouts.header.size + 3 * layouts.segment.size
+    dynamic_size = (len(entries) + 6) * layouts.dynamic.size
     table_at = dynamic_at + dynamic_size
     hashes_at = table_at + len(table)
     strings_at = hashes_at + len(hashes)
     entries += [
         (elf.DT_SYMTAB, table_at),
-        (elf.DT_SYMENT, symbol_size),
+        (elf.DT_SYMENT, layouts.symbol.size),
         (elf.DT_HASH, hashes_at),
         (elf.DT_STRTAB, strings_at),
         (elf.DT_STRSZ, len(strings)),
         (0, 0),
     ]
-    flags_at = header_size - 16
+    header = layouts.header.unpack(model)
+    header.entry = header.sections_at = 0
+    header.sections = header.section_size = header.section_names = 0
+    header.size = header.segments_at = layouts.header.size
+    header.segment_size, header.segments = layouts.segment.size, 3
     return b"".join(
         [
-            model[:24],  # identification, type, machine and version
-            struct.pack(order + 3 * word, 0, header_size, 0),
-            model[flags_at : flags_at + 4],
-            struct.pack(order + "6H", header_size, segment_size, 3, 0, 0, 0),
+            layouts.header.pack(**vars(header)),
             segment(elf.PT_LOAD, 0, strings_at + len(strings), 1 << 16),
             segment(elf.PT_DYNAMIC, dynamic_at, dynamic_size, 8),
             segment(elf.PT_GNU_STACK, 0, 0, 16),
-            *(struct.pack(order + 2 * word, *entry) for entry in entries),
+            *(layouts.dynamic.pack(tag=tag, value=value) for tag, value in entries),
             table,
             hashes,
             strings,

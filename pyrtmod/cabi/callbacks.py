@@ -4,28 +4,23 @@ from __future__ import annotations
 
 import ctypes
 
-from pyrtmod.cabi.pointers import pointee
-from pyrtmod.cabi.results import incoming_ctype, none_for_null
-from pyrtmod.cabi.scalars import checked_scalar
-from pyrtmod.callscope import run_callback, thread
 from pyrtmod.errors import ARGUMENT_ERRORS, in_context, log_failure
-from pyrtmod.resources.handles import Handle, local_address
+from pyrtmod.guards.scopes import CallScope, run_callback, thread
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    from pyrtmod.cabi.ctype import CType
-    from pyrtmod.callscope import CallScope
-    from pyrtmod.dso.images import Mapping
+    from pyrtmod.cabi.types import Parameter, Signature
+    from pyrtmod.dso.images import LibraryClaim
 
 
 class Callback:
     """An entry point for C that never lets an exception reach ctypes, which would drop it."""
 
-    def __init__(self, signature: CType, function: Callable[..., Any]) -> None:
-        result = signature.target
+    def __init__(self, signature: Signature, function: Callable[..., Any]) -> None:
+        result = signature.result
         # The latest call that was given this callback, which answers for C's own threads.
         self._latest: list[CallScope] = []
         latest, failed = self._latest, object()
@@ -35,9 +30,8 @@ class Callback:
             if scope is not None and failed in scope.kept:
                 return 0
             try:
-                return _checked_result(
-                    result, run_callback(function, [*map(none_for_null, arguments)])
-                )
+                values = signature.arguments_from_c(arguments)
+                return _checked_result(result, run_callback(function, values))
             except BaseException as error:
                 if scope is None:
                     log_failure(f"the callback {function!r} raised outside any call", error)
@@ -46,8 +40,7 @@ class Callback:
                     scope.kept[failed] = True
                 return 0
 
-        parameters = (incoming_ctype(type, writable_text=True) for _, type in signature.parameters)
-        self._thunk = ctypes.CFUNCTYPE(result.ctype, *parameters)(enter)
+        self._thunk = ctypes.CFUNCTYPE(result.type.ctype, *signature.argument_ctypes())(enter)
         self.address: int = ctypes.c_size_t.from_buffer(self._thunk).value
 
     def attach(self) -> None:
@@ -55,30 +48,34 @@ class Callback:
         self._latest[:] = filter(None, [thread.scope])
 
 
-def callback_for(signature: CType, function: Callable[..., Any], mapping: Mapping) -> Callback:
+def callback_for(
+    signature: Signature, function: Callable[..., Any], claim: LibraryClaim
+) -> Callback:
     """One Callback per callable, which lives as long as the library may call it."""
-    key: tuple[str, object] = str(signature), function
+    key: tuple[str, object] = signature.name, function
     try:
-        known = mapping.kept.get(key)
+        known = claim.kept.get(key)
     except TypeError:  # unhashable
         key = key[0], id(function)
-        known = mapping.kept.get(key)
-    known = known or mapping.image.kept.get(key) or Callback(signature, function)
-    callback: Callback = mapping.keep_callback(key, known)
+        known = claim.kept.get(key)
+    known = known or claim.image.kept.get(key) or Callback(signature, function)
+    callback: Callback = claim.keep_callback(key, known)
     return callback
 
 
-def _checked_result(expected: CType, value: Any) -> Any:
+def guarded(claim: LibraryClaim, function: Callable[..., Any], *arguments: Any) -> Any:
+    """Run `function`, raising any exception of a callback that the library calls meanwhile."""
+    if not claim.image.calls_back:
+        return function(*arguments)
+    with CallScope() as scope:
+        result = function(*arguments)
+        if scope.error is not None:
+            raise scope.error
+        return result
+
+
+def _checked_result(result: Parameter, value: Any) -> Any:
     try:
-        if expected.kind == "void":
-            return None
-        if expected.kind != "pointer":
-            return checked_scalar(expected, value)
-        if isinstance(value, Handle):
-            return local_address(value)
-        memory = pointee(expected, value)
-        if memory.size is not None:
-            raise TypeError("return an address, since nothing would keep this object alive")
-        return memory.address
+        return result.type.check(value)
     except ARGUMENT_ERRORS as error:
-        raise in_context(error, f"the callback's result ({expected})") from None
+        raise in_context(error, f"the callback's result ({result.spelling})") from None

@@ -2,46 +2,65 @@
 
 from __future__ import annotations
 
-from pyrtmod.cabi.prototype import parse_prototype
+from pyrtmod.cabi.parse.prototype import GivenTypes, parse_prototype, split_prototypes
+from pyrtmod.cabi.types import Pointer
+from pyrtmod.errors import plural, require_flags
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
     from typing import Any
 
+    from pyrtmod.cabi.scope import Scope
+
 
 class Declaration:
     def __init__(
         self,
+        scope: Scope,
         prototype: str,
         types: Mapping[str, Any] | None = None,
         release: str | None = None,
         errno: bool = False,
     ) -> None:
-        self.name, signature = parse_prototype(prototype, types)
+        require_flags("declare", errno=errno)
+        given = GivenTypes(types)
+        self.name, signature = parse_prototype(prototype, scope, given)
         self.prototype = prototype
-        self.types = dict(types or {})
+        self.types = given.used
         self.release = release
         self.errno = bool(errno)
-        self.result = signature.target
-        self.parameters = [type for _, type in signature.parameters]
-        self.parameter_names = [
-            name or f"arg{i}" for i, (name, _) in enumerate(signature.parameters, 1)
-        ]
-        self.labels = [
-            f"{self.name}() argument {index} ({f'{name}: ' * bool(name)}{type})"
-            for index, (name, type) in enumerate(signature.parameters, 1)
-        ]
+        self.result = signature.result.type
+        self.parameters = [parameter.type for parameter in signature.parameters]
+        shown = (f"{p.name}: {p.spelling}" if p.name else p.spelling for p in signature.parameters)
+        self.labels = [f"{self.name}() argument {i} ({text})" for i, text in enumerate(shown, 1)]
         if release is not None and not (isinstance(release, str) and release.isidentifier()):
             raise TypeError(f"declare(): release must be a function's name, not {release!r}")
-        if release and self.result.kind != "pointer":
-            raise TypeError(
-                f"release= needs a pointer result, and {self.name} returns {self.result}"
-            )
+        if release and not isinstance(self.result, Pointer):
+            result = signature.result.spelling
+            raise TypeError(f"release= needs a pointer result, and {self.name} returns {result}")
 
-    def require_count(self, arguments: tuple[Any, ...]) -> None:
-        expected, given = len(self.parameters), len(arguments)
-        if given != expected:
-            raise TypeError(
-                f"{self.name}() takes {expected} argument{'s' * (expected != 1)}, not {given}"
-            )
+    def require_count(self, values: tuple[Any, ...]) -> None:
+        if len(values) != len(self.parameters):
+            expected = plural(len(self.parameters), "argument")
+            raise TypeError(f"{self.name}() takes {expected}, not {len(values)}")
+
+    def record(self, by_layout: bool = False) -> tuple[Any, ...]:
+        """As plain data. Pickles store this, so its format is fixed."""
+        from pyrtmod.cabi.portable import flatten
+
+        types = {name: flatten(type, by_layout) for name, type in self.types.items()}
+        return self.prototype, types, self.release, self.errno
+
+    @classmethod
+    def from_record(cls, scope: Scope, record: tuple[Any, ...]) -> Declaration:
+        from pyrtmod.cabi.portable import rebuild
+
+        prototype, types, release, errno = record
+        return cls(
+            scope, prototype, {name: rebuild(t) for name, t in types.items()}, release, errno
+        )
+
+
+def declarations_in(scope: Scope, text: str) -> list[Declaration]:
+    return [Declaration(scope, prototype) for prototype in split_prototypes(text)]

@@ -1,12 +1,11 @@
-"""Declarations as plain data, since most ctypes classes do not pickle."""
+"""ctypes classes as plain data, since most of them do not pickle."""
 
 from __future__ import annotations
 
 import ctypes
 from typing import Any
 
-from pyrtmod.cabi.ctype import FUNCTION_POINTER
-from pyrtmod.cabi.declaration import Declaration
+from pyrtmod.cabi.types.base import FUNCTION_POINTER
 
 _SIMPLE = {
     ctype._type_: ctype
@@ -15,37 +14,27 @@ _SIMPLE = {
 }
 
 
-def to_record(declaration: Declaration, by_layout: bool = False) -> tuple[Any, ...]:
+def flatten(ctype: Any, by_layout: bool) -> Any:
     """Structures travel as references to their classes, or `by_layout` where those are absent."""
-    types = {name: _flatten(type, by_layout) for name, type in declaration.types.items()}
-    return declaration.prototype, types, declaration.release, declaration.errno
-
-
-def from_record(record: tuple[Any, ...]) -> Declaration:
-    prototype, types, release, errno = record
-    return Declaration(prototype, {name: _rebuild(t) for name, t in types.items()}, release, errno)
-
-
-def _flatten(ctype: Any, by_layout: bool) -> Any:
     if not isinstance(ctype, type):
         return ctype
     details: Any = ctype
     if issubclass(ctype, ctypes._SimpleCData):
         return "simple", details._type_
     if issubclass(ctype, ctypes.Array):
-        return "array", _flatten(details._type_, by_layout), details._length_
+        return "array", flatten(details._type_, by_layout), details._length_
     if issubclass(ctype, ctypes._Pointer):
         # Only its size matters to a layout, and it may point back to the structure that holds it.
         is_opaque = by_layout and issubclass(details._type_, (ctypes.Structure, ctypes.Union))
-        return ("simple", "P") if is_opaque else ("pointer", _flatten(details._type_, by_layout))
+        return ("simple", "P") if is_opaque else ("pointer", flatten(details._type_, by_layout))
     if issubclass(ctype, FUNCTION_POINTER):
         return "function", *(
-            _flatten(t, by_layout) for t in (details._restype_, *details._argtypes_)
+            flatten(t, by_layout) for t in (details._restype_, *details._argtypes_)
         )
     if not by_layout or not issubclass(ctype, (ctypes.Structure, ctypes.Union)):
         return ctype
     fields = [
-        (name, _flatten(type, by_layout), *bits)
+        (name, flatten(type, by_layout), *bits)
         for base in reversed(ctype.__mro__)
         for name, type, *bits in vars(base).get("_fields_", ())
     ]
@@ -55,19 +44,19 @@ def _flatten(ctype: Any, by_layout: bool) -> Any:
     return "layout", ctype.__name__, issubclass(ctype, ctypes.Union), options, fields
 
 
-def _rebuild(record: Any) -> Any:
+def rebuild(record: Any) -> Any:
     if not isinstance(record, tuple):
         return record
     kind, *parts = record
     if kind == "simple":
         return _SIMPLE[parts[0]]
     if kind == "array":
-        return _rebuild(parts[0]) * parts[1]
+        return rebuild(parts[0]) * parts[1]
     if kind == "pointer":
-        return ctypes.POINTER(_rebuild(parts[0]))
+        return ctypes.POINTER(rebuild(parts[0]))
     if kind == "function":
-        return ctypes.CFUNCTYPE(*map(_rebuild, parts))
+        return ctypes.CFUNCTYPE(*map(rebuild, parts))
     name, is_union, options, fields = parts
     if fields:
-        options = {**options, "_fields_": [(n, _rebuild(t), *bits) for n, t, *bits in fields]}
+        options = {**options, "_fields_": [(n, rebuild(t), *bits) for n, t, *bits in fields]}
     return type(name, (ctypes.Union if is_union else ctypes.Structure,), options)

@@ -7,13 +7,11 @@ import contextlib
 import ctypes
 import os
 import re
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pyrtmod
+from pyrtmod.cabi.types import VOID, Char, CType, Pointer, WideChar
 from pyrtmod.errors import warn
-
-if TYPE_CHECKING:
-    from pyrtmod.cabi.ctype import CType
 
 _OUTPUT = re.compile(r"(?P<path>.+\.npy)=(?P<dtype>\w+)(?::(?P<shape>.*))?", re.IGNORECASE)
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
@@ -28,7 +26,7 @@ def run(options: argparse.Namespace) -> int:
     types: list[tuple[CType, str]] = []
     is_name = options.function.replace(".", "_").isidentifier()
     function = module[options.function] if is_name else module.declare(options.function)
-    declaration = getattr(function, "_declaration", None)
+    declaration = getattr(function, "declaration", None)
     if declaration:
         declaration.require_count(tuple(options.arguments))
         types = list(zip(declaration.parameters, declaration.labels, strict=True))
@@ -66,8 +64,8 @@ def run(options: argparse.Namespace) -> int:
                 f"the function has {len(results)} result(s), but -o names {len(options.output)}"
             )
         outputs.update(zip(options.output, results, strict=True))
-    elif result is not None or (declaration and declaration.result.kind != "void"):
-        is_address = declaration and declaration.result.kind == "pointer" and type(result) is int
+    elif result is not None or (declaration and declaration.result is not VOID):
+        is_address = declaration and isinstance(declaration.result, Pointer) and type(result) is int
         print(hex(result) if is_address else _shown(result))
     _save(outputs)
     return 0
@@ -107,24 +105,22 @@ def _value(word: str) -> Any:
 
 
 def _is_text(type: CType) -> bool:
-    return type.points_to("char", "wchar") and type.target.const
+    return isinstance(type, Pointer) and isinstance(type.target, (Char, WideChar)) and type.const
 
 
 def _c_value(word: str, type: CType, label: str) -> Any:
-    if type.kind == "pointer":
+    if isinstance(type, Pointer):
         if word == "NULL":
             return None
         if word.lower().endswith(".npy") and not _is_text(type):
             return _value(word)
-        if type.points_to("wchar"):
+        if isinstance(type.target, WideChar):
             return word
-        if type.points_to("void", "char") or (
-            type.points_to("int") and ctypes.sizeof(type.target.ctype) == 1
-        ):
-            return os.fsencode(word) if type.target.const else bytearray(os.fsencode(word) + b"\0")
+        if type.target is VOID or type.target.is_byte:
+            return os.fsencode(word) if type.const else bytearray(os.fsencode(word) + b"\0")
         raise ValueError(f"{label}: expected a .npy file or NULL, not {word!r}")
     value = _value(word)
-    if isinstance(value, str) and type.kind not in ("char", "wchar"):
+    if isinstance(value, str) and not isinstance(type, (Char, WideChar)):
         raise ValueError(f"{label}: expected a number, not {word!r}")
     return value
 

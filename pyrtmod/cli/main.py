@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import pyrtmod
+from pyrtmod import registry
 from pyrtmod.cli import call, reports
 
 # argparse takes "-1e5" and "-inf" for options. No real argument can hold a NUL.
@@ -31,7 +32,7 @@ def _parser() -> argparse.ArgumentParser:
         subparser.set_defaults(run=run)
         return subparser
 
-    calling = command("call", "call a C function, a TVM kernel or a model", call.run)
+    calling = command("call", "call a C function, a kernel or a model", call.run)
     calling.add_argument("library", help="a path, or a name such as z")
     calling.add_argument(
         "function", help="a C prototype, or the name of a function that needs none"
@@ -51,9 +52,7 @@ def _parser() -> argparse.ArgumentParser:
         metavar="FILE.npy",
         help="save a result; repeat for several",
     )
-    calling.add_argument(
-        "--abi", choices=("c", "packed", "ffi"), help="where detection cannot tell"
-    )
+    calling.add_argument("--abi", choices=sorted(registry.ABIS), help="where detection cannot tell")
     calling.add_argument(
         "--isolated", action="store_true", help="report a crash instead of sharing it"
     )
@@ -81,7 +80,7 @@ def _show_warning(message: object, *details: Any, **more: Any) -> None:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     words = sys.argv[1:] if arguments is None else arguments
-    options = _parser().parse_args([_SHIELD * bool(_NEGATIVE_NUMBER.match(w)) + w for w in words])
+    options = _parser().parse_args([_SHIELD + w if _NEGATIVE_NUMBER.match(w) else w for w in words])
     with warnings.catch_warnings():
         warnings.showwarning = _show_warning
         try:

@@ -8,13 +8,13 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import pyrtmod
+from pyrtmod import registry
 from pyrtmod.errors import printable
 
 if TYPE_CHECKING:
-    from pyrtmod.inspection import Dependency, Report
+    from pyrtmod.load.inspection import Dependency, Report
 
 _MAX_LISTED = 40
-_CONVENTIONS = {"c": "c (plain C)", "packed": "packed (classic TVM)", "ffi": "ffi (tvm-ffi)"}
 
 
 def inspect(options: argparse.Namespace) -> int:
@@ -36,7 +36,7 @@ def _lines(report: Report) -> Iterator[str]:
     if report.format:
         yield f"format: {report.format}, {report.processor}"
     if report.abi:
-        yield f"calling convention: {_CONVENTIONS[report.abi]}"
+        yield f"calling convention: {report.abi} ({registry.ABIS[report.abi][0]})"
     if report.abi != "c":
         functions = report.functions.items()
         yield from _section(
@@ -72,9 +72,9 @@ def _tree(dependencies: list[Dependency], is_searched: bool) -> Iterator[str]:
     pending = [(1, child) for child in reversed(children.pop(dependencies[0].needed_by))]
     while pending:
         depth, entry = pending.pop()
-        where = (
-            f" => {entry.path} ({entry.found_by})" if entry.path else " => not found" * is_searched
-        )
+        where = " => not found" if is_searched else ""
+        if entry.path:
+            where = f" => {entry.path} ({entry.found_by})"
         yield "  " * depth + entry.name + where
         pending += [(depth + 1, child) for child in reversed(children.pop(entry.name, []))]
 

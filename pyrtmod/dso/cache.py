@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import os
-import re
 import sys
-import tempfile
 import time
-from collections.abc import Iterable, Iterator
-from typing import IO
 
 from pyrtmod.errors import LoadError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator
+    from typing import IO
 
 FORMAT_VERSION = 1
 MAX_BYTES = 2 << 30
@@ -20,7 +20,7 @@ MAX_FILES = 256
 _SUFFIX = ".dll" if sys.platform == "win32" else ".so"
 _PARTIAL = ".partial"
 _ABANDONED_AFTER_SECONDS = 3600
-_ENTRY_NAME = re.compile(r"[0-9a-f]{64}\.(so|dll)")
+_ENTRY_NAME = r"[0-9a-f]{64}\.(so|dll)"
 
 
 def folder() -> str:
@@ -52,6 +52,8 @@ def chunks_of(file: IO[bytes]) -> Iterator[bytes]:
 
 
 def digest_of(chunks: Iterable[bytes]) -> str:
+    import hashlib
+
     digest = hashlib.sha256()
     for chunk in chunks:
         digest.update(chunk)
@@ -76,9 +78,11 @@ def store(digest: str, chunks: Iterable[bytes]) -> tuple[str, IO[bytes]]:
 
 def entries() -> list[tuple[str, os.stat_result]]:
     """Paths and their status, the most recently used first."""
+    import re
+
     found = []
     for path in _listing():
-        if _ENTRY_NAME.fullmatch(os.path.basename(path)):
+        if re.fullmatch(_ENTRY_NAME, os.path.basename(path)):
             with contextlib.suppress(FileNotFoundError):
                 found.append((path, os.stat(path)))
     return sorted(found, key=lambda entry: -entry[1].st_atime_ns)
@@ -125,6 +129,8 @@ def _open_verified(path: str, digest: str) -> IO[bytes] | None:
 
 
 def _write(path: str, digest: str, chunks: Iterable[bytes]) -> IO[bytes]:
+    import tempfile
+
     descriptor, partial = tempfile.mkstemp(_PARTIAL, dir=os.path.dirname(path))
     try:
         with open(descriptor, "wb") as writer:

@@ -5,31 +5,33 @@ from __future__ import annotations
 import os
 import re
 import sys
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 
+from pyrtmod.binary import read_with_symbols
 from pyrtmod.binary.records import Symbol
-from pyrtmod.dso.backend import system
 from pyrtmod.dso.demangle import demangle, twins
-from pyrtmod.dso.dependencies import ALREADY_LOADED, Node, dependency_tree, library_path_at_start
+from pyrtmod.dso.dependencies import ALREADY_LOADED, Node, dependency_tree
 from pyrtmod.dso.fitness import examine
+from pyrtmod.dso.images import Request
 from pyrtmod.dso.search import folders_in
+from pyrtmod.dso.systems import system
 from pyrtmod.dso.unresolved import find_unresolved
-from pyrtmod.errors import LoadError, Problem, cannot_load
+from pyrtmod.errors import LoadError, Problem, cannot_load, plural
 
 _MAX_TWIN_SEARCHES = 50
 _MAX_FOLDERS_SCANNED = 20_000
 
 
-def explain_failure(
-    path: str, system_text: str, supplied: Container[str], lazy: bool, copy: str | None = None
-) -> LoadError:
-    binary, problem = examine(copy or path, with_symbols=True)
+def explain_failure(request: Request, system_text: str) -> LoadError:
+    path, copy, supplied = request.path, request.copy, {*request.symbols, *request.services}
+    binary, problem = examine(copy or path, read_with_symbols)
     if problem or binary is None:
         return cannot_load(path, *filter(None, [problem]), system_text=system_text)
-    tree = dependency_tree(path, binary)
+    tree = dependency_tree(path, binary.tables)
     try:
         problems = structure_problems(tree, copy) + list(_refusals(tree, system_text))
-        if not problems and (not lazy or "symbol" in system_text or system.FORMAT == "PE"):
+        binds_now = not (request.lazy and system.global_scope)
+        if not problems and (binds_now or "symbol" in system_text):
             problems = symbol_problems(tree, find_unresolved(tree, supplied, root_file=copy))
     except LoadError as error:  # a symbol table turned out to be corrupt
         problems = error.problems
@@ -41,7 +43,7 @@ def structure_problems(tree: list[Node], copy: str | None = None) -> list[Proble
     missing = [node for node in tree if node.path is None]
     copies = _nearby_copies({node.name for node in missing}, tree[0].path or "")
     problems = [_missing_dependency(node, copies.get(node.name)) for node in missing]
-    problems += [broken_dependency(node) for node in tree if node.problem]
+    problems += [node.as_dependency(node.problem) for node in tree if node.problem]
     for node in tree:
         problems += _missing_versions(node, tree)
         mapped = copy if copy and node is tree[0] else node.path
@@ -52,28 +54,12 @@ def structure_problems(tree: list[Node], copy: str | None = None) -> list[Proble
     return problems
 
 
-def broken_dependency(node: Node) -> Problem:
-    assert node.problem
-    cause, *remedy = node.problem.message.split("\n  ")
-    lines = f"its dependency {node.path} is unusable: {cause}", f"needed by: {node.chain()}"
-    return Problem(node.problem.kind, *lines, *remedy)
-
-
 def _missing_dependency(node: Node, copy: str | None) -> Problem:
     lines = [f"its dependency {node.name} was not found", f"needed by: {node.chain()}"]
     lines += [f"searched: {place}" for place in dict.fromkeys(node.searched)]
     if copy:
         lines.append(f"a copy lies at {copy}, where the system loader does not look")
-    if system.FORMAT == "PE":
-        lines.append("put it beside the library, or pass its folder to os.add_dll_directory()")
-        return Problem("missing-dependency", *lines)
-    if os.environ.get("LD_LIBRARY_PATH", "") != library_path_at_start():
-        lines.append("LD_LIBRARY_PATH was changed after Python started, which has no effect")
-    lines.append(
-        f"{'add' if copy else 'install it, add'} its folder to LD_LIBRARY_PATH before Python "
-        "starts, or link with -Wl,-rpath,'$ORIGIN' and ship it alongside"
-    )
-    return Problem("missing-dependency", *lines)
+    return Problem("missing-dependency", *lines, *system.dependency_remedy(copy is not None))
 
 
 def _nearby_copies(names: set[str], library: str) -> dict[str, str]:
@@ -97,10 +83,10 @@ def _nearby_copies(names: set[str], library: str) -> dict[str, str]:
 
 
 def _missing_versions(node: Node, tree: list[Node]) -> Iterator[Problem]:
-    needs = node.binary.tables.versions_needed if node.binary else ()
+    needs = node.tables.versions_needed
     for name, position in node.links.items():
         provider = tree[position]
-        offered = provider.binary.tables.versions_defined if provider.binary else ()
+        offered = provider.tables.versions_defined
         lacking = [version for file, version in needs if file == name and version not in offered]
         if not lacking or not offered:  # the loader accepts a library with no versions at all
             continue
@@ -125,25 +111,17 @@ def _missing_versions(node: Node, tree: list[Node]) -> Iterator[Problem]:
 def symbol_problems(tree: list[Node], unresolved: list[tuple[Node, Symbol]]) -> list[Problem]:
     if not unresolved:
         return []
-    providers = {
-        symbol.name: node for node in tree if node.binary for symbol in node.binary.tables.exports()
-    }
-    lines = [f"it needs {len(unresolved)} undefined symbol{'s' * (len(unresolved) > 1)}:"]
+    providers = {symbol.name: node for node in tree for symbol in node.tables.exports()}
+    lines = [f"it needs {plural(len(unresolved), 'undefined symbol')}:"]
     for index, (node, symbol) in enumerate(unresolved):
         readable = demangle(symbol.name)
-        notes = [symbol.name] * (readable != symbol.name)
-        notes += filter(None, [symbol.version, symbol.library])
-        notes += [f"needed by {node.name}"] * (node is not tree[0])
+        mangled = symbol.name if readable != symbol.name else None
+        user = f"needed by {node.name}" if node.parent else None
+        notes = list(filter(None, [mangled, symbol.version, symbol.library, user]))
         lines.append(f"  {readable}" + (f"  [{', '.join(notes)}]" if notes else ""))
         for twin, difference in twins(symbol.name, providers) if index < _MAX_TWIN_SEARCHES else ():
             lines.append(f"    found instead: {twin}: {difference}")
-    lines.append(
-        "link the library that defines them, load it first with local=False, "
-        "or supply them with symbols="
-        if system.FORMAT == "ELF"
-        else "use the versions of these DLLs that it was built against"
-    )
-    return [Problem("undefined-symbol", *lines)]
+    return [Problem("undefined-symbol", *lines, system.symbol_remedy)]
 
 
 def stack_problems(tree: list[Node]) -> list[Problem]:
@@ -155,7 +133,7 @@ def stack_problems(tree: list[Node]) -> list[Problem]:
             "relink it with -Wl,-z,noexecstack, or run `patchelf --clear-execstack` on it",
         )
         for node in tree
-        if node.binary and node.binary.tables.executable_stack
+        if node.tables.executable_stack
     ]
 
 
@@ -165,9 +143,9 @@ def _refusals(tree: list[Node], system_text: str) -> Iterator[Problem]:
         yield from stack_problems(tree)
     if "static TLS" in system_text:
         users = [
-            f"{node.name} has {node.binary.tables.tls_bytes} bytes of thread-local data"
+            f"{node.name} has {node.tables.tls_bytes} bytes of thread-local data"
             for node in tree
-            if node.binary and node.binary.tables.tls_bytes
+            if node.tables.tls_bytes
             if node.found_by != ALREADY_LOADED
         ]
         yield Problem(

@@ -5,16 +5,16 @@ from __future__ import annotations
 import os
 import sys
 
-from pyrtmod.binary.kinds import describe_other, read_header
-from pyrtmod.binary.reader import open_regular, read_binary
-from pyrtmod.binary.source import Source
-from pyrtmod.dso.backend import system
+from pyrtmod.binary import read_binary
+from pyrtmod.dso.systems import system
 from pyrtmod.errors import LoadError, Problem
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from pyrtmod.binary.kinds import Header
-    from pyrtmod.binary.reader import Binary
+    from collections.abc import Callable
+
+    from pyrtmod.binary import Binary
+    from pyrtmod.binary.records import Header
 
 # The system loader would crash on these or never return, so it is not asked.
 DANGEROUS = ("truncated", "corrupt", "special-file")
@@ -29,10 +29,12 @@ _ROLE_REMEDIES = {
 _own_header: list[Header | None] = []
 
 
-def examine(path: str, with_symbols: bool = False) -> tuple[Binary | None, Problem | None]:
+def examine(
+    path: str, read: Callable[[str], Binary] = read_binary
+) -> tuple[Binary | None, Problem | None]:
     """What could be read of the file, and what is wrong with it."""
     try:
-        binary = read_binary(path, with_symbols)
+        binary = read(path)
     except LoadError as error:
         return None, error.problems[0]
     except OSError as error:
@@ -57,14 +59,16 @@ def access_problem(path: str, error: OSError) -> Problem:
 def content_problem(binary: Binary) -> Problem | None:
     header = binary.header
     if header is None:
+        from pyrtmod.binary.impostors import describe_other
+
         what, remedy = describe_other(binary.head)
         return Problem("not-a-library", f"it is {what}, not a shared library", remedy)
-    if header.format != system.FORMAT:
+    if header.format != system.format:
         return Problem(
             "wrong-format",
             f"it is a {_SYSTEMS[header.format]} file ({header.format}, {header.processor}), "
-            f"and this system loads {system.FORMAT}",
-            f"get a build for {_SYSTEMS[system.FORMAT]}",
+            f"and this system loads {system.format}",
+            f"get a build for {_SYSTEMS[system.format]}",
         )
     if header.role != "library":
         article = "an" if header.role[0] in "eo" else "a"
@@ -84,8 +88,9 @@ def _this_process() -> Header | None:
     if not _own_header:
         path = "/proc/self/exe" if os.path.exists("/proc/self/exe") else sys.executable
         try:
-            with open_regular(getattr(sys.modules["_ctypes"], "__file__", path)) as file:
-                _own_header.append(read_header(Source(file, path)))
+            _own_header.append(
+                read_binary(getattr(sys.modules["_ctypes"], "__file__", path)).header
+            )
         except OSError:
             _own_header.append(None)
     return _own_header[0]

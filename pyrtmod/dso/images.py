@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import os
 
-from pyrtmod.binary.reader import signature_of
-from pyrtmod.dso.backend import system
+from pyrtmod.binary import signature_of
 from pyrtmod.dso.fitness import DANGEROUS, examine
 from pyrtmod.dso.search import follow_script
+from pyrtmod.dso.systems import system
 from pyrtmod.errors import LoadError, Problem, cannot_load, warn
-from pyrtmod.lifetime import Claim, immortalize
-from pyrtmod.locks import ForkSafeLock
+from pyrtmod.guards.claims import Claim, immortalize
+from pyrtmod.guards.locks import ForkSafeLock
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping as Dictionary
+    from collections.abc import Mapping
     from typing import Any
 
-    from pyrtmod.binary.reader import Signature
+    from pyrtmod.binary import Signature
 
 _MAX_CHECKED = 4096
 _STALE_REMEDY = "use load_module(path, reloadable=True) to pick up new builds"
@@ -34,18 +34,28 @@ if hasattr(os, "register_at_fork"):
 
 
 class Request:
-    """How to open a library."""
+    """Which library to open, and how. The flags are DSOLibrary's."""
 
+    path: str
+    lazy = local = True
+    deepbind = keep_loaded = False
     copy: str | None = None  # a private copy to map in the file's place
     # The user's symbols must take effect. For the package's own, another runtime may stand in.
-    symbols: Dictionary[str, int] = {}
-    services: Dictionary[str, int] = {}
+    symbols: Mapping[str, int] = {}
+    services: Mapping[str, int] = {}
+    symbol_owners: Mapping[str, object] = {}
 
-    def __init__(self, lazy: bool, local: bool, deepbind: bool, keep_loaded: bool) -> None:
-        self.lazy = lazy
-        self.local = local
-        self.deepbind = deepbind
-        self.keep_loaded = keep_loaded
+    def __init__(self, path: str, symbols: Mapping[str, object] | None, **flags: bool) -> None:
+        vars(self).update(flags, path=path)
+        if symbols is not None:
+            from pyrtmod.dso.host_symbols import addresses_of
+
+            self.symbols, self.symbol_owners = addresses_of(symbols), dict(symbols)
+
+    def replace(self, **changes: object) -> Request:
+        changed = Request(self.path, None)
+        vars(changed).update(vars(self), **changes)
+        return changed
 
 
 class Image:
@@ -63,12 +73,12 @@ class Image:
         self.unresolved: list[str] | None = None  # as last seen, should the file go
         self.handle = self.claims = 0
         self.stubs: list[int] = []
-        self.symbols: Dictionary[str, int] = {}
-        self.services: Dictionary[str, int] = {}
+        self.symbols: Mapping[str, int] = {}
+        self.services: Mapping[str, int] = {}
         self.kept: dict[Any, Any] = {}
 
 
-class Mapping(Claim):
+class LibraryClaim(Claim):
     """Keeps an image mapped while anything refers to it."""
 
     __slots__ = ("image", "path", "kept", "is_stale")
@@ -82,7 +92,7 @@ class Mapping(Claim):
         super().__init__(_release, image, self.kept)
 
     def find_symbol(self, name: str) -> int | None:
-        return system.find_symbol(self.image.handle, name)
+        return system.symbol(self.image.handle, name)
 
     def keep_callback(self, key: object, callback: Any) -> Any:
         """Keep the first callback given under `key` for as long as the library may call it."""
@@ -116,11 +126,11 @@ def check_file(path: str) -> tuple[str, Signature | None]:
     return path, signature
 
 
-def open_mapping(path: str, request: Request) -> Mapping:
-    mapped, signature = check_file(request.copy or path)
+def claim_library(request: Request) -> LibraryClaim:
+    mapped, signature = check_file(request.copy or request.path)
     if request.copy is None:
-        path = mapped
-        refuse_if_overwritten(path, signature)
+        refuse_if_overwritten(mapped, signature)
+    path = request.path if request.copy else mapped
     try:
         with _lock.held():
             image = _images.get(mapped)
@@ -133,39 +143,35 @@ def open_mapping(path: str, request: Request) -> Mapping:
                     f"so the old code will run; {_STALE_REMEDY}"
                 )
             if request.symbols:
-                _check_symbols(image, path, request)
+                from pyrtmod.dso.host_symbols import require_effect
+
+                require_effect(request, image)
             # Claimed first: a finalizer may give up the only other claim at any moment.
-            mapping = Mapping(image, path, is_stale)
-            _open(image, path, request)
+            claim = LibraryClaim(image, path, is_stale)
+            _open(image, request)
             _images[mapped] = image
-            return mapping
+            return claim
     except LoadError:
         raise
     except OSError as error:
         system_text = str(error)
-        del mapping
+        del claim
     from pyrtmod.dso.diagnose import explain_failure
 
-    supplied = {*request.symbols, *request.services}
-    raise explain_failure(path, system_text, supplied, request.lazy, request.copy)
+    raise explain_failure(request.replace(path=path), system_text)
 
 
-def _open(image: Image, path: str, request: Request) -> None:
+def _open(image: Image, request: Request) -> None:
     is_new = not image.handle
     stub = None
-    lost_origin = request.copy and system.FORMAT == "ELF"
-    if (request.services and not image.services) or (is_new and (request.symbols or lost_origin)):
-        from pyrtmod.dso.host_symbols import open_stub
-
-        symbols = {**request.services, **request.symbols}
-        stub = open_stub(image.path, path, symbols, request.lazy, request.deepbind)
+    if (request.services and not image.services) or (is_new and (request.symbols or request.copy)):
+        stub = system.open_stub(image.path, request)
     try:
         if is_new:
-            beside = os.path.dirname(path) if request.copy else None
-            image.handle = system.open_library(image.path, request.lazy, request.deepbind, beside)
+            image.handle = system.open(image.path, request)
     except OSError:
         if stub:
-            system.close_library(stub)
+            system.close(stub)
         raise
     if stub:
         image.stubs.append(stub)
@@ -182,7 +188,7 @@ def _release(image: Image, kept: dict[Any, Any]) -> None:
         handles = [image.handle, *image.stubs]
         image.handle, image.stubs, image.services = 0, [], {}
         for handle in handles:
-            system.close_library(handle)
+            system.close(handle)
         # A successful close proves nothing: others may hold the library, or it may refuse to go.
         if not image.claims and not system.is_mapped(image.path):
             _images.pop(image.path, None)
@@ -199,21 +205,3 @@ def refuse_if_overwritten(path: str, signature: Signature | None) -> None:
         cause = "it was overwritten in place while mapped, so its code in memory is damaged"
         remedy = "restart Python, which may crash on its way out"
         raise cannot_load(path, Problem("overwritten", cause, remedy))
-
-
-def _check_symbols(image: Image, path: str, request: Request) -> None:
-    from pyrtmod.dso.host_symbols import is_supported
-
-    if not is_supported():
-        cause = "symbols= needs Linux with glibc 2.28 or newer"
-        raise cannot_load(
-            path, Problem("unsupported", cause, "pass callbacks as arguments instead")
-        )
-    if image.symbols != request.symbols and system.is_mapped(image.path):
-        cause = "it is already mapped with other symbols, and a process maps a file only once"
-        remedy = "close the other user of this library first, or load a copy of the file"
-        raise cannot_load(path, Problem("already-mapped", cause, remedy))
-    for name, address in request.symbols.items():
-        rival = system.find_symbol(system.GLOBAL_SCOPE, name)
-        if rival not in (None, address) and not request.deepbind:
-            warn(f"symbols[{name!r}] loses to a global symbol of that name; pass deepbind=True")

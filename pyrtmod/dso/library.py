@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-from pyrtmod.dso.backend import system
-from pyrtmod.dso.images import Request, open_mapping
+from pyrtmod.dso.images import Request, claim_library
 from pyrtmod.dso.search import normalize, resolve
-from pyrtmod.errors import ClosedError, cannot_load
-from pyrtmod.locks import ForkSafeLock
+from pyrtmod.dso.systems import system
+from pyrtmod.errors import ClosedError, cannot_load, require_flags
+from pyrtmod.guards.locks import ForkSafeLock
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
-    from collections.abc import Mapping as Dictionary
+    from collections.abc import Callable, Mapping
 
-    from pyrtmod.dso.images import Mapping
+    from pyrtmod.dso.images import LibraryClaim
     from pyrtmod.dso.search import Name
 
 # Libraries whose addresses are out, which only close() may unmap.
-_pinned: set[Mapping] = set()
+_pinned: set[LibraryClaim] = set()
 
 
 class DSOLibrary:
@@ -42,32 +41,23 @@ class DSOLibrary:
         deepbind: bool = False,
         defer: bool = False,
         keep_loaded: bool = False,
-        symbols: Dictionary[str, object] | None = None,
+        symbols: Mapping[str, object] | None = None,
     ) -> None:
-        self._path = normalize(path)
-        self._request = Request(lazy, local, deepbind, keep_loaded)
-        self._symbol_owners = None
-        if symbols is not None:
-            from pyrtmod.dso.host_symbols import addresses_of
-
-            self._request.symbols = addresses_of(symbols)
-            self._symbol_owners = dict(symbols)
-        # A call reads this into a local, which keeps the code mapped until it returns.
-        self._mapping: Mapping | None = None
-        self._opener: Callable[[DSOLibrary], Mapping] = DSOLibrary._open
-        self._closed = False
-        self._lock = ForkSafeLock()
+        flags = {"lazy": lazy, "local": local, "deepbind": deepbind, "keep_loaded": keep_loaded}
+        require_flags("DSOLibrary", defer=defer, **flags)
+        request = Request(normalize(path), symbols, **flags)
+        self._lease = Lease(request.path, lambda: open_library(request))
         if not defer:
-            self._mapping = self._open()
+            self._lease.acquire()
 
     @property
     def path(self) -> str:
         """The library's file; until a deferred library opens, the name it was given."""
-        return self._path
+        return self._lease.path
 
     @property
     def closed(self) -> bool:
-        return self._closed
+        return self._lease.closed
 
     def get_symbol(self, name: str | bytes) -> int | None:
         """The address of `name` in this library or its dependencies, valid until `close()`."""
@@ -77,69 +67,104 @@ class DSOLibrary:
             raise TypeError(f"get_symbol(): name must be str or bytes, not {type(name).__name__}")
         if not name or "\0" in name:
             raise ValueError(f"get_symbol(): name must not be empty or contain NUL: {name!r}")
-        with self._lock.held():
-            mapping = self._claim()
-            address = mapping.find_symbol(name)
-            if address is not None:
-                _pinned.add(mapping)
+        address = self._lease.acquire().find_symbol(name)
+        if address is not None:
+            self._lease.pin()
         return address
 
     def unresolved_symbols(self) -> list[str]:
         """The functions that it needs and nothing provides. Calling one ends the process."""
         from pyrtmod.dso.unresolved import unresolved_names
 
-        return unresolved_names(self._claim())
+        return unresolved_names(self._lease.acquire())
 
     def close(self) -> None:
         """Give up this object's claim. Calls in progress finish; later use raises ClosedError."""
-        with self._lock.held():
-            self._closed = True
-            mapping, self._mapping = self._mapping, None
-            self._symbol_owners = None
-            _pinned.discard(mapping)
+        self._lease.close()
 
     def __enter__(self) -> DSOLibrary:
-        if self._closed:
-            self._claim()
+        self._lease.require_open()
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
 
     def __repr__(self) -> str:
-        state = "closed" if self._closed else "open" if self._mapping else "deferred"
-        return f"<DSOLibrary {self._path!r} ({state})>"
+        state = "closed" if self.closed else "open" if self._lease.claim else "deferred"
+        return f"<DSOLibrary {self.path!r} ({state})>"
 
     def __reduce__(self) -> str:
         raise TypeError("a DSOLibrary cannot be pickled or copied; a Module from load_module can")
 
-    def _claim(self) -> Mapping:
-        """The mapping, opened now if it was deferred."""
+
+class Lease:
+    """One user's hold on a library, shared by its DSOLibrary, its module and their functions.
+
+    A call reads `claim` into a local, which keeps the code mapped until the call returns. It is
+    None before a deferred library opens and after `close()`, and `acquire()` tells which.
+    """
+
+    __slots__ = ("path", "claim", "closed", "_open", "_lock")
+
+    def __init__(self, path: str, open: Callable[[], LibraryClaim] | None) -> None:
+        """Without `open` the library is only looked at, and never acquired."""
+        self.path = path
+        self.claim: LibraryClaim | None = None
+        self.closed = False
+        self._open = open
+        self._lock = ForkSafeLock()
+
+    def require_open(self) -> None:
+        if self.closed:
+            raise ClosedError(f"{self.path} is closed")
+
+    def acquire(self) -> LibraryClaim:
         with self._lock.held():
-            if self._closed:
-                raise ClosedError(f"{self._path} is closed")
-            if self._mapping is None:
-                self._mapping = self._opener(self)
-            return self._mapping
+            self.require_open()
+            if self.claim is None:
+                assert self._open
+                self.claim = self._open()
+                self.path, self._open = self.claim.path, None
+            return self.claim
 
-    def _open(self) -> Mapping:
-        request = self._request
-        mapping = open_mapping(resolve(self._path), request)
-        self._path = mapping.path
-        if self._symbol_owners:
-            mapping.keep_callback(tuple(request.symbols.values()), self._symbol_owners)
-        if not request.lazy:  # opening a mapped library again with RTLD_NOW checks nothing
-            from pyrtmod.dso.unresolved import tree_of, unresolved_in
+    def pin(self) -> None:
+        """From now on only `close()` gives up the claim."""
+        with self._lock.held():
+            _pinned.add(self.acquire())
 
-            tree = tree_of(mapping)
-            if unresolved := unresolved_in(mapping, tree):
-                from pyrtmod.dso.diagnose import symbol_problems
+    def close(self) -> None:
+        with self._lock.held():
+            claim, self.claim, self._open, self.closed = self.claim, None, None, True
+            _pinned.discard(claim)
 
-                del mapping
-                raise cannot_load(self._path, *symbol_problems(tree, unresolved))
-        if not request.local:
-            system.make_global(mapping.image.path)  # never the stub: host symbols stay private
-            _pinned.add(mapping)  # other libraries may bind to it at any time
-        if request.keep_loaded:
-            mapping.keep_for_ever()
-        return mapping
+
+def library_on(lease: Lease) -> DSOLibrary:
+    """The DSOLibrary of a library that is opened by a plan."""
+    library = DSOLibrary.__new__(DSOLibrary)
+    library._lease = lease
+    return library
+
+
+def lease_of(library: DSOLibrary) -> Lease:
+    return library._lease
+
+
+def open_library(request: Request) -> LibraryClaim:
+    claim = claim_library(request.replace(path=resolve(request.path)))
+    if request.symbol_owners:
+        claim.keep_callback(tuple(request.symbols.values()), request.symbol_owners)
+    if not request.lazy:  # opening a mapped library again with RTLD_NOW checks nothing
+        from pyrtmod.dso.unresolved import tree_of, unresolved_in
+
+        tree, path = tree_of(claim), claim.path
+        if unresolved := unresolved_in(claim, tree):
+            from pyrtmod.dso.diagnose import symbol_problems
+
+            del claim
+            raise cannot_load(path, *symbol_problems(tree, unresolved))
+    if not request.local:
+        system.make_global(claim.image.path)  # never the stub: host symbols stay private
+        _pinned.add(claim)  # other libraries may bind to it at any time
+    if request.keep_loaded:
+        claim.keep_for_ever()
+    return claim

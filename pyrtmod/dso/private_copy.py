@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterable
-from typing import IO
 
-from pyrtmod.binary.reader import open_regular
+from pyrtmod.binary import open_regular
 from pyrtmod.dso import cache
 from pyrtmod.dso.fitness import access_problem
 from pyrtmod.errors import LoadError, cannot_load
-from pyrtmod.lifetime import Claim
-from pyrtmod.locks import ForkSafeLock
+from pyrtmod.guards.claims import Claim
+from pyrtmod.guards.locks import ForkSafeLock
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+    from typing import IO
 
 _ATTEMPTS = 5
 

@@ -5,24 +5,18 @@ from __future__ import annotations
 import os
 import sys
 
-from pyrtmod.binary.linker_files import cache_entries, script_inputs
-from pyrtmod.binary.reader import signature_of
-from pyrtmod.dso.backend import system
 from pyrtmod.dso.fitness import FOREIGN, examine
+from pyrtmod.dso.systems import system
 from pyrtmod.errors import Problem, cannot_load
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
 
-    from pyrtmod.binary.reader import Signature
-
     Name = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
-LOADER_CACHE = "/etc/ld.so.cache"
 LIBRARY_SUFFIXES = ("so", "dll", "dylib", "dso")
 _MAX_SCRIPT_DEPTH = 8
-_cache_contents: dict[Signature, dict[str, list[str]]] = {}
 
 
 def find_library(name: Name) -> str | None:
@@ -80,18 +74,10 @@ def folders_in(variable: str) -> list[str]:
     return clean_folders(os.environ.get(variable, "").split(os.pathsep))
 
 
-def loader_cache() -> dict[str, list[str]]:
-    try:
-        signature = signature_of(LOADER_CACHE)
-        entries = _cache_contents.get(signature)
-        if entries is None:
-            with open(LOADER_CACHE, "rb") as file:
-                entries = cache_entries(file.read())
-            _cache_contents.clear()
-            _cache_contents[signature] = entries
-    except OSError:
-        return {}
-    return entries
+def files_in(place: str, name: str) -> list[str]:
+    """The paths that a folder or an index has for `name`. They need not exist."""
+    index = system.index(place)
+    return [os.path.join(place, name)] if index is None else index.get(name, [])
 
 
 def places() -> list[str]:
@@ -100,10 +86,7 @@ def places() -> list[str]:
     for prefix in (sys.prefix, sys.base_prefix, os.environ.get("CONDA_PREFIX")):
         if prefix and prefix != "/usr":  # the system's own comes in its turn
             folders += system.environment_folders(prefix)
-    folders += system.variable_folders()
-    if system.FORMAT == "ELF":
-        folders.append(LOADER_CACHE)
-    return clean_folders(folders + system.system_folders())
+    return clean_folders(folders + system.library_places())
 
 
 def resolve(name: str) -> str:
@@ -143,23 +126,18 @@ def locate(name: str) -> str | None:
 def _candidates(name: str) -> Iterator[str]:
     spellings = [name]
     if split_suffix(name)[1] not in LIBRARY_SUFFIXES:
-        spellings += [f"{lib}{name}{suffix}" for suffix in system.SUFFIXES for lib in ("lib", "")]
+        spellings += [f"{lib}{name}{suffix}" for suffix in system.suffixes for lib in ("lib", "")]
     # Without a development package there is libz.so.1 but no libz.so.
     versioned = tuple(f"{spelling}." for spelling in spellings if spelling.endswith(".so"))
     for place in places():
-        if place == LOADER_CACHE:
-            cache = loader_cache()
-            for file in spellings + _newest_first(cache, versioned):
-                yield from cache.get(file, ())
-            continue
         for file in spellings:
-            yield os.path.join(place, file)
+            yield from files_in(place, file)
         try:
-            listing = os.listdir(place) if versioned else []
+            listing = (system.index(place) or os.listdir(place)) if versioned else []
         except OSError:
             continue
         for file in _newest_first(listing, versioned):
-            yield os.path.join(place, file)
+            yield from files_in(place, file)
 
 
 def _newest_first(files: Iterable[str], prefixes: tuple[str, ...]) -> list[str]:
@@ -174,7 +152,11 @@ def follow_script(path: str) -> str:
     """The library that a GNU ld script stands for; any other file stands for itself."""
     for _ in range(_MAX_SCRIPT_DEPTH):
         binary = examine(path)[0]
-        inputs = script_inputs(binary.head) if binary else []
+        if binary is None or binary.header:
+            break
+        from pyrtmod.binary.scripts import script_inputs
+
+        inputs = script_inputs(binary.head)
         if not inputs:
             break
         beside = os.path.join(os.path.dirname(path), inputs[0])

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 
-from pyrtmod.binary.reader import relocated_names, signature_of
-from pyrtmod.dso.backend import system
+from pyrtmod.binary import read_with_symbols, relocated_names, signature_of
 from pyrtmod.dso.dependencies import ALREADY_LOADED, dependency_tree
 from pyrtmod.dso.fitness import examine
-from pyrtmod.errors import LoadError, Problem, cannot_load
+from pyrtmod.dso.systems import system
+from pyrtmod.errors import LoadError, Problem, UnresolvedSymbolWarning, cannot_load, printable, warn
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,35 +16,53 @@ if TYPE_CHECKING:
 
     from pyrtmod.binary.records import Symbol
     from pyrtmod.dso.dependencies import Node
-    from pyrtmod.dso.images import Mapping
+    from pyrtmod.dso.images import LibraryClaim
+
+_MAX_NAMES_IN_WARNING = 100
 
 
-def tree_of(mapping: Mapping) -> list[Node]:
+def tree_of(claim: LibraryClaim) -> list[Node]:
     """The dependency tree of a library that is loaded."""
-    if system.has_builtin(mapping.image.path):
+    if system.has_builtin(claim.image.path):
         return []
-    binary, problem = examine(mapping.image.path, with_symbols=True)
+    binary, problem = examine(claim.image.path, read_with_symbols)
     if binary is None:
-        raise cannot_load(mapping.path, *filter(None, [problem]))
-    return dependency_tree(mapping.path, binary, prefer_loaded=False)
+        raise cannot_load(claim.path, *filter(None, [problem]))
+    return dependency_tree(claim.path, binary.tables, prefer_loaded=False)
 
 
-def unresolved_in(mapping: Mapping, tree: list[Node]) -> list[tuple[Node, Symbol]]:
-    image = mapping.image
+def unresolved_in(claim: LibraryClaim, tree: list[Node]) -> list[tuple[Node, Symbol]]:
+    image = claim.image
     unresolved = find_unresolved(tree, {*image.symbols, *image.services}, image.handle, image.path)
     image.unresolved = names_of(unresolved)
     return unresolved
 
 
-def unresolved_names(mapping: Mapping) -> list[str]:
-    image = mapping.image
+def warn_of_unresolved(claim: LibraryClaim, tree: list[Node]) -> None:
+    names = names_of(unresolved_in(claim, tree))
+    if not names:
+        return
+    from pyrtmod.dso.demangle import demangle
+
+    shown = ", ".join(printable(demangle(name)) for name in names[:_MAX_NAMES_IN_WARNING])
+    if len(names) > _MAX_NAMES_IN_WARNING:
+        shown += f" and {len(names) - _MAX_NAMES_IN_WARNING} more"
+    warn(
+        f"{claim.path} calls functions that nothing provides: {shown}. Reaching one ends the "
+        "process. Supply them with symbols=, or refuse such libraries with lazy=False.",
+        UnresolvedSymbolWarning,
+    )
+
+
+def unresolved_names(claim: LibraryClaim) -> list[str]:
+    image = claim.image
     if not os.path.exists(image.path) or signature_of(image.path) != image.signature:
         if image.unresolved is not None:
             return list(image.unresolved)
         if image.signature is not None:
             cause = "the file that is mapped is no longer on disk, so its symbols cannot be read"
-            raise LoadError(f"{mapping.path}: {cause}", mapping.path, [Problem("changed", cause)])
-    return names_of(unresolved_in(mapping, tree_of(mapping)))
+            raise LoadError(f"{claim.path}: {cause}", claim.path, [Problem("changed", cause)])
+    return names_of(unresolved_in(claim, tree_of(claim)))
 
 
 def find_unresolved(
@@ -59,23 +77,23 @@ def find_unresolved(
     answers nearly every question, and the dependencies' exports need not be decoded.
     `root_file` is a copy that stands for the library's own file.
     """
-    if system.FORMAT == "PE":
+    if not system.global_scope:
         return [] if handle else _missing_from_dlls(tree)
-    scopes = [system.GLOBAL_SCOPE] if handle is None else [handle, system.GLOBAL_SCOPE]
+    scopes = [system.global_scope] if handle is None else [handle, system.global_scope]
     doubtful = [
         (node, symbol)
         for node in tree
         # What another library brought in may draw on that one's scope.
-        if node.binary and node.found_by != ALREADY_LOADED
-        for symbol in node.binary.tables.imports()
+        if node.found_by != ALREADY_LOADED
+        for symbol in node.tables.imports()
         if not symbol.weak
         and symbol.name not in supplied
-        and all(system.find_symbol(s, symbol.name, symbol.version) is None for s in scopes)
+        and all(system.symbol(s, symbol.name, symbol.version) is None for s in scopes)
     ]
     wanted = {symbol.name for _, symbol in doubtful}
     versions: dict[str, set[str | None]] = {}
     for node in tree if wanted else ():
-        for symbol in node.binary.tables.exports() if node.binary else ():
+        for symbol in node.tables.exports():
             if symbol.name in wanted:
                 versions.setdefault(symbol.name, set()).add(symbol.version)
     absent = [(node, s) for node, s in doubtful if not _satisfies(versions.get(s.name), s.version)]
@@ -103,12 +121,12 @@ def _satisfies(offered: set[str | None] | None, wanted: str | None) -> bool:
 
 def _missing_from_dlls(tree: list[Node]) -> list[tuple[Node, Symbol]]:
     exports = [
-        {s.name for s in node.binary.tables.exports()} if node.binary else None for node in tree
+        {s.name for s in node.tables.exports()} if node.tables.readable else None for node in tree
     ]
     missing = []
     for node in tree:
-        if node.binary and node.links and node.found_by not in (ALREADY_LOADED, "system"):
-            for symbol in node.binary.tables.imports():
+        if node.links and node.found_by not in (ALREADY_LOADED, "system"):
+            for symbol in node.tables.imports():
                 offered = exports[node.links[symbol.library or ""]]
                 if offered is not None and symbol.name not in offered:
                     missing.append((node, symbol))

@@ -9,13 +9,11 @@ from typing import Any
 from pyrtmod.arrays.dtypes import DataType, Device
 from pyrtmod.arrays.exchange import as_tensor, is_foreign_dtype, plain_scalar
 from pyrtmod.arrays.memory import ALIGNMENT, bytes_at
-from pyrtmod.arrays.staging import Staging, identity
+from pyrtmod.arrays.staging import Policy, Staging, identity
 from pyrtmod.arrays.tensor import Tensor, view
-from pyrtmod.cabi.calls import tensor_argument
-from pyrtmod.cabi.ctype import FUNCTION_POINTER, CType
 from pyrtmod.cabi.declaration import Declaration
-from pyrtmod.cabi.pointers import pointee
-from pyrtmod.cabi.scalars import checked_scalar
+from pyrtmod.cabi.types import CType, FunctionPointer, Pointer, Record, TensorPointer
+from pyrtmod.cabi.types.base import FUNCTION_POINTER
 from pyrtmod.errors import ARGUMENT_ERRORS, ClosedError, in_context
 from pyrtmod.isolation.channel import (
     RemoteObject,
@@ -25,9 +23,10 @@ from pyrtmod.isolation.channel import (
     map_leaves,
 )
 from pyrtmod.isolation.worker import Worker
-from pyrtmod.resources.handles import Handle, InUse
+from pyrtmod.resources.handles import Handle, InUse, owner_of
 
 _TERMINATOR = 8  # zero bytes after each buffer, since C may rely on those that end a bytes object
+_ISSUED = "_issued"  # set on a user's c_void_p: the worker that filled it, and with what
 _NO_ADDRESSES = (
     "a raw address means nothing to an isolated module; pass the object itself, or a Handle"
 )
@@ -37,12 +36,12 @@ _NO_CALLBACKS = "a callback cannot cross into an isolated module's process"
 class Crossing:
     """Copies arrays to shared memory. They are written back only by `finish`, after a success."""
 
-    def __init__(self, worker: Worker, in_use: InUse, alignment: int, mode: str) -> None:
+    def __init__(self, worker: Worker, in_use: InUse, policy: Policy) -> None:
         self._worker = worker
         self._in_use = in_use
-        self._policy = Staging(alignment, mode)
-        self._staging = Staging(alignment, "auto", worker.snapshots)
-        self._step = max(alignment, ALIGNMENT)
+        self._policy = policy
+        self._staging = Staging(Policy(policy.alignment), worker.snapshots)
+        self._step = max(policy.alignment, ALIGNMENT)
         self._end = 0
         self._offsets: dict[object, int] = {}
         self._out_pointers: list[Any] = []
@@ -55,14 +54,14 @@ class Crossing:
             try:
                 crossed.append(
                     self._pointer(type, value, label)
-                    if type.kind == "pointer"
+                    if isinstance(type, Pointer)
                     else self._scalar(type, value)
                 )
             except ARGUMENT_ERRORS as error:
                 raise in_context(error, label) from None
         return crossed
 
-    def for_tvm(self, value: Any, label: str) -> Any:
+    def for_any(self, value: Any, label: str) -> Any:
         try:
             return map_leaves(lambda leaf: self._leaf(leaf, label), value)
         except ARGUMENT_ERRORS as error:
@@ -71,7 +70,7 @@ class Crossing:
     def finish(self) -> None:
         self._staging.finish()
         for pointer in self._out_pointers:  # it now holds an address that this worker gave out
-            pointer._issued = self._worker.token, pointer.value
+            setattr(pointer, _ISSUED, (self._worker.token, pointer.value))
 
     def _leaf(self, value: Any, label: str) -> Any:
         value = plain_scalar(value)
@@ -80,7 +79,7 @@ class Crossing:
         plain: Any
         for plain in (int, float, str, bytes, tuple):  # a subclass would not unpickle over there
             if isinstance(value, plain):
-                return self.for_tvm(plain(value), label)
+                return self.for_any(plain(value), label)
         if is_foreign_dtype(value):
             return DataType(value)
         if isinstance(value, Handle):
@@ -92,26 +91,26 @@ class Crossing:
             other = f"a {type(value).__name__} cannot cross into an isolated module's process"
             raise TypeError(_NO_CALLBACKS if callable(value) else other)
         if self._policy.mode == "error":
-            self._policy.admit(tensor, label)
+            Staging(self._policy).admit(tensor, label)
         return SharedArray(self._share(tensor, label), tensor.shape, str(tensor.dtype))
 
     def _scalar(self, type: CType, value: Any) -> Any:
-        value = checked_scalar(type, value)
-        if type.kind != "struct":
+        value = type.check(value)
+        if not isinstance(type, Record):
             return value
         _refuse_inner_pointers(value)
         return StructBytes(bytes(value))
 
-    def _pointer(self, type: CType, value: Any, label: str) -> Any:
+    def _pointer(self, type: Pointer, value: Any, label: str) -> Any:
         if isinstance(value, Handle):
             return self._handle(value)
-        if type.points_to("function") and callable(value):
+        if isinstance(type, FunctionPointer) and callable(value):
             raise TypeError(_NO_CALLBACKS)
-        if tensor := tensor_argument(type, value):
-            if type.target.name != "DLTensor":
+        if isinstance(type, TensorPointer) and (tensor := type.tensor_of(value)):
+            if type.is_managed:
                 raise TypeError("an isolated module cannot keep an array past the call")
             return SharedArray(self._share(tensor, label), tensor.shape, str(tensor.dtype))
-        memory = pointee(type, value)
+        memory = type.memory_of(value)
         if memory.size is None:
             if isinstance(value, ctypes.c_char_p) and value.value is not None:
                 return self._pointer(type, value.value, label)
@@ -119,7 +118,7 @@ class Crossing:
                 self._require_issued(value)
             return memory.address
         _refuse_inner_pointers(memory.owner)
-        if type.points_to("pointer"):
+        if isinstance(type.target, Pointer):
             if any(bytes_at(memory.address, memory.size)):
                 self._require_issued(memory.owner)
             if isinstance(memory.owner, ctypes.c_void_p):
@@ -132,7 +131,7 @@ class Crossing:
         return SharedBytes(self._share(raw, label))
 
     def _require_issued(self, pointer: Any) -> None:
-        token, address = getattr(pointer, "_issued", (None, None))
+        token, address = getattr(pointer, _ISSUED, (None, None))
         if token is None or address != pointer.value:
             raise TypeError(_NO_ADDRESSES)
         if token is not self._worker.token:
@@ -140,16 +139,16 @@ class Crossing:
 
     def _handle(self, handle: Handle) -> RemoteObject:
         self._in_use.add(handle)
-        if handle._owner is not self._worker:
+        if owner_of(handle) is not self._worker:
             raise TypeError("the handle does not belong to this module's worker process")
-        return RemoteObject(handle._value)
+        return RemoteObject(handle.value)
 
     def _share(self, tensor: Tensor, label: str) -> int:
         key = identity(tensor)
         if key not in self._offsets:
             arena = self._worker.arena
             offset = self._offsets[key] = self._end + -self._end % self._step
-            self._end = offset + tensor._nbytes + _TERMINATOR
+            self._end = offset + tensor.nbytes + _TERMINATOR
             arena.grow(self._end)
             ctypes.memset(arena.address + self._end - _TERMINATOR, 0, _TERMINATOR)
             self._staging.stage(

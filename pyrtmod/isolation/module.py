@@ -4,45 +4,43 @@ from __future__ import annotations
 
 import ctypes
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
+from pyrtmod.arrays.staging import Policy
 from pyrtmod.cabi.declaration import Declaration
-from pyrtmod.cabi.portable import from_record, to_record
+from pyrtmod.cabi.module import CModule
+from pyrtmod.cabi.types import Pointer, Record
 from pyrtmod.dso.private_copy import PrivateCopy
 from pyrtmod.errors import ClosedError, warn
 from pyrtmod.function import Function
+from pyrtmod.guards.locks import ForkSafeLock
 from pyrtmod.isolation.arguments import Crossing, refuse_typed_pointers
 from pyrtmod.isolation.channel import RemoteObject, StructBytes, map_leaves
 from pyrtmod.isolation.worker import Worker
-from pyrtmod.locks import ForkSafeLock
-from pyrtmod.module import Module
+from pyrtmod.module import Module, imports_of
 from pyrtmod.resources.handles import Handle, InUse
 
 _NUMBERS = frozenset((int, float, bool, type(None)))
 _keys = itertools.count()
 
 
-def open_isolated(
-    path: str, copy: PrivateCopy | None, timeout: float | None, options: dict[str, Any]
-) -> Module:
-    supervisor = _Supervisor(path, copy, timeout, options)
+def open_isolated(path: str, copy: PrivateCopy | None, options: Mapping[str, Any]) -> Module:
+    supervisor = _Supervisor(path, copy, options)
     return IsolatedModule(supervisor, (), supervisor.start())
 
 
 class _Supervisor:
     """Keeps a worker running: after a crash, the next use starts a fresh one."""
 
-    def __init__(
-        self, path: str, copy: PrivateCopy | None, timeout: float | None, options: dict[str, Any]
-    ) -> None:
-        self.path, self._copy, self._timeout, self._options = path, copy, timeout, options
+    def __init__(self, path: str, copy: PrivateCopy | None, options: Mapping[str, Any]) -> None:
+        self.path, self._copy, self._options = path, copy, options
         self.is_closed = False
         self._lock = ForkSafeLock()
         self._worker: Worker | None = None
 
     def start(self) -> Any:
-        worker = Worker(self.path, self._timeout)
+        worker = Worker(self.path, self._options.get("timeout"))
         try:
             if self._copy:
                 self._copy.restore()
@@ -75,20 +73,22 @@ class _Supervisor:
 
 class _RemoteFunction:
     def __init__(self, module: IsolatedModule, name: str, declaration: Declaration | None) -> None:
-        self._supervisor, self._route, self._staging = (
-            module._supervisor,
-            module._route,
-            module._staging,
-        )
+        self._supervisor, self._route = module.supervisor, module.route
         self._name, self._activity = name, f"{name}()"
         self._key = next(_keys)
-        self._selector = to_record(declaration, by_layout=True) if declaration else name
-        self.doc, self.input_names, record = self._fetch(self._supervisor.worker())
-        self._declaration = declaration or (from_record(record) if record else None)
-        if self._declaration and self._declaration.result.kind == "struct":
-            refuse_typed_pointers(self._declaration.result.ctype)
-        parameters = self._declaration.parameters if self._declaration else ()
-        self._takes_numbers = all(type.kind not in ("pointer", "struct") for type in parameters)
+        self._selector = declaration.record(by_layout=True) if declaration else name
+        self._doc, self._details, record = self._fetch(self._supervisor.worker())
+        if record and not declaration:
+            declaration = Declaration.from_record(module.scope, record)
+        self._declaration = declaration
+        if declaration and isinstance(declaration.result, Record):
+            refuse_typed_pointers(declaration.result.ctype)
+        parameters = declaration.parameters if declaration else ()
+        self._takes_numbers = not any(isinstance(type, (Pointer, Record)) for type in parameters)
+
+    def as_function(self) -> Function:
+        details = self._details | {"declaration": self._declaration}
+        return Function(self._name, self.call, self.bind, self._doc, **details)
 
     def _fetch(self, worker: Worker) -> Any:
         details = worker.request(
@@ -106,7 +106,7 @@ class _RemoteFunction:
         while True:
             worker = self._supervisor.worker()
             with worker.lock.held():
-                if worker._is_gone:  # another thread's call crashed it while this one waited
+                if worker.is_gone:  # another thread's call crashed it while this one waited
                     continue
                 if self._key not in worker.fetched:
                     self._fetch(worker)
@@ -121,16 +121,16 @@ class _RemoteFunction:
         self, worker: Worker, values: tuple[Any, ...], named: dict[str, Any]
     ) -> Any:
         with InUse() as in_use:
-            crossing = Crossing(worker, in_use, *self._staging)
+            crossing = Crossing(worker, in_use, self._details["policy"] or Policy())
             if self._declaration:
                 crossed = crossing.for_c(self._declaration, values)
             else:
                 crossed = [
-                    crossing.for_tvm(v, f"{self._activity} argument {i}")
+                    crossing.for_any(v, f"{self._activity} argument {i}")
                     for i, v in enumerate(values, 1)
                 ]
                 named = {
-                    key: crossing.for_tvm(v, f"{self._activity} input {key!r}")
+                    key: crossing.for_any(v, f"{self._activity} input {key!r}")
                     for key, v in named.items()
                 }
             reply = worker.request(
@@ -158,45 +158,26 @@ class _RemoteFunction:
         )
 
 
-class IsolatedModule(Module):
+class IsolatedModule(CModule):
     def __init__(self, supervisor: _Supervisor, route: tuple[int, ...], outline: Any) -> None:
-        self._supervisor, self._route, self._label = supervisor, route, supervisor.path
-        names, self._entry_name, self._staging, imports = outline
-        self._names = set(names)
-        self._imports += [
+        names, entry, imports = outline
+        super().__init__(supervisor.path, None, names, entry)
+        self.supervisor, self.route = supervisor, route
+        imports_of(self).extend(
             IsolatedModule(supervisor, (*route, i), child) for i, child in enumerate(imports)
-        ]
+        )
 
-    def function_names(self) -> list[str]:
-        self._require_open()
-        return sorted(self._names)
+    def make_function(self, name: str) -> Function:
+        return _RemoteFunction(self, name, None).as_function()
 
-    def find_function(self, name: str) -> Callable[..., Any] | None:
-        if name not in self._functions and self._has(name):
-            self._functions.setdefault(name, self._remote(name, None))
-        return self._functions.get(name)
+    def make_declared(self, declaration: Declaration) -> Function:
+        return _RemoteFunction(self, declaration.name, declaration).as_function()
 
     @property
     def closed(self) -> bool:
-        return self._supervisor.is_closed
+        return self.supervisor.is_closed
 
     def close(self) -> None:
         """Stop the worker, once a call in progress has returned."""
         super().close()
-        self._supervisor.close()
-
-    def _has(self, name: str) -> bool:
-        return name in self._names or name == self._entry_name
-
-    def _declare(self, declaration: Declaration) -> Function:
-        function = self._functions[declaration.name] = self._remote(declaration.name, declaration)
-        self._names.add(declaration.name)
-        return function
-
-    def _remote(self, name: str, declaration: Declaration | None) -> Function:
-        remote = _RemoteFunction(self, name, declaration)
-        function = Function(name, remote.call, remote.bind, remote.doc)
-        function._declaration = remote._declaration
-        if remote.input_names is not None:
-            function.input_names = remote.input_names
-        return function
+        self.supervisor.close()

@@ -13,7 +13,7 @@ from typing import Any
 from pyrtmod.arrays.dtypes import DataType, Device
 from pyrtmod.arrays.tensor import Tensor, view
 from pyrtmod.cabi.declaration import Declaration
-from pyrtmod.cabi.portable import from_record, to_record
+from pyrtmod.cabi.types import Pointer, Record
 from pyrtmod.dso.private_copy import PrivateCopy
 from pyrtmod.errors import CallError, NotFoundError
 from pyrtmod.isolation.channel import (
@@ -25,8 +25,8 @@ from pyrtmod.isolation.channel import (
     StructBytes,
     map_leaves,
 )
-from pyrtmod.module import Module
-from pyrtmod.opening import open_module
+from pyrtmod.load.library import open_module
+from pyrtmod.module import Module, NativeModule, follow
 from pyrtmod.resources.handles import Handle, release_all
 
 _CROSSES_BY_VALUE = (type(None), int, float, str, bytes, Tensor, Device)
@@ -50,32 +50,30 @@ class Server:
         self._objects: dict[int, Any] = {}
         self._keys = itertools.count(1)
 
-    def open(self, path: str, copy: tuple[str, str] | None, options: dict[str, Any]) -> Any:
+    def open(self, path: str, copy: tuple[str, str] | None, options: Any) -> Any:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             self._root = open_module(
-                path, PrivateCopy.of_entry(path, *copy) if copy else None, **options
+                path, PrivateCopy.of_entry(path, *copy) if copy else None, options
             )
         return self._outline(self._root), [(str(w.message), w.category) for w in caught]
 
     def _outline(self, module: Module) -> tuple[Any, ...]:
         names = module.function_names()
         imports = [self._outline(child) for child in module.imported_modules]
-        return names, module._entry_name, module._staging, imports
+        return names, module.entry_name if isinstance(module, NativeModule) else "main", imports
 
     def fetch(self, key: int, route: tuple[int, ...], selector: Any) -> Any:
-        module: Any = self._root
-        for index in route:
-            module = module.imported_modules[index]
+        module: Any = follow(self._root, route)
         if isinstance(selector, str):
             function = module[selector]
-            declaration = getattr(function, "_declaration", None)
         else:
-            declaration = from_record(selector)
-            function = module._declare(declaration)
+            function = module.make_declared(Declaration.from_record(module.scope, selector))
+        # A plugin's module may hand out plain callables.
+        details = {name: getattr(function, name, None) for name in ("policy", "input_names")}
+        declaration = getattr(function, "declaration", None)
         self._functions[key] = function, declaration
-        record = declaration and to_record(declaration, by_layout=True)
-        return function.__doc__, getattr(function, "input_names", None), record
+        return function.__doc__, details, declaration and declaration.record(by_layout=True)
 
     def call(self, key: int, arguments: Any, named: Any, arena_size: int | None) -> Any:
         """`arena_size` is None if the arguments are plain values."""
@@ -94,9 +92,9 @@ class Server:
             ]
         result = function(*arguments)
         errno = ctypes.get_errno() if declaration.errno else None
-        if declaration.result.kind == "struct":
+        if isinstance(declaration.result, Record):
             return StructBytes(bytes(result)), errno
-        if declaration.result.kind == "pointer" and not isinstance(result, (Handle, bytes, str)):
+        if isinstance(declaration.result, Pointer) and not isinstance(result, (Handle, bytes, str)):
             result = result and Handle(result, _Unowned())
         return self._outgoing(result), errno
 
@@ -131,7 +129,7 @@ class Server:
         self._objects[key] = value
         return RemoteObject(key)
 
-    def _finish(self) -> None:
+    def finish(self) -> None:
         self.release(list(self._objects)[::-1])
 
 
@@ -190,7 +188,7 @@ def main(inherited: list[int]) -> None:
             channel.send(reply)
             method, *arguments = channel.receive()
         except (EOFError, BrokenPipeError):
-            server._finish()
+            server.finish()
             return
         try:
             reply = pickle.dumps(

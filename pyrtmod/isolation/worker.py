@@ -18,9 +18,10 @@ from pyrtmod.arrays.memory import ALIGNMENT
 from pyrtmod.arrays.staging import POOL_BYTES
 from pyrtmod.arrays.storage import StoragePool
 from pyrtmod.errors import ClosedError, WorkerCrashedError, log_failure
+from pyrtmod.guards.claims import Claim
+from pyrtmod.guards.locks import ForkSafeLock, after_fork
 from pyrtmod.isolation.channel import Arena, Channel
-from pyrtmod.lifetime import Claim
-from pyrtmod.locks import ForkSafeLock, after_fork
+from pyrtmod.resources.handles import RemoteOwner
 
 _START_SECONDS = 120
 _EXIT_SECONDS = 2
@@ -118,7 +119,7 @@ def _disown_all() -> None:
 after_fork(_disown_all)
 
 
-class Worker:
+class Worker(RemoteOwner):
     """One life of a worker. It is the owner of the Handles to objects inside it."""
 
     def __init__(self, label: str, timeout: float | None) -> None:
@@ -138,19 +139,19 @@ class Worker:
         self._exchange(None, "start-up", _START_SECONDS)
 
     @property
-    def _is_gone(self) -> bool:
+    def is_gone(self) -> bool:
         return not self._process.descriptors
 
     def is_alive(self) -> bool:
         """Also notices a death between calls."""
-        if not self._is_gone and self._process.child.poll() is not None:
+        if not self.is_gone and self._process.child.poll() is not None:
             self._process.stop()
-        return not self._is_gone
+        return not self.is_gone
 
     def request(self, activity: str, *message: Any) -> Any:
         payload = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
         with self.lock.held():
-            if self._is_gone:
+            if self.is_gone:
                 raise ClosedError(f"the worker process of {self.label} is gone")
             if self._is_busy:
                 raise RuntimeError(
@@ -177,14 +178,14 @@ class Worker:
             finally:
                 lock.release()
 
-    def _read(self, key: int, size: int) -> Any:
-        return self.request("Handle.read()", "read", key, size)
+    def read(self, key: int, size: int) -> bytes:
+        return bytes(self.request("Handle.read()", "read", key, size))
 
-    def _write(self, key: int, data: bytes) -> None:
+    def write(self, key: int, data: bytes) -> None:
         self.request("Handle.write()", "write", key, data)
 
     def _flush(self) -> None:
-        if not self._is_busy and not self._is_gone:
+        if not self._is_busy and not self.is_gone:
             keys = [self._to_release.popleft() for _ in range(len(self._to_release))]
             self._exchange(pickle.dumps(("release", keys)), "releasing handles", self.timeout)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 
 from pyrtmod.errors import ClosedError, log_failure
-from pyrtmod.locks import ForkSafeLock
+from pyrtmod.guards.locks import ForkSafeLock
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,6 +17,20 @@ if TYPE_CHECKING:
 
 
 _lock = ForkSafeLock()
+
+
+class RemoteOwner:
+    """An owner in another process. Its handles hold keys and not addresses, and end with it."""
+
+    @property
+    def is_gone(self) -> bool:
+        raise NotImplementedError
+
+    def read(self, key: int, size: int) -> bytes:
+        raise NotImplementedError
+
+    def write(self, key: int, data: bytes) -> None:
+        raise NotImplementedError
 
 
 class Handle:
@@ -46,7 +60,7 @@ class Handle:
 
     @property
     def closed(self) -> bool:
-        return self._closed or getattr(self._owner, "_is_gone", False)
+        return self._closed or (isinstance(self._owner, RemoteOwner) and self._owner.is_gone)
 
     def close(self) -> None:
         release_all([self])
@@ -62,12 +76,19 @@ class Handle:
         """The `size` bytes that a pointer handle points to. As in C, the size is not checked."""
         if not isinstance(size, int) or size < 0:
             raise ValueError(f"read(): size must be an int of 0 or more, not {size!r}")
-        data: bytes = self._access("_read", ctypes.string_at, size)
-        return data
+        with InUse() as in_use:
+            if isinstance(owner := in_use.add(self), RemoteOwner):
+                return owner.read(self._value, size)
+            return ctypes.string_at(local_address(self), size)
 
     def write(self, data: Any) -> None:
         """Copy a buffer to where a pointer handle points. As in C, the size is not checked."""
-        self._access("_write", _write_memory, memoryview(data).tobytes())
+        content = memoryview(data).tobytes()
+        with InUse() as in_use:
+            if isinstance(owner := in_use.add(self), RemoteOwner):
+                owner.write(self._value, content)
+            else:
+                ctypes.memmove(local_address(self), content, len(content))
 
     def __enter__(self) -> Handle:
         self._require_open()
@@ -98,22 +119,15 @@ class Handle:
         if self.closed:
             raise ClosedError("the handle's worker process is gone")
 
-    def _access(self, remote: str, local: Any, argument: object) -> Any:
-        with InUse() as in_use:
-            in_use.add(self)
-            if hasattr(self._owner, remote):
-                return getattr(self._owner, remote)(self._value, argument)
-            return local(local_address(self), argument)
 
-
-def _write_memory(address: int, data: bytes) -> None:
-    ctypes.memmove(address, data, len(data))
+def owner_of(handle: Handle) -> object:
+    return handle._owner
 
 
 def local_address(handle: Handle) -> int:
     """The handle as a pointer in this process."""
     value = handle.value
-    if hasattr(handle._owner, "_is_gone"):
+    if isinstance(handle._owner, RemoteOwner):
         raise TypeError("the handle belongs to an isolated module's process")
     if isinstance(value, (ctypes.c_void_p, ctypes._Pointer)):
         value = ctypes.cast(value, ctypes.c_void_p).value
@@ -127,11 +141,13 @@ class InUse(list[Handle]):
 
     __slots__ = ()
 
-    def add(self, handle: Handle) -> None:
+    def add(self, handle: Handle) -> object:
+        """Gives its owner."""
         with _lock.held():
             handle._require_open()
             handle._users += 1
             self.append(handle)
+            return handle._owner
 
     def __enter__(self) -> InUse:
         return self

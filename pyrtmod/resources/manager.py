@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from pyrtmod.errors import NotFoundError, did_you_mean, log_failure
-from pyrtmod.locks import ForkSafeLock
+from pyrtmod.guards.locks import ForkSafeLock
 from pyrtmod.resources.handles import Handle, release_all
 
 

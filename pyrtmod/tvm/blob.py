@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import graphlib
 import itertools
 
 from pyrtmod import registry
 from pyrtmod.errors import LoadError, Problem, cannot_load
-from pyrtmod.module import Module
+from pyrtmod.module import Module, imports_of
 from pyrtmod.tvm.stream import Reader, Window
 
 MAX_MODULES = 1 << 16
@@ -19,7 +20,7 @@ def load_embedded(path: str, blob: Window, abi: str, code: Module) -> list[Modul
     try:
         reader = Reader(blob, "its embedded data")
         size = reader.count("the embedded data", 1, limit=1 << 62)
-        reader = Reader(Window(blob, 8, size, blob.outline), reader.what)
+        reader = Reader(Window(blob, 8, size), reader.what)
         modules = (_read_ffi if abi == "ffi" else _read_packed)(reader, code)
     except LoadError as error:
         problems = error.problems or [Problem("corrupt", str(error))]
@@ -30,7 +31,7 @@ def load_embedded(path: str, blob: Window, abi: str, code: Module) -> list[Modul
 def _read_ffi(reader: Reader, code: Module) -> list[Module]:
     """The tree comes first, and each payload has a length."""
     starts, children = reader.integers("the import tree"), reader.integers("the import tree")
-    _check_tree(reader, len(starts) - 1, starts, children)
+    tree = _import_tree(reader, len(starts) - 1, starts, children)
     modules = []
     for _ in starts[1:]:
         key = reader.text("a module's kind")
@@ -39,9 +40,9 @@ def _read_ffi(reader: Reader, code: Module) -> list[Module]:
             continue
         size = reader.count(f"the {key} module", 1, limit=1 << 62)
         start = reader.stream.tell()
-        modules.append(_load(key, Window(reader.stream, start, size, reader.stream.outline)))
+        modules.append(_load(key, Window(reader.stream, start, size)))
         reader.stream.seek(start + size)
-    return _link(reader, modules, starts, children)
+    return _link(reader, modules, tree)
 
 
 def _read_packed(reader: Reader, code: Module) -> list[Module]:
@@ -57,38 +58,31 @@ def _read_packed(reader: Reader, code: Module) -> list[Module]:
         others = [module for module in modules if module is not code]
         modules = [code, *others]
         tree = (0, *[len(others)] * len(modules)), tuple(range(1, len(modules)))
-    _check_tree(reader, len(modules), *tree)
-    return _link(reader, modules, *tree)
+    return _link(reader, modules, _import_tree(reader, len(modules), *tree))
 
 
-def _check_tree(
+def _import_tree(
     reader: Reader, count: int, starts: tuple[int, ...], children: tuple[int, ...]
-) -> None:
+) -> list[tuple[int, ...]]:
+    """For each module, the positions of those that it imports."""
     if not 0 < count <= MAX_MODULES or len(starts) != count + 1:
         raise reader.fail(f"its import tree has {len(starts) - 1} rows for {count} modules")
     is_ordered = all(a <= b for a, b in itertools.pairwise((0, *starts, len(children))))
     if not is_ordered or not all(0 <= child < count for child in children):
         raise reader.fail("its import tree has an index out of range")
-    parents = [0] * count
-    for child in children[starts[0] : starts[-1]]:
-        parents[child] += 1
-    free = [index for index in range(count) if not parents[index]]
-    for index in free:
-        for child in children[starts[index] : starts[index + 1]]:
-            parents[child] -= 1
-            if not parents[child]:
-                free.append(child)
-    if len(free) < count:
-        raise reader.fail("its import tree has a cycle")
+    tree = [children[start:end] for start, end in itertools.pairwise(starts)]
+    try:
+        graphlib.TopologicalSorter(dict(enumerate(tree))).prepare()
+    except graphlib.CycleError:
+        raise reader.fail("its import tree has a cycle") from None
+    return tree
 
 
-def _link(
-    reader: Reader, modules: list[Module], starts: tuple[int, ...], children: tuple[int, ...]
-) -> list[Module]:
+def _link(reader: Reader, modules: list[Module], tree: list[tuple[int, ...]]) -> list[Module]:
     if len(set(map(id, modules))) < len(modules):
         raise reader.fail("it lists one module twice")
-    for module, (start, end) in zip(modules, itertools.pairwise(starts), strict=True):
-        module._imports += [modules[child] for child in children[start:end]]
+    for module, children in zip(modules, tree, strict=True):
+        imports_of(module).extend(modules[child] for child in children)
     return modules
 
 

@@ -8,14 +8,16 @@ from ctypes import c_void_p
 from typing import Any
 
 from pyrtmod import registry
-from pyrtmod.locks import ForkSafeLock
+from pyrtmod.arrays.staging import Policy
+from pyrtmod.guards.locks import ForkSafeLock
 from pyrtmod.tvm.codec import Reference
-from pyrtmod.tvm.conventions import byte_array
+from pyrtmod.tvm.conventions import FFI, byte_array
 from pyrtmod.tvm.objects import RuntimeHost, offer_allocator
 from pyrtmod.tvm.runtime import Runtime
 
+_OWN_PREFIXES = ("runtime.module.", "runtime.resource.", "vm.builtin.")
 # Importing TVM registers names in its namespaces, and aborts the process if one is taken.
-_NOT_MIRRORED = (*registry.OWN_PREFIXES, "tvm.", "relax.")
+_NOT_MIRRORED = (*_OWN_PREFIXES, "tvm.", "relax.")
 _lock = ForkSafeLock()
 _connected: list[Bridge] = []
 
@@ -23,18 +25,18 @@ _connected: list[Bridge] = []
 class Bridge:
     """The native table has no miss hook, so each of the user's names gets a mirror there."""
 
-    def __init__(self, runtime: Runtime) -> None:
-        self._host = RuntimeHost(runtime)
+    def __init__(self) -> None:
+        self._host = RuntimeHost(FFI, Policy(1))
         self._mirrors: dict[str, Reference] = {}
 
     def find(self, name: str) -> Callable[..., Any] | None:
-        found = None if name.startswith(registry.OWN_PREFIXES) else self._host.find_global(name)
+        found = None if name.startswith(_OWN_PREFIXES) else self._host.find_global(name)
         return self._host.as_function(name, found) if found else None
 
     def names(self) -> list[str]:
         name_at = self._native("ffi.FunctionListGlobalNamesFunctor")()
         names = map(name_at, range(name_at(-1)))
-        return [name for name in names if not name.startswith(registry.OWN_PREFIXES)]
+        return [name for name in names if not name.startswith(_OWN_PREFIXES)]
 
     def update(self, name: str) -> None:
         with _lock.held():
@@ -48,8 +50,11 @@ class Bridge:
             self.update(name)
 
     @contextlib.contextmanager
-    def withdrawn(self) -> Iterator[None]:
+    def withdrawn(self, may_register: bool) -> Iterator[None]:
         """Without mirrors: a constructor that registers a taken name aborts the process."""
+        if not may_register:
+            yield
+            return
         with _lock.held():
             for name in list(self._mirrors):
                 self._withdraw(name)
@@ -85,7 +90,7 @@ def connect(runtime: Runtime) -> Bridge:
     with _lock.held():
         if not _connected:
             offer_allocator(runtime)
-            bridge = Bridge(runtime)
+            bridge = Bridge()
             _connected.append(bridge)
             registry.add_resolver(bridge)
             registry.add_observer(bridge.update)

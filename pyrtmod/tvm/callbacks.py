@@ -6,11 +6,12 @@ import ctypes
 from ctypes import c_int, c_void_p
 
 from pyrtmod import registry
+from pyrtmod.arrays.staging import Policy
 from pyrtmod.arrays.tensor import expire
 from pyrtmod.binary.source import decode_name
-from pyrtmod.callscope import run_callback, thread
 from pyrtmod.errors import NotFoundError, did_you_mean
-from pyrtmod.lifetime import immortalize
+from pyrtmod.guards.claims import immortalize
+from pyrtmod.guards.scopes import run_callback, thread
 from pyrtmod.module import find_in
 from pyrtmod.tvm import conventions as codes
 from pyrtmod.tvm.codec import Host, Outgoing
@@ -20,15 +21,15 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
     from typing import Any
 
-    from pyrtmod.dso.images import Mapping
+    from pyrtmod.dso.images import LibraryClaim
     from pyrtmod.tvm.conventions import Value
 
-    Context = tuple[Host, Mapping | None]
+    Context = tuple[Host, LibraryClaim | None]
 
 SafeCall = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p, c_int, c_void_p)
 _NEVER_FREED = (1 << 32) + (1 << 30)  # reference counts
 _NO_CALLER = {
-    name: (Host(convention, convention.alignment, "auto"), None)
+    name: (Host(convention, Policy(convention.alignment)), None)
     for name, convention in codes.CONVENTIONS.items()
 }
 # A library keeps a handle while it is mapped, so handles are per name and last for ever.
@@ -69,9 +70,9 @@ def entry_point(signature: Any, function: Callable[..., Any], on_failure: int | 
 
 
 def serve(function: Callable[..., Any], values: Sequence[Value], caller: Context) -> Value:
-    host, mapping = caller
-    arguments = [host.decode(value, mapping, owned=False) for value in values]
-    outgoing = Outgoing(host, mapping, "auto")
+    host, claim = caller
+    arguments = [host.decode(value, claim, owned=False) for value in values]
+    outgoing = Outgoing(host, claim, Policy(host.policy.alignment))
     pairs = zip(values, arguments, strict=True)
     # These may lie on the kernel's stack.
     outgoing.transient = [view for (code, _), view in pairs if code == codes.DLTENSOR and view]

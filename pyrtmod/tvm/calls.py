@@ -8,9 +8,9 @@ from collections import deque
 
 from pyrtmod.arrays import loans
 from pyrtmod.arrays.tensor import copy_of
-from pyrtmod.callscope import CallScope, thread
 from pyrtmod.errors import CallError
 from pyrtmod.function import Function
+from pyrtmod.guards.scopes import CallScope, thread
 from pyrtmod.resources.handles import InUse
 from pyrtmod.tvm import conventions as codes
 from pyrtmod.tvm.codec import Outgoing
@@ -21,8 +21,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    from pyrtmod.dso.images import Mapping
-    from pyrtmod.dso.library import DSOLibrary
+    from pyrtmod.dso.images import LibraryClaim
+    from pyrtmod.dso.library import Lease
     from pyrtmod.tvm.codec import Host
 
     Frame = tuple[Any, ...]
@@ -31,18 +31,18 @@ _MAX_SPECIALIZATIONS = 8
 
 
 class _Running(_local):
-    claims: tuple[tuple[DSOLibrary, Mapping], ...] = ()
+    claims: tuple[tuple[Lease, LibraryClaim], ...] = ()
 
 
 _running = _Running()
 
 
-def as_one_call(library: DSOLibrary | None, function: Callable[..., Any], *arguments: Any) -> Any:
-    """Run `function`, whose kernel calls all go through even if `library` is closed meanwhile."""
-    if library is None:
+def as_one_call(lease: Lease | None, function: Callable[..., Any], *arguments: Any) -> Any:
+    """Run `function`, whose kernel calls all go through even if `lease` is closed meanwhile."""
+    if lease is None:
         return function(*arguments)
     outer = _running.claims
-    claims = (*outer, (library, library._claim()))
+    claims = (*outer, (lease, lease.acquire()))
     try:
         _running.claims = claims
         return function(*arguments)
@@ -51,48 +51,48 @@ def as_one_call(library: DSOLibrary | None, function: Callable[..., Any], *argum
 
 
 class Kernel:
-    """A function that `library` exports, or with no library, a function object of the runtime."""
+    """A function that a library exports, or with no `lease`, a function object of the runtime."""
 
     def __init__(
         self,
         host: Host,
         name: str,
         address: int,
-        library: DSOLibrary | None,
+        lease: Lease | None,
         handle: Any = None,
-        mapping: Mapping | None = None,
+        claim: LibraryClaim | None = None,
     ) -> None:
         self.host = host
         self.name = name
         self.native = codes.NativeFunction(address)
-        self.library = library
+        self.lease = lease
         self.handle = handle
-        self._mapping = mapping
+        self._claim = claim
         self._function: Callable[[], Function | None] = lambda: None
         self._last_types: tuple[type, ...] | None = None
         self._specialized_for: tuple[type, ...] | None = None
         self._specializations_left = 0 if host.has_runtime else _MAX_SPECIALIZATIONS
 
     def as_function(self, doc: str | None = None) -> Function:
-        function = Function(self.name, self.call, self.bind, doc)
+        function = Function(self.name, self.call, self.bind, doc, policy=self.host.policy)
         self._function = ref(function)
         return function
 
-    def claim(self) -> Mapping | None:
-        library = self.library
-        if library is None:
-            return self._mapping
-        running = (mapping for owner, mapping in _running.claims if owner is library)
-        return library._mapping or next(running, None) or library._claim()
+    def acquire(self) -> LibraryClaim | None:
+        lease = self.lease
+        if lease is None:
+            return self._claim
+        running = (claim for owner, claim in _running.claims if owner is lease)
+        return lease.claim or next(running, None) or lease.acquire()
 
     def call(self, *values: Any, **keywords: Any) -> Any:
         if keywords:
             raise TypeError(f"{self.name}() takes its arguments by position, not by name")
-        mapping = self.claim()
-        outgoing = Outgoing(self.host, mapping)
+        claim = self.acquire()
+        outgoing = Outgoing(self.host, claim)
         try:
             frame = self.host.convention.frame(outgoing.encode_arguments(self.name, values))
-            result = self._run_with(mapping, frame, outgoing)
+            result = self._run_with(claim, frame, outgoing)
             outgoing.staging.finish()
         finally:
             outgoing.kept.clear()
@@ -102,21 +102,21 @@ class Kernel:
         return result
 
     def bind(self, *values: Any) -> Callable[[], Any]:
-        host, library, native = self.host, self.library, self.native
-        outgoing = Outgoing(host, self.claim(), "off" if host.staging == "off" else "error")
+        host, lease, native = self.host, self.lease, self.native
+        outgoing = Outgoing(host, self.acquire(), host.policy.without_copies())
         frame = host.convention.frame(outgoing.encode_arguments(self.name, values))
-        outgoing.mapping = None  # close() must still be able to unmap
+        outgoing.claim = None  # close() must still be able to unmap
 
         def bound_in_general() -> Any:
-            return self._run_with(self.claim(), frame, outgoing)
+            return self._run_with(self.acquire(), frame, outgoing)
 
-        if library is None or host.calls_back or outgoing.handles:
+        if lease is None or host.calls_back or outgoing.handles:
             return bound_in_general
         none = host.convention.outgoing(codes.NONE)
         spare: deque[codes.Prepared] = deque()
 
         def bound() -> Any:
-            mapping = library._mapping or self.claim()
+            claim = lease.claim or self.acquire()
             try:
                 prepared = spare.pop()
             except IndexError:
@@ -126,34 +126,36 @@ class Kernel:
                 raise self.failure()
             value = None
             if result[0] != none:
-                value, result[0] = self.finish(result, mapping, outgoing), none
+                value, result[0] = self.finish(result, claim, outgoing), none
             spare.append(prepared)
             return value
 
         return bound
 
-    def _run_with(self, mapping: Mapping | None, frame: Frame, outgoing: Outgoing) -> Any:
+    def _run_with(self, claim: LibraryClaim | None, frame: Frame, outgoing: Outgoing) -> Any:
         if not outgoing.handles:
-            return self.run(mapping, frame, outgoing)
+            return self.run(claim, frame, outgoing)
         with InUse() as in_use:
             for handle in outgoing.handles:
                 in_use.add(handle)
-            return self.run(mapping, frame, outgoing)
+            return self.run(claim, frame, outgoing)
 
-    def run(self, mapping: Mapping | None, frame: Frame, outgoing: Outgoing | None = None) -> Any:
+    def run(
+        self, claim: LibraryClaim | None, frame: Frame, outgoing: Outgoing | None = None
+    ) -> Any:
         host = self.host
         result = host.convention.new_result()
         arguments = host.convention.arguments(self.handle, frame, result)
         if not host.calls_back:
             if self.native(*arguments):
                 raise self.failure()
-            return self.finish(result, mapping, outgoing)
-        with CallScope((host, mapping)) as scope:
+            return self.finish(result, claim, outgoing)
+        with CallScope((host, claim)) as scope:
             thread.reported = None
             if self.native(*arguments):
                 scope.fail(self.failure())  # a callback's own exception, if any, came first
                 raise scope.error  # type: ignore[misc]
-            value = self.finish(result, mapping, outgoing)
+            value = self.finish(result, claim, outgoing)
             # The library may recover from a callback's failure, but not from Ctrl-C.
             if scope.error is not None and not isinstance(scope.error, Exception):
                 raise scope.error
@@ -162,13 +164,15 @@ class Kernel:
     def failure(self) -> BaseException:
         return self.host.take_error() or CallError(f"{self.name}() failed without giving a reason")
 
-    def finish(self, result: Any, mapping: Mapping | None, outgoing: Outgoing | None = None) -> Any:
+    def finish(
+        self, result: Any, claim: LibraryClaim | None, outgoing: Outgoing | None = None
+    ) -> Any:
         code, word = self.host.convention.incoming(result[0]), result[1]
         if code == codes.DLTENSOR:
             self._specializations_left = 0  # only the general path knows who owns an argument
             if outgoing is not None and word in outgoing.tensors:  # one of its own arguments
                 return outgoing.tensors[word]
-        value = self.host.decode((code, word), mapping, owned=True)
+        value = self.host.decode((code, word), claim, owned=True)
         # Nothing says how long the memory behind a bare DLTensor lasts.
         return copy_of(value) if code == codes.DLTENSOR and value else value
 
@@ -181,7 +185,7 @@ class Kernel:
             return
         self._specialized_for = types
         self._specializations_left -= 1
-        names = ("library", "native", "run", "finish", "failure")
+        names = ("lease", "native", "run", "finish", "failure")
         helpers = {name: getattr(self, name) for name in names} | {"general": self.call}
         call = specialized(self.host, values, helpers)
         if call is not None:

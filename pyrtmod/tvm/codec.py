@@ -11,17 +11,17 @@ import struct
 from pyrtmod.arrays import dlpack
 from pyrtmod.arrays.dtypes import DataType, Device, dtype_of_numbers
 from pyrtmod.arrays.exchange import as_tensor, is_foreign_dtype, plain_scalar
-from pyrtmod.arrays.staging import POOL_BYTES, Staging, may_overlap
+from pyrtmod.arrays.staging import POOL_BYTES, Policy, Staging, may_overlap
 from pyrtmod.arrays.storage import StoragePool
 from pyrtmod.arrays.tensor import copy_of, dltensor_of, view
 from pyrtmod.binary.source import decode_name
-from pyrtmod.callscope import thread
-from pyrtmod.dso.backend import system
+from pyrtmod.dso.systems import system
 from pyrtmod.errors import ARGUMENT_ERRORS, CallError, in_context, log_failure
-from pyrtmod.lifetime import Claim
+from pyrtmod.guards.claims import Claim
+from pyrtmod.guards.scopes import thread
 from pyrtmod.resources.handles import Handle, local_address
 from pyrtmod.tvm import conventions as codes
-from pyrtmod.tvm.conventions import CODE_MASK, OBJECT_HEADER, byte_array, read_bytes
+from pyrtmod.tvm.conventions import CODE_MASK, OBJECT_HEADER, byte_array, header_at, read_bytes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from pyrtmod.arrays.tensor import Tensor
-    from pyrtmod.dso.images import Mapping
+    from pyrtmod.dso.images import LibraryClaim
     from pyrtmod.module import Module
     from pyrtmod.tvm.conventions import Ffi, Value
     from pyrtmod.tvm.runtime import Runtime
@@ -37,31 +37,36 @@ if TYPE_CHECKING:
 _WORD, _DOUBLE = struct.Struct("q"), struct.Struct("d")
 _DTYPE, _DEVICE = struct.Struct("BBH4x"), struct.Struct("ii")
 _ObjectDeleter = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int)
-_STRONG, _WEAK, _ONE_WEAK = 1, 2, 1 << 32
+_STRONG, _WEAK = 1, 2
 
 
 class Reference(Claim):
     """One count on a native object. It keeps mapped the library that the object came from."""
 
-    __slots__ = ("address", "mapping")
+    __slots__ = ("address", "claim")
 
     def __init__(
-        self, release: Callable[[int, Mapping | None], None], address: int, mapping: Mapping | None
+        self,
+        release: Callable[[int, LibraryClaim | None], None],
+        address: int,
+        claim: LibraryClaim | None,
     ) -> None:
-        super().__init__(release, address, mapping)
+        super().__init__(release, address, claim)
         self.address = address
-        self.mapping = mapping
+        self.claim = claim
 
 
 class Outgoing:
     """Values on their way to native code, and all that must outlive the call for their sake."""
 
-    __slots__ = ("host", "mapping", "staging", "label", "kept", "handles", "tensors", "transient")
+    __slots__ = ("host", "claim", "staging", "label", "kept", "handles", "tensors", "transient")
 
-    def __init__(self, host: Host, mapping: Mapping | None, staging: str | None = None) -> None:
+    def __init__(
+        self, host: Host, claim: LibraryClaim | None, policy: Policy | None = None
+    ) -> None:
         self.host = host
-        self.mapping = mapping
-        self.staging = Staging(host.alignment, staging or host.staging, host.staging_pool)
+        self.claim = claim
+        self.staging = Staging(policy or host.policy, host.staging_pool)
         self.label = ""
         self.kept: list[object] = []
         self.handles: list[Handle] = []
@@ -113,7 +118,7 @@ class Outgoing:
         if tensor is None:
             return self.host.encode_object(value, self)
         if any(may_overlap(tensor, other) for other in self.transient):
-            tensor = copy_of(tensor, self.host.alignment)
+            tensor = copy_of(tensor, self.host.policy.alignment)
         tensor = self.staging.admit(tensor, self.label)
         return self.host.encode_tensor(tensor, self)
 
@@ -126,15 +131,13 @@ class Host:
     def __init__(
         self,
         convention: Ffi,
-        alignment: int,
-        staging: str,
+        policy: Policy,
         imports: Sequence[Module] = (),
         calls_back: bool = True,
     ) -> None:
         self.convention = convention
-        self.alignment = alignment
-        self.staging = staging
-        self.staging_pool = StoragePool(alignment, POOL_BYTES)
+        self.policy = policy
+        self.staging_pool = StoragePool(policy.alignment, POOL_BYTES)
         self.imports = imports
         self.calls_back = calls_back
         self.region_seconds: dict[int, float] = {}  # the work in each parallel region, lately
@@ -144,7 +147,7 @@ class Host:
         dtype = tensor.dtype
         numbers = self.convention.dtype_numbers(dtype)
         if numbers != (dtype.code, dtype.bits, dtype.lanes):
-            strides = tensor._strides or dlpack.compact_strides(tensor.shape)
+            strides = tensor.byte_strides or dlpack.compact_strides(tensor.shape)
             respelled = dlpack.describe(tensor.data_ptr, tensor.shape, numbers, strides)
             outgoing.kept.append(respelled)
             dltensor = ctypes.addressof(respelled)
@@ -155,7 +158,7 @@ class Host:
         raise ValueError("a NUL character would end the C string early; pass bytes if it is meant")
 
     def encode_object(self, value: Any, outgoing: Outgoing) -> Value:
-        hint = "; make an array of it first" * isinstance(value, (list, tuple))
+        hint = "; make an array of it first" if isinstance(value, (list, tuple)) else ""
         raise TypeError(
             "expected an array, a number, str, bytes, a pointer, a dtype, a Device or None, "
             f"not {type(value).__name__}{hint}"
@@ -169,7 +172,7 @@ class Host:
             thread.scope.kept[id(outgoing)] = outgoing
         return value
 
-    def decode(self, value: Value, mapping: Mapping | None, owned: bool) -> Any:
+    def decode(self, value: Value, claim: LibraryClaim | None, owned: bool) -> Any:
         """`owned` says that a count on an object comes with it."""
         code, word = value[0] & CODE_MASK, value[1]
         if code == codes.NONE:
@@ -179,7 +182,7 @@ class Host:
         if code >= codes.OBJECT:
             if not owned:
                 self.retain(word)
-            return self.decode_object(code, Reference(self.release, word, mapping))
+            return self.decode_object(code, Reference(self.release, word, claim))
         raw = _WORD.pack(word)
         if code == codes.FLOAT:
             return _DOUBLE.unpack(raw)[0]
@@ -195,15 +198,15 @@ class Host:
         if not word:
             return None
         if code == codes.DLTENSOR:
-            return view(mapping, *dlpack.read_layout(word))
+            return view(claim, *dlpack.read_layout(word))
         if code == codes.RAW_STR:
             return decode_name(ctypes.string_at(word))
         if code == codes.BYTE_ARRAY:
             return read_bytes(word)
         if code == codes.MOVABLE_OBJECT:
             address = ctypes.c_int64.from_address(word).value
-            kind = ctypes.c_int32.from_address(address + 8).value if address else codes.NONE
-            return self.decode((kind, address), mapping, owned=False)
+            kind = header_at(address).code if address else codes.NONE
+            return self.decode((kind, address), claim, owned=False)
         raise CallError("the library gave a kind of value that needs TVM's own runtime")
 
     def decode_object(self, code: int, reference: Reference) -> Any:
@@ -219,15 +222,16 @@ class Host:
         raise CallError(f"the library gave an object (type {code}) but does not link libtvm_ffi")
 
     def retain(self, address: int) -> None:
-        ctypes.c_uint64.from_address(address).value += 1
+        header_at(address).strong_count += 1
 
     @staticmethod
-    def release(address: int, mapping: Mapping | None) -> None:
-        counts = ctypes.c_uint64.from_address(address)  # strong below, weak above
-        counts.value -= 1
-        deleter = ctypes.c_void_p.from_address(address + 16).value
-        if deleter and not counts.value & CODE_MASK:
-            _ObjectDeleter(deleter)(address, _STRONG | _WEAK * (counts.value <= _ONE_WEAK))
+    def release(address: int, claim: LibraryClaim | None) -> None:
+        header = header_at(address)
+        header.strong_count -= 1
+        if header.deleter and not header.strong_count:
+            _ObjectDeleter(header.deleter)(
+                address, _STRONG if header.weak_count > 1 else _STRONG | _WEAK
+            )
 
     def report(self, error: BaseException) -> None:
         """Carry a callback's exception to the caller of the native function."""
@@ -254,7 +258,7 @@ def tell_tvm(error: BaseException) -> None:
 
 def _tvm_runtime() -> Runtime | None:
     """The runtime of a real TVM in this process, which makes its symbols global."""
-    if not system.find_symbol(system.GLOBAL_SCOPE, "TVMFFIErrorMoveFromRaised"):
+    if not system.symbol(system.global_scope, "TVMFFIErrorMoveFromRaised"):
         return None
     from pyrtmod.tvm.runtime import loaded_runtime
 

@@ -30,8 +30,20 @@ NONE, INT, BOOL, FLOAT, POINTER, DTYPE, DEVICE, DLTENSOR, RAW_STR, BYTE_ARRAY = 
 MOVABLE_OBJECT, SMALL_STR, SMALL_BYTES = 10, 11, 12
 OBJECT, STR, BYTES, ERROR, FUNCTION, SHAPE, TENSOR, ARRAY, MAP = range(64, 73)
 PYTHON_OBJECT, LIST, DICT = 74, 75, 76
-OBJECT_HEADER = 24
 UNSUPPORTED = 63
+
+
+class ObjectHeader(ctypes.Structure):
+    """The start of every tvm-ffi object. The type's own content follows it."""
+
+    _fields_ = (
+        ("strong_count", ctypes.c_uint32), ("weak_count", ctypes.c_uint32),
+        ("code", ctypes.c_int32), ("deleter", ctypes.c_void_p),
+    )  # fmt: skip
+
+
+header_at = ObjectHeader.from_address
+OBJECT_HEADER = ctypes.sizeof(ObjectHeader)
 
 
 class Ffi:

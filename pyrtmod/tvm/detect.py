@@ -1,4 +1,4 @@
-"""Tell a library's calling convention from its own symbols."""
+"""Tell a library's calling convention and functions from its own symbols."""
 
 from __future__ import annotations
 
@@ -6,12 +6,14 @@ from pyrtmod.errors import Problem, cannot_load
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping
+    from collections.abc import Container, Mapping
+    from typing import Any
 
-    from pyrtmod.binary.records import Symbol, Tables
+    from pyrtmod.binary.library_file import LibraryFile
+    from pyrtmod.tvm.abi import TvmAbi
 
-ABIS = ("c", "packed", "ffi")
 FFI_PREFIX = "__tvm_ffi_"
+DOC_PREFIX = FFI_PREFIX + "_doc_"
 BLOB_SYMBOLS = {"packed": "__tvm_dev_mblob", "ffi": "__tvm_ffi__library_bin"}
 RUNTIME_NAMES = ("libtvm_ffi.so", "tvm_ffi.dll")
 _HYBRID_MARKS = (
@@ -27,7 +29,17 @@ _PACKED_EXPORTS = (
 _PACKED_IMPORTS = ("TVMBackend", "TVMFuncCall", "TVMAPISetLastError")
 
 
-def detect_abi(path: str, tables: Tables, exports: Mapping[str, Symbol]) -> str:
+def detect(file: LibraryFile, options: Mapping[str, Any]) -> TvmAbi | None:
+    name = options.get("abi") or _convention_of(file)
+    if name is None:
+        return None
+    from pyrtmod.tvm.abi import TvmAbi  # only now, since every plain C library passes here too
+
+    return TvmAbi(name, file, options)
+
+
+def _convention_of(file: LibraryFile) -> str | None:
+    tables, exports = file.tables, file.exports
     if BLOB_SYMBOLS["ffi"] in exports or any(
         name.startswith(FFI_PREFIX) and symbol.is_function for name, symbol in exports.items()
     ):
@@ -35,7 +47,7 @@ def detect_abi(path: str, tables: Tables, exports: Mapping[str, Symbol]) -> str:
     if any(name in exports for name in _HYBRID_MARKS):
         cause = "it was compiled by TVM 0.21, whose calling convention no other release shares"
         remedy = "compile it again with TVM 0.25 or newer, or with 0.20 or older"
-        raise cannot_load(path, Problem("unsupported-abi", cause, remedy))
+        raise cannot_load(file.path, Problem("unsupported-abi", cause, remedy))
     if any(name in RUNTIME_NAMES for name in tables.needed):
         return "ffi"
     if any(name in exports for name in _PACKED_EXPORTS):
@@ -44,19 +56,32 @@ def detect_abi(path: str, tables: Tables, exports: Mapping[str, Symbol]) -> str:
     links_tvm = any("tvm" in name.lower() for name in tables.needed)
     if not links_tvm and any(s.name.startswith(_PACKED_IMPORTS) for s in tables.imports()):
         return "packed"
-    return "c"
+    return None
 
 
-def function_symbols(abi: str, exports: Mapping[str, Symbol]) -> dict[str, str]:
+def function_symbols(abi: str, file: LibraryFile) -> dict[str, str]:
     """The library's functions in that convention: their names to their symbols."""
-    functions = [name for name, symbol in exports.items() if symbol.is_function]
     if abi == "ffi":
-        companions = FFI_PREFIX + "_doc_", FFI_PREFIX + "_metadata_"
+        companions = DOC_PREFIX, FFI_PREFIX + "_metadata_"
         return {
             name.removeprefix(FFI_PREFIX): name
-            for name in functions
+            for name in file.functions()
             if name.startswith(FFI_PREFIX) and not name.startswith(companions)
         }
-    if abi == "packed":  # the compiler's own helpers take other arguments
-        functions = [n for n in functions if not n.startswith("__") and not n.endswith("_compute_")]
-    return {name: name for name in functions if name not in ("_init", "_fini")}
+    # The compiler's own helpers take other arguments.
+    return {
+        n: n for n in file.functions() if not n.startswith("__") and not n.endswith("_compute_")
+    }
+
+
+def entry_name(abi: str, file: LibraryFile, functions: Container[str]) -> str | None:
+    if abi == "ffi":
+        return "main" if "main" in functions else None
+    marker = file.exports.get("__tvm_main__")
+    if marker is None:
+        return None
+    # LLVM libraries hold the entry's name here. Some linkers put that among the code.
+    named = file.text(marker.name)
+    if named in functions:
+        return named
+    return marker.name if marker.is_function else None

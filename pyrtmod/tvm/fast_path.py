@@ -6,6 +6,7 @@ It covers numbers, and arrays that need no staging. Anything else takes the gene
 from __future__ import annotations
 
 import ctypes
+import functools
 import struct
 from collections import deque
 
@@ -28,9 +29,9 @@ _SCALARS: dict[type, int] = {int: codes.INT, bool: codes.BOOL, float: codes.FLOA
 # `spare` is a deque because a list would reallocate each time that it empties and fills.
 _TEMPLATE = """
 def call({parameters}/, *rest):
-    mapping = library._mapping
+    claim = lease.claim
     try:
-        if mapping is None or rest{objections}:
+        if claim is None or rest{objections}:
             prepared = None
         else:{borrows}
             try:
@@ -46,7 +47,7 @@ def call({parameters}/, *rest):
     return value
 """
 _INVOKE_IN_SCOPE = """
-    value = run(mapping, (ints.obj, *after_words))"""
+    value = run(claim, (ints.obj, *after_words))"""
 _INVOKE = """
     if native(*arguments):
         raise failure()
@@ -54,7 +55,7 @@ _INVOKE = """
     if code == {none}:
         value = None
     else:
-        value = result[1] if code == {int} else finish(result, mapping)
+        value = result[1] if code == {int} else finish(result, claim)
         result[0] = {none}"""
 _ABSENT = object()
 
@@ -79,7 +80,7 @@ class _Descriptors(dict[tuple[int, tuple[int, ...], str], tuple[int, object]]):
         return entry
 
 
-_descriptors: dict[int, _Descriptors] = {}
+_descriptors_for = functools.cache(_Descriptors)
 
 
 def _is_plain_array(value: Any) -> bool:
@@ -89,7 +90,7 @@ def _is_plain_array(value: Any) -> bool:
 def specialized(
     host: Host, values: Sequence[Any], helpers: dict[str, Any]
 ) -> Callable[..., Any] | None:
-    """`helpers` are library, native, general, run, finish and failure."""
+    """`helpers` are lease, native, general, run, finish and failure."""
     if not 0 < len(values) <= _MAX_ARGUMENTS:
         return None
     convention = host.convention
@@ -98,14 +99,16 @@ def specialized(
     for index, value in enumerate(values):
         name, kind = f"a{index}", type(value)
         code, word = codes.DLTENSOR, name
-        objections += f" or type({name}) is not type{index}" * (kind is not Tensor)
+        if kind is not Tensor:
+            objections += f" or type({name}) is not type{index}"
         if kind in _SCALARS:
             code = _SCALARS[kind]
         elif kind is Tensor:
-            # Nothing else has this attribute, so asking for it checks the type too.
-            objections += f" or {name}._alignment < {max(host.alignment, 8)}"
-            objections += f" or {name}._dtype is boolean" * (convention is not codes.FFI)
-            word = f"{name}._dltensor"
+            # Nothing else has `dltensor`, so asking for it checks the type too.
+            objections += f" or {name}.alignment < {max(host.policy.alignment, 8)}"
+            if convention is not codes.FFI:
+                objections += f" or {name}.dtype is boolean"
+            word = f"{name}.dltensor"
         elif _is_plain_array(value):
             # from_buffer refuses what is read-only, empty or not compact.
             borrows += (
@@ -140,7 +143,7 @@ def specialized(
         spare=deque(),
         prepare=lambda: codes.prepare(convention, frame),
         after_words=frame[1:],
-        descriptors=_descriptors.setdefault(host.alignment, _Descriptors(host.alignment)),
+        descriptors=_descriptors_for(host.policy.alignment),
         addressof=ctypes.addressof,
         first_byte=ctypes.c_char.from_buffer,
     )

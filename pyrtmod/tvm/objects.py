@@ -3,35 +3,33 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import itertools
-from collections.abc import Callable, Iterable, Sequence
-from collections.abc import Mapping as Dictionary
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from ctypes import c_void_p
 from typing import TYPE_CHECKING, Any
 
 from pyrtmod.arrays import loans
-from pyrtmod.arrays.dlpack import read_layout
+from pyrtmod.arrays.dlpack import device_type_of, read_layout
 from pyrtmod.arrays.dtypes import CPU
 from pyrtmod.arrays.tensor import Tensor, allocate, lend
-from pyrtmod.callscope import thread
-from pyrtmod.dso.backend import system
+from pyrtmod.dso.systems import system
 from pyrtmod.errors import CallError
 from pyrtmod.function import Function
+from pyrtmod.guards.scopes import thread
 from pyrtmod.tvm import callbacks
 from pyrtmod.tvm import conventions as codes
 from pyrtmod.tvm.calls import Kernel
 from pyrtmod.tvm.codec import Host, Outgoing, Reference
-from pyrtmod.tvm.conventions import OBJECT_HEADER, byte_array, read_bytes, read_values
+from pyrtmod.tvm.conventions import OBJECT_HEADER, byte_array, header_at, read_values
 from pyrtmod.tvm.runtime import Proxy, Runtime, loaded_runtime
 
 if TYPE_CHECKING:
-    from pyrtmod.dso.images import Mapping
-    from pyrtmod.module import Module
+    from pyrtmod.dso.images import LibraryClaim
     from pyrtmod.tvm.conventions import Value
 
 _KEY, _VALUE, _ADVANCE = range(3)  # the commands of a map's iterator
-_container_functions: dict[str, int] = {}
-_pinned_deleters: set[int] = set()
+_pin = functools.cache(system.pin)
 
 
 class NativeObject:
@@ -58,24 +56,26 @@ class NativeObject:
         raise TypeError(f"a native {self.type_key} cannot be pickled or copied")
 
 
+class FunctionObject(Function):
+    """A function of the runtime, which is passed back as itself."""
+
+    def __init__(self, kernel: Kernel, reference: Reference) -> None:
+        super().__init__(kernel.name, kernel.call, kernel.bind, policy=kernel.host.policy)
+        self.reference = reference
+
+
 class RuntimeHost(Host):
     has_runtime = True
 
-    def __init__(
-        self,
-        runtime: Runtime,
-        alignment: int = 1,
-        staging: str = "auto",
-        imports: Sequence[Module] = (),
-    ) -> None:
-        super().__init__(codes.FFI, alignment, staging, imports)
-        self.runtime = runtime
+    @functools.cached_property
+    def runtime(self) -> Runtime:
+        return loaded_runtime()
 
     def retain(self, address: int) -> None:
         self.runtime.retain(address)
 
     @staticmethod
-    def release(address: int, mapping: Mapping | None) -> None:
+    def release(address: int, claim: LibraryClaim | None) -> None:
         loaded_runtime().release(address)
         loans.collect()
 
@@ -89,8 +89,8 @@ class RuntimeHost(Host):
         return self.runtime.take_error() or error
 
     def encode_tensor(self, tensor: Tensor, outgoing: Outgoing) -> Value:
-        if isinstance(tensor._owner, Reference):
-            return self._pass_back(tensor._owner, outgoing)
+        if isinstance(tensor.owner, Reference):
+            return self._pass_back(tensor.owner, outgoing)
         managed = lend(tensor, versioned=True)
         try:
             address = self.runtime.create(
@@ -108,17 +108,17 @@ class RuntimeHost(Host):
         return self._own((result[0], result[1]), outgoing)
 
     def encode_object(self, value: Any, outgoing: Outgoing) -> Value:
-        if isinstance(value, (NativeObject, Function)) and hasattr(value, "_reference"):
+        if isinstance(value, NativeObject):
             return self._pass_back(value._reference, outgoing)
-        if isinstance(value, Dictionary):
+        if isinstance(value, FunctionObject):
+            return self._pass_back(value.reference, outgoing)
+        if isinstance(value, Mapping):
             items = itertools.chain.from_iterable(value.items())
             return self._own(self._call("ffi.Map", map(outgoing.encode, items)), outgoing)
         if isinstance(value, (Sequence, range)):
             return self._own(self._call("ffi.Array", map(outgoing.encode, value)), outgoing)
         if callable(value):
-            return self._own(
-                (codes.FUNCTION, self.wrap_callable(value, outgoing.mapping)), outgoing
-            )
+            return self._own((codes.FUNCTION, self.wrap_callable(value, outgoing.claim)), outgoing)
         # The handle is the object's address, which is also how the tvm_ffi package reads it.
         address = self.runtime.create(
             "TVMFFIObjectCreateOpaque", c_void_p(id(value)), codes.PYTHON_OBJECT, None
@@ -127,14 +127,14 @@ class RuntimeHost(Host):
         Proxy(self.runtime, address, value)
         return self._own((codes.PYTHON_OBJECT, address), outgoing)
 
-    def wrap_callable(self, function: Callable[..., Any], mapping: Mapping | None) -> int:
+    def wrap_callable(self, function: Callable[..., Any], claim: LibraryClaim | None) -> int:
         """An owned native function that calls `function`."""
         address = c_void_p()  # the function's `self`: where its own address is written
         pointer = ctypes.byref(address)
         self.runtime.call("TVMFFIFunctionCreate", pointer, c_void_p(_CALL_PROXY), None, pointer)
         assert address.value
         self.retain(address.value)
-        Proxy(self.runtime, address.value, function, (self, mapping, address))
+        Proxy(self.runtime, address.value, function, (self, claim, address))
         return address.value
 
     def hand_over(self, value: Value, outgoing: Outgoing) -> Value:
@@ -143,43 +143,34 @@ class RuntimeHost(Host):
         return owned[0], owned[1]
 
     def decode_object(self, code: int, reference: Reference) -> Any:
-        address, mapping = reference.address, reference.mapping
+        address, claim = reference.address, reference.claim
         content = address + OBJECT_HEADER
         if address in self.runtime.proxies:
             return self.runtime.proxies[address].value
-        deleter = c_void_p.from_address(address + 16).value
-        if mapping is None and deleter and deleter not in _pinned_deleters:
-            # No call says which library it came from, but its deleter does.
-            system.pin_library_at(deleter)
-            _pinned_deleters.add(deleter)
+        if claim is None and (deleter := header_at(address).deleter):
+            _pin(deleter)  # no call says which library it came from, but its deleter does
         if code in (codes.ARRAY, codes.LIST):
             items = read_values(*codes.Result.from_address(content))
-            return tuple(self.decode(item, mapping, owned=False) for item in items)
+            return tuple(self.decode(item, claim, owned=False) for item in items)
         if code in (codes.MAP, codes.DICT):
             return self._decode_map("ffi.Map" if code == codes.MAP else "ffi.Dict", code, reference)
         if code == codes.FUNCTION:
             return self.as_function("function", reference)
         if code == codes.PYTHON_OBJECT:
             return ctypes.cast(c_void_p.from_address(content), ctypes.py_object).value
-        is_on_device = (
-            code == codes.TENSOR and ctypes.c_int32.from_address(content + 8).value != CPU
-        )
+        is_on_device = code == codes.TENSOR and device_type_of(content) != CPU
         if code in (codes.STR, codes.BYTES, codes.SHAPE, codes.TENSOR) and not is_on_device:
             return super().decode_object(code, reference)
-        get_info = ctypes.CFUNCTYPE(c_void_p)(self.runtime.address("TVMFFIGetTypeInfo") or 0)
-        return NativeObject(reference, read_bytes(get_info(code) + 8).decode(errors="replace"))
+        return NativeObject(reference, self.runtime.type_key(code))
 
     def as_function(self, name: str, reference: Reference) -> Function:
         entry = self.runtime.address("TVMFFIFunctionCall") or 0
         handle: Any = c_void_p(reference.address)
         handle.reference = reference  # so that a bound call keeps it too
-        function = Kernel(self, name, entry, None, handle, reference.mapping).as_function()
-        vars(function)["_reference"] = reference
-        return function
+        return FunctionObject(Kernel(self, name, entry, None, handle, reference.claim), reference)
 
     def find_global(self, name: str) -> Reference | None:
-        content = byte_array(name.encode("utf-8", "surrogateescape"))
-        address = self.runtime.create("TVMFFIFunctionGetGlobal", content)
+        address = self.runtime.global_function(name)
         return Reference(self.release, address, None) if address else None
 
     def _decode_map(self, prefix: str, code: int, reference: Reference) -> dict[Any, Any]:
@@ -189,7 +180,7 @@ class RuntimeHost(Host):
 
         def command(number: int) -> Any:
             value = self._call(iterator.address, [(codes.INT, number)])
-            return self.decode(value, reference.mapping, owned=True)
+            return self.decode(value, reference.claim, owned=True)
 
         entries = {}
         for _ in range(size):
@@ -200,17 +191,10 @@ class RuntimeHost(Host):
 
     def _call(self, function: str | int, values: Iterable[Value]) -> Value:
         """Call one of the runtime's own functions on values that are encoded already."""
-        if isinstance(function, str):
-            if function not in _container_functions:
-                found = self.find_global(function)
-                if found is None:
-                    raise CallError(f"{self.runtime.path} lacks {function}; upgrade apache-tvm-ffi")
-                self.retain(found.address)
-                _container_functions[function] = found.address
-            function = _container_functions[function]
+        address = _own_function(function) if isinstance(function, str) else function
         result = codes.Result()
         self.runtime.call(
-            "TVMFFIFunctionCall", c_void_p(function), *codes.FFI.frame(list(values)), result
+            "TVMFFIFunctionCall", c_void_p(address), *codes.FFI.frame(list(values)), result
         )
         return result[0], result[1]
 
@@ -220,19 +204,27 @@ class RuntimeHost(Host):
         return value
 
     def _pass_back(self, reference: Reference, outgoing: Outgoing) -> Value:
-        source, destination = reference.mapping, outgoing.mapping
+        source, destination = reference.claim, outgoing.claim
         if source is not None and (destination is None or destination.image is not source.image):
             # Another library may keep the object, whose code lives in the first, for ever.
             source.keep_for_ever()
         outgoing.kept.append(reference)
-        return ctypes.c_int32.from_address(reference.address + 8).value, reference.address
+        return header_at(reference.address).code, reference.address
+
+
+@functools.cache
+def _own_function(name: str) -> int:
+    address = loaded_runtime().global_function(name)
+    if not address:
+        raise CallError(f"{loaded_runtime().path} lacks {name}; upgrade apache-tvm-ffi")
+    return address
 
 
 def _call_proxy(cell: int, *call: int) -> int:
     proxy = loaded_runtime().proxies[c_void_p.from_address(cell).value or 0]
-    host, mapping, _ = proxy.context
+    host, claim, _ = proxy.context
     try:
-        callbacks.serve_ffi(proxy.value, (host, mapping or callbacks.context()[1]), *call)
+        callbacks.serve_ffi(proxy.value, (host, claim or callbacks.context()[1]), *call)
     except BaseException as error:
         host.report(error)
         return -1

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import os
 import sys
 from _thread import allocate_lock
 from time import perf_counter
 
 from pyrtmod.arrays.memory import libc
-from pyrtmod.callscope import thread
 from pyrtmod.errors import CallError
-from pyrtmod.locks import ForkSafeLock, after_fork
+from pyrtmod.guards.locks import ForkSafeLock, after_fork
+from pyrtmod.guards.scopes import thread
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -33,20 +34,20 @@ _lock = ForkSafeLock()
 _idle: list[_Worker] = []
 _workers: list[_Worker] = []
 _teams: dict[int, _Team] = {}
-_size: list[int] = []
-for _state in (_idle, _workers, _size):  # threads do not survive a fork
-    after_fork(_state.clear)
 
 
+@functools.cache
 def thread_count() -> int:
     """PYRTMOD_NUM_THREADS, or the CPUs that this process may use; read once."""
-    if not _size:
-        text = os.environ.get("PYRTMOD_NUM_THREADS", "").strip()
-        if text and not (text.isdecimal() and 1 <= int(text) <= MAX_THREADS):
-            raise ValueError(f"PYRTMOD_NUM_THREADS must be from 1 to {MAX_THREADS}, not {text!r}")
-        cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        _size.append(int(text or cpus or 1))
-    return _size[0]
+    text = os.environ.get("PYRTMOD_NUM_THREADS", "").strip()
+    if text and not (text.isdecimal() and 1 <= int(text) <= MAX_THREADS):
+        raise ValueError(f"PYRTMOD_NUM_THREADS must be from 1 to {MAX_THREADS}, not {text!r}")
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return int(text or cpus or 1)
+
+
+for _reset in (_idle.clear, _workers.clear, thread_count.cache_clear):
+    after_fork(_reset)  # threads do not survive a fork
 
 
 def _closed_gate() -> LockType:

@@ -3,17 +3,26 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import os
 import sys
 from ctypes import byref, c_void_p
 
 from pyrtmod.arrays import loans
-from pyrtmod.dso.backend import system
-from pyrtmod.dso.library import DSOLibrary
+from pyrtmod.dso.images import Request
+from pyrtmod.dso.library import open_library
 from pyrtmod.dso.search import folders_in
+from pyrtmod.dso.systems import system
 from pyrtmod.errors import CallError, Problem, cannot_load
-from pyrtmod.locks import ForkSafeLock
-from pyrtmod.tvm.conventions import OBJECT_HEADER, NativeFunction, byte_array, read_bytes
+from pyrtmod.guards.locks import ForkSafeLock
+from pyrtmod.tvm.conventions import (
+    OBJECT_HEADER,
+    NativeFunction,
+    Result,
+    byte_array,
+    header_at,
+    read_bytes,
+)
 from pyrtmod.tvm.detect import RUNTIME_NAMES
 from pyrtmod.tvm.failures import exception_for, text_of
 
@@ -21,13 +30,15 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from pyrtmod.dso.dependencies import Node
-
 _FILE_NAME = RUNTIME_NAMES[sys.platform == "win32"]
 _SUPPORTED_SERIES = (0, 1)
 _INSTALL = "run `pip install apache-tvm-ffi`, or add the runtime's folder to PYRTMOD_LIBRARY_PATH"
 _lock = ForkSafeLock()
 _attached: list[Runtime] = []
+
+
+class _TypeInfo(ctypes.Structure):
+    _fields_ = (("code", ctypes.c_int32), ("depth", ctypes.c_int32), ("key", Result))
 
 
 class Proxy(loans.Loan):
@@ -37,19 +48,19 @@ class Proxy(loans.Loan):
     returned when that is the only one left.
     """
 
-    __slots__ = ("_runtime", "_address", "_count", "value", "context")
+    __slots__ = ("_runtime", "_address", "_header", "value", "context")
 
     def __init__(self, runtime: Runtime, address: int, value: Any, context: Any = None) -> None:
         self._runtime = runtime
         self._address = address
-        self._count = ctypes.c_uint32.from_address(address)
+        self._header = header_at(address)
         self.value = value
         self.context = context
         runtime.proxies[address] = self
         loans.lend(self)
 
     def is_returned(self) -> bool:
-        return self._count.value == 1
+        return bool(self._header.strong_count == 1)
 
     def settle(self) -> None:
         del self._runtime.proxies[self._address]
@@ -58,35 +69,43 @@ class Proxy(loans.Loan):
 
 class Runtime:
     def __init__(self, path: str) -> None:
-        library = DSOLibrary(path)
-        self.path = library.path
-        self._mapping = library._claim()
+        self._claim = open_library(Request(path, None))
+        self.path = self._claim.path
         version = (ctypes.c_uint32 * 3)()
-        get_version = self._mapping.find_symbol("TVMFFIGetVersion")
+        get_version = self._claim.find_symbol("TVMFFIGetVersion")
         if get_version:
             NativeFunction(get_version)(version)
         if tuple(version[:2]) != _SUPPORTED_SERIES:
             found = ".".join(map(str, version)) if get_version else "too old to say"
             cause = f"this tvm-ffi runtime's version is {found}, and 0.1.x is supported"
             remedy = "run `pip install 'apache-tvm-ffi>=0.1.12,<0.2'`"
-            del library, self._mapping
+            del self._claim
             raise cannot_load(path, Problem("runtime-version", cause, remedy))
-        self._mapping.keep_for_ever()
-        self._functions: dict[str, Any] = {}
+        self._claim.keep_for_ever()
+        self.function = functools.cache(self._function)
         self.proxies: dict[int, Proxy] = {}
         self.retain = ctypes.PYFUNCTYPE(None, c_void_p)(self.address("TVMFFIObjectIncRef") or 0)
         self.release = ctypes.CFUNCTYPE(None, c_void_p)(self.address("TVMFFIObjectDecRef") or 0)
 
     def address(self, name: str) -> int | None:
-        return self._mapping.find_symbol(name)
+        return self._claim.find_symbol(name)
 
-    def function(self, name: str) -> Any:
-        if name not in self._functions:
-            address = self.address(name)
-            if not address:
-                raise CallError(f"{self.path} lacks {name}; upgrade apache-tvm-ffi")
-            self._functions[name] = NativeFunction(address)
-        return self._functions[name]
+    def _function(self, name: str) -> Any:
+        address = self.address(name)
+        if not address:
+            raise CallError(f"{self.path} lacks {name}; upgrade apache-tvm-ffi")
+        return NativeFunction(address)
+
+    def global_function(self, name: str) -> int:
+        """An owned function object, or 0."""
+        key = byte_array(name.encode("utf-8", "surrogateescape"))
+        return self.create("TVMFFIFunctionGetGlobal", key)
+
+    def type_key(self, code: int) -> str:
+        get_info = ctypes.CFUNCTYPE(ctypes.POINTER(_TypeInfo))(
+            self.address("TVMFFIGetTypeInfo") or 0
+        )
+        return text_of(read_bytes(ctypes.addressof(get_info(code).contents.key)))
 
     def call(self, name: str, *arguments: Any) -> None:
         if self.function(name)(*arguments):
@@ -124,31 +143,31 @@ class Runtime:
             self.release(raised)
 
 
-def find_runtime(tree: list[Node]) -> str | None:
-    """The runtime that a library would use: loaded already, its own, or an installed one."""
-    own = (node.path for node in tree if node.name in RUNTIME_NAMES)
-    found = system.mapped_path(_FILE_NAME) or next(own, None)
-    if found:
-        return found
-    wheels = [
-        os.path.join(folder, "tvm_ffi", "lib") for folder in sys.path if os.path.isabs(folder)
-    ]
-    paths = (os.path.join(f, _FILE_NAME) for f in folders_in("PYRTMOD_LIBRARY_PATH") + wheels)
-    return next(filter(os.path.isfile, paths), None)
+class _Provider:
+    """Supplies the process's one runtime to libraries whose own search would not find it."""
+
+    title = "tvm-ffi runtime"
+
+    def find(self) -> str | None:
+        wheels = [os.path.join(f, "tvm_ffi", "lib") for f in sys.path if os.path.isabs(f)]
+        paths = (os.path.join(f, _FILE_NAME) for f in folders_in("PYRTMOD_LIBRARY_PATH") + wheels)
+        return system.mapped_path(_FILE_NAME) or next(filter(os.path.isfile, paths), None)
+
+    def load(self, path: str) -> Runtime:
+        with _lock.held():
+            if not _attached:
+                _attached.append(Runtime(os.path.abspath(path)))
+            return _attached[0]
+
+    def missing(self) -> Problem:
+        cause = f"it needs the tvm-ffi runtime, {_FILE_NAME}, which was not found"
+        return Problem("missing-dependency", cause, _INSTALL)
 
 
-def missing_runtime() -> Problem:
-    cause = f"it needs the tvm-ffi runtime, {_FILE_NAME}, which was not found"
-    return Problem("missing-dependency", cause, _INSTALL)
-
-
-def attach(path: str) -> Runtime:
-    """The process's one runtime, opened from `path` unless there is one already."""
-    with _lock.held():
-        if not _attached:
-            _attached.append(Runtime(os.path.abspath(path)))
-        return _attached[0]
+PROVIDER = _Provider()
 
 
 def loaded_runtime() -> Runtime:
-    return _attached[0] if _attached else attach(system.mapped_path(_FILE_NAME) or _FILE_NAME)
+    return (
+        _attached[0] if _attached else PROVIDER.load(system.mapped_path(_FILE_NAME) or _FILE_NAME)
+    )

@@ -6,14 +6,15 @@ A library takes service X either as an undefined symbol X or through a pointer s
 from __future__ import annotations
 
 import ctypes
+import functools
 import struct
 from ctypes import c_char_p, c_float, c_int, c_uint16, c_uint64, c_void_p
 
 from pyrtmod.arrays.dtypes import CPU
 from pyrtmod.arrays.memory import Block
-from pyrtmod.callscope import thread
 from pyrtmod.errors import CallError
-from pyrtmod.locks import ForkSafeLock
+from pyrtmod.guards.locks import ForkSafeLock
+from pyrtmod.guards.scopes import thread
 from pyrtmod.tvm import callbacks, pool
 from pyrtmod.tvm.callbacks import current_host
 from pyrtmod.tvm.codec import tell_tvm
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
     from typing import Any
 
-    from pyrtmod.dso.images import Mapping
+    from pyrtmod.dso.images import LibraryClaim
 
 _unscoped_workspaces: dict[Any, Any] = {}
 _init_lock = ForkSafeLock()
@@ -54,7 +55,7 @@ def _allocate_workspace(device: int, index: int, size: int, code: int, bits: int
         raise CallError(
             f"the kernel wants memory on device type {device}; only the CPU is supported"
         )
-    block = Block(size, current_host().alignment)
+    block = Block(size, current_host().policy.alignment)
     _workspaces()[block.address] = block
     return block.address
 
@@ -120,19 +121,16 @@ _SERVICES = _REPORTERS | {
     "__gnu_f2h_ieee": (_float_to_half, 0, c_uint16, c_float),
     "__gnu_h2f_ieee": (_half_to_float, 0, c_float, c_uint16),
 }
-_addresses: dict[str, int] = {}
 
 
 def is_service(name: str) -> bool:
     return name in _SERVICES
 
 
+@functools.cache
 def address_of(name: str) -> int:
-    if name not in _addresses:
-        function, on_failure, *signature = _SERVICES[name]
-        address = callbacks.entry_point(ctypes.CFUNCTYPE(*signature), function, on_failure)
-        _addresses.setdefault(name, address)
-    return _addresses[name]
+    function, on_failure, *signature = _SERVICES[name]
+    return callbacks.entry_point(ctypes.CFUNCTYPE(*signature), function, on_failure)
 
 
 def slots_among(exports: Iterable[str]) -> list[str]:
@@ -145,9 +143,9 @@ def calls_back(services: Iterable[str]) -> bool:
     return any(name not in _REPORTERS for name in services)
 
 
-def fill_slots(mapping: Mapping, services: Iterable[str]) -> None:
+def fill_slots(claim: LibraryClaim, services: Iterable[str]) -> None:
     for name in services:
-        address = mapping.find_symbol("__" + name)
+        address = claim.find_symbol("__" + name)
         slot = c_void_p.from_address(address) if address else None
         if slot is not None and not slot.value:  # otherwise another runtime loaded it first
             slot.value = address_of(name)

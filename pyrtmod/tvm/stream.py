@@ -8,22 +8,27 @@ import struct
 from pyrtmod.arrays.dlpack import MAX_DIMENSIONS
 from pyrtmod.arrays.dtypes import dtype_of_numbers
 from pyrtmod.arrays.memory import bytes_at
+from pyrtmod.arrays.staging import Policy
 from pyrtmod.arrays.tensor import allocate, size_of, view
+from pyrtmod.binary.layout import Layout
 from pyrtmod.binary.source import decode_name
 from pyrtmod.errors import LoadError, Problem
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from types import SimpleNamespace
     from typing import IO, Any
 
     from pyrtmod.arrays.dtypes import DataType
     from pyrtmod.arrays.tensor import Tensor
+    from pyrtmod.dso.library import Lease
 
     Stream = IO[bytes] | io.RawIOBase
 
 MAX_ITEMS = 1 << 24
 MAX_TEXT_BYTES = 256 << 20
 _TENSOR_MAGIC = 0xDD5E40F096B4A13F
+_TENSOR_HEADER = Layout("<", "magic:Q reserved:Q device:i index:i rank:i")
 
 
 def malformed(what: str, detail: str) -> LoadError:
@@ -31,13 +36,28 @@ def malformed(what: str, detail: str) -> LoadError:
     return LoadError(problem.message, None, [problem])
 
 
-class Window(io.RawIOBase):
-    """A read-only stream over part of another. With `outline`, readers skip tensors' data."""
+class Home:
+    """The library that embedded data belongs to. With `outline`, readers skip tensors' data."""
 
-    def __init__(self, stream: Stream, start: int, size: int, outline: bool = False) -> None:
+    def __init__(
+        self, lease: Lease | None = None, policy: Policy | None = None, outline: bool = False
+    ) -> None:
+        self.lease = lease
+        self.policy = policy or Policy()
+        self.outline = outline
+
+
+def home_of(stream: Stream) -> Home:
+    return stream.home if isinstance(stream, Window) else Home()
+
+
+class Window(io.RawIOBase):
+    """A read-only stream over part of another, whose home it shares unless given one."""
+
+    def __init__(self, stream: Stream, start: int, size: int, home: Home | None = None) -> None:
         self._stream: Any = stream
         self._start, self._size, self._position = start, size, 0
-        self.outline = outline
+        self.home: Home = home or home_of(stream)
 
     def readable(self) -> bool:
         return True
@@ -90,6 +110,9 @@ class Reader:
             raise self.fail(f"it ends in the middle of {item}")
         return struct.unpack(layout, data)
 
+    def record(self, layout: Layout, item: str) -> SimpleNamespace:
+        return layout.unpack(*self.unpack(f"{layout.size}s", item))
+
     def integer(self, item: str) -> int:
         return int(self.unpack("<Q", item)[0])
 
@@ -122,11 +145,11 @@ class Reader:
 
     def tensor(self) -> Tensor:
         """A stored tensor, read straight into aligned memory."""
-        magic, rank = self.unpack("<Q16xi", "a tensor")
-        if magic != _TENSOR_MAGIC or not 0 <= rank <= MAX_DIMENSIONS:
+        header = self.record(_TENSOR_HEADER, "a tensor")
+        if header.magic != _TENSOR_MAGIC or not 0 <= header.rank <= MAX_DIMENSIONS:
             raise self.fail("a tensor's header is wrong")
         dtype = self.dtype()
-        shape, size = self.unpack(f"<{rank}q", "a shape"), self.integer("a tensor")
+        shape, size = self.unpack(f"<{header.rank}q", "a shape"), self.integer("a tensor")
         try:
             expected = size_of(shape, dtype)
         except ValueError as error:
@@ -134,7 +157,7 @@ class Reader:
         if size != expected:
             raise self.fail(f"a {dtype} tensor of shape {shape} claims {size} bytes")
         self.require(size, "a tensor")
-        if getattr(self.stream, "outline", False):
+        if home_of(self.stream).outline:
             self.stream.seek(size, 1)
             return view(None, 0, shape, dtype)
         tensor = allocate(shape, dtype)

@@ -91,9 +91,9 @@ def parallel(folder):
         tensors = [tvm.runtime.tensor(array) for array in arrays]
 
         def on_one_thread():
-            pool._size[0] = 1
+            usual, pool.thread_count = pool.thread_count, lambda: 1
             alone(*arrays)
-            pool._size[0] = threads
+            pool.thread_count = usual
 
         return {
             "pyrtmod": lambda: ours(*arrays),

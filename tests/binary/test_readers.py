@@ -7,10 +7,10 @@ import subprocess
 import pytest
 
 from pyrtmod import inspect_library
+from pyrtmod.binary import Binary, read_binary
 from pyrtmod.binary.elf import DT_RUNPATH
-from pyrtmod.binary.reader import Binary, read_binary
 from pyrtmod.binary.stub import build_stub
-from pyrtmod.dso.search import loader_cache
+from pyrtmod.dso.systems import system
 from support import unavailable
 
 pytestmark = [pytest.mark.linux, pytest.mark.toolchain]
@@ -18,7 +18,13 @@ pytestmark = [pytest.mark.linux, pytest.mark.toolchain]
 
 @pytest.fixture(scope="module")
 def system_libraries():
-    paths = sorted({os.path.realpath(path) for paths in loader_cache().values() for path in paths})
+    paths = sorted(
+        {
+            os.path.realpath(path)
+            for paths in system.index("/etc/ld.so.cache").values()
+            for path in paths
+        }
+    )
     paths = [path for path in paths if os.path.isfile(path) and os.path.getsize(path) < 3 << 20]
     if len(paths) < 220:
         unavailable("this machine has too few libraries to compare")

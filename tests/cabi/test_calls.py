@@ -1,15 +1,17 @@
 import array
 import ctypes
 import errno
+import gc
 import math
 import mmap
+import sys
 import zlib
 
 import numpy as np
 import pytest
 
 import pyrtmod
-from pyrtmod.dso.backend import system
+from pyrtmod.dso.systems import system
 from support import WINDOWS
 
 
@@ -195,3 +197,31 @@ def test_real_libraries():
     )
     execute(database, "SELECT 6 * 7", lambda _, n, row, names: rows.append(row[0]) or 0, None, None)
     assert rows == [b"42"] and sqlite.declare("int sqlite3_close(void *)")(database) == 0
+
+
+def python_frames(function, *arguments):
+    events, previous = [], sys.getprofile()
+    gc.collect()  # so that no finalizer adds its own
+    sys.setprofile(lambda frame, event, argument: events.append(event))
+    try:
+        function(*arguments)
+    finally:
+        sys.setprofile(previous)
+    return events.count("call")
+
+
+@pytest.mark.parametrize(
+    ("prototype", "arguments"),
+    [
+        ("int add(int, int)", (1, 2)),
+        ("uint64_t echo_u64(uint64_t)", (1 << 63,)),
+        ("float echo_float(float)", (1.5,)),
+        ("bool echo_bool(bool)", (True,)),
+        ("void *echo_pointer(void *)", (4096,)),
+        ("size_t length(const char *)", (b"text",)),
+        ("void fill(double *, long, double)", (np.zeros(2), 2, 1.0)),
+    ],
+)
+def test_usual_arguments_take_the_fast_path(basics, prototype, arguments):
+    assert python_frames(basics.declare(prototype), *arguments) == 1
+    assert python_frames(basics.declare(prototype, errno=True), *arguments) > 1

@@ -1,8 +1,11 @@
 import ctypes
+import tracemalloc
 
 import pytest
 
-from pyrtmod.cabi.prototype import parse_prototype
+from pyrtmod.cabi.declaration import Declaration
+from pyrtmod.cabi.parse.prototype import GivenTypes, parse_prototype
+from pyrtmod.cabi.scope import Scope
 
 TYPES = {
     "uLong": "unsigned long",
@@ -50,7 +53,7 @@ TYPES = {
     ],
 )
 def test_as_pasted(text, expected):
-    name, signature = parse_prototype(text, TYPES)
+    name, signature = parse_prototype(text, Scope(), GivenTypes(TYPES))
     assert (name, str(signature)) == ("f", expected)
 
 
@@ -73,7 +76,7 @@ def test_as_pasted(text, expected):
 )
 def test_errors_point_at_the_token(text, token, message):
     with pytest.raises(ValueError) as caught:
-        parse_prototype(text)
+        Declaration(Scope(), text)
     said, line, marker = str(caught.value).split("\n")
     assert message in said and line[marker.index("^") : len(marker)] == token
 
@@ -92,4 +95,29 @@ def test_errors_point_at_the_token(text, token, message):
 )
 def test_limits(text):
     with pytest.raises(ValueError):
-        parse_prototype(text, TYPES)
+        Declaration(Scope(), text, TYPES)
+
+
+def test_a_declaration_keeps_only_the_types_that_it_used():
+    scope = Scope()
+    declaration = Declaration(scope, "int WINAPI f(const Bytef *)", TYPES)
+    assert set(declaration.types) == {"WINAPI", "Bytef", "Byte"}
+    assert Declaration.from_record(scope, declaration.record()).labels == declaration.labels
+    with pytest.raises(ValueError, match="unknown type 'Bytef'"):
+        Declaration(scope, "int g(Bytef)")
+
+
+def test_many_declarations_over_many_typedefs_take_little_memory():
+    scope, types = Scope(), {f"type{i}": "unsigned long" for i in range(2000)}
+    tracemalloc.start()
+    try:
+        kept = [Declaration(scope, f"type{i} f(type{i + 500} *)", types) for i in range(500)]
+        used, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert used < 4000 * len(kept)
+
+
+def test_text_is_not_a_flag():
+    with pytest.raises(TypeError, match="errno must be True or False"):
+        Declaration(Scope(), "int f(void)", errno="false")

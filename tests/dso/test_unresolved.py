@@ -9,7 +9,7 @@ import pytest
 
 import pyrtmod
 from pyrtmod import DSOLibrary, LoadError, load_module
-from pyrtmod.binary.reader import read_binary
+from pyrtmod.binary import read_binary
 from support import assert_flat, child, is_mapped
 
 Add = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int, ctypes.c_int)

@@ -2,6 +2,7 @@ import ctypes
 import functools
 import gc
 import os
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -246,3 +247,19 @@ def test_100_000_calls_leave_memory_flat(kernels):
                 kernels[name](*arguments)
 
     assert_flat(four_calls, 25_000)
+
+
+def test_repeated_argument_types_take_the_fast_path(lib):
+    module = load_module(lib("ffi_leaf"))
+    tensor = pyrtmod.empty(16)
+
+    def python_frames(function, *arguments):
+        events = []
+        sys.setprofile(lambda frame, event, argument: events.append(event))
+        function(*arguments)
+        sys.setprofile(None)
+        return events.count("call")
+
+    for name, arguments in (("add", (1, 2)), ("same", (tensor, tensor.numpy()))):
+        counts = [python_frames(module[name], *arguments) for _ in range(4)]
+        assert counts[0] > 10 and counts[-1] == 1

@@ -7,6 +7,7 @@ import json
 from pyrtmod.arrays.dlpack import MAX_DIMENSIONS
 from pyrtmod.arrays.dtypes import CPU, DataType
 from pyrtmod.arrays.tensor import size_of
+from pyrtmod.binary.layout import Layout
 from pyrtmod.errors import LoadError, Problem
 from pyrtmod.tvm.stream import MAX_TEXT_BYTES, Reader, malformed
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 MAX_STORAGE_BYTES = 64 << 30
 _PARAMS_MAGIC = 0xF7E58D4F05049CB7
+_PARAMS_HEADER = Layout("<", "magic:Q reserved:Q")
 _WHAT = "the graph JSON"
 
 
@@ -32,7 +34,7 @@ def read_weights(reader: Reader, names: list[str], count: int) -> dict[str, Tens
 def read_params(stream: Stream) -> dict[str, Tensor]:
     """A .params file."""
     reader = Reader(stream, "the .params data")
-    if reader.unpack("<Q8x", "its header")[0] != _PARAMS_MAGIC:
+    if reader.record(_PARAMS_HEADER, "its header").magic != _PARAMS_MAGIC:
         raise reader.fail("it does not begin as TVM's parameter files do")
     return read_weights(reader, reader.texts("the weight names"), reader.integer("the weights"))
 
@@ -110,7 +112,7 @@ class Graph:
             self.storage_sizes[entry.storage] = max(
                 entry.size, self.storage_sizes.get(entry.storage, 0)
             )
-        if any(weight._nbytes < self.storage_sizes[key] for key, weight in self.weights.items()):
+        if any(weight.nbytes < self.storage_sizes[key] for key, weight in self.weights.items()):
             raise ValueError("a weight shares its storage with a larger tensor")
         if sum(self.storage_sizes.values()) > MAX_STORAGE_BYTES:
             raise ValueError(f"it asks for more than {MAX_STORAGE_BYTES >> 30} GiB of storage")

@@ -12,8 +12,8 @@ from pyrtmod.errors import ARGUMENT_ERRORS, NotFoundError, in_context
 from pyrtmod.function import Function
 from pyrtmod.module import find_in
 from pyrtmod.tvm.models.graph import Graph, read_weights
-from pyrtmod.tvm.models.model import ModelModule, model_function
-from pyrtmod.tvm.stream import Reader
+from pyrtmod.tvm.models.model import ModelModule
+from pyrtmod.tvm.stream import Reader, home_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
     from pyrtmod.arrays.tensor import Tensor
     from pyrtmod.tvm.models.graph import Entry
-    from pyrtmod.tvm.stream import Stream
+    from pyrtmod.tvm.stream import Home, Stream
 
 
 def load_factory(stream: Stream) -> GraphModule:
@@ -30,7 +30,7 @@ def load_factory(stream: Stream) -> GraphModule:
     reader = Reader(stream, "its graph model")
     text, count = reader.data("the graph"), reader.integer("the weights")
     weights = read_weights(reader, reader.texts("the weight names"), count)
-    return GraphModule(Graph(text, weights), reader.text("the model's name"))
+    return GraphModule(home_of(stream), Graph(text, weights), reader.text("the model's name"))
 
 
 class _Workspace:
@@ -59,27 +59,25 @@ class _Workspace:
         self.steps: list[Callable[[], Any]] = []
         for name, operands, flatten in graph.steps:
             kernel, tensors = kernels[name], [tensor_at(position, flatten) for position in operands]
-            if isinstance(kernel, Function) and all(t._alignment >= alignment for t in tensors):
+            if isinstance(kernel, Function) and all(t.alignment >= alignment for t in tensors):
                 self.steps.append(kernel.bind(*tensors))
             else:
                 self.steps.append(functools.partial(kernel, *tensors))
 
 
 class GraphModule(ModelModule):
-    def __init__(self, graph: Graph, name: str) -> None:
+    def __init__(self, home: Home, graph: Graph, name: str) -> None:
+        super().__init__(home, {name: list(graph.inputs)}, name)
         self._graph = graph
-        self._entry_name = name
-        self._signatures = {name: list(graph.inputs)}
 
     def close(self) -> None:
         super().close()
         vars(self).pop("_graph", None)  # the weights
 
-    def _link(self, name: str) -> Function:
-        graph, alignment = self._graph, self._staging[0]
+    def make_function(self, name: str) -> Function:
+        graph, imports = self._graph, self.imported_modules
         found = {
-            step: _copy if step == "__copy" else find_in(self._imports, step)
-            for step, *_ in graph.steps
+            step: _copy if step == "__copy" else find_in(imports, step) for step, *_ in graph.steps
         }
         kernels = {step: kernel for step, kernel in found.items() if kernel is not None}
         if absent := sorted(found.keys() - kernels.keys()):
@@ -87,6 +85,8 @@ class GraphModule(ModelModule):
                 f"the graph calls {', '.join(absent)}, which the library lacks; "
                 "are they from the same build?"
             )
+        policies = [kernel.policy for kernel in kernels.values() if isinstance(kernel, Function)]
+        alignment = max((policy.alignment for policy in policies if policy), default=1)
         idle: list[_Workspace] = []
 
         def prepare(values: Sequence[Any]) -> list[Tensor]:
@@ -112,7 +112,7 @@ class GraphModule(ModelModule):
                 idle.append(workspace)
             return outputs[0] if len(outputs) == 1 else outputs
 
-        return model_function(name, self._signatures[name], self.library, run, prepare)
+        return self.function_of(name, run, prepare)
 
 
 def _checked(label: str, entry: Entry, value: Any) -> Tensor:
@@ -132,6 +132,6 @@ def _checked(label: str, entry: Entry, value: Any) -> Tensor:
 
 
 def _copy(source: Tensor, destination: Tensor) -> None:
-    if source._nbytes != destination._nbytes:
+    if source.nbytes != destination.nbytes:
         raise ValueError(f"the graph copies {source!r} into {destination!r}")
     transfer(source, destination.data_ptr, gather=True)

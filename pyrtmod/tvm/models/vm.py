@@ -10,9 +10,13 @@ from pyrtmod.arrays.storage import StoragePool
 from pyrtmod.errors import ARGUMENT_ERRORS, NotFoundError, in_context
 from pyrtmod.function import Function
 from pyrtmod.module import find_in
-from pyrtmod.tvm.models import builtins, bytecode
-from pyrtmod.tvm.models.model import ModelModule, model_function
-from pyrtmod.tvm.models.values import entering, leaving
+from pyrtmod.tvm import builtins
+from pyrtmod.tvm.builtins.memory import UNREGISTERED
+from pyrtmod.tvm.builtins.shapes import read_if_cond
+from pyrtmod.tvm.models import bytecode
+from pyrtmod.tvm.models.model import ModelModule
+from pyrtmod.tvm.stream import home_of
+from pyrtmod.tvm.values import entering, leaving
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,14 +24,14 @@ if TYPE_CHECKING:
     from typing import Any
 
     from pyrtmod.tvm.models.bytecode import FunctionInfo, Operand
-    from pyrtmod.tvm.stream import Stream
+    from pyrtmod.tvm.stream import Home, Stream
 
 _SCRATCH_BYTES = 2 << 30  # kept between calls, at most
 
 
 def load_executable(stream: Stream) -> RelaxModule:
     """The loader `runtime.module.loadbinary_relax.VMExecutable`."""
-    return RelaxModule(bytecode.Executable(stream))
+    return RelaxModule(home_of(stream), bytecode.Executable(stream))
 
 
 class _Routine:
@@ -52,28 +56,26 @@ class _Routine:
                 frame[target] = action(*operands(frame))
             elif action == bytecode.RETURN:
                 return operands(frame)[0]
-            elif action == bytecode.GOTO or not builtins.read_if_cond(*operands(frame)):
+            elif action == bytecode.GOTO or not read_if_cond(*operands(frame)):
                 position = target
 
 
 class RelaxModule(ModelModule):
-    def __init__(self, executable: bytecode.Executable) -> None:
+    def __init__(self, home: Home, executable: bytecode.Executable) -> None:
         self._executable = executable
         self._indices = {
             f.name: i for i, f in enumerate(executable.functions) if f.kind != bytecode.EXTERNAL
         }
-        self._signatures = {
-            name: _input_names(executable.functions[index]) for name, index in self._indices.items()
-        }
+        inputs = {name: _input_names(executable.functions[i]) for name, i in self._indices.items()}
+        super().__init__(home, inputs, "main")
 
     def close(self) -> None:
         super().close()
         vars(self).pop("_executable", None)  # the weights
 
-    def _link(self, name: str) -> Function:
-        alignment, mode = self._staging
-        names = self._signatures[name]
-        pool = StoragePool(alignment, _SCRATCH_BYTES)
+    def make_function(self, name: str) -> Function:
+        policy, names = self.home.policy, self.signatures[name]
+        pool = StoragePool(policy.alignment, _SCRATCH_BYTES)
         routine = self._link_reachable(self._indices[name], pool)
 
         def admit(inputs: Sequence[Any], staging: Staging) -> list[Any]:
@@ -87,16 +89,16 @@ class RelaxModule(ModelModule):
             return admitted
 
         def run(inputs: list[Any]) -> Any:
-            staging = Staging(alignment, mode, pool)
+            staging = Staging(policy, pool)
             admitted = admit(inputs, staging)
             result = leaving(routine(*admitted), admitted)
             staging.finish()
             return result
 
         def prepare(inputs: Sequence[Any]) -> list[Any]:
-            return admit(inputs, Staging(alignment, "off" if mode == "off" else "error"))
+            return admit(inputs, Staging(policy.without_copies()))
 
-        return model_function(name, names, self.library, run, prepare)
+        return self.function_of(name, run, prepare)
 
     def _link_reachable(self, root: int, pool: StoragePool) -> Callable[..., Any]:
         """Resolve all that `root` can call, so that nothing goes missing halfway through a run."""
@@ -115,7 +117,9 @@ class RelaxModule(ModelModule):
             )
             for opcode, target, operands, _ in info.code:
                 used = [value for kind, value in operands if kind == bytecode.FUNCTION]
-                reachable += {*used, *[target] * (opcode == bytecode.CALL)} - seen
+                if opcode == bytecode.CALL:
+                    used.append(target)
+                reachable += set(used) - seen
                 seen.update(reachable[len(seen) :])
         absent = sorted(functions[index].name for index in linked if linked[index] is None)
         if absent:
@@ -130,16 +134,13 @@ class RelaxModule(ModelModule):
         return entry
 
     def _external(self, name: str) -> Callable[..., Any] | None:
-        imported = find_in(self._imports, name) if name else None
+        imported = find_in(self.imported_modules, name) if name else None
         function = imported or (
             registry.get_global_func(name, allow_missing=True) if name else None
         )
-        function = function or builtins.UNREGISTERED.get(name)
-        is_own = (
-            isinstance(function, Function)
-            or getattr(function, "__module__", "") == builtins.__name__
-        )
-        if function is None or is_own:
+        function = function or UNREGISTERED.get(name)
+        own = builtins.TABLE.get(name) or UNREGISTERED.get(name)
+        if function is None or function is own or isinstance(function, Function):
             return function
         # A registered function is looked up at each call, so that it can be replaced.
         return lambda *arguments: entering((imported or registry.get_global_func(name))(*arguments))

@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import IO, TYPE_CHECKING
+import os
+from typing import TYPE_CHECKING
 
-from pyrtmod.binary.reader import Binary, open_regular
+from pyrtmod.binary import open_regular, read_with_symbols
+from pyrtmod.binary.library_file import LibraryFile
 from pyrtmod.dso import diagnose
-from pyrtmod.dso.dependencies import dependency_tree
+from pyrtmod.dso.dependencies import ALREADY_LOADED, Node, dependency_tree, find_dependency
 from pyrtmod.dso.fitness import examine
-from pyrtmod.dso.host_symbols import glibc_version
+from pyrtmod.dso.plan import LinkPlan
 from pyrtmod.dso.search import follow_script, locate, normalize, not_found
+from pyrtmod.dso.systems import system
 from pyrtmod.dso.unresolved import find_unresolved, names_of, relocated
 from pyrtmod.errors import LoadError, Problem
-from pyrtmod.library_file import LibraryFile
-from pyrtmod.module import Module
-from pyrtmod.tvm.detect import RUNTIME_NAMES
-from pyrtmod.tvm.linking import Needs
-from pyrtmod.tvm.models.model import ModelModule
-from pyrtmod.tvm.runtime import find_runtime, missing_runtime
+from pyrtmod.load.abis import choose_abi
 
 if TYPE_CHECKING:
     from pyrtmod.dso.search import Name
@@ -68,59 +66,51 @@ def inspect_library(path: Name) -> Report:
     if found is None:
         return Report(name, problems=[not_found(name)])
     report = Report(follow_script(found))
-    binary, problem = examine(report.path, with_symbols=True)
+    binary, problem = examine(report.path, read_with_symbols)
     report.problems += filter(None, [problem])
     if binary is not None and binary.header is not None:
         report.format, report.processor = binary.header.format, binary.header.processor
         try:
-            with open_regular(report.path) as file:
-                _describe(report, file, binary)
+            with open_regular(report.path) as stream:
+                _describe(report, LibraryFile(report.path, stream))
         except LoadError as error:
             report.problems += error.problems
     return report
 
 
-def _describe(report: Report, file: IO[bytes], binary: Binary) -> None:
-    tables = binary.tables
-    report.exports = sorted({symbol.name for symbol in tables.exports()})
-    described = LibraryFile(report.path, file, tables)
-    report.abi = described.abi if tables.readable else None
+def _describe(report: Report, file: LibraryFile) -> None:
+    tables = file.tables
+    report.exports = sorted(file.exports)
+    abi = choose_abi(file, {})
+    report.abi = abi.name if tables.readable else None
     if report.problems:  # not for this machine, so its dependencies would not be found here
         own = tables.soname or report.path
         report.dependencies = [Dependency(name, own) for name in tables.needed]
     else:
-        _check_linking(report, binary, described)
-    report.functions = dict.fromkeys(sorted(described.functions))
-    described.declarations()
-    root = described.modules(Module(), outline=True)[0]
-    if isinstance(root, ModelModule):
-        report.functions = {name: list(inputs) for name, inputs in sorted(root._signatures.items())}
+        _report_plan(report, abi.plan(dependency_tree(report.path, tables)))
+    outline = sorted(abi.outline(file).items())
+    report.functions = {name: None if inputs is None else list(inputs) for name, inputs in outline}
 
 
-def _check_linking(report: Report, binary: Binary, described: LibraryFile) -> None:
-    tree = dependency_tree(report.path, binary, prefer_loaded=False)
-    needs = Needs(described.abi, binary.tables, described.exports)
-    runtime_is_missing = False
-    if needs.runtime or any(node.name in RUNTIME_NAMES for node in tree):
-        runtime = find_runtime(tree)
-        runtime_is_missing = runtime is None
-        if runtime:
-            known = dict.fromkeys(RUNTIME_NAMES, (runtime, "tvm-ffi runtime"))
-            tree = dependency_tree(report.path, binary, prefer_loaded=False, known=known)
-    report.dependencies = [
-        Dependency(node.name, node.parent.name, node.path, node.found_by)
-        for node in tree
-        if node.parent
-    ]
-    report.problems += (
-        [missing_runtime()] if runtime_is_missing else diagnose.structure_problems(tree)
-    )
-    if glibc_version() >= (2, 41):
+def _as_dependency(node: Node, parent: Node) -> Dependency:
+    """A file is called already loaded only if a search would not have given it too."""
+    if node.found_by == ALREADY_LOADED:
+        searched = find_dependency(node.name, parent, prefer_loaded=False)
+        if os.path.realpath(searched.path or "") == os.path.realpath(node.path or ""):
+            node = searched
+    return Dependency(node.name, parent.name, node.path, node.found_by)
+
+
+def _report_plan(report: Report, plan: LinkPlan) -> None:
+    """The plan's own problems, or else those that the system loader would meet in running it."""
+    tree = plan.tree
+    report.dependencies = [_as_dependency(node, node.parent) for node in tree if node.parent]
+    report.problems += plan.problems or diagnose.structure_problems(tree)
+    if system.refuses_executable_stack:
         report.problems += diagnose.stack_problems(tree)
     if report.problems:  # every symbol of a missing library would be listed too
         return
-    supplied = needs.symbols + needs.from_runtime if described.abi != "c" else []
-    unresolved = find_unresolved(tree, set(supplied))
+    unresolved = find_unresolved(tree, set(plan.services))
     report.unresolved = names_of(unresolved)
     for problem in diagnose.symbol_problems(tree, unresolved):
         if not relocated(unresolved, lazy=True):

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from pyrtmod.arrays.dtypes import Device
 from pyrtmod.arrays.exchange import as_tensor, plain_scalar
-from pyrtmod.arrays.memory import ALIGNMENT
-from pyrtmod.arrays.staging import Staging
+from pyrtmod.arrays.staging import Policy, Staging
 from pyrtmod.arrays.storage import Storage
 from pyrtmod.arrays.tensor import Tensor, copy_of
 from pyrtmod.tvm.conventions import require_fits_word
@@ -25,16 +24,14 @@ def entering(value: Any, staging: Staging | None = None, label: str = "") -> Any
     tensor = None if value is None or isinstance(value, (int, float, bytes)) else as_tensor(value)
     if tensor is None:
         return value
-    return (staging or Staging(ALIGNMENT, "auto")).admit(tensor, label)
+    return (staging or Staging(Policy())).admit(tensor, label)
 
 
 def leaving(value: Any, inputs: Sequence[Any]) -> Any:
     """A result that shares memory with no input and no weight."""
     if type(value) is tuple:
         return tuple(leaving(item, inputs) for item in value)
-    if type(value) is not Tensor or (
-        type(value._owner) is Storage and not _is_among(value, inputs)
-    ):
+    if type(value) is not Tensor or (type(value.owner) is Storage and not _is_among(value, inputs)):
         return value
     return copy_of(value)
 
@@ -43,6 +40,6 @@ def _is_among(tensor: Tensor, values: Sequence[Any]) -> bool:
     return any(
         _is_among(tensor, value)
         if type(value) is tuple
-        else getattr(value, "_owner", None) is tensor._owner
+        else type(value) is Tensor and value.owner is tensor.owner
         for value in values
     )

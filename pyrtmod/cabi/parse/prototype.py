@@ -2,16 +2,30 @@
 
 from __future__ import annotations
 
-import ctypes
 import re
 
-from pyrtmod.cabi.ctype import BUILTIN, CType, from_ctypes, pointer_to
+from pyrtmod.cabi.types import (
+    VOID,
+    Array,
+    CType,
+    Enum,
+    Parameter,
+    Record,
+    Signature,
+    decayed,
+    pointer_to,
+)
+from pyrtmod.cabi.types.base import has_c_type
 from pyrtmod.errors import did_you_mean, printable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
     from typing import Any, NoReturn
+
+    from pyrtmod.cabi.scope import Scope
+
+    Qualified = tuple[CType, bool]  # a type, and whether it is const
 
 MAX_LENGTH = 1 << 16
 MAX_NESTING = 32
@@ -45,15 +59,31 @@ _UNSUPPORTED = {
 }
 
 
-def parse_prototype(text: str, types: Mapping[str, Any] | None = None) -> tuple[str, CType]:
+class GivenTypes:
+    """One declaration's `types=`, noting the entries that it uses, which are all it must keep."""
+
+    def __init__(self, entries: Mapping[str, Any] | None) -> None:
+        if entries is not None and not hasattr(entries, "items"):
+            raise TypeError(f"types must map names to types, not be {type(entries).__name__}")
+        self._entries = entries or {}
+        self.used: dict[str, Any] = {}
+
+    def __contains__(self, name: str) -> bool:
+        if name in self._entries:
+            self.used[name] = self._entries[name]
+        return name in self.used
+
+    def get(self, name: str) -> Any:
+        return self.used[name] if name in self else None
+
+
+def parse_prototype(text: str, scope: Scope, types: GivenTypes) -> tuple[str, Signature]:
     """A function's name and type. ValueError points at the token that is wrong."""
     if not isinstance(text, str):
         raise TypeError(f"a prototype must be a str, not {type(text).__name__}")
-    if types is not None and not hasattr(types, "items"):
-        raise TypeError(f"types must map names to types, not be {type(types).__name__}")
-    parser = _Parser(text, types or {}, 0)
-    name, declared = parser.declaration()
-    if declared.kind != "function" or not name:
+    parser = _Parser(text, scope, types, 0)
+    name, declared, _ = parser.declaration()
+    if not isinstance(declared, Signature) or not name:
         parser.fail("expected a function with its result type and name, as in 'double cos(double)'")
     parser.accept(";")
     parser.expect_end()
@@ -65,10 +95,10 @@ def split_prototypes(text: str) -> list[str]:
 
 
 class _Parser:
-    def __init__(self, text: str, types: Mapping[str, Any], depth: int) -> None:
+    def __init__(self, text: str, scope: Scope, types: GivenTypes, depth: int) -> None:
         if len(text) > MAX_LENGTH:
             raise ValueError(f"a prototype may have {MAX_LENGTH} characters, not {len(text)}")
-        self.text, self.types, self.depth = text, types, depth
+        self.text, self.scope, self.types, self.depth = text, scope, types, depth
         self.position = 0
         blanked = _COMMENT.sub(lambda comment: " " * len(comment[0]), text.replace("\ufeff", " "))
         self.tokens = [(match[0], match.start()) for match in _TOKEN.finditer(blanked)]
@@ -94,7 +124,7 @@ class _Parser:
         """The next token that matters, past attributes and macros that stand for nothing."""
         while True:
             token = self.ahead(0)
-            if token in _IGNORED or (token in self.types and self.types[token] == ""):
+            if token in _IGNORED or self.types.get(token) == "":
                 self.position += 1
             elif token in _IGNORED_WITH_ARGUMENTS and self.ahead(1) == "(":
                 self.position += 1
@@ -133,29 +163,23 @@ class _Parser:
         if self.depth > MAX_NESTING:
             self.fail(f"types nest more than {MAX_NESTING} deep, or one is defined by itself")
 
-    def declaration(self) -> tuple[str, CType]:
+    def declaration(self) -> tuple[str, CType, bool]:
         start, depth = self.position, self.depth
         base = self.base_type()
         name, derive = self.declarator()
         self.depth = depth
-        declared = derive(base)
-        if declared.kind == "function":
-            self.require_passable(declared.target, start)
-        return name, declared
+        declared, const = derive(*base)
+        if isinstance(declared, Signature):
+            self.require_passable(declared.result.type, start)
+        return name, declared, const
 
     def require_passable(self, type: CType, position: int) -> None:
-        if type.kind == "opaque":
-            self.fail(f"{type.name} is passed by value, so types= must give its layout", position)
-        if type.kind == "struct" and issubclass(type.ctype, ctypes.Union):
-            self.fail("ctypes cannot pass a union by value", position)
-        if type.kind == "function":
-            self.fail("a function cannot return a function", position)
-        if type.points_to("function") and type.target.target.kind == "struct":
-            self.fail("a callback cannot return a struct", position)
+        if reason := type.why_not_passable():
+            self.fail(reason, position)
 
-    def base_type(self) -> CType:
+    def base_type(self) -> Qualified:
         words: list[str] = []
-        named: CType | None = None
+        named: Qualified | None = None
         const, start = False, self.position
         while True:
             token = self.peek()
@@ -173,12 +197,14 @@ class _Parser:
             else:
                 named = self.named_type(token)
             self.position += 1
-        base = named or BUILTIN.get(_canonical(words))
+        if named:
+            return named[0], const or named[1]
+        base = self.scope.find_type(_canonical(words))
         if base is None:
             self.fail(f"{' '.join(words)!r} is not a C type", start)
-        return base.as_const() if const else base
+        return base, const
 
-    def tagged_type(self, keyword: str) -> CType:
+    def tagged_type(self, keyword: str) -> Qualified:
         tag = self.peek()
         if not tag.isidentifier():
             self.fail(f"expected a name after {keyword!r}")
@@ -188,14 +214,14 @@ class _Parser:
         if isinstance(self.types.get(tag), type):
             return self.named_type(tag)
         if keyword == "enum":
-            return CType("int", spelling, ctypes.c_int)
-        builtin = BUILTIN.get(tag)
-        return builtin if builtin and builtin.kind == "opaque" else CType("opaque", spelling)
+            return Enum(spelling), False
+        known = self.scope.find_type(tag)
+        return known if isinstance(known, Record) else Record(spelling), False
 
-    def named_type(self, name: str) -> CType:
+    def named_type(self, name: str) -> Qualified:
         if name not in self.types:
-            if name in BUILTIN:
-                return BUILTIN[name]
+            if known := self.scope.find_type(name):
+                return known, False
             if not name.isidentifier():
                 self.fail("expected a type")
             if self.ahead(1) == "(" and self.position == 0:
@@ -206,19 +232,20 @@ class _Parser:
             self.fail(
                 f"unknown type {name!r}; define it, as in types={{{name!r}: {example!r}}}{typo}"
             )
-        definition = self.types[name]
+        definition = self.types.get(name)
         if isinstance(definition, str):
-            parser = _Parser(definition, self.types, self.depth)
+            parser = _Parser(definition, self.scope, self.types, self.depth)
             parser.deeper()
-            defined = parser.declaration()[1]
+            defined = parser.declaration()[1:]
             parser.expect_end()
             return defined
-        converted = from_ctypes(definition)
-        if converted is None:
-            raise TypeError(f"types[{name!r}] must be C text or a ctypes type, not {definition!r}")
-        return converted
+        from pyrtmod.cabi.from_ctypes import from_ctypes
 
-    def declarator(self) -> tuple[str, Callable[[CType], CType]]:
+        if not has_c_type(definition):
+            raise TypeError(f"types[{name!r}] must be C text or a ctypes type, not {definition!r}")
+        return from_ctypes(definition), False
+
+    def declarator(self) -> tuple[str, Callable[[CType, bool], Qualified]]:
         """The declared name, and how its type follows from the base type."""
         stars, name, inner = [], "", None
         while self.accept("*"):
@@ -233,34 +260,29 @@ class _Parser:
         elif self.peek().isidentifier():
             name = self.peek()
             self.position += 1
-        suffixes: list[int | list[tuple[str, CType]]] = []
+        suffixes: list[int | list[Parameter]] = []
         while self.peek() in ("(", "["):
             self.deeper()
             suffixes.append(self.parameters() if self.accept("(") else self.array_length())
 
-        def derive(type: CType) -> CType:
-            for const in stars:
-                type = pointer_to(type).as_const() if const else pointer_to(type)
+        def derive(type: CType, const: bool) -> Qualified:
+            for is_const_pointer in stars:
+                type, const = pointer_to(type, const), is_const_pointer
             for suffix in reversed(suffixes):
                 if isinstance(suffix, list):
-                    type = CType("function", target=type, parameters=suffix)
-                elif type.length is None:
-                    type = pointer_to(type, suffix)
-                else:  # T x[2][3] is six elements in a row
-                    type = pointer_to(type.target, suffix * type.length)
-            return inner(type) if inner else type
+                    type, const = (
+                        Signature(Parameter(decayed(type, const), "", const), suffix),
+                        False,
+                    )
+                else:
+                    type = Array(type, suffix)
+            return inner(type, const) if inner else (type, const)
 
-        def derive_flat(type: CType) -> CType:
-            type = derive(type)
-            # A pointer to an array is a pointer to its first element.
-            is_row_pointer = type.kind == "pointer" and type.target.length is not None
-            return pointer_to(type.target.target) if is_row_pointer else type
-
-        return name, derive_flat
+        return name, derive
 
     def opens_declarator(self) -> bool:
         first = self.ahead(1)
-        is_type = first in BUILTIN or first in self.types or first in _BASIC_WORDS
+        is_type = self.scope.find_type(first) or first in self.types or first in _BASIC_WORDS
         wraps_name = first.isidentifier() and not is_type and self.ahead(2) + self.ahead(3) == ")("
         return first in ("*", "__cdecl") or wraps_name
 
@@ -269,22 +291,21 @@ class _Parser:
         is_number = len(inside) == 1 and re.fullmatch(r"[1-9][0-9]{0,17}", inside[0])
         return int(inside[0]) if is_number else 0
 
-    def parameters(self) -> list[tuple[str, CType]]:
-        parameters: list[tuple[str, CType]] = []
+    def parameters(self) -> list[Parameter]:
+        parameters: list[Parameter] = []
         if self.accept(")"):
             return parameters
         while True:
             self.peek()
             start = self.position
-            name, type = self.declaration()
-            if type.kind == "void":
+            name, type, const = self.declaration()
+            if type is VOID:
                 if parameters or name or not self.accept(")"):
                     self.fail("'void' must be the only parameter, and have no name", start)
                 return parameters
-            if type.kind == "function":
-                type = pointer_to(type)
+            type = pointer_to(type) if isinstance(type, Signature) else decayed(type, const)
             self.require_passable(type, start)
-            parameters.append((name, type))
+            parameters.append(Parameter(type, name, const))
             if len(parameters) > MAX_PARAMETERS:
                 self.fail(f"a function may have {MAX_PARAMETERS} parameters", start)
             if self.accept(")"):

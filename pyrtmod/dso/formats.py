@@ -1,4 +1,4 @@
-"""From a file to its loader."""
+"""From a file to the loader that is registered for its format."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ from pyrtmod.dso.search import (
     LIBRARY_SUFFIXES,
     find_library,
     is_bare,
-    normalize,
     not_found,
     split_suffix,
 )
@@ -16,30 +15,14 @@ from pyrtmod.errors import Problem, cannot_load
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
-
-    from pyrtmod.dso.search import Name
-    from pyrtmod.module import Module
 
 _PREFIX = "runtime.module.loadfile_"
 
 
-def load_module(path: Name, fmt: str = "", **options: Any) -> Module:
-    """Load a file through `runtime.module.loadfile_<fmt>`; by default `fmt` is the file's suffix.
-
-    Shared libraries take DSOLibrary's options, and:
-
-    - `abi`: "c", "packed" or "ffi", where detection cannot tell.
-    - `alignment`, `staging` ("auto", "error" or "off"): when arrays are copied for a kernel.
-    - `reloadable`: map a private copy, so that the file can be rebuilt and `reload()` works.
-    - `portable`: pickles carry the library's bytes.
-    - `isolated`, `timeout`: run the library in a child process, with a limit in seconds per call.
-
-    >>> zlib = load_module("z")
-    >>> zlib.declare("unsigned long adler32(unsigned long, const char *, unsigned)")(1, "a", 1)
-    6422626
-    """
-    name = normalize(path)
+def choose_loader(name: str, fmt: str) -> tuple[Callable[..., Any], str]:
+    """The loader for a normalized name and the format that chose it; by default, the suffix."""
     if not isinstance(fmt, str):
         raise TypeError(f"load_module(): fmt must be a str, not {type(fmt).__name__}")
     given = fmt.lstrip(".")
@@ -54,8 +37,7 @@ def load_module(path: Name, fmt: str = "", **options: Any) -> Module:
             raise cannot_load(name, _no_loader(chosen))
         _require_library(name, chosen)
         chosen, loader = "so", registry.get_global_func(_PREFIX + "so")
-    module: Module = loader(name, chosen, **options)
-    return module
+    return loader, chosen
 
 
 def _require_library(name: str, suffix: str) -> None:

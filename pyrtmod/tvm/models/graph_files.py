@@ -7,14 +7,16 @@ import os
 from collections.abc import Callable
 from typing import IO, TYPE_CHECKING, Any
 
-from pyrtmod.binary.reader import open_regular
+from pyrtmod.binary import open_regular
 from pyrtmod.dso.fitness import access_problem
+from pyrtmod.dso.formats import choose_loader
+from pyrtmod.dso.library import lease_of
 from pyrtmod.dso.search import normalize
 from pyrtmod.errors import LoadError, cannot_load
-from pyrtmod.loading import load_module
 from pyrtmod.module import Module
 from pyrtmod.tvm.models.graph import read_graph, read_params
 from pyrtmod.tvm.models.graph_executor import GraphModule
+from pyrtmod.tvm.stream import Home
 
 if TYPE_CHECKING:
     from pyrtmod.dso.search import Name
@@ -29,9 +31,13 @@ def load_graph_model(
     the file's bytes, or None if the weights are to be passed as inputs.
     """
     weights = {} if params is None else _read(params, read_params)
-    model = GraphModule(_read(graph_json, lambda file: read_graph(file, weights)), "default")
-    code = library if isinstance(library, Module) else load_module(library, abi="packed")
-    model.library, model._staging = code.library, code._staging
+    graph = _read(graph_json, lambda file: read_graph(file, weights))
+    if isinstance(library, Module):
+        code = library
+    else:
+        loader, fmt = choose_loader(name := normalize(library), "")
+        code = loader(name, fmt, abi="packed")
+    model = GraphModule(Home(lease_of(code.library) if code.library else None), graph, "default")
     model.import_module(code)
     return model["default"]
 

@@ -1,0 +1,99 @@
+"""A shared library's exports as a Module."""
+
+from __future__ import annotations
+
+from pyrtmod.cabi.module import CModule
+from pyrtmod.dso.library import library_on
+from pyrtmod.errors import NotFoundError, Problem, cannot_load
+from pyrtmod.function import Function
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+    from typing import Any
+
+    from pyrtmod.binary.library_file import LibraryFile
+    from pyrtmod.cabi.declaration import Declaration
+    from pyrtmod.dso.library import Lease
+
+PROTOTYPES_SYMBOL = "pyrtmod_prototypes"
+
+
+class LibraryModule(CModule):
+    def __init__(
+        self, lease: Lease, file: LibraryFile, names: Iterable[str], entry: str | None = None
+    ) -> None:
+        super().__init__(file.path, library_on(lease), names, entry)
+        self.lease = lease
+        self.is_function = {name: symbol.is_function for name, symbol in file.exports.items()}
+        self._knows_exports = file.tables.readable
+        self._described = self._read_prototypes(file) if PROTOTYPES_SYMBOL in file.exports else {}
+        self.names.update(self._described)
+
+    def make_function(self, name: str) -> Function:
+        if name in self._described:
+            return self.make_declared(self._described[name])
+        return self.make_undeclared(name)
+
+    def make_declared(self, declaration: Declaration) -> Function:
+        from pyrtmod.cabi.calls import make_function
+
+        name, release = declaration.name, declaration.release
+        if self._knows_exports and not self.is_function.get(name):
+            raise self.missing(name)
+        if release and self.is_function.get(release) is False:
+            raise self.missing(release)
+        return make_function(self.lease, declaration, self.address_of(name))
+
+    def make_undeclared(self, name: str) -> Function:
+        def refuse(*arguments: Any, **keywords: Any) -> Any:
+            raise TypeError(
+                f"{name} is a plain C function, and its library does not say what it takes. "
+                f'Declare it with the prototype from its header, as in mod.declare("int {name}'
+                '(int)"). If it follows another calling convention, name that when loading, as in '
+                'abi="packed".'
+            )
+
+        return Function(name, refuse, refuse)
+
+    def usable_names(self) -> list[str]:
+        return sorted(self._described)
+
+    def address_of(self, symbol: str) -> int:
+        claim = self.lease.acquire()
+        address = claim.find_symbol(symbol)
+        if not address:
+            why = "; an older build of the file is still mapped" if claim.is_stale else ""
+            raise NotFoundError(f"{self.label} has no function {symbol!r}{why}")
+        return address
+
+    def hint(self, name: str) -> str:
+        if name in self.is_function:
+            if self.is_function[name]:
+                return "; it is a plain C function, which declare() makes callable"
+            return "; it is a variable, whose address get_symbol() gives"
+        if name.isidentifier():
+            from pyrtmod.dso.demangle import twins
+
+            for twin, difference in twins(name, self.is_function):
+                return f"; it exports {twin}, but {difference}"
+            if (claim := self.lease.claim) and claim.find_symbol(name):
+                return "; a library that it depends on has one, so load that library instead"
+        return super().hint(name)
+
+    def _read_prototypes(self, file: LibraryFile) -> dict[str, Declaration]:
+        """Those with which a library describes itself."""
+        from pyrtmod.cabi.declaration import declarations_in
+
+        text, size = file.text(PROTOTYPES_SYMBOL), file.exports[PROTOTYPES_SYMBOL].size
+        try:
+            if size in (4, 8) and "(" not in text:
+                raise ValueError("it is a pointer; define it as `const char pyrtmod_prototypes[]`")
+            described = {found.name: found for found in declarations_in(self.scope, text)}
+            for name in described:
+                if not self.is_function.get(name):
+                    raise ValueError(f"the library exports no function {name!r}")
+        except ValueError as error:
+            lines = f"its {PROTOTYPES_SYMBOL} is wrong: {error}".split("\n")
+            raise cannot_load(file.path, Problem("bad-prototypes", *lines)) from None
+        return described

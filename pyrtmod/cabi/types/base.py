@@ -1,0 +1,121 @@
+"""What every C type answers, as a value and as the target of a pointer."""
+
+from __future__ import annotations
+
+import ctypes
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from pyrtmod.arrays.dtypes import DataType
+    from pyrtmod.cabi.calls import Arguments
+
+FUNCTION_POINTER: Any = ctypes._CFuncPtr  # type: ignore[attr-defined]
+
+
+class CType:
+    """`ctype` is None for a type without a layout, and a pointer to that takes any memory."""
+
+    is_byte = False
+    dtype_codes: tuple[int, ...] = ()  # of the arrays that hold it
+    buffer_letters = ""  # of the buffers that hold it and have no dtype
+
+    def __init__(self, name: str, ctype: Any = None) -> None:
+        self.name = name
+        self.ctype = ctype
+
+    def spelled(self, const: bool = False) -> str:
+        return f"const {self.name}" if const else self.name
+
+    def __str__(self) -> str:
+        return self.spelled()
+
+    # As a value
+
+    def why_not_passable(self) -> str | None:
+        return None
+
+    def check(self, value: Any) -> Any:
+        """`value` as a plain one that fits, as a callback returns it. ctypes would wrap it."""
+        raise NotImplementedError
+
+    def to_c(self, value: Any, call: Arguments) -> Any:
+        return self.ctype(self.check(value))
+
+    def result_ctype(self, writable_text: bool = False) -> Any:
+        """How ctypes is to read it, as a result or as a callback's argument."""
+        return self.ctype
+
+    def from_c(self, raw: Any) -> Any:
+        return raw
+
+    def fast_step(self, name: str) -> tuple[str, str, str] | None:
+        """Source text: what to do first, when the argument is a usual one, and what ctypes gets."""
+        return None
+
+    def fast_converter(self) -> Any:
+        """What that text calls `as_<name>`."""
+        return self.ctype.from_param
+
+    # As a pointer's target
+
+    def pointer_ctype(self, writable_text: bool) -> Any:
+        return ctypes.c_void_p if self.ctype is None else ctypes.POINTER(self.result_ctype())
+
+    def accepts_ctypes(self, given: Any) -> bool:
+        return self.ctype is None
+
+    def accepts_dtype(self, dtype: DataType) -> bool:
+        if self.ctype is None:
+            return True
+        same_size = dtype.itemsize == ctypes.sizeof(self.ctype) and dtype.lanes == 1
+        return same_size and dtype.code in self.dtype_codes
+
+    def accepts_buffer(self, letters: str, itemsize: int) -> bool:
+        """Whether it fits, whatever Tensor makes of it: it may hold records or long doubles."""
+        if self.ctype is None:
+            return letters != "O"
+        return itemsize == ctypes.sizeof(self.ctype) and letters[0] in self.buffer_letters
+
+    def text_buffer(self, text: str) -> ctypes.Array[Any]:
+        hint = "; encode it to bytes" if self.is_byte or self is VOID else ""
+        raise TypeError(f"expected a buffer, an address or None, not str{hint}")
+
+    def fast_formats(self) -> tuple[str, ...]:
+        """Those of the buffers that the fast path may borrow."""
+        return ()
+
+
+class Void(CType):
+    def check(self, value: Any) -> None:
+        return None
+
+
+VOID = Void("void")
+
+
+def letter_of(ctype: Any) -> str | None:
+    """The letter of a simple ctypes class, unless it is swapped like c_double.__ctype_be__."""
+    is_swapped = ctype.__name__.endswith(("_be", "_le"))
+    return None if is_swapped or not issubclass(ctype, ctypes._SimpleCData) else ctype._type_
+
+
+def element_of(ctype: Any) -> Any:
+    while issubclass(ctype, ctypes.Array):
+        ctype = ctype._type_
+    return ctype
+
+
+def has_c_type(ctype: Any) -> bool:
+    """Whether a ctypes class stands for a type that can be declared."""
+    if not isinstance(ctype, type):
+        return False
+    details: Any = ctype
+    if issubclass(ctype, (ctypes._Pointer, ctypes.Array)):
+        return has_c_type(details._type_)
+    if issubclass(ctype, FUNCTION_POINTER):
+        parts = details._restype_, *getattr(ctype, "_argtypes_", ())
+        return all(has_c_type(part) for part in parts if part is not None)
+    is_record = issubclass(ctype, (ctypes.Structure, ctypes.Union))
+    return is_record or letter_of(ctype) in tuple("bBhHiIlLqQ?fdgcuPzZ")

@@ -1,0 +1,123 @@
+"""Windows: LoadLibraryExW and its relatives."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import sys
+from ctypes import c_char_p, c_int, c_uint32, c_void_p, c_wchar_p
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator, Sequence
+    from typing import Any
+
+    from pyrtmod.dso.dependencies import Node
+    from pyrtmod.dso.images import Request
+
+assert sys.platform == "win32"
+
+_SEARCH_DEFAULT_AND_OWN_FOLDER = 0x1000 | 0x100
+_NO_ERROR_DIALOGS = 0x1 | 0x8000
+_PIN, _FROM_ADDRESS = 1, 4
+_OPENMP_RUNTIMES = ("libgomp-1.dll", "vcomp140.dll", "libomp.dll", "libiomp5md.dll")
+
+_kernel32 = ctypes.WinDLL("kernel32", use_last_error=True)
+
+
+def _bind(name: str, result: Any, *parameters: Any) -> Any:
+    function = _kernel32[name]
+    function.restype, function.argtypes = result, parameters
+    return function
+
+
+_load = _bind("LoadLibraryExW", c_void_p, c_wchar_p, c_void_p, c_uint32)
+_free = _bind("FreeLibrary", c_int, c_void_p)
+_address = _bind("GetProcAddress", c_void_p, c_void_p, c_char_p)
+_handle_of = _bind("GetModuleHandleW", c_void_p, c_wchar_p)
+_handle_of_ex = _bind("GetModuleHandleExW", c_int, c_uint32, c_wchar_p, c_void_p)
+_file_name = _bind("GetModuleFileNameW", c_uint32, c_void_p, c_wchar_p, c_uint32)
+_set_error_mode = _bind("SetThreadErrorMode", c_int, c_uint32, c_void_p)
+
+
+def _exact(path: str) -> str:
+    """Windows appends ".dll" to a name with no suffix, unless it ends in a dot."""
+    return path if "." in os.path.basename(path) else path + "."
+
+
+class Windows:
+    format = "PE"
+    suffixes: Sequence[str] = (".dll",)
+    global_scope = 0
+    supplies_symbols = refuses_executable_stack = False
+    symbol_remedy = "use the versions of these DLLs that it was built against"
+
+    def open(self, path: str, request: Request) -> int:
+        beside = os.path.dirname(request.path)  # where a private copy's dependencies lie
+        extra = os.add_dll_directory(beside) if request.copy and os.path.isdir(beside) else None
+        previous_mode = c_uint32()
+        _set_error_mode(_NO_ERROR_DIALOGS, ctypes.byref(previous_mode))
+        try:
+            handle: int | None = _load(_exact(path), None, _SEARCH_DEFAULT_AND_OWN_FOLDER)
+            code = ctypes.get_last_error()
+        finally:
+            _set_error_mode(previous_mode, None)
+            if extra:
+                extra.close()
+        if not handle:
+            raise OSError(f"error {code}: {ctypes.FormatError(code).strip()}")
+        return handle
+
+    def open_stub(self, path: str, request: Request) -> None:
+        return None
+
+    def close(self, handle: int) -> None:
+        # An OpenMP runtime's threads outlive the library that started them, so it has to stay.
+        for name in _OPENMP_RUNTIMES:
+            _handle_of_ex(_PIN, name, ctypes.byref(c_void_p()))
+        _free(handle)
+
+    def symbol(self, handle: int, name: str, version: str | None = None) -> int | None:
+        return _address(handle, name.encode("utf-8", "surrogateescape")) if handle else None
+
+    def pin(self, address: int) -> None:
+        _handle_of_ex(_PIN | _FROM_ADDRESS, c_wchar_p(address), ctypes.byref(c_void_p()))
+
+    def make_global(self, path: str) -> None:
+        """There is no global scope."""
+
+    def is_mapped(self, path: str) -> bool:
+        return bool(_handle_of(_exact(path)))
+
+    def mapped_path(self, name: str) -> str | None:
+        handle = _handle_of(_exact(name))
+        buffer = ctypes.create_unicode_buffer(32768)
+        return buffer.value if handle and _file_name(handle, buffer, len(buffer)) else None
+
+    def lost_relocations(self, path: str) -> bool:
+        return False  # nobody can write to a mapped DLL
+
+    def has_builtin(self, path: str) -> bool:
+        """API sets are names that the system maps to its own DLLs."""
+        return os.path.basename(path).lower().startswith(("api-ms-", "ext-ms-"))
+
+    def environment_folders(self, prefix: str) -> list[str]:
+        return [os.path.join(prefix, "Library", "bin"), os.path.join(prefix, "DLLs"), prefix]
+
+    def library_places(self) -> list[str]:
+        return [os.path.join(os.environ.get("SYSTEMROOT", r"C:\Windows"), "System32")]
+
+    def index(self, place: str) -> None:
+        return None
+
+    def candidates(self, name: str, parent: Node) -> Iterator[tuple[str, list[str]]]:
+        *_, root = parent.ancestry()
+        yield "library folder", [os.path.dirname(root.path or "")]
+        yield "application folder", [sys.base_prefix]
+        yield "system", self.library_places()
+
+    def canonical(self, name: str) -> str:
+        return name.lower()
+
+    def dependency_remedy(self, is_installed: bool) -> list[str]:
+        return ["put it beside the library, or pass its folder to os.add_dll_directory()"]

@@ -1,0 +1,1 @@
+"""What keeps native code safe among threads, forks, signals and the collector."""

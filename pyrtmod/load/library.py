@@ -1,0 +1,106 @@
+"""Open a shared library as a Module in this process: read it, plan the link, run the plan."""
+
+from __future__ import annotations
+
+import io
+
+from pyrtmod.binary import open_regular, signature_of
+from pyrtmod.binary.library_file import LibraryFile
+from pyrtmod.dso.dependencies import dependency_tree
+from pyrtmod.dso.fitness import access_problem, content_problem
+from pyrtmod.dso.images import Request, check_file, refuse_if_overwritten
+from pyrtmod.dso.library import Lease, open_library
+from pyrtmod.dso.systems import system
+from pyrtmod.dso.unresolved import warn_of_unresolved
+from pyrtmod.errors import LoadError, Problem, cannot_load
+from pyrtmod.load.abis import choose_abi
+from pyrtmod.load.options import LINK_FLAGS
+from pyrtmod.module import embed
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import IO, NoReturn
+
+    from pyrtmod.binary import Signature
+    from pyrtmod.binary.records import Tables
+    from pyrtmod.dso.images import LibraryClaim
+    from pyrtmod.dso.plan import LinkPlan
+    from pyrtmod.dso.private_copy import PrivateCopy
+    from pyrtmod.load.abis import Abi
+    from pyrtmod.load.options import Options
+    from pyrtmod.module import Module
+
+_COPY_ATTEMPTS = 5
+
+
+def open_module(path: str, copy: PrivateCopy | None, options: Options) -> Module:
+    """`path` is resolved already. With `copy`, that is read and mapped in its place."""
+    flags = {name: bool(value) for name, value in options.items() if name in LINK_FLAGS}
+    request = Request(path, options.get("symbols"), **flags).replace(copy=copy and copy.path)
+    has_file, signature = not system.has_builtin(path), None
+    with (copy.reader() if copy else _reader(request)) if has_file else io.BytesIO() as stream:
+        file = LibraryFile(path, stream)
+        if has_file and (problem := content_problem(file.binary)):
+            _refuse(request, problem)
+        if has_file and not copy:
+            signature = signature_of(stream.fileno())
+            refuse_if_overwritten(path, signature)
+        abi, tables = choose_abi(file, options), file.tables
+        lease = Lease(path, lambda: _link(abi, tables, request, copy, signature))
+        root = embed(abi.modules(file, lease), lease)
+    if not options.get("defer"):
+        lease.acquire()
+    return root
+
+
+def _reader(request: Request) -> IO[bytes]:
+    try:
+        return open_regular(request.path)
+    except OSError as error:
+        problem = access_problem(request.path, error)
+    _refuse(request, problem)
+
+
+def _refuse(request: Request, problem: Problem) -> NoReturn:
+    """Ask the system loader first, so that the error has its words too."""
+    open_library(request)
+    raise cannot_load(request.path, problem)
+
+
+def _link(
+    abi: Abi, tables: Tables, request: Request, copy: PrivateCopy | None, read_as: Signature | None
+) -> LibraryClaim:
+    """The part of loading that `defer=True` postpones."""
+    path = request.path
+    if read_as and check_file(path)[1] not in (read_as, None):
+        cause = "the file changed between being read and being opened"
+        raise cannot_load(path, Problem("changed", cause, "load it again"))
+    plan = abi.plan(dependency_tree(path, tables))
+    if plan.problems:
+        raise cannot_load(path, *plan.problems)
+    for provider, library in plan.preloads.items():
+        provider.load(library)
+    request = request.replace(
+        deepbind=request.deepbind or plan.deepbind,
+        keep_loaded=request.keep_loaded or plan.keep_loaded,
+    )
+    claim = _link_copy(abi, plan, request, copy) if copy else abi.link(plan, request)
+    if not claim.is_stale:
+        warn_of_unresolved(claim, plan.tree)
+    elif abi.needs_current_build:
+        cause = "its model would run on the kernels of the older build that is still mapped"
+        raise cannot_load(path, Problem("changed", cause, "load it with reloadable=True"))
+    return claim
+
+
+def _link_copy(abi: Abi, plan: LinkPlan, request: Request, copy: PrivateCopy) -> LibraryClaim:
+    """Another process may clear the cache at any moment, so a copy that vanished is put back."""
+    attempts = _COPY_ATTEMPTS
+    while True:
+        copy.restore()
+        try:
+            return abi.link(plan, request.replace(copy=copy.path))
+        except LoadError as error:
+            attempts -= 1
+            if not attempts or any(problem.kind != "not-found" for problem in error.problems):
+                raise

@@ -1,0 +1,120 @@
+"""What a TVM library needs from its host, read from its symbols, and how it is given that."""
+
+from __future__ import annotations
+
+import struct
+import sys
+
+from pyrtmod.arrays.staging import Policy
+from pyrtmod.dso.dependencies import ALREADY_LOADED
+from pyrtmod.dso.library import Lease, open_library
+from pyrtmod.dso.plan import LinkPlan
+from pyrtmod.dso.systems import system
+from pyrtmod.errors import Problem
+from pyrtmod.tvm import services
+from pyrtmod.tvm.conventions import CONVENTIONS
+from pyrtmod.tvm.detect import BLOB_SYMBOLS, RUNTIME_NAMES
+from pyrtmod.tvm.kernel_module import KernelModule
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
+    from typing import Any
+
+    from pyrtmod.binary.library_file import LibraryFile
+    from pyrtmod.dso.dependencies import Node
+    from pyrtmod.dso.images import LibraryClaim, Request
+    from pyrtmod.module import Module
+
+_RUNTIME_PREFIXES = ("TVMFFI", "_ZN3tvm3ffi", "_ZNK3tvm3ffi")
+_REGISTERING = (
+    "TVMFFIFunctionSetGlobal", "TVMFFITypeRegister", "TVMFFITypeGetOrAlloc", "TVMFFIEnvModRegister",
+)  # fmt: skip
+_GENERATED_MARKS = ("__tvm_ffi__library_ctx", "__truncsfhf2", *BLOB_SYMBOLS.values())
+
+
+class TvmAbi:
+    def __init__(self, name: str, file: LibraryFile, options: Mapping[str, Any]) -> None:
+        self.name = name
+        self.needs_current_build = BLOB_SYMBOLS[name] in file.exports
+        imports = [symbol.name for symbol in file.tables.imports()]
+        of_runtime = [symbol for symbol in imports if symbol.startswith(_RUNTIME_PREFIXES)]
+        links_runtime = any(needed in RUNTIME_NAMES for needed in file.tables.needed)
+        self._uses_runtime = name == "ffi" and (
+            links_runtime or not all(map(services.is_service, of_runtime))
+        )
+        self._from_runtime = of_runtime if self._uses_runtime and not links_runtime else []
+        self._from_python = [
+            symbol
+            for symbol in imports
+            if services.is_service(symbol) and not (self._uses_runtime and symbol in of_runtime)
+        ]
+        self._slots = services.slots_among(file.exports)
+        is_generated = self._slots or any(mark in file.exports for mark in _GENERATED_MARKS)
+        # Hand-written C++ assumes no more than its element type's alignment.
+        usual = 1 if self._uses_runtime and not is_generated else CONVENTIONS[name].alignment
+        self._policy = Policy(options.get("alignment") or usual, options.get("staging", "auto"))
+
+    def plan(self, tree: list[Node]) -> LinkPlan:
+        if sys.byteorder != "little" or struct.calcsize("P") != 8:
+            cause = "TVM libraries need a 64-bit little-endian Python"
+            return LinkPlan(tree, problems=[Problem("unsupported", cause)])
+        supplied = self._from_python + self._from_runtime if system.supplies_symbols else []
+        if not self._uses_runtime:
+            # Without deepbind, a real TVM in the process would get this library's calls for help.
+            return LinkPlan(tree, services=supplied, deepbind=bool(supplied))
+        from pyrtmod.tvm.runtime import PROVIDER
+
+        runtime = next((n.path for n in tree if n.name in RUNTIME_NAMES), None) or PROVIDER.find()
+        return LinkPlan(
+            tree, services=supplied, preloads={PROVIDER: runtime}, keep_loaded=_registers(tree)
+        )
+
+    def link(self, plan: LinkPlan, request: Request) -> LibraryClaim:
+        own = {
+            name: services.address_of(name) for name in plan.services if name in self._from_python
+        }
+        if self._uses_runtime:
+            from pyrtmod.tvm.bridge import connect
+            from pyrtmod.tvm.runtime import loaded_runtime
+
+            runtime = loaded_runtime()
+            theirs = {name: at for name in plan.services if (at := runtime.address(name))}
+            with connect(runtime).withdrawn(plan.keep_loaded):
+                claim = open_library(request.replace(services=theirs | own))
+        else:
+            claim = open_library(request.replace(services=own))
+        services.fill_slots(claim, self._slots)
+        return claim
+
+    def modules(self, file: LibraryFile, lease: Lease, outline: bool = False) -> list[Module]:
+        calls_back = services.calls_back(self._from_python + self._slots)
+        code = KernelModule(lease, file, self.name, self._policy, self._uses_runtime, calls_back)
+        blob = file.exports.get(BLOB_SYMBOLS[self.name])
+        if blob is None:
+            return [code]
+        from pyrtmod.tvm.blob import load_embedded
+        from pyrtmod.tvm.stream import Home, Window
+
+        home = Home(lease, self._policy, outline)
+        window = Window(file.stream, *file.tables.extent(blob), home)
+        return load_embedded(file.path, window, self.name, code)
+
+    def outline(self, file: LibraryFile) -> Mapping[str, Sequence[str] | None]:
+        from pyrtmod.tvm.models.model import ModelModule
+
+        modules = self.modules(file, Lease(file.path, None), outline=True)
+        if isinstance(modules[0], ModelModule):
+            return modules[0].signatures
+        code = next(module for module in modules if isinstance(module, KernelModule))
+        return dict.fromkeys(code.function_names())
+
+
+def _registers(tree: list[Node]) -> bool:
+    """Whether loading these may leave pointers to their code in the runtime's tables."""
+    return any(
+        symbol.name.startswith(_REGISTERING)
+        for node in tree
+        if node.found_by != ALREADY_LOADED
+        for symbol in node.tables.imports()
+    )

@@ -1,0 +1,67 @@
+"""Builtins for closures, calls and tuples."""
+
+from __future__ import annotations
+
+from pyrtmod import registry
+from pyrtmod.tvm.builtins.table import Table
+from pyrtmod.tvm.values import entering
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from pyrtmod.arrays.storage import StoragePool
+
+TABLE = Table()
+
+
+@TABLE.builtin
+def make_closure(function: Callable[..., Any], *captured: Any) -> Callable[..., Any]:
+    return lambda *arguments: function(*arguments, *captured)
+
+
+@TABLE.builtin
+def invoke_closure(pool: StoragePool, function: Callable[..., Any], *arguments: Any) -> Any:
+    return entering(function(*arguments))
+
+
+@TABLE.builtin
+def call_tir_dyn(function: Callable[..., Any], *arguments: Any) -> Any:
+    return function(*arguments[:-1], *arguments[-1])
+
+
+@TABLE.builtin
+def call_py_func(call: tuple[str, tuple[Any, ...]]) -> Any:
+    return entering(registry.get_global_func(call[0])(*call[1]))
+
+
+@TABLE.builtin
+def invoke_debug_func(effect: None, name: str, line: str, *arguments: Any) -> None:
+    registry.get_global_func(name)(line, *arguments)
+
+
+@TABLE.builtin
+def make_tuple(*items: Any) -> tuple[Any, ...]:
+    return items
+
+
+@TABLE.builtin
+def tuple_getitem(items: tuple[Any, ...], index: int) -> Any:
+    return items[index]
+
+
+@TABLE.builtin
+def tuple_reset_item(items: tuple[Any, ...], index: int) -> None:
+    """A hint that the item may be freed early, which an immutable tuple cannot follow."""
+
+
+@TABLE.builtin
+def copy(value: Any) -> Any:
+    """Between registers: the value itself."""
+    return value
+
+
+@TABLE.builtin
+def null_value() -> None:
+    return None

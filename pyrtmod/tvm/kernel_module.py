@@ -1,0 +1,50 @@
+"""A TVM library's own functions as a Module."""
+
+from __future__ import annotations
+
+from pyrtmod.cabi.library_module import LibraryModule
+from pyrtmod.module import imports_of
+from pyrtmod.tvm.calls import Kernel
+from pyrtmod.tvm.codec import Host
+from pyrtmod.tvm.conventions import CONVENTIONS
+from pyrtmod.tvm.detect import DOC_PREFIX, entry_name, function_symbols
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pyrtmod.arrays.staging import Policy
+    from pyrtmod.binary.library_file import LibraryFile
+    from pyrtmod.dso.library import Lease
+    from pyrtmod.function import Function
+
+
+class KernelModule(LibraryModule):
+    def __init__(
+        self,
+        lease: Lease,
+        file: LibraryFile,
+        abi: str,
+        policy: Policy,
+        uses_runtime: bool,
+        calls_back: bool,
+    ) -> None:
+        self._symbols = function_symbols(abi, file)
+        super().__init__(lease, file, self._symbols, entry_name(abi, file, self._symbols))
+        host = Host
+        if uses_runtime:
+            from pyrtmod.tvm.objects import RuntimeHost as host
+        self._host = host(CONVENTIONS[abi], policy, imports_of(self), calls_back or uses_runtime)
+
+    def make_undeclared(self, name: str) -> Function:
+        doc_symbol = DOC_PREFIX + name
+        doc = (
+            self._kernel(doc_symbol, doc_symbol).call()
+            if self.is_function.get(doc_symbol)
+            else None
+        )
+        return self._kernel(name, self._symbols.get(name, name)).as_function(doc)
+
+    def usable_names(self) -> list[str]:
+        return self.function_names()
+
+    def _kernel(self, name: str, symbol: str) -> Kernel:
+        return Kernel(self._host, name, self.address_of(symbol), self.lease)
