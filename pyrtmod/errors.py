@@ -90,7 +90,7 @@ def plural(count: int, noun: str) -> str:
 def require_flags(function: str, **flags: object) -> None:
     """Text such as "false", read from a variable or a file, would count as true."""
     for name, value in flags.items():
-        if isinstance(value, (str, bytes)):
+        if type(value) is not bool and isinstance(value, (str, bytes)):
             raise TypeError(f"{function}(): {name} must be True or False, not the text {value!r}")
 
 

@@ -36,24 +36,30 @@ if hasattr(os, "register_at_fork"):
 class Request:
     """Which library to open, and how. The flags are DSOLibrary's."""
 
-    path: str
-    lazy = local = True
-    deepbind = keep_loaded = False
     copy: str | None = None  # a private copy to map in the file's place
     # The user's symbols must take effect. For the package's own, another runtime may stand in.
     symbols: Mapping[str, int] = {}
     services: Mapping[str, int] = {}
     symbol_owners: Mapping[str, object] = {}
 
-    def __init__(self, path: str, symbols: Mapping[str, object] | None, **flags: bool) -> None:
-        vars(self).update(flags, path=path)
+    def __init__(
+        self,
+        path: str,
+        symbols: Mapping[str, object] | None = None,
+        lazy: bool = True,
+        local: bool = True,
+        deepbind: bool = False,
+        keep_loaded: bool = False,
+    ) -> None:
+        self.path = path
+        self.lazy, self.local, self.deepbind, self.keep_loaded = lazy, local, deepbind, keep_loaded
         if symbols is not None:
             from pyrtmod.dso.host_symbols import addresses_of
 
             self.symbols, self.symbol_owners = addresses_of(symbols), dict(symbols)
 
     def replace(self, **changes: object) -> Request:
-        changed = Request(self.path, None)
+        changed = Request(self.path)
         vars(changed).update(vars(self), **changes)
         return changed
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pyrtmod.dso.images import Request, claim_library
-from pyrtmod.dso.search import normalize, resolve
+from pyrtmod.dso.search import is_bare, normalize, resolve
 from pyrtmod.dso.systems import system
 from pyrtmod.errors import ClosedError, cannot_load, require_flags
 from pyrtmod.guards.locks import ForkSafeLock
@@ -43,9 +43,15 @@ class DSOLibrary:
         keep_loaded: bool = False,
         symbols: Mapping[str, object] | None = None,
     ) -> None:
-        flags = {"lazy": lazy, "local": local, "deepbind": deepbind, "keep_loaded": keep_loaded}
-        require_flags("DSOLibrary", defer=defer, **flags)
-        request = Request(normalize(path), symbols, **flags)
+        require_flags(
+            "DSOLibrary",
+            lazy=lazy,
+            local=local,
+            deepbind=deepbind,
+            defer=defer,
+            keep_loaded=keep_loaded,
+        )
+        request = Request(normalize(path), symbols, lazy, local, deepbind, keep_loaded)
         self._lease = Lease(request.path, lambda: open_library(request))
         if not defer:
             self._lease.acquire()
@@ -150,7 +156,9 @@ def lease_of(library: DSOLibrary) -> Lease:
 
 
 def open_library(request: Request) -> LibraryClaim:
-    claim = claim_library(request.replace(path=resolve(request.path)))
+    if is_bare(request.path):
+        request = request.replace(path=resolve(request.path))
+    claim = claim_library(request)
     if request.symbol_owners:
         claim.keep_callback(tuple(request.symbols.values()), request.symbol_owners)
     if not request.lazy:  # opening a mapped library again with RTLD_NOW checks nothing

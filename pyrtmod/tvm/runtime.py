@@ -69,7 +69,7 @@ class Proxy(loans.Loan):
 
 class Runtime:
     def __init__(self, path: str) -> None:
-        self._claim = open_library(Request(path, None))
+        self._claim = open_library(Request(path))
         self.path = self._claim.path
         version = (ctypes.c_uint32 * 3)()
         get_version = self._claim.find_symbol("TVMFFIGetVersion")
