@@ -38,7 +38,8 @@ class LibraryModule(CModule):
     def make_declared(self, declaration: Declaration) -> Function:
         from pyrtmod.cabi.calls import make_function
 
-        name, release = declaration.name, declaration.release
+        name = getattr(declaration, "symbol", None) or declaration.name
+        release = declaration.release
         if self._knows_exports and not self.is_function.get(name):
             raise self.missing(name)
         if release and self.is_function.get(release) is False:
