@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from pyrtmod.cabi.scope import Scope
+    from pyrtmod.cabi.types import Signature
 
 
 class Declaration:
@@ -23,11 +24,44 @@ class Declaration:
         release: str | None = None,
         errno: bool = False,
     ) -> None:
-        require_flags("declare", errno=errno)
         given = GivenTypes(types)
-        self.name, signature = parse_prototype(prototype, scope, given)
-        self.prototype = prototype
+        name, signature = parse_prototype(prototype, scope, given)
+        self._describe(name, signature, prototype, release, errno, None)
         self.types = given.used
+
+    @classmethod
+    def of(
+        cls,
+        name: str,
+        signature: Signature,
+        doc: str,
+        release: str | None = None,
+        errno: bool = False,
+        symbol: str | None = None,
+    ) -> Declaration:
+        """For a signature that is parsed already. `symbol` is the exported name, if it differs."""
+        self = cls.__new__(cls)
+        self._describe(name, signature, doc, release, errno, symbol)
+        self.types = {}
+        for part in (signature.result, *signature.parameters):
+            if reason := part.type.why_not_passable():
+                raise ValueError(f"{name}() cannot be called: {reason}")
+        return self
+
+    def _describe(
+        self,
+        name: str,
+        signature: Signature,
+        prototype: str,
+        release: str | None,
+        errno: bool,
+        symbol: str | None,
+    ) -> None:
+        require_flags("declare", errno=errno)
+        self.name = name
+        self.symbol = symbol or name
+        self.signature = signature
+        self.prototype = prototype
         self.release = release
         self.errno = bool(errno)
         self.result = signature.result.type

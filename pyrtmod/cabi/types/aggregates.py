@@ -6,19 +6,59 @@ import ctypes
 import re
 
 from pyrtmod.cabi.types.base import CType
+from pyrtmod.guards.locks import ForkSafeLock
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Callable, Sequence
     from typing import Any
 
     from pyrtmod.cabi.calls import Arguments
 
+_layout_lock = ForkSafeLock()
+
 
 class Record(CType):
-    """A struct or a union. It is opaque until it has a `ctype`."""
+    """A struct or a union. It is opaque until it has a `ctype`.
+
+    `layout` makes that on first need, and is asked again for as long as it gives None. If the
+    record points to itself, `layout` must set `ctype` before it fills in the fields.
+    """
 
     fields: Sequence[tuple[str, CType]] = ()  # as C text gave them; a user's class has its own
+    _ctype: Any
+
+    def __init__(
+        self, name: str, ctype: Any = None, layout: Callable[[], Any] | None = None
+    ) -> None:
+        super().__init__(name, ctype)
+        self._layout = layout
+        self._opaque_class: Any = None
+
+    @property
+    def ctype(self) -> Any:
+        if self._layout is not None:
+            with _layout_lock.held():
+                if self._ctype is None and self._layout is not None:
+                    try:
+                        self._ctype = self._layout()
+                    except BaseException:
+                        self._ctype = None  # it may be half made
+                        raise
+                    if self._ctype is not None:
+                        self._layout = None
+        return self._ctype
+
+    @ctype.setter
+    def ctype(self, ctype: Any) -> None:
+        self._ctype = ctype
+
+    def as_ctypes(self) -> Any:
+        """For an opaque record, a class without fields that only pointers are made of."""
+        with _layout_lock.held():
+            if self.ctype is None and self._opaque_class is None:
+                self._opaque_class = type(self.name.split()[-1], (ctypes.Structure,), {})
+            return self.ctype or self._opaque_class
 
     def why_not_passable(self) -> str | None:
         if self.ctype is None:
@@ -53,6 +93,10 @@ class Array(CType):
         super().__init__(f"{element}[{length or ''}]")
         self.element = element
         self.length = length
+
+    def as_ctypes(self) -> Any:
+        element = self.element.as_ctypes()
+        return element and element * self.length
 
 
 def _bare_format(format: str) -> str:

@@ -31,6 +31,10 @@ class CType:
     def __str__(self) -> str:
         return self.spelled()
 
+    def as_ctypes(self) -> Any:
+        """The class of a variable or a field of this type."""
+        return self.ctype
+
     # As a value
 
     def why_not_passable(self) -> str | None:
@@ -93,6 +97,24 @@ class Void(CType):
 
 
 VOID = Void("void")
+
+
+class Unsupported(CType):
+    """A type whose values Python cannot hold. A pointer to one takes any memory."""
+
+    def __init__(
+        self, name: str, reason: str, size: int | None = None, alignment: int | None = None
+    ) -> None:
+        super().__init__(name)
+        self.reason = reason
+        self.size = size
+        self.alignment = alignment
+
+    def why_not_passable(self) -> str:
+        return self.reason
+
+    def check(self, value: Any) -> Any:
+        raise TypeError(self.reason)
 
 
 def letter_of(ctype: Any) -> str | None:

@@ -15,17 +15,30 @@ if TYPE_CHECKING:
 
 
 class Parameter:
-    """A function's parameter or result. Its own `const` matters only to how it is shown."""
+    """A function's parameter or result. Its own `const` matters only to how it is shown.
 
-    def __init__(self, type: CType, name: str = "", const: bool = False) -> None:
+    A pointer may be `counted_by` the positions of integer parameters, whose product is the number
+    of its elements, or of its bytes if it points to void.
+    """
+
+    def __init__(
+        self, type: CType, name: str = "", const: bool = False, counted_by: Sequence[int] = ()
+    ) -> None:
+        self.counted_by = tuple(counted_by)
         self.type = type
         self.name = name
         self.spelling = type.spelled(const)
 
 
 class Signature(CType):
-    def __init__(self, result: Parameter, parameters: Sequence[Parameter]) -> None:
-        super().__init__(f"{result.spelling} (*)({', '.join(p.spelling for p in parameters)})")
+    def __init__(
+        self, result: Parameter, parameters: Sequence[Parameter], variadic: bool = False
+    ) -> None:
+        spellings = [parameter.spelling for parameter in parameters]
+        if variadic:
+            spellings.append("...")
+        super().__init__(f"{result.spelling} (*)({', '.join(spellings)})")
+        self.variadic = variadic
         self.result = result
         self.parameters = parameters
 

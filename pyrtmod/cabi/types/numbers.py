@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import math
 import struct
 
-from pyrtmod.arrays.dtypes import BOOL, FLOAT, INT, UINT, dtype_of_format
+from pyrtmod.arrays.dtypes import BOOL, COMPLEX, FLOAT, INT, UINT, dtype_of_format
 from pyrtmod.arrays.exchange import plain_scalar
 from pyrtmod.cabi.types.base import CType, letter_of
 
@@ -48,6 +49,23 @@ class Float(Number):
         if self.ctype is ctypes.c_float:
             condition += f" and {-_FLOAT_MAX} <= {name} <= {_FLOAT_MAX}"
         return "", condition, f"as_{name}({name})"
+
+
+class Complex(CType):
+    dtype_codes = (COMPLEX,)
+
+    def __init__(self, name: str, part: Float) -> None:
+        super().__init__(name, _pair_of(part.ctype))
+        self.part = part
+
+    def why_not_passable(self) -> str | None:
+        return "complex numbers can only be passed through a pointer"
+
+
+@functools.cache
+def _pair_of(part: Any) -> Any:
+    fields = [("real", part), ("imag", part)]
+    return type(f"{part.__name__}_complex", (ctypes.Structure,), {"_fields_": fields})
 
 
 class Integer(Number):
@@ -97,8 +115,14 @@ class Integer(Number):
 
 
 class Enum(Integer):
-    def __init__(self, name: str, enumerators: Mapping[str, int] | None = None) -> None:
-        super().__init__(name, ctypes.c_int)
+    """`ctype` is the compiler's underlying type, if that is known."""
+
+    def __init__(
+        self, name: str, enumerators: Mapping[str, int] | None = None, ctype: Any = None
+    ) -> None:
+        super().__init__(name, ctype or ctypes.c_int)
+        if ctype is None:  # it is unsigned if none of its enumerators is negative
+            self.high = ctypes.c_uint(-1).value
         self.enumerators = enumerators or {}
 
 

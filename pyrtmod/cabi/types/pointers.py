@@ -58,7 +58,10 @@ class Pointer(CType):
 
     dtype_codes, buffer_letters = (INT, UINT), "P"
 
-    def __init__(self, target: CType, const: bool = False, length: int = 0) -> None:
+    def __init__(
+        self, target: CType, const: bool = False, length: int = 0, typed: bool = False
+    ) -> None:
+        self.typed = typed
         self.target = target
         self.const = const
         self.length = length
@@ -67,6 +70,10 @@ class Pointer(CType):
 
     def spelled(self, const: bool = False) -> str:
         return self.name
+
+    def as_ctypes(self) -> Any:
+        target = self.target.as_ctypes()
+        return ctypes.c_void_p if target is None else ctypes.POINTER(target)
 
     def check(self, value: Any) -> int:
         if isinstance(value, Handle):
