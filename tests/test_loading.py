@@ -86,7 +86,7 @@ def test_mypy_knows_the_options(tmp_path):
     need("mypy")
     calls = ['"z", isolated=True', '"z", isolatd=True', '"z", lazy="no"', '"a", "words", level=1']
     lines = [f"import pyrtmod; pyrtmod.load_module({call})" for call in calls]
-    arguments = "-m", "mypy", "--cache-dir", tmp_path, "-c", "\n".join(lines)
+    arguments = "-m", "mypy", "--config-file=", "--cache-dir", tmp_path, "-c", "\n".join(lines)
     assert re.findall(r":(\d): error", run(*arguments, cwd=ROOT).stdout) == ["2", "3"]
 
 

@@ -1,0 +1,243 @@
+"""Evaluate a C expression while parsing it: for #if, array sizes, enumerators and macros."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+
+from pyrtmod.cabi.parse import arithmetic, literals
+from pyrtmod.cabi.parse.arithmetic import DOUBLE, INT, Value, converted
+from pyrtmod.cabi.parse.cursor import Cursor, ParseError
+from pyrtmod.cabi.scope import STANDARD_TYPES
+from pyrtmod.cabi.types import Array, CType, Float, Integer, Pointer, Record
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+    from typing import Any
+
+_LEVELS = ("||", "&&", "|", "^", "&", "== !=", "< > <= >=", "<< >>", "+ -", "* / %")
+_PRECEDENCE = {symbol: level for level, row in enumerate(_LEVELS) for symbol in row.split()}
+_ALIGNOF = ("_Alignof", "alignof", "__alignof", "__alignof__")
+_FLOAT_BUILTINS = {
+    "__builtin_inf": math.inf,
+    "__builtin_huge_val": math.inf,
+    "__builtin_nan": math.nan,
+}
+_SIZE = STANDARD_TYPES["size_t"]
+
+
+class Evaluator:
+    """Subclasses say what names mean. Where `is_live` is off, only types and syntax count."""
+
+    truth = INT
+
+    def __init__(self, cursor: Cursor) -> None:
+        self.cursor = cursor
+        self.is_live = True
+
+    def named(self, name: str) -> Value:
+        raise NotImplementedError
+
+    def type_name(self) -> CType | None:
+        """Read a type, if one is next."""
+        return None
+
+    def literal(self, value: Value) -> Value:
+        return value
+
+    def whole(self) -> Value:
+        value = self.expression()
+        self.cursor.expect("")
+        return value
+
+    def expression(self) -> Value:
+        value = self.conditional()
+        while self.cursor.accept(","):
+            value = self.conditional()
+        return value
+
+    def conditional(self) -> Value:
+        condition = self._binary(0)
+        if not self.cursor.accept("?"):
+            return condition
+        holds = condition.is_true()
+        with self.cursor:
+            yes = self.only_if(holds, self.expression)
+            self.cursor.expect(":")
+            no = self.only_if(not holds, self.conditional)
+        chosen = yes if holds else no
+        if isinstance(yes.type, (Integer, Float)) and isinstance(no.type, (Integer, Float)):
+            return converted(chosen, arithmetic.common_type(yes, no))
+        return chosen
+
+    def only_if(self, is_reached: bool, read: Callable[[], Value]) -> Value:
+        was_live, self.is_live = self.is_live, self.is_live and is_reached
+        try:
+            return read()
+        finally:
+            self.is_live = was_live
+
+    def _binary(self, lowest: int) -> Value:
+        cursor = self.cursor
+        left = self._unary()
+        while (level := _PRECEDENCE.get(cursor.token, -1)) >= lowest:
+            symbol = cursor.take()
+            is_logical = symbol in ("&&", "||")
+            is_decided = is_logical and left.is_true() == (symbol == "||")
+            right = self.only_if(not is_decided, lambda: self._binary(level + 1))
+            if is_logical:
+                left = Value(int((left if is_decided else right).is_true()), self.truth)
+                continue
+            if symbol in ("/", "%") and not self.is_live:
+                symbol = "*"  # the same type, and no division by zero
+            try:
+                left = arithmetic.binary(symbol, left, right, self.truth)
+            except ZeroDivisionError:
+                cursor.fail("it divides by zero")
+        return left
+
+    def _unary(self) -> Value:
+        cursor = self.cursor
+        with cursor:
+            while cursor.accept("__extension__"):
+                pass
+            if cursor.token in ("+", "-", "~"):
+                return arithmetic.unary(cursor.take(), self._unary())
+            if cursor.accept("!"):
+                return Value(int(not self._unary().is_true()), self.truth)
+            if cursor.token == "sizeof" or cursor.token in _ALIGNOF:
+                return self._measure(cursor.take())
+            if type := self._parenthesized_type():
+                return converted(self._unary(), type)
+            return self._postfix(self._primary())
+
+    def _parenthesized_type(self) -> CType | None:
+        start = self.cursor.position
+        if self.cursor.accept("(") and (type := self.type_name()):
+            self.cursor.expect(")")
+            return type
+        self.cursor.move_to(start)
+        return None
+
+    def _measure(self, keyword: str) -> Value:
+        from pyrtmod.cabi.structures.layout import alignment_of, size_of
+
+        type = self._parenthesized_type() or self.only_if(False, self._unary).type
+        if type is None:
+            self.cursor.fail(f"{keyword} needs a C type")
+        return Value(size_of(type) if keyword == "sizeof" else alignment_of(type), _SIZE)
+
+    def _primary(self) -> Value:
+        cursor, token = self.cursor, self.cursor.token
+        if cursor.accept("("):
+            value = self.expression()
+            cursor.expect(")")
+            return value
+        if token[1:].endswith('"'):
+            parts = []
+            while cursor.token[1:].endswith('"'):
+                parts.append(cursor.take())
+            return literals.string(parts)
+        if token[1:].endswith("'"):
+            return self.literal(literals.character(cursor.take()))
+        if token.removeprefix(".")[:1].isdecimal():
+            return self.literal(literals.number(cursor.take()))
+        if not token.isidentifier():
+            cursor.fail(f"expected a value, not {token!r}" if token else "expected a value")
+        cursor.take()
+        if token == "__builtin_offsetof":
+            return self._offset()
+        for builtin, number in _FLOAT_BUILTINS.items():
+            if token.startswith(builtin):
+                cursor.group()
+                return Value(number, DOUBLE)
+        return self.named(token)
+
+    def _offset(self) -> Value:
+        from pyrtmod.cabi.structures.layout import size_of
+
+        cursor, total = self.cursor, 0
+        cursor.expect("(")
+        type = self.type_name()
+        while not cursor.accept(")"):
+            if isinstance(type, Array) and cursor.accept("["):
+                type = type.element
+                total += self.expression().content * size_of(type)
+                cursor.expect("]")
+            elif cursor.accept(",") or cursor.accept("."):
+                offset, type = self._member_of(type, cursor.take())
+                total += offset
+            else:
+                cursor.fail("expected a member")
+        return Value(total, _SIZE)
+
+    def _member_of(self, record: CType | None, name: str) -> tuple[int, CType]:
+        from pyrtmod.cabi.structures.layout import offset_of
+
+        if not isinstance(record, Record):
+            self.cursor.fail(f"{record} has no member {name!r}")
+        return offset_of(record, name)
+
+    def _postfix(self, value: Value) -> Value:
+        cursor = self.cursor
+        while cursor.token in ("(", "[", ".", "->"):
+            if cursor.accept("("):
+                value = self._call(value.content)
+            elif cursor.accept("["):
+                index = arithmetic.promoted(self.expression()).content
+                cursor.expect("]")
+                element = value.type.element if isinstance(value.type, Array) else INT
+                value = Value.of(value.content[index]) if self.is_live else Value(0, element)
+            else:
+                cursor.take()
+                value = self._member(value, cursor.take())
+        return value
+
+    def _member(self, value: Value, name: str) -> Value:
+        content, type = value.content, value.type
+        if self.is_live:
+            record = content.contents if isinstance(content, ctypes._Pointer) else content
+            if not isinstance(record, (ctypes.Structure, ctypes.Union)):
+                raise TypeError(
+                    f"expected a structure with {name!r}, not {record.__class__.__name__}"
+                )
+            return Value.of(getattr(record, name))
+        record = type.target if isinstance(type, Pointer) else type
+        return Value(0, self._member_of(record, name)[1] if isinstance(record, Record) else INT)
+
+    def _call(self, function: Any) -> Value:
+        cursor, arguments = self.cursor, []
+        while not cursor.accept(")"):
+            if arguments:
+                cursor.expect(",")
+            arguments.append(self.conditional().content)
+        if not self.is_live:
+            return Value(0, INT)
+        if not callable(function):
+            cursor.fail("it calls what is not a function")
+        return Value.of(function(*arguments))
+
+
+class _Condition(Evaluator):
+    """In #if, every integer has 64 bits and every name that is left is 0."""
+
+    truth = STANDARD_TYPES["intmax_t"]
+
+    def named(self, name: str) -> Value:
+        return Value(0, self.truth)
+
+    def literal(self, value: Value) -> Value:
+        if not isinstance(value.type, Integer):
+            self.cursor.fail("#if takes integers only")
+        suffix = self.cursor.ahead(-1).lower()
+        is_unsigned = value.content >= 1 << 63 or (suffix[0].isdecimal() and "u" in suffix)
+        return Value(value.content, STANDARD_TYPES["uintmax_t"] if is_unsigned else self.truth)
+
+
+def is_true(tokens: Sequence[str]) -> bool:
+    """The condition of an #if, with its macros expanded. Raises ValueError."""
+    try:
+        return _Condition(Cursor(tokens)).whole().is_true()
+    except (TypeError, LookupError, OverflowError) as error:
+        raise ParseError(str(error)) from None
