@@ -1,0 +1,253 @@
+"""What gcc 12 would predefine on this platform, and where this platform keeps headers."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+_COMPILER = {
+    "__STDC__": 1, "__STDC_HOSTED__": 1, "__STDC_VERSION__": "201710L", "__STDC_UTF_16__": 1,
+    "__STDC_UTF_32__": 1, "__GNUC__": 12, "__GNUC_MINOR__": 2, "__GNUC_PATCHLEVEL__": 0,
+    "__VERSION__": '"12.2.0"', "__GNUC_STDC_INLINE__": 1, "__NO_INLINE__": 1,
+    "__FINITE_MATH_ONLY__": 0, "__GCC_IEC_559": 2, "__GCC_IEC_559_COMPLEX": 2, "__CHAR_BIT__": 8,
+    "__FLT_RADIX__": 2, "__FLT_EVAL_METHOD__": 0, "__FLT_EVAL_METHOD_TS_18661_3__": 0,
+    "__BIGGEST_ALIGNMENT__": 16, "__REGISTER_PREFIX__": "", "__USER_LABEL_PREFIX__": "",
+    "__ORDER_LITTLE_ENDIAN__": 1234, "__ORDER_BIG_ENDIAN__": 4321, "__ORDER_PDP_ENDIAN__": 3412,
+    "__ATOMIC_RELAXED": 0, "__ATOMIC_CONSUME": 1, "__ATOMIC_ACQUIRE": 2, "__ATOMIC_RELEASE": 3,
+    "__ATOMIC_ACQ_REL": 4, "__ATOMIC_SEQ_CST": 5, "__GCC_ATOMIC_TEST_AND_SET_TRUEVAL": 1,
+    **{f"__GCC_HAVE_SYNC_COMPARE_AND_SWAP_{size}": 1 for size in (1, 2, 4, 8)},
+    **{
+        f"__GCC_ATOMIC_{name}_LOCK_FREE": 2
+        for name in "BOOL CHAR CHAR16_T CHAR32_T WCHAR_T SHORT INT LONG LLONG POINTER".split()
+    },
+}  # fmt: skip
+# These are all defined as 1.
+_FLAGS = {
+    "linux": "__linux__ __linux linux __gnu_linux__ __unix__ __unix unix __ELF__",
+    "darwin": "__APPLE__ __MACH__ __APPLE_CC__ __DYNAMIC__",
+    "win32": "_WIN32 __WIN32 __WIN32__ WIN32 __WINNT __WINNT__ WINNT __MINGW32__ __MSVCRT__",
+    "win64": "_WIN64 __WIN64 __WIN64__ WIN64 __MINGW64__ __SEH__",
+    "x86_64": "__x86_64__ __x86_64 __amd64__ __amd64 __k8__ __k8 __MMX__ __SSE__ __SSE2__"
+    " __SSE_MATH__ __SSE2_MATH__ __FXSR__ __GCC_ASM_FLAG_OUTPUTS__",
+    "i386": "__i386__ __i386",
+    "aarch64": "__aarch64__ __AARCH64EL__ __ARM_64BIT_STATE __ARM_ARCH_ISA_A64 __ARM_ARCH_8A"
+    " __ARM_NEON __ARM_PCS_AAPCS64 __ARM_FEATURE_CLZ __ARM_FEATURE_FMA __ARM_FEATURE_UNALIGNED"
+    " __ARM_FP16_FORMAT_IEEE __FP_FAST_FMA __FP_FAST_FMAF __FP_FAST_FMAF32 __FP_FAST_FMAF32x"
+    " __FP_FAST_FMAF64 __GCC_HAVE_SYNC_COMPARE_AND_SWAP_16 __GCC_ASM_FLAG_OUTPUTS__",
+}
+_PROCESSOR_NAMES = {"amd64": "x86_64", "arm64": "aarch64", "i686": "i386"}
+
+_FLOAT_FACTS = "MANT_DIG DIG DECIMAL_DIG MIN_EXP MAX_EXP MIN_10_EXP MAX_10_EXP".split()
+_FLOAT_VALUES = "MAX MIN EPSILON DENORM_MIN".split()
+_SINGLE = """24 6 9 (-125) 128 (-37) 38
+    3.40282346638528859811704183484516925e+38 1.17549435082228750796873653722224568e-38
+    1.19209289550781250000000000000000000e-7 1.40129846432481707092372958328991613e-45"""
+_DOUBLE = """53 15 17 (-1021) 1024 (-307) 308
+    1.79769313486231570814527423731704357e+308 2.22507385850720138309023271733240406e-308
+    2.22044604925031308084726333618164062e-16 4.94065645841246544176568792868221372e-324"""
+_EXTENDED = """64 18 21 (-16381) 16384 (-4931) 4932
+    1.18973149535723176502126385303097021e+4932 3.36210314311209350626267781732175260e-4932
+    1.08420217248550443400745280086994171e-19 3.64519953188247460252840593361941982e-4951"""
+_QUADRUPLE = """113 33 36 (-16381) 16384 (-4931) 4932
+    1.18973149535723176508575932662800702e+4932 3.36210314311209350626267781732175260e-4932
+    1.92592994438723585305597794258492732e-34 6.47517511943802511092443895822764655e-4966"""
+
+
+class Target:
+    """A system, named as in `sys.platform`; a processor; and the sizes that differ among them."""
+
+    def __init__(
+        self, system: str, processor: str, pointer: int, long: int, long_double: int
+    ) -> None:
+        self.system = system
+        self.processor = processor
+        self.pointer = pointer
+        self.long = long
+        self.long_double = long_double
+
+
+def this_target() -> Target:
+    pointer = ctypes.sizeof(ctypes.c_void_p)
+    if sys.platform == "win32":
+        processor = "arm64" if "ARM64" in sys.version else "amd64"
+    else:
+        processor = os.uname().machine
+    processor = _PROCESSOR_NAMES.get(processor, processor)
+    if processor == "x86_64" and pointer == 4:
+        processor = "i386"
+    long, long_double = ctypes.sizeof(ctypes.c_long), ctypes.sizeof(ctypes.c_longdouble)
+    return Target(sys.platform, processor, pointer, long, long_double)
+
+
+def predefined(target: Target | None = None) -> dict[str, str]:
+    """Each macro's name, and its definition as `Macro` takes it."""
+    target = target or this_target()
+    order = f"__ORDER_{sys.byteorder.upper()}_ENDIAN__"
+    values: dict[str, object] = {**_COMPILER, "__BYTE_ORDER__": order}
+    values["__FLOAT_WORD_ORDER__"] = order
+    for part in (_system_macros, _integer_macros, _float_macros):
+        values.update(part(target))
+    definitions = {}
+    for head, value in values.items():
+        name, opening, parameters = head.partition("(")
+        definitions[name] = f"{opening}{parameters} {value}"
+    return definitions
+
+
+def _system_macros(target: Target) -> Iterator[tuple[str, object]]:
+    flags = _FLAGS.get(target.system, "__unix__ __ELF__").split()
+    flags += _FLAGS.get(target.processor, f"__{target.processor}__").split()
+    if target.long == 8:
+        flags += ["__LP64__", "_LP64"]
+    if target.processor == "x86_64":
+        yield from {"__SIZEOF_FLOAT80__": 16, "__SIZEOF_FLOAT128__": 16}.items()
+    if target.processor == "aarch64":
+        yield from {"__ARM_ARCH": 8, "__ARM_ARCH_PROFILE": 65, "__ARM_FP": 14}.items()
+        flags += {"linux": ["__CHAR_UNSIGNED__"], "darwin": ["__arm64__"]}.get(target.system, [])
+    if target.system == "darwin":
+        yield "__USER_LABEL_PREFIX__", "_"
+        yield "__ENVIRONMENT_MAC_OS_X_VERSION_MIN_REQUIRED__", 110000
+    if target.system == "win32":
+        flags += _FLAGS["win64"].split() if target.pointer == 8 else ["_X86_"]
+        yield "_INTEGRAL_MAX_BITS", 64
+        yield "__declspec(x)", "__attribute__((x))"
+        for convention in ("cdecl", "stdcall", "fastcall", "thiscall"):
+            yield f"_{convention}", f"__attribute__((__{convention}__))"
+            yield f"__{convention}", f"__attribute__((__{convention}__))"
+    for name in ("__PIC__", "__pic__"):
+        yield name, 1 if target.system == "win32" else 2
+    for name in flags:
+        yield name, 1
+
+
+def _integer_macros(target: Target) -> Iterator[tuple[str, object]]:
+    sizes = {"char": 1, "short": 2, "int": 4, "long": target.long, "long long": 8}
+    widest = "long" if target.long == 8 else "long long"
+    word = widest if target.pointer == 8 else "int"
+    exact = {8: "char", 16: "short", 32: "int", 64: widest}
+    if target.system == "darwin":
+        exact[64] = "long long"
+    fast = {**exact, 16: word, 32: word} if target.system == "linux" else exact
+    if target.system == "win32":
+        wchar = wint = "unsigned short"
+    elif target.system == "linux":
+        wchar, wint = "unsigned int" if target.processor == "aarch64" else "int", "unsigned int"
+    else:
+        wchar = wint = "int"
+
+    signed = {"INTMAX": widest, "INTPTR": word}
+    for bits in exact:
+        signed |= {f"INT{bits}": exact[bits], f"INT_LEAST{bits}": exact[bits]}
+        signed[f"INT_FAST{bits}"] = fast[bits]
+    types = {
+        **signed, **{f"U{name}": f"unsigned {base}" for name, base in signed.items()},
+        "SCHAR": "char", "SHRT": "short", "INT": "int", "LONG": "long", "LONG_LONG": "long long",
+        "SIZE": f"unsigned {word}", "PTRDIFF": word, "WCHAR": wchar, "WINT": wint,
+        "SIG_ATOMIC": "int", "CHAR16": "unsigned short", "CHAR32": "unsigned int",
+    }  # fmt: skip
+    for name, spelling in types.items():
+        base = spelling.removeprefix("unsigned ")
+        is_unsigned, bits = base != spelling, 8 * sizes[base]
+        suffix = {"long": "L", "long long": "LL"}.get(base, "")
+        if is_unsigned and bits >= 32:
+            suffix = f"U{suffix}"
+        is_exact = name.removeprefix("U").removeprefix("INT").isdigit()
+        if name not in ("SCHAR", "SHRT", "INT", "LONG", "LONG_LONG"):
+            yield f"__{name}_TYPE__", _as_gcc_spells(base, is_unsigned)
+        if name in ("CHAR16", "CHAR32"):
+            continue
+        yield f"__{name}_MAX__", f"{2 ** (bits if is_unsigned else bits - 1) - 1:#x}{suffix}"
+        if not is_exact and not name.startswith("U"):
+            yield f"__{name}_WIDTH__", bits
+        if name in ("WCHAR", "WINT", "SIG_ATOMIC"):
+            yield f"__{name}_MIN__", f"0{suffix}" if is_unsigned else f"(-__{name}_MAX__ - 1)"
+        if is_exact or name.endswith("INTMAX"):
+            yield f"__{name}_C(c)", f"c ## {suffix}" if suffix else "c"
+        if name in ("SIZE", "PTRDIFF", "WCHAR", "WINT"):
+            yield f"__SIZEOF_{name}_T__", sizes[base]
+    for base in ("short", "int", "long", "long long"):
+        yield f"__SIZEOF_{base.upper().replace(' ', '_')}__", sizes[base]
+    yield "__SIZEOF_POINTER__", target.pointer
+    if target.pointer == 8:
+        yield "__SIZEOF_INT128__", 16
+
+
+def _as_gcc_spells(base: str, is_unsigned: bool) -> str:
+    if base == "char":
+        return "unsigned char" if is_unsigned else "signed char"
+    kind = "unsigned int" if is_unsigned else "int"
+    return kind if base == "int" else f"{base} {kind}"
+
+
+def _float_macros(target: Target) -> Iterator[tuple[str, object]]:
+    widest = _EXTENDED if target.processor in ("x86_64", "i386") else _QUADRUPLE
+    formats = {
+        "FLT": (_SINGLE, "{}F"),
+        "DBL": (_DOUBLE, "((double){}L)"),
+        "LDBL": (_DOUBLE if target.long_double == 8 else widest, "{}L"),
+        "FLT32": (_SINGLE, "{}F32"),
+        "FLT64": (_DOUBLE, "{}F64"),
+        "FLT128": (_QUADRUPLE, "{}F128"),
+        "FLT32X": (_DOUBLE, "{}F32x"),
+        "FLT64X": (widest, "{}F64x"),
+    }
+    for name, (row, literal) in formats.items():
+        for fact, value in zip(_FLOAT_FACTS + _FLOAT_VALUES, row.split(), strict=True):
+            yield f"__{name}_{fact}__", literal.format(value) if fact in _FLOAT_VALUES else value
+            if (name, fact) == ("LDBL", "DECIMAL_DIG"):
+                yield "__DECIMAL_DIG__", value
+        for fact in ("DENORM", "INFINITY", "QUIET_NAN"):
+            yield f"__{name}_HAS_{fact}__", 1
+    yield "__SIZEOF_FLOAT__", 4
+    yield "__SIZEOF_DOUBLE__", 8
+    yield "__SIZEOF_LONG_DOUBLE__", target.long_double
+
+
+def header_folders(library_path: str | None) -> list[str]:
+    """Where to look for a library's headers: beside it, in the environment, and in the system.
+
+    Folders that do not exist are listed too, so that a cache notices when a header appears there.
+    """
+    folders = []
+    if library_path:
+        for path in (os.path.abspath(library_path), os.path.realpath(library_path)):
+            folders += _folders_beside(os.path.dirname(path))
+    for variable in ("CPATH", "C_INCLUDE_PATH"):
+        folders += filter(None, os.environ.get(variable, "").split(os.pathsep))
+    for prefix in filter(None, (sys.prefix, sys.base_prefix, os.environ.get("CONDA_PREFIX"))):
+        folders.append(os.path.join(prefix, "include"))
+        if sys.platform == "win32":
+            folders.append(os.path.join(prefix, "Library", "include"))
+    # As in gcc, a system folder keeps its place even if it was named earlier.
+    system = _system_folders()
+    own = [folder for folder in map(os.path.abspath, folders) if folder not in system]
+    return list(dict.fromkeys(own + system))
+
+
+def _folders_beside(folder: str) -> list[str]:
+    parent = os.path.dirname(folder)
+    if os.path.basename(parent) not in ("lib", "lib64", "bin"):
+        return [os.path.join(parent, "include")]
+    include = os.path.join(os.path.dirname(parent), "include")  # as for lib/x86_64-linux-gnu
+    return [os.path.join(include, os.path.basename(folder)), include]
+
+
+def _system_folders() -> list[str]:
+    if sys.platform == "win32":
+        return []
+    if sys.platform == "darwin":
+        kits = [
+            os.environ.get("SDKROOT"),
+            "/Library/Developer/CommandLineTools/SDKs/MacOSX.sdk",
+            "/Applications/Xcode.app/Contents/Developer/Platforms/MacOSX.platform/Developer/SDKs"
+            "/MacOSX.sdk",
+        ]
+        packages = ["/usr/local/include", "/opt/homebrew/include", "/opt/local/include"]
+        return packages + [f"{kit}/usr/include" for kit in kits if kit]
+    triplet = getattr(sys.implementation, "_multiarch", f"{this_target().processor}-linux-gnu")
+    return ["/usr/local/include", f"/usr/include/{triplet}", "/usr/include"]

@@ -1,0 +1,367 @@
+"""Following a header's directives, and handing out its other lines with their macros replaced."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import re
+from collections.abc import Callable, Iterator, MutableMapping
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
+
+from pyrtmod.cabi.parse.expressions import is_true
+from pyrtmod.cabi.preprocess import features, limits
+from pyrtmod.cabi.preprocess.lexer import BLANKS, is_name, spaced_tokens, tokenize
+from pyrtmod.cabi.preprocess.macros import Expander, Macro, parenthesized, plain
+from pyrtmod.cabi.preprocess.pragmas import Packing
+from pyrtmod.cabi.preprocess.search import Header, Search, is_path
+from pyrtmod.cabi.preprocess.source import LocatedError, Source, SourceLine
+from pyrtmod.errors import NotFoundError
+
+if TYPE_CHECKING:
+    from pyrtmod.cabi.preprocess.macros import Unread
+
+_NAME = re.compile(r"(?!\d)[\w$]+")
+_HEADER_NAME = re.compile(r'<[^>]+>|"[^"]+"')
+_BLANKS_TO_SPACES = str.maketrans(dict.fromkeys(BLANKS, " "))
+_PRAGMA_OPERATORS = frozenset(["_Pragma", "__pragma"])
+_IGNORED = frozenset(["endif", "warning", "ident", "sccs", "assert", "unassert"])
+
+
+class Line(NamedTuple):
+    tokens: list[str]
+    file: str
+    line: int
+    pack: int  # the #pragma pack in force, or 0
+
+
+class Preprocessor:
+    """Reads headers, and keeps `macros` and `once` (the files with #pragma once) up to date.
+
+    Afterwards `files` has the content of every file read, and `absent` every path that was tried
+    and is no file. The built-in headers are in neither.
+    """
+
+    def __init__(
+        self, macros: MutableMapping[str, Macro], folders: list[str], once: set[str]
+    ) -> None:
+        self.macros = macros
+        self.once = once
+        self.search = Search(folders, is_windows="_WIN32" in macros)
+        self.files = self.search.files
+        self.absent = self.search.absent
+        self.packing = Packing()
+        self.pushed_macros: dict[str, list[Macro | None]] = {}
+        self.counter = itertools.count()
+
+    def include(self, name: str) -> Iterator[Line]:
+        """The lines of a header, given by a bare name or by a path."""
+        places = [(os.getcwd(), 0)] if is_path(name) else self.search.places(name, None, 0)
+        header = self.search.find(name, places)
+        if header is None and is_path(name):
+            raise NotFoundError(f"there is no header at {os.path.abspath(name)}")
+        if header is None:
+            raise NotFoundError(_not_found(name, places))
+        yield from _Reading(self).lines(header, self.search.source)
+
+    def read(self, text: str, label: str) -> Iterator[Line]:
+        """The lines of `text`, which errors call `label`."""
+        if len(text) > limits.MAX_FILE_BYTES:
+            raise ValueError(f"{label} is beyond the limit of {limits.MAX_FILE_BYTES} bytes")
+        header = Header(label, text, None, 0)
+        yield from _Reading(self).lines(header, lambda _: Source(text, label))
+
+
+@dataclass
+class _OpenFile:
+    header: Header
+    source: Source
+    label: str  # its path, unless #line has changed it
+    position: int = 0  # the index of the next line
+    number: int = 0  # of the line being read
+    shift: int = 0  # what #line adds to line numbers
+
+
+class _Reading:
+    """One pass over a header and all that it includes."""
+
+    def __init__(self, owner: Preprocessor) -> None:
+        self._owner = owner
+        self._macros = owner.macros
+        self._open: list[_OpenFile] = []
+        self._includes = 0
+        self._characters = 0
+        self._expander = Expander(owner.macros)
+        self._operators: dict[str, Callable[[Unread], str]] = {
+            "__FILE__": lambda _: _literal(self._file.label),
+            "__FILE_NAME__": lambda _: _literal(os.path.basename(self._file.label)),
+            "__BASE_FILE__": lambda _: _literal(self._open[0].label),
+            "__LINE__": lambda _: str(self._file.number),
+            "__INCLUDE_LEVEL__": lambda _: str(len(self._open) - 1),
+            "__COUNTER__": lambda _: str(next(owner.counter)),
+            "__has_include": partial(self._has_include, False),
+            "__has_include_next": partial(self._has_include, True),
+            "__has_attribute": partial(self._has_feature, self._has_attribute),
+            "__has_cpp_attribute": partial(self._has_feature, self._has_attribute),
+            "__has_c_attribute": partial(self._has_feature, features.has_c_attribute),
+            "__has_builtin": partial(self._has_feature, features.has_builtin),
+        }
+        self._condition_operators = {**self._operators, "defined": self._defined}
+        self._expander.operators = self._operators
+
+    @property
+    def _file(self) -> _OpenFile:
+        return self._open[-1]
+
+    def lines(self, header: Header, source_of: Callable[[Header], Source]) -> Iterator[Line]:
+        try:
+            self._enter(header, source_of)
+            while self._open:
+                tokens = self.continued()
+                if tokens is None:
+                    self._open.pop()
+                else:
+                    yield from self._expanded_lines(tokens)
+        except LocatedError as error:
+            raise ValueError(str(error)) from None
+        except ValueError as error:
+            raise ValueError(f"{self._place()}: {error}") from None
+
+    def opens_parenthesis(self) -> bool:
+        file = self._file
+        upcoming = file.source.lines[file.position : file.position + 1]
+        return any(line.directive is None and line.text.startswith("(") for line in upcoming)
+
+    def continued(self) -> list[str] | None:
+        """Obey directives up to the next line of text and give that; None at a file's end."""
+        while (file := self._file).position < len(file.source.lines):
+            line = self._take(file)
+            if line.directive is None:
+                return spaced_tokens(line.text)
+            self._obey(line.directive, line.text)
+        return None
+
+    def _take(self, file: _OpenFile) -> SourceLine:
+        line = file.source.lines[file.position]
+        file.position += 1
+        file.number = line.number + file.shift
+        self._characters += len(line.directive or "#") + len(line.text)
+        if self._characters > limits.MAX_TOTAL_CHARACTERS:
+            raise ValueError(
+                f"the headers are beyond the limit of {limits.MAX_TOTAL_CHARACTERS} characters"
+            )
+        return line
+
+    def _place(self) -> str:
+        return f"{self._file.label}:{self._file.number}"
+
+    def _expanded_lines(self, written: list[str]) -> Iterator[Line]:
+        """One line, unless pragmas cut it into parts that may be packed differently."""
+        label, number, packing = self._file.label, self._file.number, self._owner.packing
+        try:
+            tokens = plain(self._expander.expand(written, self))
+        except ValueError as error:
+            if isinstance(error, LocatedError) or self._file.label != label:
+                raise
+            raise LocatedError(f"{label}:{number}: {error}") from None
+        start = 0
+        if not _PRAGMA_OPERATORS.isdisjoint(tokens):
+            for position, token in enumerate(tokens):
+                if token in _PRAGMA_OPERATORS and position >= start:
+                    if position > start:
+                        yield Line(tokens[start:position], label, number, packing.current)
+                    start = self._pragma_operator(tokens, position)
+        if start < len(tokens):
+            yield Line(tokens[start:], label, number, packing.current)
+
+    def _obey(self, directive: str, text: str) -> None:
+        if directive == "define":
+            self._define(text)
+        elif directive in ("if", "ifdef", "ifndef"):
+            self._choose_branch(directive, text)
+        elif directive in ("else", "elif", "elifdef", "elifndef"):
+            self._skip_other_branches()
+        elif directive == "undef":
+            self._undefine(_macro_name(directive, text))
+        elif directive in ("include", "include_next", "import"):
+            self._include(directive, text)
+        elif directive == "pragma":
+            self._pragma(tokenize(text))
+        elif directive == "error":
+            raise ValueError(f"#error {text}")
+        elif directive == "line":
+            self._renumber(plain(self._expander.expand(spaced_tokens(text))))
+        elif directive.isdecimal():  # as a preprocessor's own output has them
+            self._renumber([directive, *tokenize(text)])
+        elif directive not in _IGNORED and (directive or text):
+            raise ValueError(f"#{directive or text} is not a directive")
+
+    def _define(self, text: str) -> None:
+        name = _macro_name("define", text)
+        if name == "defined":
+            raise ValueError("defined cannot be the name of a macro")
+        definition = text[len(name) :]
+        if definition.startswith("("):
+            parameters, closing, body = definition.partition(")")
+            definition = parameters.translate(_BLANKS_TO_SPACES) + closing + body
+        self._macros[name] = Macro(definition, self._file.label, self._file.number)
+
+    def _undefine(self, name: str) -> None:
+        if name in self._macros:
+            del self._macros[name]
+
+    def _renumber(self, tokens: list[str]) -> None:
+        if not tokens or not tokens[0].isdecimal():
+            raise ValueError("#line needs a line number")
+        file = self._file
+        file.shift += int(tokens[0]) - (file.number + 1)
+        if len(tokens) > 1:
+            file.label = _unquoted(tokens[1])
+
+    # Conditions
+
+    def _choose_branch(self, directive: str, text: str) -> None:
+        file = self._file
+        while directive not in ("else", "endif") and not self._holds(directive, text):
+            file.position = file.source.branch_ends[file.position - 1]
+            line = self._take(file)
+            directive, text = line.directive or "", line.text
+
+    def _skip_other_branches(self) -> None:
+        file = self._file
+        while file.position - 1 in file.source.branch_ends:
+            file.position = file.source.branch_ends[file.position - 1]
+            self._take(file)
+
+    def _holds(self, directive: str, text: str) -> bool:
+        if directive.endswith("def"):
+            return self._is_defined(_macro_name(directive, text)) != directive.endswith("ndef")
+        self._expander.operators = self._condition_operators
+        tokens = plain(self._expander.expand(spaced_tokens(text)))
+        self._expander.operators = self._operators
+        if not tokens:
+            raise ValueError(f"#{directive} needs a condition")
+        return is_true(tokens)
+
+    def _is_defined(self, name: str) -> bool:
+        return name in self._macros or name in self._operators or name == "_Pragma"
+
+    def _defined(self, unread: Unread) -> str:
+        operand = self._expander.operand(unread, "defined")
+        if len(operand) != 1 or not is_name(operand[0]):
+            raise ValueError("defined needs the name of a macro")
+        return str(int(self._is_defined(operand[0])))
+
+    def _has_feature(self, answer: Callable[[str], int], unread: Unread) -> str:
+        operand = self._expander.operand(unread, "a __has_ operator")
+        return str(answer("".join(plain(self._expander.expand_operand(operand)))))
+
+    def _has_attribute(self, name: str) -> int:
+        is_x86 = "__x86_64__" in self._macros or "__i386__" in self._macros
+        return features.has_attribute(name, is_x86, "_WIN32" in self._macros)
+
+    def _has_include(self, is_next: bool, unread: Unread) -> str:
+        operand = self._expander.operand(unread, "__has_include")
+        if not _HEADER_NAME.match("".join(operand)):
+            operand = self._expander.expand_operand(operand)
+        name, places = self._places("".join(operand), is_next)
+        return str(int(self._owner.search.find(name, places) is not None))
+
+    # Includes
+
+    def _places(self, written: str, is_next: bool) -> tuple[str, list[tuple[str, int]]]:
+        """The name within `<name>` or `"name"`, and where to look for it."""
+        self._includes += 1
+        if self._includes > limits.MAX_INCLUDES:
+            raise ValueError(f"the headers are beyond the limit of {limits.MAX_INCLUDES} includes")
+        match = _HEADER_NAME.match(written.strip())
+        if match is None:
+            raise ValueError(f'a header is named as <name> or "name", not as {written!r}')
+        name, includer = match[0][1:-1], self._file.header
+        beside = None
+        if match[0].startswith('"') and not is_next:
+            beside = includer.folder or (os.getcwd() if is_path(name) else None)
+        return name, self._owner.search.places(name, beside, includer.next_index if is_next else 0)
+
+    def _include(self, directive: str, text: str) -> None:
+        if not _HEADER_NAME.match(text):
+            text = "".join(self._expander.expand(spaced_tokens(text)))
+        name, places = self._places(text, directive == "include_next")
+        header = self._owner.search.find(name, places)
+        if header is None:
+            outer = (f"\n  included from {f.label}:{f.number}" for f in reversed(self._open[:-1]))
+            raise NotFoundError(f"{self._place()}: {_not_found(name, places)}{''.join(outer)}")
+        if len(self._open) >= limits.MAX_INCLUDE_DEPTH:
+            raise ValueError(
+                f"includes are nested beyond the limit of {limits.MAX_INCLUDE_DEPTH} levels"
+            )
+        self._enter(header, self._owner.search.source)
+        if directive == "import":
+            self._read_once(header)
+
+    def _enter(self, header: Header, source_of: Callable[[Header], Source]) -> None:
+        once = self._owner.once
+        if not (once and header.folder and os.path.realpath(header.path) in once):
+            self._open.append(_OpenFile(header, source_of(header), header.path))
+
+    def _read_once(self, header: Header) -> None:
+        if header.folder:
+            self._owner.once.add(os.path.realpath(header.path))
+
+    # Pragmas
+
+    def _pragma_operator(self, tokens: list[str], position: int) -> int:
+        """Obey the `_Pragma("...")` or `__pragma(...)` at `position`; give the position after."""
+        name = tokens[position]
+        if name == "_Pragma":
+            while len(tokens) < position + 4 and (more := self.continued()) is not None:
+                tokens += plain(self._expander.expand(more, self))
+        operand, end = parenthesized(tokens, position + 1, name)
+        self._pragma(tokenize(_unquoted("".join(operand))) if name == "_Pragma" else operand)
+        return end
+
+    def _pragma(self, tokens: list[str]) -> None:
+        pushed = self._owner.pushed_macros
+        match tokens:
+            case ["once", *_]:
+                self._read_once(self._file.header)
+            case ["pack", "(", *rest] if ")" in rest:
+                operands = rest[: rest.index(")")]
+                if "__APPLE__" in self._macros or "_MSC_VER" in self._macros:
+                    # Their compilers replace macros here. gcc takes any name for a label.
+                    operands = self._expander.expand(operands)
+                self._owner.packing.apply([word for word in plain(operands) if word != ","])
+            case ["push_macro", "(", literal, ")", *_]:
+                name = _unquoted(literal)
+                pushed.setdefault(name, []).append(self._macros.get(name))
+            case ["pop_macro", "(", literal, ")", *_] if pushed.get(name := _unquoted(literal)):
+                if (macro := pushed[name].pop()) is None:
+                    self._undefine(name)
+                else:
+                    self._macros[name] = macro
+            case ["GCC", "error", message, *_]:
+                raise ValueError(f"#pragma GCC error {message}")
+
+
+def _macro_name(directive: str, text: str) -> str:
+    match = _NAME.match(text)
+    if match is None:
+        raise ValueError(f"#{directive} needs the name of a macro")
+    return match[0]
+
+
+def _literal(text: str) -> str:
+    return '"' + re.sub(r'(["\\])', r"\\\1", text) + '"'
+
+
+def _unquoted(literal: str) -> str:
+    match = re.fullmatch(r'L?"(.*)"', literal)
+    if match is None:
+        raise ValueError(f"expected a string, not {literal!r}")
+    return re.sub(r'\\(["\\])', r"\1", match[1])
+
+
+def _not_found(name: str, places: list[tuple[str, int]]) -> str:
+    searched = "".join(f"\n  {folder}" for folder, _ in places)
+    return f"cannot find the header {name!r}; searched:{searched or ' no further folder'}"
