@@ -11,9 +11,10 @@ _STDDEF = """
 #define __need_ptrdiff_t
 #define __need_wchar_t
 #define __need_NULL
-#ifndef _STDDEF_H
 #define _STDDEF_H
 #define offsetof(type, member) __builtin_offsetof(type, member)
+#ifndef _GCC_MAX_ALIGN_T
+#define _GCC_MAX_ALIGN_T
 typedef struct {
     long long __max_align_ll __attribute__((__aligned__(__alignof__(long long))));
     long double __max_align_ld __attribute__((__aligned__(__alignof__(long double))));
@@ -115,12 +116,16 @@ def guarded(guard: str, text: str) -> str:
     return f"#ifndef {guard}\n#define {guard}\n{text}\n#endif\n"
 
 
+def _mingw_version(name: str) -> str:
+    """mingw's C library has headers of the same names, which declare more."""
+    condition = f"defined __MINGW32__ && __has_include_next(<{name}>)"
+    return f"#if {condition}\n#include_next <{name}>\n#endif\n"
+
+
 def _stddef() -> str:
     names = ("ptrdiff", "size", "wchar", "wint")
-    # mingw's own stddef.h declares more, such as errno.
-    first = "#if defined __MINGW32__ && __has_include_next(<crtdefs.h>)\n"
-    first += "#include_next <stddef.h>\n#endif\n"
-    return first + _STDDEF + "".join(_STDDEF_TYPE.format(name=n, NAME=n.upper()) for n in names)
+    types = "".join(_STDDEF_TYPE.format(name=name, NAME=name.upper()) for name in names)
+    return _mingw_version("stddef.h") + _STDDEF + types
 
 
 def _limits() -> str:
@@ -149,9 +154,7 @@ def _float() -> str:
         values |= {f"{kind}_{fact}": f"__{kind}_{fact}__" for fact in facts}
         values[f"{kind}_TRUE_MIN"] = f"__{kind}_DENORM_MIN__"
         values[f"{kind}_HAS_SUBNORM"] = f"__{kind}_HAS_DENORM__"
-    mingw = "#if defined __MINGW32__ && __has_include_next(<float.h>)\n"
-    mingw += "#include_next <float.h>\n#endif\n"
-    return guarded("_FLOAT_H___", defines(values) + mingw)
+    return guarded("_FLOAT_H___", defines(values) + _mingw_version("float.h"))
 
 
 def _stdatomic() -> str:
@@ -164,7 +167,7 @@ def _stdatomic() -> str:
 
 _HEADERS = {
     "stddef.h": _stddef(),
-    "stdarg.h": _STDARG,
+    "stdarg.h": _mingw_version("stdarg.h") + _STDARG,
     "stdint.h": "#include_next <stdint.h>",
     "limits.h": _limits(),
     "float.h": _float(),
@@ -189,6 +192,7 @@ _HEADERS = {
 
 def compiler_header(name: str) -> str | None:
     # Plain intrin.h belongs to Windows' C library.
-    if name.endswith("intrin.h") and name != "intrin.h" and "/" not in name:
-        return "#include <stddef.h>\n#include <mm_malloc.h>"
+    if name.endswith("intrin.h") and name != "intrin.h" and name.removesuffix(".h").isalnum():
+        guard = f"_{name.removesuffix('.h').upper()}_H_INCLUDED"
+        return guarded(guard, "#include <stddef.h>\n#include <mm_malloc.h>")
     return _HEADERS.get(name)

@@ -156,7 +156,11 @@ class Expander:
             elif token == SPACE:
                 done.append(token)
             elif (macro := find(token)) is None:
-                done.append(operators[token](unread) if token in operators else token)
+                if token in operators:
+                    done.append(operators[token](unread))
+                    self._spend(len(done[-1]), token)
+                else:
+                    done.append(token)
             elif token in active or type(token) is _Painted:
                 done.append(_Painted(token))
             elif macro.parameters is None or self._finds_parenthesis(unread, following):
@@ -171,7 +175,7 @@ class Expander:
     def _replacement(
         self, name: str, macro: Macro, unread: Unread, following: Continuation | None
     ) -> list[str]:
-        self._spend(1 + len(macro.body), name)
+        self._spend(len(name) + len(macro.definition), name)
         given = []
         if macro.parameters is not None:
             most = len(macro.parameters) if macro.is_variadic else None
@@ -214,7 +218,7 @@ class Expander:
             if token is None:
                 self._active.popitem()
             elif token == ")" and not depth:
-                self._spend(sum(map(len, arguments)), name)
+                self._spend(sum(map(_size, arguments)), name)
                 return [_trimmed(argument) for argument in arguments]
             elif token == "," and not depth and len(arguments) != most:
                 arguments.append([])
@@ -244,7 +248,7 @@ class Expander:
             if token in call.written:
                 as_written = quotes or pastes or body[position : position + 1] == ["##"]
                 piece = call.written[token] if as_written else self._expanded(token, call)
-                self._spend(len(piece), call.name)
+                self._spend(_size(piece), call.name)
             elif token == "__VA_OPT__" and call.rest:
                 optional, position = parenthesized(body, position, token)
                 if token in optional:
@@ -257,7 +261,6 @@ class Expander:
                 piece = [token]
 
             if quotes:
-                self._spend(sum(map(len, piece)), call.name)
                 piece = [quoted(piece)]
             if not pastes:
                 done += piece or [_PLACEMARKER]
@@ -276,20 +279,20 @@ class Expander:
     def _pasted(self, left: str, right: str, name: str) -> str:
         if _PLACEMARKER in (left, right):
             return left or right
-        self._spend(len(left) + len(right), name)
+        self._spend(len(left), name)  # a chain of pastes reads its start again each time
         tokens = spaced_tokens(left + right)
         if len(tokens) != 1 or tokens[0] in (SPACE, "/*"):
             raise ValueError(f"pasting {left} and {right} in the macro {name} gives no valid token")
         return tokens[0]
 
     def _spend(self, count: int, name: str) -> None:
-        """`#` and `##` pay for each character, since they can double a token's size."""
+        """Characters are counted and not tokens, since `#` and `##` can double a token's size."""
         self._spent += count
         if self._spent > self._allowed:
             if self._spent > limits.MAX_TOTAL_EXPANSION:
-                limit = f"{limits.MAX_TOTAL_EXPANSION} tokens for one header"
+                limit = f"{limits.MAX_TOTAL_EXPANSION} characters for one header"
             else:
-                limit = f"{limits.MAX_LINE_EXPANSION} tokens for one line"
+                limit = f"{limits.MAX_LINE_EXPANSION} characters for one line"
             raise ValueError(f"the macro {name} expands beyond the limit of {limit}")
 
 
@@ -335,6 +338,10 @@ def parenthesized(tokens: list[str], start: int, name: str) -> tuple[list[str], 
             if not depth:
                 return _trimmed(tokens[start + 1 : position]), position + 1
     raise ValueError(f"{name} needs an operand in parentheses")
+
+
+def _size(tokens: list[str]) -> int:
+    return sum(map(len, tokens))
 
 
 def _trimmed(tokens: list[str]) -> list[str]:

@@ -123,10 +123,10 @@ class _Reading:
                     self._open.pop()
                 else:
                     yield from self._expanded_lines(tokens)
-        except LocatedError as error:
-            raise ValueError(str(error)) from None
         except ValueError as error:
-            raise ValueError(f"{self._place()}: {error}") from None
+            if self._open:
+                error = _located(error, self._file.label, self._file.number)
+            raise ValueError(str(error)) from None
 
     def opens_parenthesis(self) -> bool:
         file = self._file
@@ -139,7 +139,10 @@ class _Reading:
             line = self._take(file)
             if line.directive is None:
                 return spaced_tokens(line.text)
-            self._obey(line.directive, line.text)
+            try:
+                self._obey(line.directive, line.text)
+            except ValueError as error:
+                raise _located(error, file.label, file.number) from None
         return None
 
     def _take(self, file: _OpenFile) -> SourceLine:
@@ -153,18 +156,13 @@ class _Reading:
             )
         return line
 
-    def _place(self) -> str:
-        return f"{self._file.label}:{self._file.number}"
-
     def _expanded_lines(self, written: list[str]) -> Iterator[Line]:
         """One line, unless pragmas cut it into parts that may be packed differently."""
         label, number, packing = self._file.label, self._file.number, self._owner.packing
         try:
             tokens = plain(self._expander.expand(written, self))
         except ValueError as error:
-            if isinstance(error, LocatedError) or self._file.label != label:
-                raise
-            raise LocatedError(f"{label}:{number}: {error}") from None
+            raise _located(error, label, number) from None
         start = 0
         if not _PRAGMA_OPERATORS.isdisjoint(tokens):
             for position, token in enumerate(tokens):
@@ -290,8 +288,9 @@ class _Reading:
         name, places = self._places(text, directive == "include_next")
         header = self._owner.search.find(name, places)
         if header is None:
-            outer = (f"\n  included from {f.label}:{f.number}" for f in reversed(self._open[:-1]))
-            raise NotFoundError(f"{self._place()}: {_not_found(name, places)}{''.join(outer)}")
+            here, *outer = (f"{file.label}:{file.number}" for file in reversed(self._open))
+            includers = "".join(f"\nincluded from {place}" for place in outer)
+            raise NotFoundError(f"{here}: {_not_found(name, places)}{includers}")
         if len(self._open) >= limits.MAX_INCLUDE_DEPTH:
             raise ValueError(
                 f"includes are nested beyond the limit of {limits.MAX_INCLUDE_DEPTH} levels"
@@ -342,6 +341,10 @@ class _Reading:
                     self._macros[name] = macro
             case ["GCC", "error", message, *_]:
                 raise ValueError(f"#pragma GCC error {message}")
+
+
+def _located(error: ValueError, label: str, number: int) -> LocatedError:
+    return error if isinstance(error, LocatedError) else LocatedError(f"{label}:{number}: {error}")
 
 
 def _macro_name(directive: str, text: str) -> str:
