@@ -13,7 +13,7 @@ _COMMENT_OR_LITERAL = re.compile(
     r"""/\*(?s:.*?\*/|.*)|//.*|"[^"\\\n]*(?:\\.[^"\\\n]*)*"?|'[^'\\\n]*(?:\\.[^'\\\n]*)*'?"""
     r"|\#[ \t]*include[ \t]*<[^<>\n]*>"
 )
-_DIRECTIVE = re.compile(rf"(?:#|%:)[{BLANKS}]*(\w*)[{BLANKS}]*")
+_DIRECTIVE = re.compile(rf"(?:#(?!#)|%:)[{BLANKS}]*(\w*)[{BLANKS}]*")
 # Stands for a line break within a logical line. Real carriage returns are gone by then.
 _HIDDEN_BREAK = "\r"
 _OPENING = frozenset(["if", "ifdef", "ifndef"])
