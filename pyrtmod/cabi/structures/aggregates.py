@@ -1,0 +1,282 @@
+"""Structures and arrays in memory: read as views, and written by copying."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import operator
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from pyrtmod.cabi.structures.access import (
+    Access,
+    ComplexAccess,
+    NumberAccess,
+    UnsupportedAccess,
+)
+from pyrtmod.cabi.structures.layout import alignment_of, layout_of
+from pyrtmod.cabi.structures.ownership import (
+    Ledger,
+    allocate,
+    depend_on,
+    end_of_memory,
+    view_of,
+)
+from pyrtmod.cabi.structures.pointers import FunctionPointerAccess, PointerAccess
+from pyrtmod.cabi.types import (
+    Array,
+    Char,
+    Complex,
+    CType,
+    FunctionPointer,
+    Pointer,
+    Record,
+    Unsupported,
+    WideChar,
+)
+from pyrtmod.dso.library import Lease
+
+ALLOCATOR_ALIGNMENT = 2 * ctypes.sizeof(ctypes.c_void_p)
+_SHOWN_ELEMENTS = 8
+
+
+def access_for(type: CType, lease: Lease | None) -> Access:
+    if isinstance(type, Array):
+        element = access_for(type.element, lease)
+        return array_access(element, type.length) if type.length else FlexibleAccess(element)
+    if isinstance(type, Record):
+        return RecordAccess(type)
+    if isinstance(type, FunctionPointer):
+        return FunctionPointerAccess(type, lease)
+    if isinstance(type, Pointer):
+        return PointerAccess(type)
+    if isinstance(type, Complex):
+        return ComplexAccess(type)
+    return UnsupportedAccess(type) if isinstance(type, Unsupported) else NumberAccess(type)
+
+
+def array_access(element: Access, length: int) -> ArrayAccess:
+    is_text = isinstance(element.type, (Char, WideChar))
+    return (TextAccess if is_text else ArrayAccess)(element, length)
+
+
+def pointer_offsets_of(type: CType) -> list[int]:
+    if isinstance(type, Array):
+        return list(access_for(type, None).pointer_offsets)
+    if isinstance(type, Record):
+        members = layout_of(type).members
+        return sorted({p.offset + at for p in members for at in pointer_offsets_of(p.member.type)})
+    return [0] if isinstance(type, Pointer) else []
+
+
+def copy_memory(source: Any, holder: Any, offset: int, size: int, pointers: Sequence[int]) -> None:
+    """The copy keeps alive what the `pointers` of the source do now, whatever becomes of them."""
+    start, destination = ctypes.addressof(source), ctypes.addressof(holder) + offset
+    entries = Ledger(source).snapshot(start + at for at in pointers) if pointers else []
+    ctypes.memmove(destination, start, size)
+    if pointers:
+        ledger = Ledger(holder)
+        for at, kept in zip(pointers, entries, strict=True):
+            ledger.put(destination + at, kept)
+
+
+class RecordAccess(Access):
+    @functools.cached_property
+    def pointer_offsets(self) -> Sequence[int]:  # type: ignore[override]
+        return pointer_offsets_of(self.type)
+
+    def get(self, holder: Any, offset: int) -> Any:
+        return view_of(self.storage, holder, offset)
+
+    def set(self, holder: Any, offset: int, value: Any) -> None:
+        if isinstance(value, (tuple, list)):
+            value = self.storage(*value)
+        elif isinstance(value, Mapping):
+            value = self.storage(**value)
+        elif not isinstance(value, self.storage):
+            expected = f"a {self.storage.__name__}, a tuple or a dict"
+            raise TypeError(f"expected {expected}, not {type(value).__name__}")
+        copy_memory(value, holder, offset, self.size, self.pointer_offsets)
+
+
+class ArrayAccess(Access):
+    def __init__(self, element: Access, length: int) -> None:
+        super().__init__(Array(element.type, length))
+        self.element = element
+        self.length = length
+        self.storage = ctypes_array(element.storage, length)
+
+    @functools.cached_property
+    def pointer_offsets(self) -> Sequence[int]:  # type: ignore[override]
+        size, inner = self.element.size, self.element.pointer_offsets
+        return [index * size + at for at in inner for index in range(self.length)]
+
+    @functools.cached_property
+    def checked_class(self) -> Any:
+        # Not `storage`, in which a pointer has no type: an array is checked as an argument too.
+        element = self.element.type.as_ctypes() or self.element.storage
+        if isinstance(self.element, ArrayAccess):
+            element = self.element.checked_class
+        plain = ctypes_array(element, self.length)
+        namespace = {"__access__": self, "_type_": element, "_length_": self.length}
+        return type(plain.__name__, (CheckedArray, plain), namespace)
+
+    def get(self, holder: Any, offset: int) -> Any:
+        return view_of(self.checked_class, holder, offset)
+
+    def set(self, holder: Any, offset: int, value: Any) -> None:
+        """As in C, the elements that are left out become zero. An error changes nothing."""
+        staged = self.storage()
+        if (data := self._as_bytes(value)) is not None:
+            self._require_room(len(data) // self.element.size)
+            ctypes.memmove(staged, data, len(data))
+        elif isinstance(value, self.storage) or type(value) is self.checked_class:
+            staged = value
+        else:
+            self._require_room(self.count_of(value))
+            for index, item in enumerate(value):
+                self.element.assign(staged, index * self.element.size, item, f"element {index}")
+        copy_memory(staged, holder, offset, self.size, self.pointer_offsets)
+
+    def shown(self, holder: Any, offset: int) -> str:
+        indices = range(min(self.length, _SHOWN_ELEMENTS))
+        items = [self.element.shown(holder, offset + i * self.element.size) for i in indices]
+        if self.length > _SHOWN_ELEMENTS:
+            items.append("...")
+        return f"[{', '.join(items)}]"
+
+    def count_of(self, value: Any) -> int:
+        """How many elements `value` takes."""
+        if (data := self._as_bytes(value)) is not None:
+            return len(data) // self.element.size
+        is_sequence = hasattr(value, "__len__") and hasattr(value, "__getitem__")
+        if not is_sequence or isinstance(value, (str, bytes, bytearray, Mapping)):
+            raise TypeError(
+                f"expected a sequence of {self.element.type}, not {type(value).__name__}"
+            )
+        return len(value)
+
+    def _as_bytes(self, value: Any) -> bytes | None:
+        if isinstance(value, str) and isinstance(self.element.type, (Char, WideChar)):
+            return bytes(self.element.type.text_buffer(value))
+        is_bytes = isinstance(value, (bytes, bytearray)) or (
+            isinstance(value, memoryview) and value.itemsize == 1
+        )
+        return bytes(value) if is_bytes and self.element.type.is_byte else None
+
+    def _require_room(self, count: int) -> None:
+        if count > self.length:
+            note = " (a str ends in a NUL)" if isinstance(self, TextAccess) else ""
+            raise ValueError(f"expected at most {self.length} elements, not {count}{note}")
+
+
+class TextAccess(ArrayAccess):
+    """As in ctypes, it is read up to its first NUL."""
+
+    def __init__(self, element: Access, length: int) -> None:
+        super().__init__(element, length)
+        self.character = ctypes.c_char if isinstance(element.type, Char) else ctypes.c_wchar
+        self.storage = self.character * length
+
+    @functools.cached_property
+    def checked_class(self) -> Any:
+        return self.storage
+
+    def get(self, holder: Any, offset: int) -> Any:
+        return self.storage.from_address(ctypes.addressof(holder) + offset).value
+
+    def shown(self, holder: Any, offset: int) -> str:
+        try:
+            return repr(self.get(holder, offset))
+        except ValueError:  # another member of a union is in use
+            return super().shown(holder, offset)
+
+
+class FlexibleAccess(Access):
+    """An array that takes the rest of its buffer. If that is unknown, it is read as a pointer."""
+
+    def __init__(self, element: Access) -> None:
+        super().__init__(Array(element.type, 0))
+        self.element = element
+        self.sized = functools.lru_cache(maxsize=16)(functools.partial(array_access, element))
+        self.storage = self.sized(0).storage
+
+    def get(self, holder: Any, offset: int) -> Any:
+        if (length := self.room(holder, offset)) is None:
+            element = self.sized(0).checked_class._type_
+            pointer = ctypes.cast(ctypes.addressof(holder) + offset, ctypes.POINTER(element))
+            depend_on(pointer, holder)
+            return pointer
+        return self.sized(length).get(holder, offset)
+
+    def set(self, holder: Any, offset: int, value: Any) -> None:
+        """Only what is given is written, since the rest of the buffer may hold something else."""
+        count, room = self.sized(0).count_of(value), self.room(holder, offset)
+        if room is not None and count > room:
+            raise ValueError(
+                f"there is room for {room} elements, not {count}; "
+                "give a flexible array its elements when constructing the structure"
+            )
+        self.sized(count).set(holder, offset, value)
+
+    def shown(self, holder: Any, offset: int) -> str:
+        length = self.room(holder, offset)
+        return "[...]" if length is None else self.sized(length).shown(holder, offset)
+
+    def room(self, holder: Any, offset: int) -> int | None:
+        if (end := end_of_memory(holder)) is None:
+            return None
+        return (end - ctypes.addressof(holder) - offset) // max(self.element.size, 1)
+
+
+class CheckedArray:
+    """Mixed into a ctypes array, whose elements then behave as fields do."""
+
+    __access__: ArrayAccess
+
+    def __new__(cls, *values: Any) -> Any:
+        alignment = alignment_of(cls.__access__.type)
+        if alignment > ALLOCATOR_ALIGNMENT:
+            return allocate(cls, cls.__access__.size, alignment)
+        return super().__new__(cls)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return [self[i] for i in range(self.__access__.length)[index]]
+        return self.__access__.element.get(self, self._offset_of(index))
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        if not isinstance(index, slice):
+            self.__access__.element.assign(self, self._offset_of(index), value, f"element {index}")
+            return
+        indices = range(self.__access__.length)[index]
+        if len(value) != len(indices):
+            raise ValueError(f"expected {len(indices)} elements for the slice, not {len(value)}")
+        for position, item in zip(indices, list(value), strict=True):
+            self[position] = item
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[index] for index in range(self.__access__.length))
+
+    def __copy__(self) -> Any:
+        duplicate = type(self)()
+        self.__access__.set(duplicate, 0, self)
+        return duplicate
+
+    def __deepcopy__(self, memo: object) -> Any:
+        return self.__copy__()
+
+    def __repr__(self) -> str:
+        return f"<{self.__access__.type} {self.__access__.shown(self, 0)}>"
+
+    def _offset_of(self, index: Any) -> int:
+        position, length = operator.index(index), self.__access__.length
+        if not -length <= position < length:
+            raise IndexError(f"index {position} is out of range for {self.__access__.type}")
+        return position % length * self.__access__.element.size
+
+
+def ctypes_array(element: Any, length: int) -> Any:
+    """What `element * length` is to ctypes, for a class that gives that another meaning."""
+    is_ours = hasattr(element, "__layout__")
+    return type(element).plain_array(element, length) if is_ours else element * length

@@ -1,0 +1,134 @@
+"""Pointers in memory: they take what an argument would, and keep it alive."""
+
+from __future__ import annotations
+
+import copy
+import ctypes
+from collections.abc import Callable
+from typing import Any
+
+from pyrtmod.cabi.callbacks import Callback
+from pyrtmod.cabi.structures.access import Access
+from pyrtmod.cabi.structures.ownership import Kept, Ledger, depend_on
+from pyrtmod.cabi.types import VOID, FunctionPointer, Pointer, Signature, TensorPointer
+from pyrtmod.dso.library import Lease
+from pyrtmod.guards.scopes import thread
+from pyrtmod.resources.handles import Handle
+
+
+class PointerAccess(Access):
+    type: Pointer
+    pointer_offsets = (0,)
+
+    def __init__(self, type: Pointer, lease: Lease | None = None) -> None:
+        super().__init__(type)
+        self.lease = lease
+
+    def get(self, holder: Any, offset: int) -> Any:
+        if not (address := _word(holder, offset).value):
+            return None
+        raw = ctypes.cast(address, self.type.result_ctype())
+        if isinstance(raw, ctypes._Pointer):
+            depend_on(raw, self.kept_for(holder, offset))
+            return self.type.from_c(raw)
+        return self.type.from_c(raw.value)
+
+    def set(self, holder: Any, offset: int, value: Any) -> None:
+        word = _word(holder, offset)
+        address, kept = self.convert(value)
+        ledger, location = Ledger(holder), ctypes.addressof(word)
+        before = ledger.get(location)
+        if kept is None and address and before and before.covers(address):
+            kept = before  # as in `stream.next += 4`
+        word.value = address
+        ledger.put(location, kept)
+
+    def shown(self, holder: Any, offset: int) -> str:
+        address = _word(holder, offset).value
+        return hex(address) if address else "None"
+
+    def kept_for(self, holder: Any, offset: int) -> Kept | None:
+        return Ledger(holder).get(ctypes.addressof(holder) + offset)
+
+    def convert(self, value: Any) -> tuple[int, Kept | None]:
+        if isinstance(value, Handle) or isinstance(self.type, (FunctionPointer, TensorPointer)):
+            return self._convert_as_argument(value)
+        memory = self._lenient_type().memory_of(value)
+        address, size, owner = memory.address, memory.size, memory.owner
+        if memory.readonly and not self.type.const:
+            content = ctypes.string_at(address, -1 if size is None else size)
+            owner = ctypes.create_string_buffer(content)
+            address, size = ctypes.addressof(owner), len(content)
+        return address, None if owner is None else Kept(owner, address, size or 0)
+
+    def _lenient_type(self) -> Pointer:
+        """Headers leave const off the bytes that they only read, as zlib's next_in does.
+
+        So read-only bytes and text are taken, and C gets a private copy that it may write to.
+        """
+        target = self.type.target
+        if self.type.const or not (target.is_byte or target is VOID or target.name == "wchar_t"):
+            return self.type
+        lenient = copy.copy(self.type)
+        lenient.const = True
+        return lenient
+
+    def _convert_as_argument(self, value: Any) -> tuple[int, Kept | None]:
+        call: Any = _Assignment(value, self.lease)
+        address = self.type.to_c(value, call).value or 0
+        if value is None or isinstance(value, int):
+            return address, None
+        return address, _KeptArgument(value, call.kept, address)
+
+
+class FunctionPointerAccess(PointerAccess):
+    type: FunctionPointer
+
+    def get(self, holder: Any, offset: int) -> Any:
+        address, kept = _word(holder, offset).value, self.kept_for(holder, offset)
+        if isinstance(kept, _KeptArgument) and kept.address == address and callable(kept.value):
+            return kept.value
+        return super().get(holder, offset)
+
+
+class _KeptArgument(Kept):
+    def __init__(self, value: Any, owner: object, address: int) -> None:
+        super().__init__(owner, address)
+        self.value = value
+
+    def __del__(self, thread: Any = thread) -> None:
+        # A callback may clear its own field, or drop its structure, while C is still inside it.
+        if thread.scope is not None:
+            thread.scope.kept[id(self.owner)] = self.owner
+
+
+class _Assignment:
+    """Stands in for the arguments of a call, and for its claim, while a type converts a value."""
+
+    def __init__(self, value: Any, lease: Lease | None) -> None:
+        self.kept: list[object] = [value]
+        self._lease = lease
+
+    @property
+    def claim(self) -> _Assignment:
+        return self
+
+    def add_handle(self, handle: Handle) -> None:
+        self.kept.append(handle)
+
+    def add_callback(self, signature: Signature, function: Callable[..., Any]) -> int:
+        callback = Callback(signature, function)
+        self.keep_callback(function, callback)
+        return callback.address
+
+    def keep_callback(self, key: object, callback: object) -> None:
+        self.kept.append(callback)
+        if self._lease is not None:  # from now on, its calls raise what a callback does
+            self._lease.acquire().image.calls_back = True
+
+    def add_loan(self, tensor: object, versioned: bool) -> None:
+        raise TypeError("a managed tensor can only be lent to a call; store its address instead")
+
+
+def _word(holder: Any, offset: int) -> ctypes.c_void_p:
+    return ctypes.c_void_p.from_address(ctypes.addressof(holder) + offset)
