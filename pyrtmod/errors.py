@@ -12,6 +12,9 @@ if TYPE_CHECKING:
 class PyrtmodError(Exception):
     """Base of every error class of this package."""
 
+    def __init__(self, *args: object) -> None:
+        super().__init__(*(printable_lines(a) if isinstance(a, str) else a for a in args))
+
 
 class Problem:
     """One reason why a library does not load: a stable `kind` and a `message` for people."""
@@ -75,6 +78,11 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
+def printable_lines(message: str) -> str:
+    """The same for a whole message, which keeps its own layout."""
+    return "".join(c if c in "\n\t" else printable(c) for c in message)
+
+
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A clause that suggests the names closest to `name`, or an empty string."""
     from difflib import get_close_matches
@@ -98,7 +106,7 @@ def in_context(error: Exception, context: str) -> Exception:
     """An argument error again, now saying which function and parameter it is about."""
     kinds = (ClosedError, OverflowError, TypeError)
     kind = next((kind for kind in kinds if isinstance(error, kind)), ValueError)
-    return kind(f"{context}: {error}")
+    return kind(printable_lines(f"{context}: {error}"))
 
 
 ARGUMENT_ERRORS = (TypeError, ValueError, OverflowError)
@@ -111,7 +119,7 @@ def warn(message: str, category: type[Warning] = RuntimeWarning) -> None:
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("pyrtmod."):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, category, stacklevel=level)
+    warnings.warn(printable_lines(message), category, stacklevel=level)
 
 
 def log_failure(message: str, error: BaseException) -> None:

@@ -17,7 +17,7 @@ from pyrtmod.module import NativeModule
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
-    from importlib.metadata import EntryPoint
+    from importlib.metadata import Distribution, EntryPoint
     from typing import Any
 
     from pyrtmod.module import Module
@@ -126,13 +126,23 @@ def _scan(state: object) -> dict[str, Plugin]:
     found: dict[str, Plugin] = {}
     for distribution in distributions():
         try:
-            for point in distribution.entry_points:
-                if point.group == GROUP and point.name:
+            points = [p for p in distribution.entry_points if p.group == GROUP and p.name]
+            if points and not _is_shadowed(distribution):
+                for point in points:
                     found.setdefault(point.name, Plugin(point.name, point.value, point))
         except Exception as error:
             where = distribution.locate_file("")
             warn(f"a package in {where} has unreadable entry points and was skipped: {error}")
     return dict(sorted(found.items()))
+
+
+def _is_shadowed(distribution: Distribution) -> bool:
+    """Whether another installation of it comes first on sys.path, and so is the one imported."""
+    from importlib.metadata import distributions
+
+    name = distribution.name if "Name" in distribution.metadata else None
+    first = next(iter(distributions(name=name)), None) if name else None
+    return first is not None and first.locate_file("") != distribution.locate_file("")
 
 
 def _plugin_folders() -> list[str]:

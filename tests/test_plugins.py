@@ -101,3 +101,14 @@ def test_a_distribution_installed_by_pip(tmp_path):
         print(pyrtmod.load_module(words)["count"]())
     """
     assert child(code, site=tmp_path / "site", words=tmp_path / "three.words") == "3"
+
+
+def test_a_shadowed_distribution_offers_nothing(tmp_path, monkeypatch):
+    for version, name, points in [(1, "my_kit", "kit.old = os:getpid"), (2, "My.Kit", "")]:
+        info = tmp_path / f"site{version}" / f"my_kit-{version}.dist-info"
+        info.mkdir(parents=True)
+        (info / "METADATA").write_text(f"Name: {name}\nVersion: {version}\n")
+        (info / "entry_points.txt").write_text(f"[pyrtmod.functions]\n{points}\n")
+        monkeypatch.syspath_prepend(info.parent)
+        names = [plugin.name for plugin in pyrtmod.discover_plugins()]
+        assert ("kit.old" in names) == (version == 1)

@@ -31,6 +31,16 @@ _MACHINES = {
     62: "x86-64", 183: "aarch64", 190: "cuda", 224: "amdgpu", 243: "riscv", 258: "loongarch",
 }  # fmt: skip
 _ROLES = {1: "object file", 2: "executable", 3: "library"}
+_RUNS_CODE_LATER = frozenset((
+    "pthread_create", "thrd_create", "clone", "timer_create", "mq_notify", "getaddrinfo_a",
+    "aio_read", "aio_read64", "aio_write", "aio_write64", "lio_listio", "lio_listio64",
+    "PyThread_start_new_thread",
+    "pthread_key_create", "__pthread_key_create", "tss_create", "__cxa_thread_atexit",
+    "__cxa_thread_atexit_impl",
+    "signal", "sigaction", "__sigaction", "sigset", "ssignal", "bsd_signal", "sysv_signal",
+    "__sysv_signal",
+))  # fmt: skip
+_STARTS_STD_THREAD = "_ZNSt6thread15_M_start_thread"  # libc++ calls pthread_create instead
 
 
 class Layouts:
@@ -255,6 +265,10 @@ class ElfTables(Tables):
 
     def imports(self) -> list[Symbol]:
         return self._decode(False)
+
+    def runs_by_itself(self) -> bool:
+        names = (symbol.name for symbol in self.imports())
+        return any(n in _RUNS_CODE_LATER or n.startswith(_STARTS_STD_THREAD) for n in names)
 
     def _decode(self, defined: bool) -> list[Symbol]:
         if defined in self._decoded:

@@ -87,6 +87,10 @@ class Tables:
         """The names that a load resolves."""
         return {symbol.name for symbol in self.imports()}
 
+    def runs_by_itself(self) -> bool:
+        """Whether it imports a way to start threads, or to set thread-exit or signal handlers."""
+        return True  # there is no telling
+
     def segment_at(self, address: int) -> Segment | None:
         for segment in self.segments:
             if 0 <= address - segment.address < segment.size:

@@ -2,15 +2,32 @@
 
 import re
 
-from pyrtmod.binary.source import decode_name
+MAX_SCRIPT_BYTES = 1 << 20
+# A comment (perhaps cut short), a quoted name, a bracket, or a word.
+_TOKEN = re.compile(r'/\*.*?(?:\*/|\Z)|#[^\r\n]*|"[^"]*"|[()]|(?:(?!/\*)[^\s(),;"])+', re.DOTALL)
 
 
-def script_inputs(head: bytes) -> list[str]:
+def script_inputs(content: bytes) -> list[str]:
     """The shared libraries that a linker script names, in order; empty for any other file."""
-    if b"\0" in head or (b"GROUP" not in head and b"INPUT" not in head):
+    if b"\0" in content:
         return []
-    text = re.sub(r"/\*.*?\*/", " ", decode_name(head), flags=re.DOTALL)
-    command = re.search(r"\b(?:GROUP|INPUT)\s*\((.*)", text, flags=re.DOTALL)
-    words = re.findall(r'"[^"]+"|[^\s(),]+', command[1]) if command else []
-    names = [f"lib{word[2:]}.so" if word.startswith("-l") else word.strip('"') for word in words]
-    return [name for name in names if ".so" in name]
+    text = content.decode("utf-8-sig", "surrogateescape")
+    tokens = [token for token in _TOKEN.findall(text) if not token.startswith(("/*", "#"))]
+    names = []
+    commands: list[str] = []  # those whose brackets are open
+    for previous, token in zip(["", *tokens], tokens, strict=False):
+        if token == "(":
+            commands.append(previous)
+        elif token == ")":
+            del commands[-1:]
+        elif commands and commands[0] in ("GROUP", "INPUT"):
+            names.append(_file_name(token))
+    return [name for name in names if ".so" in name and not name.endswith((".a", ".o"))]
+
+
+def _file_name(word: str) -> str:
+    if word.startswith("-l:"):
+        return word.removeprefix("-l:")
+    if word.startswith("-l"):
+        return f"lib{word.removeprefix('-l')}.so"
+    return word.strip('"').removeprefix("=")  # which stands for the system's root

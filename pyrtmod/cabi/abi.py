@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pyrtmod.cabi.library_module import LibraryModule
+from pyrtmod.dso.images import NO_FUNCTION_TAKEN
 from pyrtmod.dso.library import Lease, open_library
 from pyrtmod.dso.plan import LinkPlan
 
@@ -26,7 +27,7 @@ class PlainC:
         self._functions = file.functions()
 
     def plan(self, tree: list[Node]) -> LinkPlan:
-        return LinkPlan(tree)
+        return LinkPlan(tree, pins=[NO_FUNCTION_TAKEN])
 
     def link(self, plan: LinkPlan, request: Request) -> LibraryClaim:
         return open_library(request)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pyrtmod.cabi.module import CModule
+from pyrtmod.dso.images import NO_FUNCTION_TAKEN
 from pyrtmod.dso.library import library_on
 from pyrtmod.errors import NotFoundError, Problem, cannot_load
 from pyrtmod.function import Function
@@ -44,7 +45,9 @@ class LibraryModule(CModule):
             raise self.missing(name)
         if release and self.is_function.get(release) is False:
             raise self.missing(release)
-        return make_function(self.lease, declaration, self.address_of(name))
+        function = make_function(self.lease, declaration, self.address_of(name))
+        self.lease.acquire().pins.discard(NO_FUNCTION_TAKEN)
+        return function
 
     def make_undeclared(self, name: str) -> Function:
         def refuse(*arguments: Any, **keywords: Any) -> Any:

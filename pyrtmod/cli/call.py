@@ -11,7 +11,8 @@ from typing import Any
 
 import pyrtmod
 from pyrtmod.cabi.types import VOID, Char, CType, Pointer, WideChar
-from pyrtmod.errors import warn
+from pyrtmod.cli import npy
+from pyrtmod.errors import printable, warn
 
 _OUTPUT = re.compile(r"(?P<path>.+\.npy)=(?P<dtype>\w+)(?::(?P<shape>.*))?", re.IGNORECASE)
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
@@ -32,50 +33,46 @@ def run(options: argparse.Namespace) -> int:
         types = list(zip(declaration.parameters, declaration.labels, strict=True))
 
     input_names = getattr(function, "input_names", ())
-    values, outputs = [], {}
+    values = []
+    outputs: list[tuple[str, Any]] = []
     named: dict[str, Any] = {}
     for index, word in enumerate(options.arguments):
         name, separator, rest = word.partition("=")
         is_text = bool(types) and _is_text(types[index][0])
         if not is_text and (output := _OUTPUT.fullmatch(word)):
-            outputs[output["path"]] = pyrtmod.empty(_shape(output["shape"], word), output["dtype"])
-            values.append(outputs[output["path"]])
+            array = pyrtmod.empty(_shape(output["shape"], word), output["dtype"])
+            outputs.append((output["path"], array))
+            values.append(array)
         elif separator and input_names and (name in input_names or name.isidentifier()):
             if name in named:
                 raise ValueError(f"the input {name!r} is given twice")
             named[name] = _value(rest)
         else:
             values.append(_c_value(word, *types[index]) if types else _value(word))
-    if len({*outputs, *options.output}) < len(outputs) + len(options.output):
+    paths = [path for path, _ in outputs] + options.output
+    files = [os.path.realpath(path) for path in paths if not npy.is_stream(path)]
+    if len(set(files)) < len(files):
         raise ValueError("one file is named for two results")
-    for path in (*outputs, *options.output):
-        _numpy()
-        if not os.path.isdir(os.path.dirname(path) or ".") or os.path.isdir(path):
-            raise ValueError(f"cannot write {path}: its folder is missing, or it is one")
+    for path in paths:
+        npy.require_writable(path)
 
     result = function(*values, **named)
     for word, value in zip(options.arguments, values, strict=False):
         if not named and hasattr(value, "tobytes") and value.tobytes() != _value(word).tobytes():
-            warn(f"the call wrote to {word}, which is not saved; write {word}=DTYPE:SHAPE")
+            shown = printable(word)
+            warn(f"the call wrote to {shown}, which is not saved; write {shown}=DTYPE:SHAPE")
     if options.output:
         results = result if isinstance(result, tuple) else () if result is None else (result,)
         if len(results) != len(options.output):
             raise ValueError(
                 f"the function has {len(results)} result(s), but -o names {len(options.output)}"
             )
-        outputs.update(zip(options.output, results, strict=True))
+        outputs += zip(options.output, results, strict=True)
     elif result is not None or (declaration and declaration.result is not VOID):
         is_address = declaration and isinstance(declaration.result, Pointer) and type(result) is int
         print(hex(result) if is_address else _shown(result))
-    _save(outputs)
+    npy.save_all(outputs)
     return 0
-
-
-def _numpy() -> Any:
-    try:
-        return __import__("numpy")
-    except ImportError:
-        raise ValueError(".npy files and array results need NumPy: pip install numpy") from None
 
 
 def _shape(text: str | None, word: str) -> list[int]:
@@ -94,12 +91,7 @@ def _number(word: str) -> int | float | None:
 
 def _value(word: str) -> Any:
     if word.lower().endswith(".npy"):
-        try:
-            return _numpy().load(word, allow_pickle=False)
-        except (OSError, EOFError, ValueError) as error:
-            raise ValueError(
-                f"cannot read {word}: {getattr(error, 'strerror', None) or error}"
-            ) from None
+        return npy.load(word)
     number = _number(word)
     return _WORDS.get(word.lower(), word) if number is None else number
 
@@ -131,22 +123,7 @@ def _shown(value: Any) -> str:
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
     if isinstance(value, pyrtmod.Tensor):
-        return str(_numpy().asarray(value))
+        return str(npy.numpy().asarray(value))
     if isinstance(value, (ctypes._Pointer, ctypes.c_void_p)):
         return hex(ctypes.cast(value, ctypes.c_void_p).value or 0)
     return "NULL" if value is None else str(value)
-
-
-def _save(outputs: dict[str, Any]) -> None:
-    """Each file is written beside its place, and all are moved there only when all are whole."""
-    partial = {path: f"{path}.{os.getpid()}.partial" for path in outputs}
-    try:
-        for path, value in outputs.items():
-            with open(partial[path], "wb") as file:
-                _numpy().save(file, _numpy().asarray(value), allow_pickle=False)
-        for path in outputs:
-            os.replace(partial[path], path)
-    finally:
-        for leftover in partial.values():
-            with contextlib.suppress(OSError):
-                os.remove(leftover)

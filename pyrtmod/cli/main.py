@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import re
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import pyrtmod
 from pyrtmod import registry
 from pyrtmod.cli import call, reports
+from pyrtmod.errors import printable, printable_lines
 
 # argparse takes "-1e5" and "-inf" for options. No real argument can hold a NUL.
 _NEGATIVE_NUMBER = re.compile(r"-(\.?\d|inf|nan)", re.IGNORECASE)
@@ -22,8 +24,21 @@ def _unshielded(text: str) -> str:
     return text.removeprefix(_SHIELD)
 
 
+def _seconds(word: str) -> float:
+    text = _unshielded(word)
+    with contextlib.suppress(ValueError):
+        if float(text) > 0:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"expected a positive number of seconds, not {text!r}")
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(printable(message.replace(_SHIELD, "")))
+
+
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="pyrtmod", description=pyrtmod.__doc__)
+    parser = _Parser(prog="pyrtmod", description=pyrtmod.__doc__)
     parser.add_argument("--version", action="version", version=f"pyrtmod {pyrtmod.__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
 
@@ -48,6 +63,7 @@ def _parser() -> argparse.ArgumentParser:
         "-o",
         "--output",
         action="append",
+        type=_unshielded,
         default=[],
         metavar="FILE.npy",
         help="save a result; repeat for several",
@@ -58,7 +74,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     calling.add_argument(
         "--timeout",
-        type=lambda text: float(_unshielded(text)),
+        type=_seconds,
         metavar="SECONDS",
         help="implies --isolated",
     )
@@ -75,7 +91,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _show_warning(message: object, *details: Any, **more: Any) -> None:
-    print(f"pyrtmod: warning: {message}", file=sys.stderr)
+    print(f"pyrtmod: warning: {printable_lines(str(message))}", file=sys.stderr)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -92,6 +108,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             sys.stdout = None
             return 1
         except Exception as error:  # a kernel's failure can be of any built-in kind
-            print(f"pyrtmod: error: {str(error) or type(error).__name__}", file=sys.stderr)
+            message = printable_lines(str(error) or type(error).__name__)
+            print(f"pyrtmod: error: {message}", file=sys.stderr)
             return 1
     return status

@@ -95,8 +95,9 @@ def cache(options: argparse.Namespace) -> int:
     if options.clear:
         print(f"removed {store.clear()} file(s)")
     entries = store.entries()
+    folder = printable(store.folder())
     total = sum(status.st_size for _, status in entries)
-    print(f"{store.folder()}: {len(entries)} file(s), {total} of at most {store.MAX_BYTES} bytes")
+    print(f"{folder}: {len(entries)} file(s), {total} of at most {store.MAX_BYTES} bytes")
     for path, status in entries:
         print(f"  {os.path.basename(path)}  {status.st_size}")
     return 0

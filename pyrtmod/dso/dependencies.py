@@ -89,6 +89,19 @@ def dependency_tree(path: str, tables: Tables, prefer_loaded: bool = True) -> li
     return tree
 
 
+def runs_by_itself(tree: list[Node]) -> bool:
+    """Whether the library or a dependency can run with no call from Python in progress.
+
+    A dependency that is loaded already counts too, since its other users may go first.
+    """
+
+    def could_go_with_it(node: Node) -> bool:
+        names = [library.name for library in node.ancestry() if library.parent]
+        return not any(system.is_runtime(name) or name in registry.PROVIDERS for name in names)
+
+    return any(node.tables.runs_by_itself() for node in tree if could_go_with_it(node))
+
+
 def find_dependency(name: str, parent: Node, prefer_loaded: bool) -> Node:
     node = Node(name, parent)
     if system.has_builtin(name):

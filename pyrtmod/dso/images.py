@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from pyrtmod.binary import signature_of
+from pyrtmod.binary import read_with_symbols, signature_of
 from pyrtmod.dso.fitness import DANGEROUS, examine
 from pyrtmod.dso.search import follow_script
 from pyrtmod.dso.systems import system
@@ -24,7 +24,14 @@ _STALE_REMEDY = "use load_module(path, reloadable=True) to pick up new builds"
 _lock = ForkSafeLock()
 _images: dict[str, Image] = {}
 _checked: dict[str, Signature] = {}  # files that were found sound
-immortalize(_images)  # what an image keeps alive, its library may use until the process ends
+_superseded: dict[str, list[Image]] = {}  # abandoned images whose file has been mapped afresh
+# What an image keeps alive, its library may use until the process ends.
+immortalize((_images, _superseded))
+
+# Why a library stays mapped when its claim is dropped rather than closed.
+REACHABLE = "it can be reached in ways that no claim follows"
+NO_FUNCTION_TAKEN = "it is a plain C module that seems to be loaded for its effect"
+NO_SYMBOL_ASKED = "it is a DSOLibrary that seems to be loaded for its effect"
 
 if hasattr(os, "register_at_fork"):
     # The system loader's own state must not be copied halfway through a change.
@@ -68,13 +75,18 @@ class Image:
     """One mapped file. It stays listed while the system keeps it mapped, claimed or not."""
 
     __slots__ = (
-        "path", "signature", "handle", "stubs", "claims", "symbols", "services", "kept",
-        "calls_back", "unresolved",
+        "file", "path", "signature", "handle", "stubs", "claims", "symbols", "services", "kept",
+        "calls_back", "unresolved", "is_abandoned", "is_global", "is_copy", "dependencies",
+        "deepbind",
     )  # fmt: skip
 
-    def __init__(self, path: str, signature: Signature | None) -> None:
-        self.path = path
+    def __init__(self, file: str, signature: Signature | None) -> None:
+        self.file = file
+        self.path = file  # as the system loader knows it, which differs for a successor
         self.signature = signature
+        self.is_abandoned = False  # a pinned claim was dropped, so it stays for good
+        self.is_global = self.is_copy = self.deepbind = False
+        self.dependencies: dict[str, Signature] = {}  # their files when it was first linked
         self.calls_back = False  # whether it may hold a Python callback
         self.unresolved: list[str] | None = None  # as last seen, should the file go
         self.handle = self.claims = 0
@@ -83,19 +95,41 @@ class Image:
         self.services: Mapping[str, int] = {}
         self.kept: dict[Any, Any] = {}
 
+    def is_current(self) -> bool:
+        """Whether the file on disk is still the one that is mapped."""
+        return os.path.exists(self.file) and signature_of(self.file) == self.signature
+
+    def runs_by_itself(self) -> bool:
+        """`dependencies.runs_by_itself` for a library that was opened without reading its tree."""
+        files: list[str | None] = [self.file if self.is_current() else None]
+        for file in files:
+            binary = examine(file, read_with_symbols)[0] if file else None
+            if binary is None or binary.tables.runs_by_itself():
+                return True
+            needed = [name for name in binary.tables.needed if not system.is_runtime(name)]
+            files += {system.mapped_path(name) for name in needed}.difference(files)
+        return False
+
+    def is_same_file(self, signature: Signature | None) -> bool:
+        """Whether it maps the very inode of `signature`, whatever that holds now."""
+        if self.is_copy or not signature or not self.signature:
+            return False
+        return signature[:2] == self.signature[:2]
+
 
 class LibraryClaim(Claim):
-    """Keeps an image mapped while anything refers to it."""
+    """Keeps an image mapped while anything refers to it, and afterwards if it has `pins`."""
 
-    __slots__ = ("image", "path", "kept", "is_stale")
+    __slots__ = ("image", "path", "kept", "pins", "is_stale")
 
     def __init__(self, image: Image, path: str, is_stale: bool) -> None:
         self.image = image
         self.path = path
         self.is_stale = is_stale
         self.kept: dict[Any, Any] = {}
+        self.pins: set[str] = set()
         image.claims += 1
-        super().__init__(_release, image, self.kept)
+        super().__init__(_release, image, self.kept, self.pins)
 
     def find_symbol(self, name: str) -> int | None:
         return system.symbol(self.image.handle, name)
@@ -103,11 +137,27 @@ class LibraryClaim(Claim):
     def keep_callback(self, key: object, callback: Any) -> Any:
         """Keep the first callback given under `key` for as long as the library may call it."""
         self.image.calls_back = True
-        return self.kept.setdefault(key, callback)
+        return self.kept.setdefault(key, self.image.kept.get(key, callback))
 
     def keep_for_ever(self) -> None:
         with _lock.held():
             self.image.claims += 1
+
+
+def check_dependencies(image: Image, paths: list[str]) -> None:
+    """Warn of a dependency that was rebuilt, while a library that stays holds the old build."""
+    staying = [old for old in (*_superseded.get(image.file, ()), image) if old.is_abandoned]
+    for path in paths:
+        try:
+            signature = signature_of(path)
+        except OSError:
+            continue
+        image.dependencies.setdefault(path, signature)
+        if any(old.dependencies.get(path, signature) != signature for old in staying):
+            warn(
+                f"{path} changed on disk, but {image.file} was dropped without close() and keeps "
+                "the old build mapped, so the old code will run"
+            )
 
 
 def check_file(path: str) -> tuple[str, Signature | None]:
@@ -137,11 +187,10 @@ def claim_library(request: Request) -> LibraryClaim:
     if request.copy is None:
         refuse_if_overwritten(mapped, signature)
     path = request.path if request.copy else mapped
+    claim: LibraryClaim | None
     try:
         with _lock.held():
-            image = _images.get(mapped)
-            if image is None or not (image.claims or system.is_mapped(mapped)):
-                image = Image(mapped, signature)
+            image = _image_for(mapped, signature, request)
             is_stale = signature not in (None, image.signature) and request.copy is None
             if is_stale:
                 warn(
@@ -154,17 +203,44 @@ def claim_library(request: Request) -> LibraryClaim:
                 require_effect(request, image)
             # Claimed first: a finalizer may give up the only other claim at any moment.
             claim = LibraryClaim(image, path, is_stale)
-            _open(image, request)
+            _open(image, request.replace(copy=image.path) if image.is_copy else request)
             _images[mapped] = image
             return claim
     except LoadError:
         raise
     except OSError as error:
         system_text = str(error)
-        del claim
+        claim = None
     from pyrtmod.dso.diagnose import explain_failure
 
     raise explain_failure(request.replace(path=path), system_text)
+
+
+def _image_for(file: str, signature: Signature | None, request: Request) -> Image:
+    image = _images.get(file)
+    if image and _gives_way(image, signature, request):
+        _superseded.setdefault(file, []).append(_images.pop(file))
+    elif image and (image.claims or system.is_mapped(image.path)):
+        return image
+    image = Image(file, signature)
+    if file in _superseded:
+        from pyrtmod.dso.successors import name_successor
+
+        name_successor(image, _superseded[file])
+    return image
+
+
+def _gives_way(image: Image, signature: Signature | None, request: Request) -> bool:
+    """An image that all its users dropped must not stand in the way of a different load."""
+    if image.claims or not image.is_abandoned or not signature:
+        return False
+    if image.is_global:  # its symbols would win over those of a successor
+        return False
+    if request.symbols and request.symbols != image.symbols:
+        return True
+    return (
+        request.copy is None and signature != image.signature and not image.is_same_file(signature)
+    )
 
 
 def _open(image: Image, request: Request) -> None:
@@ -175,6 +251,7 @@ def _open(image: Image, request: Request) -> None:
     try:
         if is_new:
             image.handle = system.open(image.path, request)
+            image.deepbind = request.deepbind
     except OSError:
         if stub:
             system.close(stub)
@@ -185,11 +262,15 @@ def _open(image: Image, request: Request) -> None:
         image.services = request.services
 
 
-def _release(image: Image, kept: dict[Any, Any]) -> None:
+def _release(image: Image, kept: dict[Any, Any], pins: set[str]) -> None:
     with _lock.held():
         image.claims -= 1
-        image.kept.update(kept)
-        if image.claims or not image.handle:
+        for key, callback in kept.items():
+            if image.kept.setdefault(key, callback) is not callback:  # C may hold either one
+                image.kept[id(callback)] = callback
+        if pins:
+            image.is_abandoned = True
+        if image.claims or image.is_abandoned or not image.handle:
             return
         handles = [image.handle, *image.stubs]
         image.handle, image.stubs, image.services = 0, [], {}
@@ -197,16 +278,17 @@ def _release(image: Image, kept: dict[Any, Any]) -> None:
             system.close(handle)
         # A successful close proves nothing: others may hold the library, or it may refuse to go.
         if not image.claims and not system.is_mapped(image.path):
-            _images.pop(image.path, None)
+            _images.pop(image.file, None)
 
 
 def refuse_if_overwritten(path: str, signature: Signature | None) -> None:
     """To be asked before the system loader is: it crashes on a mapping that was overwritten."""
     image = _images.get(path)
-    before = image.signature if image else None
-    if not signature or not before or signature == before or signature[:2] != before[:2]:
+    if not image or signature == image.signature or not image.is_same_file(signature):
         return
-    if system.is_mapped(path) and (signature[2] != before[2] or system.lost_relocations(path)):
+    assert signature and image.signature
+    is_resized = signature[2] != image.signature[2]
+    if system.is_mapped(image.path) and (is_resized or system.lost_relocations(image.path)):
         warn(f"{path} changed on disk while the old build is still mapped; {_STALE_REMEDY}")
         cause = "it was overwritten in place while mapped, so its code in memory is damaged"
         remedy = "restart Python, which may crash on its way out"

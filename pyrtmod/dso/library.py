@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pyrtmod.dso.images import Request, claim_library
+from pyrtmod.dso.images import NO_SYMBOL_ASKED, REACHABLE, Request, claim_library
 from pyrtmod.dso.search import is_bare, normalize, resolve
 from pyrtmod.dso.systems import system
 from pyrtmod.errors import ClosedError, cannot_load, require_flags
@@ -14,9 +14,6 @@ if TYPE_CHECKING:
 
     from pyrtmod.dso.images import LibraryClaim
     from pyrtmod.dso.search import Name
-
-# Libraries whose addresses are out, which only close() may unmap.
-_pinned: set[LibraryClaim] = set()
 
 
 class DSOLibrary:
@@ -52,7 +49,7 @@ class DSOLibrary:
             keep_loaded=keep_loaded,
         )
         request = Request(normalize(path), symbols, lazy, local, deepbind, keep_loaded)
-        self._lease = Lease(request.path, lambda: open_library(request))
+        self._lease = Lease(request.path, lambda: _open_for_effect(request))
         if not defer:
             self._lease.acquire()
 
@@ -76,13 +73,16 @@ class DSOLibrary:
         address = self._lease.acquire().find_symbol(name)
         if address is not None:
             self._lease.pin()
+        self._lease.note_question()
         return address
 
     def unresolved_symbols(self) -> list[str]:
         """The functions that it needs and nothing provides. Calling one ends the process."""
         from pyrtmod.dso.unresolved import unresolved_names
 
-        return unresolved_names(self._lease.acquire())
+        names = unresolved_names(self._lease.acquire())
+        self._lease.note_question()
+        return names
 
     def close(self) -> None:
         """Give up this object's claim. Calls in progress finish; later use raises ClosedError."""
@@ -134,14 +134,26 @@ class Lease:
             return self.claim
 
     def pin(self) -> None:
-        """From now on only `close()` gives up the claim."""
-        with self._lock.held():
-            _pinned.add(self.acquire())
+        """From now on only `close()` unmaps the library. After that, this does nothing."""
+        claim = self.claim
+        if claim is None or REACHABLE not in claim.pins:
+            with self._lock.held():
+                if not self.closed:
+                    self.acquire().pins.add(REACHABLE)
+
+    def note_question(self) -> None:
+        """It was opened to be asked about its symbols, so not merely for its effect."""
+        claim = self.claim
+        if claim is not None and NO_SYMBOL_ASKED in claim.pins:
+            if REACHABLE not in claim.pins and claim.image.runs_by_itself():
+                self.pin()
+            claim.pins.discard(NO_SYMBOL_ASKED)
 
     def close(self) -> None:
         with self._lock.held():
             claim, self.claim, self._open, self.closed = self.claim, None, None, True
-            _pinned.discard(claim)
+            if claim is not None:
+                claim.pins.clear()
 
 
 def library_on(lease: Lease) -> DSOLibrary:
@@ -153,6 +165,12 @@ def library_on(lease: Lease) -> DSOLibrary:
 
 def lease_of(library: DSOLibrary) -> Lease:
     return library._lease
+
+
+def _open_for_effect(request: Request) -> LibraryClaim:
+    claim = open_library(request)
+    claim.pins.add(NO_SYMBOL_ASKED)
+    return claim
 
 
 def open_library(request: Request) -> LibraryClaim:
@@ -172,7 +190,8 @@ def open_library(request: Request) -> LibraryClaim:
             raise cannot_load(path, *symbol_problems(tree, unresolved))
     if not request.local:
         system.make_global(claim.image.path)  # never the stub: host symbols stay private
-        _pinned.add(claim)  # other libraries may bind to it at any time
+        claim.image.is_global = True
+        claim.pins.add(REACHABLE)  # other libraries may bind to it at any time
     if request.keep_loaded:
         claim.keep_for_ever()
     return claim

@@ -23,12 +23,14 @@ class LinkPlan:
         preloads: Mapping[Provider, str | None] = {},
         deepbind: bool = False,
         keep_loaded: bool = False,
+        pins: Sequence[str] = (),
         problems: Sequence[Problem] = (),
     ) -> None:
         self.tree = tree
         self.services = services  # undefined symbols that the calling convention supplies
         self.deepbind = deepbind
         self.keep_loaded = keep_loaded
+        self.pins = pins  # the convention's reasons to leave it mapped when it is dropped
         wanted = {node.provider: node.path for node in tree if node.provider} | dict(preloads)
         self.preloads = {provider: path for provider, path in wanted.items() if path}
         # Reasons not to try. A dependency that seems to be missing is none: the system may find it.

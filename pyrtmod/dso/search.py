@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
+from pyrtmod.binary import open_regular
 from pyrtmod.dso.fitness import FOREIGN, examine
 from pyrtmod.dso.systems import system
 from pyrtmod.errors import Problem, cannot_load
@@ -154,9 +155,10 @@ def follow_script(path: str) -> str:
         binary = examine(path)[0]
         if binary is None or binary.header:
             break
-        from pyrtmod.binary.scripts import script_inputs
+        from pyrtmod.binary.scripts import MAX_SCRIPT_BYTES, script_inputs
 
-        inputs = script_inputs(binary.head)
+        with open_regular(path) as file:
+            inputs = script_inputs(file.read(MAX_SCRIPT_BYTES))
         if not inputs:
             break
         beside = os.path.join(os.path.dirname(path), inputs[0])

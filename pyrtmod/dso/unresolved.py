@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import os
-
-from pyrtmod.binary import read_with_symbols, relocated_names, signature_of
+from pyrtmod.binary import read_with_symbols, relocated_names
 from pyrtmod.dso.dependencies import ALREADY_LOADED, dependency_tree
 from pyrtmod.dso.fitness import examine
 from pyrtmod.dso.systems import system
@@ -23,9 +21,9 @@ _MAX_NAMES_IN_WARNING = 100
 
 def tree_of(claim: LibraryClaim) -> list[Node]:
     """The dependency tree of a library that is loaded."""
-    if system.has_builtin(claim.image.path):
+    if system.has_builtin(claim.image.file):
         return []
-    binary, problem = examine(claim.image.path, read_with_symbols)
+    binary, problem = examine(claim.image.file, read_with_symbols)
     if binary is None:
         raise cannot_load(claim.path, *filter(None, [problem]))
     return dependency_tree(claim.path, binary.tables, prefer_loaded=False)
@@ -33,7 +31,7 @@ def tree_of(claim: LibraryClaim) -> list[Node]:
 
 def unresolved_in(claim: LibraryClaim, tree: list[Node]) -> list[tuple[Node, Symbol]]:
     image = claim.image
-    unresolved = find_unresolved(tree, {*image.symbols, *image.services}, image.handle, image.path)
+    unresolved = find_unresolved(tree, {*image.symbols, *image.services}, image.handle, image.file)
     image.unresolved = names_of(unresolved)
     return unresolved
 
@@ -56,7 +54,7 @@ def warn_of_unresolved(claim: LibraryClaim, tree: list[Node]) -> None:
 
 def unresolved_names(claim: LibraryClaim) -> list[str]:
     image = claim.image
-    if not os.path.exists(image.path) or signature_of(image.path) != image.signature:
+    if not image.is_current():
         if image.unresolved is not None:
             return list(image.unresolved)
         if image.signature is not None:

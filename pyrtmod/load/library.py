@@ -6,9 +6,15 @@ import io
 
 from pyrtmod.binary import open_regular, signature_of
 from pyrtmod.binary.library_file import LibraryFile
-from pyrtmod.dso.dependencies import dependency_tree
+from pyrtmod.dso.dependencies import dependency_tree, runs_by_itself
 from pyrtmod.dso.fitness import access_problem, content_problem
-from pyrtmod.dso.images import Request, check_file, refuse_if_overwritten
+from pyrtmod.dso.images import (
+    REACHABLE,
+    Request,
+    check_dependencies,
+    check_file,
+    refuse_if_overwritten,
+)
 from pyrtmod.dso.library import Lease, open_library
 from pyrtmod.dso.systems import system
 from pyrtmod.dso.unresolved import warn_of_unresolved
@@ -84,12 +90,17 @@ def _link(
         deepbind=request.deepbind or plan.deepbind,
         keep_loaded=request.keep_loaded or plan.keep_loaded,
     )
+    is_autonomous = runs_by_itself(plan.tree)
     claim = _link_copy(abi, plan, request, copy) if copy else abi.link(plan, request)
+    if is_autonomous:  # at once: its constructors have run, even if the load now fails
+        claim.pins.add(REACHABLE)
+    check_dependencies(claim.image, [node.path for node in plan.tree[1:] if node.path])
     if not claim.is_stale:
         warn_of_unresolved(claim, plan.tree)
     elif abi.needs_current_build:
         cause = "its model would run on the kernels of the older build that is still mapped"
         raise cannot_load(path, Problem("changed", cause, "load it with reloadable=True"))
+    claim.pins.update(plan.pins)
     return claim
 
 

@@ -1,4 +1,7 @@
+import io
 import json
+import os
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -111,3 +114,56 @@ def test_plugins_and_cache(command, lib, tmp_path, monkeypatch):
     pyrtmod.load_module(path, reloadable=True).close()
     assert f"1 file(s), {path.stat().st_size} of" in command("cache")[1]
     assert command("cache", "--clear")[1].startswith("removed 1 file(s)")
+
+
+@pytest.mark.linux
+def test_results_go_through_links_and_pipes(command, lib):
+    words = "call", lib("ffi_leaf"), "echo", "a.npy", "-o"
+    np.save("a.npy", np.arange(3.0))
+    Path("real.npy").touch(0o600)
+    os.symlink("real.npy", "link.npy")
+    os.symlink("new.npy", "dangling.npy")
+    os.mkfifo("pipe.npy")
+    with open(os.open("pipe.npy", os.O_RDONLY | os.O_NONBLOCK), "rb") as pipe:
+        for name in ("link.npy", "dangling.npy", "pipe.npy"):
+            assert command(*words, name) == (0, "")
+        piped = io.BytesIO(pipe.read())
+    assert [np.load(file).tolist() for file in ("real.npy", "new.npy", piped)] == [[0, 1, 2]] * 3
+    assert Path("link.npy").is_symlink() and Path("pipe.npy").is_fifo()
+    assert Path("real.npy").stat().st_mode & 0o777 == 0o600
+    assert "one file is named for two" in command(*words, "link.npy", "-o", "real.npy")[1]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [(b"1.0 2.0\n", "numpy.loadtxt"), (b"", "it is empty"), (b"PK\x03\x04", ".npz archive")],
+)
+def test_a_file_that_is_no_array(command, lib, content, cause):
+    Path("a.npy").write_bytes(content)
+    status, output = command("call", lib("ffi_leaf"), "echo", "a.npy")
+    assert status == 1 and cause in output and "pickle" not in output
+
+
+@pytest.mark.parametrize("word", ["soon", "-1", "0", "nan"])
+def test_a_bad_timeout(command, capsys, word):
+    with pytest.raises(SystemExit, match="2"):
+        command("call", "z", "f", "--timeout", word)
+    assert f"a positive number of seconds, not {word!r}" in capsys.readouterr().err
+
+
+@pytest.mark.linux
+def test_no_message_has_a_raw_control_character(command, lib, capsys):
+    odd = "\x1b[2J\r"
+    path = lib("basics", f"lib{odd}.so")
+    total = "double sum(const double *, long)"
+    for words in (["absent"], [total, f"{odd}.npy", 1], [total, "NULL", 0, "-o", f"{odd}/y.npy"]):
+        status, output = command("call", path, *words)
+        assert status == 1 and r"\x1b[2J\r" in output and "\x1b" not in output
+    with pytest.raises(SystemExit):
+        command("plugins", odd)
+    assert r"\x1b[2J\r" in capsys.readouterr().err
+    with pyrtmod.load_module(path) as module, pytest.raises(pyrtmod.NotFoundError) as missing:
+        module["absent"]
+    with pytest.raises(pyrtmod.ClosedError) as closed:
+        module["add"]
+    assert all(str(caught.value).isprintable() for caught in (missing, closed))

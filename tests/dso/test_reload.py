@@ -40,7 +40,8 @@ def test_reload_needs_reloadable(lib):
 
 def test_dependencies_beside_the_original_resolve(lib):
     top, *_ = lib("top"), lib("mid"), lib("leaf")
-    assert load_module(top, reloadable=True).reload().declare("int top(void)")() == 3
+    with load_module(top, reloadable=True) as first:
+        assert first.reload().declare("int top(void)")() == 3
 
 
 def test_a_damaged_entry_is_replaced(lib, built):

@@ -107,3 +107,22 @@ def test_searching_starts_no_process():
         print(found, events & {"subprocess.Popen", "os.system", "os.posix_spawn", "os.fork"})
     """
     assert child(code) == "[True, True, False] set()"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "# INPUT(libwrong.so)\nINPUT(libreal.so.1)",
+        "INPUT( # libwrong.so\n libreal.so.1)",
+        "/* " + "A long licence. INPUT(libwrong.so)\n" * 500 + "*/ GROUP(libreal.so.1)",
+        "INPUT(-l:libreal.so.1)",
+        '\ufeffINPUT("libreal.so.1");\r\n',
+        "INPUT(libwrong.so.a) OUTPUT(libwrong.so) GROUP(AS_NEEDED(libreal.so.1/* why */))",
+    ],
+    ids=["comment", "inner comment", "licence", "exact name", "from Windows", "other commands"],
+)
+def test_linker_scripts_as_people_write_them(lib, tmp_path, text):
+    target, _ = lib("plugin", "libreal.so.1"), lib("plugin_v2", "libwrong.so")
+    (tmp_path / "script.so").write_text(text, encoding="utf-8")
+    with DSOLibrary(tmp_path / "script.so") as library:
+        assert library.path == str(target)

@@ -127,6 +127,7 @@ def test_a_mapped_library_refuses_other_symbols(lib):
     first, second = (load_module(path, symbols=symbols) for _ in range(2))
     with pytest.raises(LoadError, match="already mapped"):
         DSOLibrary(path, symbols=host())
+    assert use_host(first) == use_host(second) == 13
     callback = weakref.ref(symbols["host_add"])
     third = load_module(path)
     del symbols, first, second

@@ -41,6 +41,15 @@ if TYPE_CHECKING:
         def mapped_path(self, name: str) -> str | None:
             """The file that this process already uses for the library `name`, if any."""
 
+        def respell(self, path: str, serial: int) -> str | None:
+            """A name for the file that the loader takes for a new one, if it can be misled so."""
+
+        def is_runtime(self, name: str) -> bool:
+            """Whether a dependency runs another library's code only when that one asks it to.
+
+            OpenMP counts: it is never unmapped, and between calls its threads run its own code.
+            """
+
         def lost_relocations(self, path: str) -> bool:
             """Whether a mapped file was truncated, which discards what the loader wrote to it."""
 

@@ -18,6 +18,10 @@ if TYPE_CHECKING:
 assert sys.platform != "win32"
 
 _RTLD_DI_LINKMAP = 2
+_RUNTIMES = (
+    "libc.", "libm.", "libdl.", "librt.", "libpthread.", "ld-linux", "libgcc_s", "libstdc++",
+    "libc++", "libgfortran", "libpython", "libgomp", "libomp", "libiomp",
+)  # fmt: skip
 
 # These calls keep the GIL, as Python's own imports do. Otherwise a constructor that calls back
 # into Python would wait for the GIL while its holder waits for the loader's lock.
@@ -121,6 +125,12 @@ class Posix:
             return os.fsdecode(record.path)
         return name if self.is_mapped(name) else None
 
+    def respell(self, path: str, serial: int) -> str | None:
+        return None
+
+    def is_runtime(self, name: str) -> bool:
+        return os.path.basename(name).startswith(_RUNTIMES)
+
     def lost_relocations(self, path: str) -> bool:
         return False
 
@@ -146,6 +156,11 @@ class ElfSystem(Posix):
         from pyrtmod.dso.systems.stubs import open_stub
 
         return open_stub(self, path, request)
+
+    def respell(self, path: str, serial: int) -> str:
+        folder, name = os.path.split(path)
+        detour = f"{serial:b}".replace("0", "/").replace("1", "./")
+        return f"{folder}/{detour}{name}"
 
     def library_places(self) -> list[str]:
         return [*os.environ.get("LD_LIBRARY_PATH", "").split(":"), *self.default_places()]

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from pyrtmod.dso.systems.posix import ElfSystem
 
 _serial = itertools.count(1)
+_open_folders: dict[tuple[int, int], int] = {}  # descriptors by device and inode
 
 
 def open_stub(system: ElfSystem, path: str, request: Request) -> int | None:
@@ -28,7 +29,7 @@ def open_stub(system: ElfSystem, path: str, request: Request) -> int | None:
     needed, search_paths = [path], {}
     if request.copy and search_path:
         needed += tables.needed
-        search_paths[tag] = ":".join(system.folders_in(search_path, request.path))
+        search_paths[tag] = ":".join(map(_listable, system.folders_in(search_path, request.path)))
     elif not symbols:
         return None
     stub = build_stub(binary.head, needed, symbols, search_paths)
@@ -41,11 +42,24 @@ def open_stub(system: ElfSystem, path: str, request: Request) -> int | None:
             return system.open(stub_path, request)
     # The loader knows libraries by name and descriptor numbers are reused, so each stub gets its
     # own spelling of the path.
-    spelling = f"{next(_serial):b}".replace("0", "/").replace("1", "./")
     try:
-        return system.open(f"/proc/self/fd/{spelling}{descriptor}", request)
+        return system.open(system.respell(f"/proc/self/fd/{descriptor}", next(_serial)), request)
     finally:
         os.close(descriptor)
+
+
+def _listable(folder: str) -> str:
+    """A name for the folder that can stand in a search path, where a colon ends a name."""
+    if ":" not in folder:
+        return folder
+    if not os.path.isdir(folder):
+        return os.devnull
+    # Never closed: it is the `$ORIGIN` of whatever is found there.
+    status = os.stat(folder)
+    identity = status.st_dev, status.st_ino
+    if identity not in _open_folders:
+        _open_folders[identity] = os.open(folder, os.O_RDONLY)
+    return f"/proc/self/fd/{_open_folders[identity]}"
 
 
 def _in_memory(content: bytes) -> int | None:

@@ -21,6 +21,10 @@ _SEARCH_DEFAULT_AND_OWN_FOLDER = 0x1000 | 0x100
 _NO_ERROR_DIALOGS = 0x1 | 0x8000
 _PIN, _FROM_ADDRESS = 1, 4
 _OPENMP_RUNTIMES = ("libgomp-1.dll", "vcomp140.dll", "libomp.dll", "libiomp5md.dll")
+_RUNTIMES = (
+    *_OPENMP_RUNTIMES, "vcruntime", "msvcp", "libgcc_s", "libstdc++", "libc++", "libgfortran",
+    "libwinpthread", "python3",
+)  # fmt: skip
 
 _kernel32 = ctypes.WinDLL("kernel32", use_last_error=True)
 
@@ -93,6 +97,14 @@ class Windows:
         handle = _handle_of(_exact(name))
         buffer = ctypes.create_unicode_buffer(32768)
         return buffer.value if handle and _file_name(handle, buffer, len(buffer)) else None
+
+    def respell(self, path: str, serial: int) -> None:
+        return None
+
+    def is_runtime(self, name: str) -> bool:
+        if self.has_builtin(name) or name.lower().startswith(_RUNTIMES):
+            return True
+        return any(os.path.exists(os.path.join(place, name)) for place in self.library_places())
 
     def lost_relocations(self, path: str) -> bool:
         return False  # nobody can write to a mapped DLL
