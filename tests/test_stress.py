@@ -52,9 +52,10 @@ def test_16_threads_load_call_reload_and_close(lib):
 
 CYCLES = {
     "library": ("plugin", "with pyrtmod.DSOLibrary(path) as library: library.get_symbol('twice')"),
-    "c": (
-        "basics",
-        "pyrtmod.load_module(path).declare('int apply(int (*)(int), int)')(lambda x: x, 1)",
+    "c": ("plugin", "pyrtmod.load_module(path).declare('int twice(int)')(1)"),
+    "c callback": (
+        "basics",  # which can start threads, so it has to be closed
+        "with pyrtmod.load_module(path) as m: m.declare('int apply(int (*)(int), int)')(lambda x: x, 1)",
     ),
     "packed": ("packed_slots", "pyrtmod.load_module(path)['workspace'](64)"),
     "ffi": ("ffi_symbols", "pyrtmod.load_module(path)['workspace'](64)"),
