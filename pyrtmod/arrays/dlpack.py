@@ -29,7 +29,7 @@ _DLTENSOR = Layout(
 )
 _VERSIONED_HEAD = Layout("@", "major:I minor:I context:P deleter:P flags:Q")
 _LEGACY_TAIL = Layout("@", "context:P deleter:P")
-_READ_ONLY = 1
+READ_ONLY, IS_COPIED = 1, 2
 _PINNED_HOST_DEVICES = (3, 11)  # page-locked CPU memory of CUDA and ROCm
 _CAPSULE_NAMES = {True: b"dltensor_versioned", False: b"dltensor"}
 _USED_NAMES = {True: b"used_dltensor_versioned", False: b"used_dltensor"}
@@ -96,8 +96,8 @@ def read_layout(dltensor: int, has_data: bool = True) -> Description:
     return data + offset, shape, dtype, steps and tuple(step * dtype.itemsize for step in steps)
 
 
-def open_capsule(capsule: object) -> tuple[Description, bool, object]:
-    """Consume a capsule: its layout, whether it is read-only, and the owner of its memory."""
+def open_capsule(capsule: object) -> tuple[Description, int, object]:
+    """Consume a capsule: its layout, its flags, and the owner of its memory."""
     versioned = bool(_is_capsule(capsule, _CAPSULE_NAMES[True]))
     if not versioned and not _is_capsule(capsule, _CAPSULE_NAMES[False]):
         raise ValueError("it is not a DLPack capsule, or one that was used already")
@@ -113,7 +113,7 @@ def open_capsule(capsule: object) -> tuple[Description, bool, object]:
         flags, deleter = 0, _LEGACY_TAIL.unpack(tail).deleter
         layout = read_layout(start)
     _rename_capsule(capsule, _USED_NAMES[versioned])
-    return layout, bool(flags & _READ_ONLY), Claim(_Deleter(deleter), start) if deleter else capsule
+    return layout, flags, Claim(_Deleter(deleter), start) if deleter else capsule
 
 
 class ManagedTensor(loans.Loan):
@@ -121,12 +121,11 @@ class ManagedTensor(loans.Loan):
 
     __slots__ = ("address", "_owner", "_versioned", "_first_word", "_initial", "_capsule")
 
-    def __init__(self, owner: object, dltensor: int, readonly: bool, versioned: bool) -> None:
+    def __init__(self, owner: object, dltensor: int, flags: int, versioned: bool) -> None:
         content = ctypes.string_at(dltensor, _DLTENSOR.size)
         if versioned:
-            flags = _READ_ONLY if readonly else 0
             content = _VERSIONED_HEAD.pack(major=1, deleter=_MARK_RETURNED, flags=flags) + content
-        elif readonly:
+        elif flags & READ_ONLY:
             raise BufferError("a read-only array can only be lent through versioned DLPack")
         else:
             content += _LEGACY_TAIL.pack(deleter=_MARK_RETURNED)

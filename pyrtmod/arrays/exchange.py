@@ -7,7 +7,7 @@ import sys
 from pyrtmod.arrays import dlpack, loans
 from pyrtmod.arrays.dtypes import DataType, dtype_of_format
 from pyrtmod.arrays.memory import address_of
-from pyrtmod.arrays.tensor import Tensor, copy_of, retyped, view
+from pyrtmod.arrays.tensor import ProducersCopy, Tensor, copy_of, retyped, view
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -91,9 +91,11 @@ def _from_producer(value: Any) -> Tensor | None:
             capsule = value.__dlpack__()
     except (BufferError, RuntimeError) as error:
         raise ValueError(f"it cannot be exported through DLPack: {error}") from error
-    return _from_capsule(capsule)
+    return _from_capsule(capsule, must_share=True)
 
 
-def _from_capsule(capsule: object) -> Tensor:
-    layout, readonly, owner = dlpack.open_capsule(capsule)
-    return view(owner, *layout, readonly)
+def _from_capsule(capsule: object, must_share: bool = False) -> Tensor:
+    layout, flags, owner = dlpack.open_capsule(capsule)
+    if must_share and flags & dlpack.IS_COPIED:
+        return view(ProducersCopy(owner), *layout, readonly=True)
+    return view(owner, *layout, bool(flags & dlpack.READ_ONLY))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 
 from pyrtmod.arrays.memory import ALIGNMENT, copy_twice, memcmp
-from pyrtmod.arrays.tensor import allocate, transfer, view
+from pyrtmod.arrays.tensor import COPIED, allocate, is_producers_copy, transfer, view
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ def obstacle(tensor: Tensor, alignment: int) -> str | None:
     if not tensor.nbytes:
         return None
     if tensor.readonly:
-        return "it is read-only"
+        return COPIED if is_producers_copy(tensor) else "it is read-only"
     if tensor.byte_strides is not None:
         return "it is not compact (C-contiguous)"
     if address % alignment:
@@ -91,6 +91,8 @@ class Staging:
             if memcmp(before.address, copy.address, copy.nbytes)
         ]
         for tensor, _, label in changed:
+            if is_producers_copy(tensor):
+                raise ValueError(f"the call wrote to {label} in vain: {COPIED}")
             if tensor.readonly:
                 raise ValueError(f"{label} is read-only, but the call wrote to it")
         compact = [(tensor, label) for tensor, _, label in changed if tensor.byte_strides is None]

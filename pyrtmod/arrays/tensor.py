@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 PICKLE_VERSION = 1
+COPIED = "its DLPack producer gave a copy of the array"
 _NUMPY_KINDS = {INT: "i", UINT: "u", FLOAT: "f", COMPLEX: "c", BOOL: "b"}
 _BYTE_ORDER = "<" if sys.byteorder == "little" else ">"
 
@@ -106,7 +107,7 @@ class Tensor:
             raise BufferError(f"a Tensor lives on the CPU and cannot move to device {dl_device}")
         loans.collect()
         versioned = max_version is not None and max_version[0] >= 1
-        return lend(copy_of(self) if copy else self, versioned).capsule()
+        return lend(copy_of(self) if copy else self, versioned, bool(copy)).capsule()
 
     def __repr__(self) -> str:
         return f"<Tensor {self._dtype}{list(self._shape)}>"
@@ -115,6 +116,26 @@ class Tensor:
         compact = compacted(self)
         data = bytes_at(compact.data_ptr, compact.nbytes).tobytes()
         return restore_tensor, (PICKLE_VERSION, self._shape, str(self._dtype), data)
+
+
+class ProducersCopy:
+    """Owns memory that a producer copied unasked. It is read-only, since writes would be lost."""
+
+    def __init__(self, owner: object) -> None:
+        self.owner = owner
+
+
+def is_producers_copy(value: object) -> bool:
+    return isinstance(value, Tensor) and isinstance(value.owner, ProducersCopy)
+
+
+def is_contiguous(tensor: Tensor) -> bool:
+    """Whether it has no gaps, in C's order or in Fortran's."""
+    if tensor.byte_strides is None:
+        return True
+    steps = reversed(dlpack.compact_strides(tensor.shape[::-1]))
+    axes = zip(tensor.shape, tensor.byte_strides, steps, strict=True)
+    return all(n == 1 or given == step * tensor.dtype.itemsize for n, given, step in axes)
 
 
 def _numpy_typestr(dtype: DataType) -> str | None:
@@ -181,9 +202,10 @@ def dltensor_of(tensor: Tensor) -> int:
     return tensor.dltensor
 
 
-def lend(tensor: Tensor, versioned: bool) -> dlpack.ManagedTensor:
+def lend(tensor: Tensor, versioned: bool, is_copy: bool = False) -> dlpack.ManagedTensor:
     """Hand native code a reference that it must give back by calling the deleter."""
-    managed = dlpack.ManagedTensor(tensor, dltensor_of(tensor), tensor.readonly, versioned)
+    flags = (dlpack.READ_ONLY if tensor.readonly else 0) | (dlpack.IS_COPIED if is_copy else 0)
+    managed = dlpack.ManagedTensor(tensor, dltensor_of(tensor), flags, versioned)
     loans.lend(managed)
     return managed
 

@@ -10,8 +10,10 @@ from pyrtmod.cabi.callbacks import callback_for, guarded
 from pyrtmod.cabi.fast_path import with_fast_path
 from pyrtmod.cabi.releasers import Releaser, releaser_for
 from pyrtmod.cabi.types import Pointer
+from pyrtmod.cabi.types.aggregates import Composite
+from pyrtmod.cabi.types.base import MACHINE
+from pyrtmod.cabi.types.functions import NativeFunction
 from pyrtmod.errors import ARGUMENT_ERRORS, ClosedError, in_context
-from pyrtmod.function import Function
 from pyrtmod.resources.handles import Handle, InUse, owner_of
 
 TYPE_CHECKING = False
@@ -23,15 +25,18 @@ if TYPE_CHECKING:
     from pyrtmod.cabi.callbacks import Callback
     from pyrtmod.cabi.declaration import Declaration
     from pyrtmod.cabi.types import Signature
+    from pyrtmod.cabi.types.pointers import Memory
     from pyrtmod.dso.images import LibraryClaim
     from pyrtmod.dso.library import Lease
 
 
-def make_function(lease: Lease, declaration: Declaration, address: int) -> Function:
-    caller = _Caller(lease, declaration, address)
-    call = with_fast_path(lease, declaration, caller.native, caller.call)
+def make_function(lease: Lease, declaration: Declaration, address: int) -> NativeFunction:
+    caller = Caller(lease, declaration, address)
+    call = with_fast_path(caller)
     doc = declaration.prototype.strip()
-    return Function(declaration.name, call, caller.bind, doc, declaration=declaration)
+    function = NativeFunction(declaration.name, call, caller.bind, doc, declaration=declaration)
+    function.address, function.signature, function.lease = address, declaration.signature, lease
+    return function
 
 
 class Arguments:
@@ -43,15 +48,24 @@ class Arguments:
         declaration.require_count(values)
         self.claim = claim
         self.converted: list[Any] = []
-        self.kept: list[object] = []
+        self.memories: dict[int, Memory] = {}
+        self.exposes_addresses = self.passes_records = False
         self.handles: list[tuple[int, Handle]] = []
         self.callbacks: list[Callback] = []
         self.to_lend: list[tuple[int, Tensor, bool]] = []
         try:
-            for type, value in zip(declaration.parameters, values, strict=True):
+            for position, given in enumerate(values):
+                type, value = declaration.type_and_value(position, given)
                 self.converted.append(type.to_c(value, self))
         except ARGUMENT_ERRORS as error:
-            raise in_context(error, declaration.labels[len(self.converted)]) from None
+            raise in_context(error, declaration.label(len(self.converted))) from None
+        finally:
+            del self.claim  # a bound call must not keep a closed library mapped
+        if self.memories:
+            declaration.require_lengths(values, self.memories)
+
+    def add_memory(self, memory: Memory) -> None:
+        self.memories[len(self.converted)] = memory
 
     def add_handle(self, handle: Handle) -> None:
         self.handles.append((len(self.converted), handle))
@@ -65,27 +79,51 @@ class Arguments:
         self.to_lend.append((len(self.converted), tensor, versioned))
 
 
-class _Caller:
+class _Converted:
+    """As one of `argtypes`, it leaves the argument as it is."""
+
+    def from_param(self, value: Any) -> Any:
+        return value
+
+
+_CONVERTED: Any = _Converted()
+
+
+class Caller:
     def __init__(self, lease: Lease, declaration: Declaration, address: int) -> None:
         self.lease = lease
         self.declaration = declaration
         self.address = address
         result = ctypes.c_void_p if declaration.release else declaration.result.result_ctype()
         # No argtypes: every argument arrives converted, and ctypes would only do it again.
-        self.native = ctypes.CFUNCTYPE(result, use_errno=declaration.errno)(address)
+        self.native: Any = ctypes.CFUNCTYPE(result, use_errno=declaration.errno)(address)
+        if declaration.signature.variadic:  # some processors pass the fixed ones differently
+            self.native.argtypes = [_CONVERTED] * len(declaration.parameters)
+        self.read = declaration.result.result_reader(lease) or declaration.result.from_c
+        exposes = declaration.result.exposes_as_result() and not declaration.release
+        exposes = exposes or any(type.exposes_as_argument() for type in declaration.parameters)
+        self.must_pin = exposes
         if declaration.release:
             releaser_for(lease.acquire(), declaration.release)
 
+    def _convert(self, claim: LibraryClaim, values: tuple[Any, ...]) -> Arguments:
+        arguments = Arguments(self.declaration, claim, values)
+        if self.must_pin or arguments.exposes_addresses:
+            self.lease.pin()
+            self.must_pin = False
+        return arguments
+
     def call(self, *values: Any) -> Any:
         claim = self.lease.claim or self.lease.acquire()
-        return self._run(claim, Arguments(self.declaration, claim, values))
+        return self._run(claim, self._convert(claim, values))
 
     def bind(self, *values: Any) -> Callable[[], Any]:
         lease, native = self.lease, self.native
-        arguments = Arguments(self.declaration, lease.acquire(), values)
+        arguments = self._convert(lease.acquire(), values)
         converted = arguments.converted
         is_plain = not (arguments.handles or arguments.to_lend or self.declaration.errno)
-        is_plain = is_plain and not isinstance(self.declaration.result, Pointer)
+        is_plain = is_plain and not arguments.passes_records
+        is_plain = is_plain and not isinstance(self.declaration.result, (Pointer, Composite))
 
         def bound() -> Any:
             claim = lease.claim or lease.acquire()
@@ -102,7 +140,7 @@ class _Caller:
                     try:
                         in_use.add(handle)
                     except ClosedError as error:
-                        raise in_context(error, self.declaration.labels[index]) from None
+                        raise in_context(error, self.declaration.label(index)) from None
                 return guarded(claim, self._invoke, claim, arguments)
         finally:
             loans.collect()
@@ -117,9 +155,15 @@ class _Caller:
                 handle.detach()
         for index, tensor, versioned in arguments.to_lend:
             converted[index] = ctypes.c_void_p(lend(tensor, versioned).address)
+        if arguments.passes_records and MACHINE == "x86_64":
+            from pyrtmod.cabi.types.by_value import spare_last_register
+
+            converted = spare_last_register(converted, self.native.restype)
         if self.declaration.errno:
             ctypes.set_errno(0)
         result = self.native(*converted)
         if self.declaration.release and result:
-            return Handle(result, releaser_for(claim, self.declaration.release))
-        return self.declaration.result.from_c(result)
+            assert isinstance(self.declaration.result, Pointer)
+            owner = releaser_for(claim, self.declaration.release)
+            return Handle(self.declaration.result.for_handle(result), owner)
+        return self.read(result)

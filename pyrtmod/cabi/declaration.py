@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from pyrtmod.cabi.parse.prototype import GivenTypes, parse_prototype, split_prototypes
-from pyrtmod.cabi.types import Pointer
-from pyrtmod.errors import plural, require_flags
+from pyrtmod.cabi.types import FunctionPointer, Pointer
+from pyrtmod.errors import ARGUMENT_ERRORS, in_context, plural, require_flags, warn
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping
+    from collections.abc import Mapping, Sequence
     from typing import Any
 
     from pyrtmod.cabi.scope import Scope
-    from pyrtmod.cabi.types import Signature
+    from pyrtmod.cabi.types import CType, Signature
+    from pyrtmod.cabi.types.pointers import Memory
 
 
 class Declaration:
@@ -43,9 +44,8 @@ class Declaration:
         self = cls.__new__(cls)
         self._describe(name, signature, doc, release, errno, symbol)
         self.types = {}
-        for part in (signature.result, *signature.parameters):
-            if reason := part.type.why_not_passable():
-                raise ValueError(f"{name}() cannot be called: {reason}")
+        if reason := signature.why_not_callable():
+            raise ValueError(f"{name}() cannot be called: {reason}")
         return self
 
     def _describe(
@@ -73,11 +73,39 @@ class Declaration:
         if release and not isinstance(self.result, Pointer):
             result = signature.result.spelling
             raise TypeError(f"release= needs a pointer result, and {self.name} returns {result}")
+        for type in self.parameters:
+            if isinstance(type, FunctionPointer):
+                _warn_of_uncounted_text(name, type.target)
 
-    def require_count(self, values: tuple[Any, ...]) -> None:
-        if len(values) != len(self.parameters):
-            expected = plural(len(self.parameters), "argument")
+    def require_count(self, values: Sequence[Any]) -> None:
+        count, variadic = len(self.parameters), self.signature.variadic
+        if len(values) < count or (len(values) > count and not variadic):
+            expected = ("at least " if variadic else "") + plural(count, "argument")
             raise TypeError(f"{self.name}() takes {expected}, not {len(values)}")
+
+    def label(self, position: int) -> str:
+        """What errors call an argument."""
+        if position < len(self.labels):
+            return self.labels[position]
+        return f"{self.name}() argument {position + 1}"
+
+    def type_and_value(self, position: int, value: Any) -> tuple[CType, Any]:
+        if position < len(self.parameters):
+            return self.parameters[position], value
+        from pyrtmod.cabi.types.variadic import promoted
+
+        return promoted(value)
+
+    def require_lengths(self, values: Sequence[Any], memories: Mapping[int, Memory]) -> None:
+        """Refuse a call whose counts go beyond the `memories` of its pointers, by position."""
+        for position, parameter in enumerate(self.signature.parameters):
+            if parameter.counted_by and position in memories:
+                assert isinstance(parameter.type, Pointer)
+                try:
+                    count = self.signature.count_for(position, values)
+                    parameter.type.require_elements(memories[position], count)
+                except ARGUMENT_ERRORS as error:
+                    raise in_context(error, self.labels[position]) from None
 
     def record(self, by_layout: bool = False) -> tuple[Any, ...]:
         """As plain data. Pickles store this, so its format is fixed."""
@@ -94,6 +122,17 @@ class Declaration:
         return cls(
             scope, prototype, {name: rebuild(t) for name, t in types.items()}, release, errno
         )
+
+
+def _warn_of_uncounted_text(function: str, callback: Signature) -> None:
+    for position, length in callback.uncounted_text.items():
+        text, size = callback.parameters[position], callback.parameters[length].name
+        if isinstance(text.type, Pointer) and not text.type.typed:
+            spelling = f"{text.type.target_name} {text.name or 'data'}[{size}]"
+            warn(
+                f"{function}(): argument {position + 1} of its callback is read up to a NUL. If "
+                f"{size} is its length, declare it as `{spelling}`; if not, rename {size}"
+            )
 
 
 def declarations_in(scope: Scope, text: str) -> list[Declaration]:

@@ -7,6 +7,7 @@ import ctypes
 from pyrtmod.cabi.scope import STANDARD_TYPES
 from pyrtmod.cabi.types import VOID, Array, CType, Parameter, Record, Signature, decayed, pointer_to
 from pyrtmod.cabi.types.base import FUNCTION_POINTER
+from pyrtmod.cabi.types.members import require_c_layout
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -27,6 +28,7 @@ def from_ctypes(ctype: Any) -> CType:
     if ctype is None:
         return VOID
     if issubclass(ctype, (ctypes.Structure, ctypes.Union)):
+        require_c_layout(ctype)
         return Record(ctype.__name__, ctype if hasattr(ctype, "_fields_") else None)
     if issubclass(ctype, ctypes._Pointer):
         return pointer_to(from_ctypes(ctype._type_))

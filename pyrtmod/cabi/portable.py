@@ -41,6 +41,11 @@ def flatten(ctype: Any, by_layout: bool) -> Any:
     options = {
         key: getattr(ctype, key) for key in ("_pack_", "_align_", "_layout_") if hasattr(ctype, key)
     }
+    if hasattr(ctype, "_members_"):
+        members = [
+            (start, flatten(type, by_layout), bits) for start, type, bits in details._members_
+        ]
+        options["_members_"] = members
     return "layout", ctype.__name__, issubclass(ctype, ctypes.Union), options, fields
 
 
@@ -57,6 +62,9 @@ def rebuild(record: Any) -> Any:
     if kind == "function":
         return ctypes.CFUNCTYPE(*map(rebuild, parts))
     name, is_union, options, fields = parts
+    if "_members_" in options:
+        members = [(start, rebuild(type), bits) for start, type, bits in options["_members_"]]
+        options = {**options, "_members_": members}
     if fields:
         options = {**options, "_fields_": [(n, rebuild(t), *bits) for n, t, *bits in fields]}
     return type(name, (ctypes.Union if is_union else ctypes.Structure,), options)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +15,8 @@ from pyrtmod.arrays.tensor import Tensor, view
 from pyrtmod.cabi.declaration import Declaration
 from pyrtmod.cabi.types import CType, FunctionPointer, Pointer, Record, TensorPointer
 from pyrtmod.cabi.types.base import FUNCTION_POINTER
+from pyrtmod.cabi.types.functions import NativeFunction
+from pyrtmod.cabi.types.pointers import Memory, is_marker
 from pyrtmod.errors import ARGUMENT_ERRORS, ClosedError, in_context
 from pyrtmod.isolation.channel import (
     RemoteObject,
@@ -45,20 +48,23 @@ class Crossing:
         self._end = 0
         self._offsets: dict[object, int] = {}
         self._out_pointers: list[Any] = []
+        self._memories: dict[int, Memory] = {}
 
     def for_c(self, declaration: Declaration, values: Sequence[Any]) -> list[Any]:
         crossed = []
-        for type, value, label in zip(
-            declaration.parameters, values, declaration.labels, strict=True
-        ):
+        for position, given in enumerate(values):
+            label = declaration.label(position)
             try:
-                crossed.append(
-                    self._pointer(type, value, label)
-                    if isinstance(type, Pointer)
-                    else self._scalar(type, value)
-                )
+                type, value = declaration.type_and_value(position, given)
+                if isinstance(type, Pointer):
+                    crossed.append(self._pointer(type, value, label, position))
+                elif position < len(declaration.parameters):
+                    crossed.append(self._scalar(type, value))
+                else:
+                    crossed.append(_with_its_type(type, value))
             except ARGUMENT_ERRORS as error:
                 raise in_context(error, label) from None
+        declaration.require_lengths(values, self._memories)  # the worker sees only addresses
         return crossed
 
     def for_any(self, value: Any, label: str) -> Any:
@@ -70,7 +76,7 @@ class Crossing:
     def finish(self) -> None:
         self._staging.finish()
         for pointer in self._out_pointers:  # it now holds an address that this worker gave out
-            setattr(pointer, _ISSUED, (self._worker.token, pointer.value))
+            setattr(pointer, _ISSUED, (self._worker.token, _address_in(pointer)))
 
     def _leaf(self, value: Any, label: str) -> Any:
         value = plain_scalar(value)
@@ -101,38 +107,44 @@ class Crossing:
         _refuse_inner_pointers(value)
         return StructBytes(bytes(value))
 
-    def _pointer(self, type: Pointer, value: Any, label: str) -> Any:
+    def _pointer(self, type: Pointer, value: Any, label: str, position: int) -> Any:
         if isinstance(value, Handle):
             return self._handle(value)
         if isinstance(type, FunctionPointer) and callable(value):
-            raise TypeError(_NO_CALLBACKS)
+            is_pointer = isinstance(value, (NativeFunction, FUNCTION_POINTER))
+            if not (is_pointer and is_marker(type.memory_of(value).address)):
+                raise TypeError(_NO_CALLBACKS)
         if isinstance(type, TensorPointer) and (tensor := type.tensor_of(value)):
             if type.is_managed:
                 raise TypeError("an isolated module cannot keep an array past the call")
             return SharedArray(self._share(tensor, label), tensor.shape, str(tensor.dtype))
-        memory = type.memory_of(value)
+        memory = self._memories[position] = type.memory_of(value)
+        if isinstance(value, (list, tuple)):
+            return [_string(item) for item in value]
         if memory.size is None:
             if isinstance(value, ctypes.c_char_p) and value.value is not None:
-                return self._pointer(type, value.value, label)
-            if memory.address:
+                return self._pointer(type, value.value, label, position)
+            if memory.address and not (type.typed and is_marker(memory.address)):
                 self._require_issued(value)
             return memory.address
         _refuse_inner_pointers(memory.owner)
         if isinstance(type.target, Pointer):
             if any(bytes_at(memory.address, memory.size)):
                 self._require_issued(memory.owner)
-            if isinstance(memory.owner, ctypes.c_void_p):
+            if _is_opaque_pointer(memory.owner):
                 self._out_pointers.append(memory.owner)
             elif isinstance(memory.owner, (ctypes.c_char_p, ctypes.c_wchar_p, ctypes._Pointer)):
                 raise TypeError(
                     "following a pointer of the worker's here would crash; pass a c_void_p"
                 )
+        elif _is_opaque_pointer(memory.owner) and not type.const:  # as for `void *` or `...`
+            self._out_pointers.append(memory.owner)
         raw = view(memory, memory.address, (memory.size,), DataType("uint8"), None, memory.readonly)
         return SharedBytes(self._share(raw, label))
 
     def _require_issued(self, pointer: Any) -> None:
         token, address = getattr(pointer, _ISSUED, (None, None))
-        if token is None or address != pointer.value:
+        if token is None or address != _address_in(pointer):
             raise TypeError(_NO_ADDRESSES)
         if token is not self._worker.token:
             raise ClosedError("the pointer is from another worker process, or one that is gone")
@@ -157,6 +169,34 @@ class Crossing:
                 view(arena.memory, arena.address + offset, tensor.shape, tensor.dtype),
             )
         return self._offsets[key]
+
+
+def _with_its_type(type: CType, value: Any) -> Any:
+    """An argument for `...`, in a form from which the worker infers the same type."""
+    if isinstance(type, Record):
+        raise TypeError("an isolated module takes a structure for '...' only by reference")
+    return type.ctype(type.check(value))
+
+
+def _string(item: Any) -> Any:
+    """An item of a list for `char **`, of which the worker makes its own."""
+    if item is None:
+        return None
+    if isinstance(item, os.PathLike):
+        return os.fspath(item)
+    if not isinstance(item, (str, bytes)):
+        raise TypeError(f"a list for an isolated module holds text, not {type(item).__name__}")
+    return str.__str__(item) if isinstance(item, str) else bytes(item)
+
+
+def _is_opaque_pointer(value: Any) -> bool:
+    """Whether it may hold an address of the worker's, since ctypes has nothing to read there."""
+    is_typed = isinstance(value, ctypes._Pointer)
+    return isinstance(value, ctypes.c_void_p) or (is_typed and not ctypes.sizeof(value._type_))
+
+
+def _address_in(pointer: Any) -> int | None:
+    return ctypes.c_void_p.from_buffer(pointer).value
 
 
 def refuse_typed_pointers(ctype: Any) -> None:

@@ -201,6 +201,7 @@ def test_real_libraries():
 
 def python_frames(function, *arguments):
     events, previous = [], sys.getprofile()
+    function(*arguments)  # the first call may pin the library
     gc.collect()  # so that no finalizer adds its own
     sys.setprofile(lambda frame, event, argument: events.append(event))
     try:

@@ -49,6 +49,12 @@ TYPES = {
         ("void (*f(int, void (*)(int)))(int)", "void (*)(int) (*)(int, void (*)(int))"),
         ('[[noreturn]] extern "C" void (f)(int) __THROW __nonnull ((1))', "void (*)(int)"),
         ("ZEXTERN uLong ZEXPORT f(const Bytef *b)", "unsigned long (*)(const unsigned char *)"),
+        ("int\u00a0f(\u2003int\u200b x,\\\n long \\ \r\n y)", "int (*)(int, long)"),
+        ('__attribute__((deprecated("see https://example.org/*"))) int f(int)', "int (*)(int)"),
+        (
+            "unsigned __int64 f(__int16, unsigned __int8)",
+            "unsigned long long (*)(short, unsigned char)",
+        ),
         ("SQLITE_API int WINAPI f(handler)", "int (*)(void (*)(int))"),
     ],
 )
@@ -71,6 +77,8 @@ def test_as_pasted(text, expected):
         ("int f(int, void)", "void", "only parameter"),
         ("int f(int a b)", "b", "expected ','"),
         ("int f(int); int g(int)", "int", "one function at a time"),
+        ("double pow(double x; double y)", ";", "expected ','"),
+        ("double pow(double; double)", ";", "expected ','"),
         ("cos(double)", "cos", "result type"),
     ],
 )

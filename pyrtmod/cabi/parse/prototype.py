@@ -9,7 +9,9 @@ from pyrtmod.cabi.types import (
     Array,
     CType,
     Enum,
+    Integer,
     Parameter,
+    Pointer,
     Record,
     Signature,
     decayed,
@@ -31,7 +33,11 @@ MAX_LENGTH = 1 << 16
 MAX_NESTING = 32
 MAX_PARAMETERS = 127
 
-_COMMENT = re.compile(r"/\*.*?(?:\*/|\Z)|//[^\n]*|^[ \t]*#[^\n]*", re.DOTALL | re.MULTILINE)
+_COMMENT = re.compile(
+    r'("[^"\n]*")|/\*.*?(?:\*/|\Z)|//[^\n]*|^[ \t]*#[^\n]*', re.DOTALL | re.MULTILINE
+)
+_SPACE = re.compile(r"\\[ \t\r]*\n|[^\S\n]|[\ufeff\u200b\u2060]")
+_SIZED_WORDS = {"__int8": "char", "__int16": "short", "__int32": "int", "__int64": "long long"}
 _TOKEN = re.compile(r'[A-Za-z_]\w*|\d\w*|\.\.\.|"[^"\n]*"|\S', re.ASCII)
 _EXPORT_MACRO = re.compile(r"[A-Z0-9_]*(API|EXPORT|EXTERN|DLL|PUBLIC)(_FUNC|_DECL)?")
 _BASIC_WORDS = ("signed", "unsigned", "short", "long", "int", "char", "float", "double", "void")
@@ -91,7 +97,13 @@ def parse_prototype(text: str, scope: Scope, types: GivenTypes) -> tuple[str, Si
 
 
 def split_prototypes(text: str) -> list[str]:
-    return [part.strip() for part in _COMMENT.sub(" ", text).split(";") if part.strip()]
+    return [part.strip() for part in _blanked(text).split(";") if part.strip()]
+
+
+def _blanked(text: str) -> str:
+    """With plain spaces for comments, continued lines and the spaces of web pages."""
+    spaced = _SPACE.sub(lambda space: " " * len(space[0]), text)
+    return _COMMENT.sub(lambda found: found[1] or " " * len(found[0]), spaced)
 
 
 class _Parser:
@@ -100,7 +112,8 @@ class _Parser:
             raise ValueError(f"a prototype may have {MAX_LENGTH} characters, not {len(text)}")
         self.text, self.scope, self.types, self.depth = text, scope, types, depth
         self.position = 0
-        blanked = _COMMENT.sub(lambda comment: " " * len(comment[0]), text.replace("\ufeff", " "))
+        self.bounds: list[list[str]] = []  # what is in the brackets of the current parameter
+        blanked = _blanked(text)
         self.tokens = [(match[0], match.start()) for match in _TOKEN.finditer(blanked)]
         self.tokens.append(("", len(blanked.rstrip())))
 
@@ -187,6 +200,8 @@ class _Parser:
                 const = True
             elif token in _BASIC_WORDS and named is None:
                 words.append(token)
+            elif token in _SIZED_WORDS and named is None and token not in self.types:
+                words += _SIZED_WORDS[token].split()
             elif token in _UNSUPPORTED and token not in self.types:
                 self.fail("")
             elif words or named:
@@ -288,17 +303,22 @@ class _Parser:
 
     def array_length(self) -> int:
         inside = [token for token in self.skip_group("[", "]") if token not in _IGNORED]
+        self.bounds.append([token for token in inside if token not in (".", "const")])
         is_number = len(inside) == 1 and re.fullmatch(r"[1-9][0-9]{0,17}", inside[0])
         return int(inside[0]) if is_number else 0
 
     def parameters(self) -> list[Parameter]:
         parameters: list[Parameter] = []
+        bounds: list[list[list[str]]] = []
+        announced: dict[str, int] = {}
         if self.accept(")"):
             return parameters
         while True:
             self.peek()
-            start = self.position
+            start, outer, self.bounds = self.position, self.bounds, []
             name, type, const = self.declaration()
+            bounds.append(self.bounds if isinstance(type, Array) else [])
+            self.bounds = outer
             if type is VOID:
                 if parameters or name or not self.accept(")"):
                     self.fail("'void' must be the only parameter, and have no name", start)
@@ -309,11 +329,25 @@ class _Parser:
             if len(parameters) > MAX_PARAMETERS:
                 self.fail(f"a function may have {MAX_PARAMETERS} parameters", start)
             if self.accept(")"):
+                for name in announced.keys() - {p.name for p in parameters if p.name}:
+                    self.fail("expected ',' between parameters", announced[name])
+                _count(parameters, bounds)
                 return parameters
             if self.accept(";"):  # manual pages declare array sizes ahead of the real parameters
-                parameters = []
+                announced.update((p.name, self.position - 1) for p in parameters)
+                parameters, bounds = [], []
             elif not self.accept(","):
                 self.fail("expected ',' or ')'")
+
+
+def _count(parameters: list[Parameter], bounds: list[list[list[str]]]) -> None:
+    """Note the arrays whose bounds are products of other parameters, as in `[.size * .n]`."""
+    integers = {p.name: i for i, p in enumerate(parameters) if isinstance(p.type, Integer)}
+    for parameter, dimensions in zip(parameters, bounds, strict=True):
+        factors = [name for bound in dimensions for name in "".join(bound).split("*")]
+        names = [name for name in factors if not name.isdigit()]
+        if isinstance(parameter.type, Pointer) and all(name and name in integers for name in names):
+            parameter.counted_by = tuple(integers[name] for name in names)
 
 
 def _canonical(words: list[str]) -> str:

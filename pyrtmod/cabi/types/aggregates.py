@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import re
 
 from pyrtmod.cabi.types.base import CType
+from pyrtmod.cabi.types.members import holds_pointers
 from pyrtmod.guards.locks import ForkSafeLock
 
 TYPE_CHECKING = False
@@ -14,18 +16,45 @@ if TYPE_CHECKING:
     from typing import Any
 
     from pyrtmod.cabi.calls import Arguments
+    from pyrtmod.cabi.types.base import Naming
+    from pyrtmod.cabi.types.by_value import StandIns
+    from pyrtmod.dso.library import Lease
 
 _layout_lock = ForkSafeLock()
 
 
-class Record(CType):
+class Composite(CType):
+    """What travels by value as a structure does."""
+
+    @functools.cached_property
+    def stand_ins(self) -> StandIns:
+        from pyrtmod.cabi.types.by_value import stand_ins_for
+
+        return stand_ins_for(self.ctype)
+
+    def result_ctype(self) -> Any:
+        return self.stand_ins.result
+
+    def argument_ctype(self) -> Any:
+        return self.stand_ins.argument
+
+    def from_c(self, raw: Any) -> Any:
+        return self.ctype.from_buffer_copy(bytes(raw).ljust(ctypes.sizeof(self.ctype), b"\0"))
+
+    def result_reader(self, lease: Lease | None) -> Callable[[Any], Any]:
+        return self.from_c
+
+
+class Record(Composite):
     """A struct or a union. It is opaque until it has a `ctype`.
 
-    `layout` makes that on first need, and is asked again for as long as it gives None. If the
-    record points to itself, `layout` must set `ctype` before it fills in the fields.
+    `layout` makes that on first need, and is asked again for as long as it gives None or raises
+    ValueError, whose text is then the `problem`. If the record points to itself, `layout` must set
+    `ctype` before it fills in the fields.
     """
 
     fields: Sequence[tuple[str, CType]] = ()  # as C text gave them; a user's class has its own
+    problem: str | None = None
     _ctype: Any
 
     def __init__(
@@ -40,18 +69,23 @@ class Record(CType):
         if self._layout is not None:
             with _layout_lock.held():
                 if self._ctype is None and self._layout is not None:
-                    try:
-                        self._ctype = self._layout()
-                    except BaseException:
-                        self._ctype = None  # it may be half made
-                        raise
-                    if self._ctype is not None:
-                        self._layout = None
+                    self._lay_out(self._layout)
         return self._ctype
 
     @ctype.setter
     def ctype(self, ctype: Any) -> None:
         self._ctype = ctype
+
+    def _lay_out(self, layout: Callable[[], Any]) -> None:
+        ctype = self.problem = None
+        try:
+            ctype = layout()
+        except ValueError as error:
+            self.problem = str(error)
+        finally:
+            self._ctype = ctype  # never one that is half made
+        if ctype is not None:
+            self._layout = None
 
     def as_ctypes(self) -> Any:
         """For an opaque record, a class without fields that only pointers are made of."""
@@ -60,11 +94,36 @@ class Record(CType):
                 self._opaque_class = type(self.name.split()[-1], (ctypes.Structure,), {})
             return self.ctype or self._opaque_class
 
+    def is_class(self, given: Any) -> bool:
+        """As in C, a record of the same name from another header or module is the same type."""
+        own = self.as_ctypes()
+        if issubclass(given, own) or given is self._opaque_class:
+            return True
+        if not issubclass(given, (ctypes.Structure, ctypes.Union)):
+            return False
+        sizes = ctypes.sizeof(given), ctypes.sizeof(own)
+        return given.__name__ == own.__name__ and (sizes[0] == sizes[1] or 0 in sizes)
+
+    def annotation(self, result: bool = False, name_of: Naming | None = None) -> str:
+        return name_of(self) if name_of else self.name.split()[-1]
+
     def why_not_passable(self) -> str | None:
         if self.ctype is None:
-            return f"{self.name} is passed by value, so types= must give its layout"
-        is_union = issubclass(self.ctype, ctypes.Union)
-        return "ctypes cannot pass a union by value" if is_union else None
+            return (
+                self.problem
+                or f"{self.name} is passed by value, so types= or define() must give its layout"
+            )
+        try:
+            self.result_ctype()
+        except ValueError as shape:
+            return (
+                f"{self.name} is {shape}, which ctypes cannot pass by value on this platform; "
+                "call it through a C function that takes a pointer"
+            )
+        return None
+
+    def holds_pointers(self) -> bool:
+        return self.ctype is not None and holds_pointers(self.ctype)
 
     def check(self, value: Any) -> Any:
         if not isinstance(value, self.ctype):
@@ -72,7 +131,8 @@ class Record(CType):
         return value
 
     def to_c(self, value: Any, call: Arguments) -> Any:
-        return self.check(value)
+        call.passes_records = True
+        return self.stand_ins.argument.from_buffer(self.check(value))
 
     def accepts_ctypes(self, given: Any) -> bool:
         return self.ctype is None or issubclass(given, self.ctype)
@@ -95,7 +155,7 @@ class Array(CType):
         self.length = length
 
     def as_ctypes(self) -> Any:
-        element = self.element.as_ctypes()
+        element = self.element.element_ctype()
         return element and element * self.length
 
 

@@ -3,21 +3,43 @@
 from __future__ import annotations
 
 import ctypes
+import os
+import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
     from pyrtmod.arrays.dtypes import DataType
     from pyrtmod.cabi.calls import Arguments
+    from pyrtmod.dso.library import Lease
+
+    Naming = Callable[["CType"], str]
 
 FUNCTION_POINTER: Any = ctypes._CFuncPtr  # type: ignore[attr-defined]
+# What the text of an annotation refers to. Type checkers know `Buffer` from typing_extensions.
+ANNOTATION_NAMES = ("ctypes", "os", "typing", "pyrtmod", "Buffer")
+
+
+def _machine() -> str:
+    """What decides how C passes values."""
+    if sys.platform == "win32":
+        return "windows"
+    name = os.uname().machine
+    if ctypes.sizeof(ctypes.c_void_p) == 4:  # perhaps under a 64-bit kernel
+        return {"x86_64": "i686", "aarch64": "arm"}.get(name, name)
+    return {"amd64": "x86_64", "arm64": "aarch64"}.get(name, name)
+
+
+MACHINE = _machine()
 
 
 class CType:
     """`ctype` is None for a type without a layout, and a pointer to that takes any memory."""
 
     is_byte = False
+    python_type = "typing.Any"
     dtype_codes: tuple[int, ...] = ()  # of the arrays that hold it
     buffer_letters = ""  # of the buffers that hold it and have no dtype
 
@@ -35,6 +57,14 @@ class CType:
         """The class of a variable or a field of this type."""
         return self.ctype
 
+    def element_ctype(self) -> Any:
+        """Its class in an array or behind a pointer."""
+        return self.as_ctypes()
+
+    def annotation(self, result: bool = False, name_of: Naming | None = None) -> str:
+        """The type hint of an argument or a result. `name_of` may say what a record is called."""
+        return self.python_type
+
     # As a value
 
     def why_not_passable(self) -> str | None:
@@ -47,12 +77,34 @@ class CType:
     def to_c(self, value: Any, call: Arguments) -> Any:
         return self.ctype(self.check(value))
 
-    def result_ctype(self, writable_text: bool = False) -> Any:
-        """How ctypes is to read it, as a result or as a callback's argument."""
+    def result_ctype(self) -> Any:
+        """How ctypes is to read it as a result."""
         return self.ctype
 
     def from_c(self, raw: Any) -> Any:
         return raw
+
+    def result_reader(self, lease: Lease | None) -> Callable[[Any], Any] | None:
+        """`from_c` for the results of one library, or None if they need no work."""
+        return None
+
+    def argument_ctype(self) -> Any:
+        """How ctypes is to read it as a callback's argument."""
+        return self.result_ctype()
+
+    def argument_from_c(self, raw: Any) -> Any:
+        return self.from_c(raw)
+
+    def holds_pointers(self) -> bool:
+        return False
+
+    def exposes_as_result(self) -> bool:
+        """Whether Python gets an address by receiving one."""
+        return self.holds_pointers()
+
+    def exposes_as_argument(self) -> bool:
+        """Whether Python may get an address by passing one."""
+        return False
 
     def fast_step(self, name: str) -> tuple[str, str, str] | None:
         """Source text: what to do first, when the argument is a usual one, and what ctypes gets."""
@@ -64,8 +116,9 @@ class CType:
 
     # As a pointer's target
 
-    def pointer_ctype(self, writable_text: bool) -> Any:
-        return ctypes.c_void_p if self.ctype is None else ctypes.POINTER(self.result_ctype())
+    def pointer_ctype(self) -> Any:
+        """For a pointer that is not typed."""
+        return ctypes.c_void_p if self.ctype is None else ctypes.POINTER(self.ctype)
 
     def accepts_ctypes(self, given: Any) -> bool:
         return self.ctype is None
@@ -82,9 +135,10 @@ class CType:
             return letters != "O"
         return itemsize == ctypes.sizeof(self.ctype) and letters[0] in self.buffer_letters
 
-    def text_buffer(self, text: str) -> ctypes.Array[Any]:
+    def text_memory(self, text: Any) -> tuple[int, int]:
+        """The address and size of a str or a path, which stay valid while that lives."""
         hint = "; encode it to bytes" if self.is_byte or self is VOID else ""
-        raise TypeError(f"expected a buffer, an address or None, not str{hint}")
+        raise TypeError(f"expected a buffer, an address or None, not {type(text).__name__}{hint}")
 
     def fast_formats(self) -> tuple[str, ...]:
         """Those of the buffers that the fast path may borrow."""
@@ -92,6 +146,8 @@ class CType:
 
 
 class Void(CType):
+    python_type = "None"
+
     def check(self, value: Any) -> None:
         return None
 

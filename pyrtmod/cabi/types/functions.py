@@ -2,16 +2,27 @@
 
 from __future__ import annotations
 
+import ctypes
+import functools
+
 from pyrtmod.cabi.types.aggregates import Record
-from pyrtmod.cabi.types.base import FUNCTION_POINTER, CType
-from pyrtmod.cabi.types.pointers import Code, Pointer
+from pyrtmod.cabi.types.base import FUNCTION_POINTER, VOID, CType
+from pyrtmod.cabi.types.numbers import Character, Complex, Float, Integer
+from pyrtmod.cabi.types.pointers import MAX_ADDRESS, Code, Memory, Pointer
+from pyrtmod.function import Function
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    import inspect
+    from collections.abc import Callable, Sequence
     from typing import Any, NoReturn
 
     from pyrtmod.cabi.calls import Arguments
+    from pyrtmod.cabi.types.base import Naming
+    from pyrtmod.dso.library import Lease
+
+_LENGTH_ENDINGS = ("len", "length", "size", "sz", "bytes", "chars")
+_LENGTH_NAMES = ("n", "l", "cb", "cch", "count", "nbyte")
 
 
 class Parameter:
@@ -24,10 +35,16 @@ class Parameter:
     def __init__(
         self, type: CType, name: str = "", const: bool = False, counted_by: Sequence[int] = ()
     ) -> None:
-        self.counted_by = tuple(counted_by)
         self.type = type
         self.name = name
         self.spelling = type.spelled(const)
+        self.counted_by = tuple(counted_by)
+
+    @property
+    def is_named_like_a_length(self) -> bool:
+        name = self.name.lower().strip("_0123456789")
+        is_length = name in _LENGTH_NAMES or name.endswith(_LENGTH_ENDINGS)
+        return is_length and isinstance(self.type, Integer)
 
 
 class Signature(CType):
@@ -38,9 +55,9 @@ class Signature(CType):
         if variadic:
             spellings.append("...")
         super().__init__(f"{result.spelling} (*)({', '.join(spellings)})")
-        self.variadic = variadic
         self.result = result
         self.parameters = parameters
+        self.variadic = variadic
 
     def spelled(self, const: bool = False) -> str:
         return self.name
@@ -48,15 +65,127 @@ class Signature(CType):
     def why_not_passable(self) -> str:
         return "a function cannot return a function"
 
+    def why_not_callable(self) -> str | None:
+        reasons = (part.type.why_not_passable() for part in (self.result, *self.parameters))
+        return next(filter(None, reasons), None)
+
     def accepts_ctypes(self, given: Any) -> bool:
         return given is Code
 
+    def count_for(self, position: int, values: Sequence[Any]) -> int:
+        """How many elements the checked `values` of a call say that a counted pointer has."""
+        count = 1
+        for factor in self.parameters[position].counted_by:
+            count *= self.parameters[factor].type.check(values[factor])
+        return count
+
+    def python_names(self) -> list[str]:
+        """The parameters' names, and one for the rest, made distinct and valid in Python."""
+        import keyword
+
+        names: list[str] = []
+        given = [p.name.lstrip("_") for p in self.parameters]
+        for position, name in enumerate([*given, "args"] if self.variadic else given, 1):
+            name = name if name.isidentifier() else f"arg{position}"
+            while keyword.iskeyword(name) or name in names:
+                name += "_"
+            names.append(name)
+        return names
+
+    def for_python(self) -> inspect.Signature:
+        import inspect
+
+        names, make = self.python_names(), inspect.Parameter
+        parameters = [
+            make(name, make.POSITIONAL_ONLY, annotation=parameter.type.annotation())
+            for name, parameter in zip(names, self.parameters, strict=False)
+        ]
+        if self.variadic:
+            parameters.append(make(names[-1], make.VAR_POSITIONAL))
+        result = self.result.type.annotation(result=True)
+        return inspect.Signature(parameters, return_annotation=result)
+
+    # As a callback
+
+    def why_not_a_callback(self) -> str | None:
+        if isinstance(self.result.type, (Record, Complex)):
+            return "a callback cannot return a struct or a complex number"
+        if reason := "a callback cannot be variadic" if self.variadic else self.why_not_callable():
+            return reason
+        for type in (parameter.type for parameter in self.parameters):
+            if isinstance(type, Record) and not type.stand_ins.suits_callbacks:
+                return f"a callback cannot take {type} by value, since half of it is padding"
+        return None
+
+    @functools.cached_property
+    def uncounted_text(self) -> dict[int, int]:
+        """The positions of text that may not end with a NUL, each with that of a likely length."""
+        found = {}
+        for position, parameter in enumerate(self.parameters):
+            if _is_text(parameter.type) and not parameter.counted_by:
+                if length := self._length_beside(position):
+                    found[position] = length[0]
+        return found
+
+    def _length_beside(self, position: int) -> list[int]:
+        beside = [position + 1]
+        belongs_to_another = position > 1 and _is_text(self.parameters[position - 2].type)
+        if _is_typed(self.parameters[position].type) and not belongs_to_another:
+            beside.append(position - 1)
+        parameters = self.parameters
+        return [
+            i for i in beside if 0 <= i < len(parameters) and parameters[i].is_named_like_a_length
+        ]
+
     def argument_ctypes(self) -> list[Any]:
         """How ctypes is to read the arguments of a callback."""
-        return [parameter.type.result_ctype(writable_text=True) for parameter in self.parameters]
+        return [
+            ctypes.POINTER(parameter.type.target.element_ctype())  # type: ignore[attr-defined]
+            if self._is_read_by_length(position)
+            else parameter.type.argument_ctype()
+            for position, parameter in enumerate(self.parameters)
+        ]
+
+    def _is_read_by_length(self, position: int) -> bool:
+        type = self.parameters[position].type
+        return position in self._counted_text or (
+            position in self.uncounted_text and _is_typed(type)
+        )
+
+    @functools.cached_property
+    def _counted_text(self) -> list[int]:
+        return [i for i, p in enumerate(self.parameters) if p.counted_by and _is_text(p.type)]
+
+    @functools.cached_property
+    def callback_key(self) -> object:
+        """Equal for signatures that hand a callback the same values."""
+        counts = tuple(parameter.counted_by for parameter in self.parameters)
+        return self.name, counts, *self.argument_ctypes()
 
     def arguments_from_c(self, raw: Sequence[Any]) -> list[Any]:
-        return [p.type.from_c(value) for p, value in zip(self.parameters, raw, strict=True)]
+        values = [p.type.argument_from_c(v) for p, v in zip(self.parameters, raw, strict=True)]
+        for position in self._counted_text:
+            if text := values[position]:
+                count = self.count_for(position, values)
+                read = ctypes.string_at if text._type_ is ctypes.c_char else ctypes.wstring_at
+                values[position] = text[:count] if count >= 0 else read(text)
+        return values
+
+
+class NativeFunction(Function):
+    """A C function at a known address, which C can be given as a pointer."""
+
+    address: int
+    signature: Signature
+    lease: Lease | None
+    is_pointer = False  # C gave it to us, so it stands for its address wherever it goes
+
+    @property
+    def _as_parameter_(self) -> ctypes.c_void_p:
+        if self.lease:
+            self.lease.require_open()
+            self.lease.pin()
+        return ctypes.c_void_p(self.address)
 
 
 class FunctionPointer(Pointer):
@@ -65,19 +194,85 @@ class FunctionPointer(Pointer):
     def spelled(self, const: bool = False) -> str:
         return self.target.name
 
+    def as_ctypes(self) -> Any:
+        return self._class
+
+    @functools.cached_property
+    def _class(self) -> Any:
+        """A CFUNCTYPE whose instances, as arguments, are checked like any other callback."""
+        signature = self.target
+        if signature.why_not_a_callback():
+            return ctypes.c_void_p
+
+        def remember(self: Any, function: object = None) -> None:
+            self.function = function if callable(function) else None
+
+        plain: Any = ctypes.CFUNCTYPE(signature.result.type.ctype, *signature.argument_ctypes())
+        members = {name: getattr(plain, name) for name in ("_restype_", "_argtypes_", "_flags_")}
+        members.update(__init__=remember, signature=signature)
+        return type(signature.name, (plain,), members)
+
+    def annotation(self, result: bool = False, name_of: Naming | None = None) -> str:
+        if result:
+            return "typing.Callable[..., typing.Any] | None" if self.typed else "int | None"
+        return "typing.Callable[..., typing.Any] | int | ctypes.c_void_p | None"
+
     def why_not_passable(self) -> str | None:
-        result = self.target.result.type
-        returns_struct = isinstance(result, Record) and result.ctype is not None
+        result = self.target.result.type  # with a header's type, NULL or a C function will do
+        returns_struct = not self.typed and isinstance(result, Record) and result.ctype is not None
         return "a callback cannot return a struct" if returns_struct else None
+
+    def exposes_as_argument(self) -> bool:
+        return any(parameter.type.exposes_as_result() for parameter in self.target.parameters)
+
+    def callable_at(self, address: int, lease: Lease | None) -> NativeFunction:
+        """A checked call through this pointer. `lease` is that of its library, if known."""
+        from pyrtmod.cabi.function_pointers import function_at
+
+        return function_at(self.target, address & MAX_ADDRESS, lease)
+
+    def result_ctype(self) -> Any:
+        return ctypes.c_void_p
+
+    def result_reader(self, lease: Lease | None) -> Callable[[Any], Any] | None:
+        return functools.partial(self.from_c, lease=lease) if self.typed else None
+
+    def from_c(self, raw: Any, lease: Lease | None = None) -> Any:
+        return self.callable_at(raw, lease) if raw and self.typed else raw
+
+    def argument_from_c(self, raw: Any) -> Any:
+        return self.from_c(raw)
+
+    def fast_step(self, name: str) -> tuple[str, str, str] | None:
+        return (
+            "",
+            f"({name} is None or type({name}) is int and 0 <= {name} <= {MAX_ADDRESS})",
+            f"as_{name}({name})",
+        )
 
     def address_for(self, value: Any, call: Arguments) -> int:
         if isinstance(value, FUNCTION_POINTER):
+            self.require_pointer(value)
+            if hasattr(value, "signature") and getattr(value, "function", None):
+                return call.add_callback(value.signature, value.function)
             call.claim.keep_callback(id(value), value)
-        elif callable(value):
-            if isinstance(self.target.result.type, Record):  # opaque, so it would pass for void
-                raise TypeError("invalid result type for callback function")
+        elif callable(value) and not self._takes_address_of(value):
+            if reason := self.target.why_not_a_callback():
+                raise TypeError(reason)
             return call.add_callback(self.target, value)
         return super().address_for(value, call)
+
+    def _takes_address_of(self, value: Any) -> bool:
+        return isinstance(value, NativeFunction) and (self.typed or value.is_pointer)
+
+    def memory_of(self, value: Any) -> Memory:
+        if self.typed and type(value) is int and -4096 < value < 0:  # a marker, not a function
+            value &= MAX_ADDRESS
+        elif isinstance(value, NativeFunction) and not _are_alike(self.target, value.signature):
+            raise TypeError(
+                f"expected {self.target}, not {value.signature}; ctypes.cast() converts it"
+            )
+        return super().memory_of(value)
 
     def require_pointer(self, value: Any) -> None:
         super().require_pointer(value)
@@ -88,3 +283,24 @@ class FunctionPointer(Pointer):
 
     def memory_of_array(self, value: Any) -> NoReturn:
         raise TypeError(f"expected a callable, an address or None, not {type(value).__name__}")
+
+
+def _is_text(type: CType) -> bool:
+    return isinstance(type, Pointer) and type.const and isinstance(type.target, Character)
+
+
+def _is_typed(type: CType) -> bool:
+    return isinstance(type, Pointer) and type.typed
+
+
+def _are_alike(expected: Signature, given: Signature) -> bool:
+    """Whether C can call the one as the other: they pass the same kinds of values."""
+
+    def kind(part: Parameter) -> object:
+        if isinstance(part.type, Pointer):
+            return Pointer
+        return isinstance(part.type, Float), part.type.ctype and ctypes.sizeof(part.type.ctype)
+
+    ignores_result = expected.result.type is VOID and not isinstance(given.result.type, Record)
+    same_result = ignores_result or kind(expected.result) == kind(given.result)
+    return same_result and list(map(kind, expected.parameters)) == list(map(kind, given.parameters))

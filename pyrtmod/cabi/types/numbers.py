@@ -6,18 +6,26 @@ import ctypes
 import functools
 import math
 import struct
+import sys
 
 from pyrtmod.arrays.dtypes import BOOL, COMPLEX, FLOAT, INT, UINT, dtype_of_format
 from pyrtmod.arrays.exchange import plain_scalar
-from pyrtmod.cabi.types.base import CType, letter_of
+from pyrtmod.cabi.types.aggregates import Composite
+from pyrtmod.cabi.types.base import MACHINE, CType, letter_of
+from pyrtmod.cabi.types.text import narrow_text, wide_text
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
     from typing import Any
 
+    from pyrtmod.cabi.calls import Arguments
+    from pyrtmod.cabi.types.base import Naming
+
 _SMALL = (1 << 30) - 1  # CPython compares ints up to here much faster
 _FLOAT_MAX = 3.4028234663852886e38
+_IS_ARM = sys.platform != "darwin" and MACHINE.startswith(("aarch64", "arm"))
+_IS_CHAR_UNSIGNED = _IS_ARM or MACHINE.startswith(("ppc", "s390", "riscv"))
 
 
 class Number(CType):
@@ -34,6 +42,7 @@ class Number(CType):
 
 class Float(Number):
     dtype_codes, ctypes_letters, buffer_letters = (FLOAT,), ("f", "d", "g"), "g"
+    python_type = "float"
 
     def check(self, value: Any) -> float:
         plain = _unwrapped(value)
@@ -51,15 +60,41 @@ class Float(Number):
         return "", condition, f"as_{name}({name})"
 
 
-class Complex(CType):
+class Complex(Composite):
+    """Its `ctype` is a structure of the two parts, which is how most processors pass it."""
+
     dtype_codes = (COMPLEX,)
+    python_type = "complex"
 
     def __init__(self, name: str, part: Float) -> None:
         super().__init__(name, _pair_of(part.ctype))
         self.part = part
 
     def why_not_passable(self) -> str | None:
-        return "complex numbers can only be passed through a pointer"
+        is_long = self.part.name == "long double" or ctypes.sizeof(self.part.ctype) > 8
+        if MACHINE == "aarch64" or (MACHINE in ("x86_64", "windows") and not is_long):
+            return None
+        return f"ctypes can pass a {self.name} only through a pointer on this platform"
+
+    def check(self, value: Any) -> complex:
+        if isinstance(value, self.ctype):
+            return complex(value.real, value.imag)
+        plain = _unwrapped(value)
+        number = plain if isinstance(plain, complex) else self.part.check(plain)
+        return complex(self.part.check(number.real), self.part.check(number.imag))
+
+    def to_c(self, value: Any, call: Arguments) -> Any:
+        number = self.check(value)
+        return self.stand_ins.argument.from_buffer(self.ctype(number.real, number.imag))
+
+    def from_c(self, raw: Any) -> complex:
+        return self.check(super().from_c(raw))
+
+    def accepts_ctypes(self, given: Any) -> bool:
+        return issubclass(given, self.ctype) or letter_of(given) == self.part.ctype._type_.upper()
+
+    def accepts_buffer(self, letters: str, itemsize: int) -> bool:
+        return letters == "Zg" and itemsize == ctypes.sizeof(self.ctype)
 
 
 @functools.cache
@@ -69,6 +104,8 @@ def _pair_of(part: Any) -> Any:
 
 
 class Integer(Number):
+    python_type = "int"
+
     def __init__(self, name: str, ctype: Any) -> None:
         super().__init__(name, ctype)
         bits, is_signed = 8 * ctypes.sizeof(ctype), ctype(-1).value < 0
@@ -123,6 +160,7 @@ class Enum(Integer):
         super().__init__(name, ctype or ctypes.c_int)
         if ctype is None:  # it is unsigned if none of its enumerators is negative
             self.high = ctypes.c_uint(-1).value
+            self.dtype_codes, self.ctypes_letters = (INT, UINT), tuple("ilIL")
         self.enumerators = enumerators or {}
 
 
@@ -132,39 +170,58 @@ class Bool(Integer):
         self.high, self.is_byte = 1, False
         self.dtype_codes, self.ctypes_letters = (BOOL,), ("?",)
 
+    def annotation(self, result: bool = False, name_of: Naming | None = None) -> str:
+        return "bool" if result else "int"
+
     def fast_step(self, name: str) -> tuple[str, str, str]:
         return "", f"type({name}) is bool", f"as_{name}({name})"
 
 
-class Char(Integer):
+class Character(Integer):
+    """What text is made of."""
+
+    text_ctype: Any  # a pointer to it that ctypes reads as text
+    text_type: str  # what that gives
+
+    def annotation(self, result: bool = False, name_of: Naming | None = None) -> str:
+        return "int" if result else "int | bytes | str"
+
+
+class Char(Character):
+    text_ctype, text_type = ctypes.c_char_p, "bytes"
+
     def __init__(self) -> None:
-        super().__init__("char", ctypes.c_byte)
-        self.high = 255  # it is signed on some processors and unsigned on others
+        super().__init__("char", ctypes.c_ubyte if _IS_CHAR_UNSIGNED else ctypes.c_byte)
+        self.low, self.high = -128, 255  # a program should not have to know which it is
 
     def as_code(self, value: Any) -> Any:
         return _code_of(value.encode() if isinstance(value, str) else value, self.name)
 
-    def pointer_ctype(self, writable_text: bool) -> Any:
-        return ctypes.POINTER(ctypes.c_char) if writable_text else ctypes.c_char_p
+    def element_ctype(self) -> Any:
+        return ctypes.c_char
 
-    def text_buffer(self, text: str) -> ctypes.Array[Any]:
-        return ctypes.create_string_buffer(_without_nul(text).encode("utf-8", "surrogateescape"))
+    def text_memory(self, text: Any) -> tuple[int, int]:
+        return narrow_text(text)
 
 
-class WideChar(Integer):
+class WideChar(Character):
+    text_ctype, text_type = ctypes.c_wchar_p, "str"
+
     def __init__(self) -> None:
-        is_wide = ctypes.sizeof(ctypes.c_wchar) == 4
-        super().__init__("wchar_t", ctypes.c_int32 if is_wide else ctypes.c_uint16)
+        wide = ctypes.c_uint32 if _IS_ARM else ctypes.c_int32
+        super().__init__("wchar_t", wide if ctypes.sizeof(ctypes.c_wchar) == 4 else ctypes.c_uint16)
         self.dtype_codes, self.ctypes_letters, self.buffer_letters = (INT, UINT), ("u",), "uw"
+        if _IS_ARM:
+            self.low = -(1 << 31)
 
     def as_code(self, value: Any) -> Any:
         return _code_of(value, self.name)
 
-    def pointer_ctype(self, writable_text: bool) -> Any:
-        return ctypes.POINTER(ctypes.c_wchar) if writable_text else ctypes.c_wchar_p
+    def element_ctype(self) -> Any:
+        return ctypes.c_wchar
 
-    def text_buffer(self, text: str) -> ctypes.Array[Any]:
-        return ctypes.create_unicode_buffer(_without_nul(text))
+    def text_memory(self, text: Any) -> tuple[int, int]:
+        return wide_text(text)
 
     def fast_formats(self) -> tuple[str, ...]:
         return ()  # its usual argument is a str
@@ -184,9 +241,3 @@ def _code_of(value: Any, type_name: str) -> Any:
     if len(value) != 1:
         raise ValueError(f"expected one {type_name}, not {len(value)}")
     return ord(value)
-
-
-def _without_nul(text: str) -> str:
-    if "\0" in text:
-        raise ValueError("a NUL character would end the C string early; pass bytes if it is meant")
-    return text

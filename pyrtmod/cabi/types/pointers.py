@@ -3,25 +3,35 @@
 from __future__ import annotations
 
 import ctypes
+import os
 
 from pyrtmod.arrays.dtypes import INT, UINT
 from pyrtmod.arrays.exchange import as_tensor, plain_scalar
 from pyrtmod.arrays.memory import address_of
-from pyrtmod.arrays.tensor import dltensor_of
+from pyrtmod.arrays.tensor import COPIED, dltensor_of, is_contiguous, is_producers_copy
+from pyrtmod.cabi.types.aggregates import Record
 from pyrtmod.cabi.types.base import FUNCTION_POINTER, CType, element_of, has_c_type, letter_of
-from pyrtmod.resources.handles import Handle, local_address
+from pyrtmod.cabi.types.members import holds_pointers
+from pyrtmod.cabi.types.numbers import Character
+from pyrtmod.cabi.types.text import CString, text_at
+from pyrtmod.errors import ARGUMENT_ERRORS, in_context, plural
+from pyrtmod.function import Function
+from pyrtmod.resources.handles import Handle, RemoteOwner, local_address, owner_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
     from typing import Any
 
     from pyrtmod.arrays.tensor import Tensor
     from pyrtmod.cabi.calls import Arguments
+    from pyrtmod.cabi.types.base import Naming
+    from pyrtmod.dso.library import Lease
 
 DLPACK_STRUCTS = ("DLTensor", "DLManagedTensor", "DLManagedTensorVersioned")
-_MAX_ADDRESS = ctypes.c_size_t(-1).value
+MAX_ADDRESS = ctypes.c_size_t(-1).value
 _FIRST_PAGE = 4096  # never mapped
-_REFERENCE: Any = type(ctypes.byref(ctypes.c_int()))
+REFERENCE: Any = type(ctypes.byref(ctypes.c_int()))
 _CTYPES_DATA: Any = ctypes.Array.__mro__[1]
 # from_buffer refuses what is read-only, empty or not contiguous.
 _BORROW = """
@@ -33,6 +43,10 @@ _BORROW = """
             at_{name} = byref(first_byte(view)) if view.format in {formats} else None
     except (TypeError, ValueError, BufferError):
         at_{name} = None"""
+_POINTER_OR_RECORD = """
+    at_{name} = {name} if type({name}) is as_{name} else (
+        byref({name}) if type({name}) is as_{name}._type_ else None)"""
+_NOTHING = (ctypes.c_longdouble * 1)()  # where empty arrays lie, if their own place is misaligned
 
 
 class Code:
@@ -72,12 +86,88 @@ class Pointer(CType):
         return self.name
 
     def as_ctypes(self) -> Any:
-        target = self.target.as_ctypes()
+        if isinstance(self.target, Character):
+            return self.target.text_ctype
+        target = self.target.element_ctype()
         return ctypes.c_void_p if target is None else ctypes.POINTER(target)
+
+    def annotation(self, result: bool = False, name_of: Naming | None = None) -> str:
+        target, is_record = self.target, isinstance(self.target, Record)
+        pointee = target.annotation(result, name_of) if is_record else "typing.Any"
+        pointer = f"ctypes._Pointer[{pointee}]"
+        if result:
+            if isinstance(target, Character):
+                return f"{target.text_type} | None"
+            return "int | None" if self.result_ctype() is ctypes.c_void_p else f"{pointer} | None"
+        hints = [pointer, "ctypes._CArgObject", "ctypes.c_void_p", "pyrtmod.Handle", "int", "None"]
+        if self._is_typed_record():
+            return " | ".join([pointee, *hints])
+        if isinstance(target, Character) and self.const:
+            hints.insert(0, "str | os.PathLike[str]")
+        elif self._takes_strings():
+            hints.insert(0, "typing.Sequence[str | bytes | os.PathLike[str] | None]")
+        return " | ".join(["Buffer", "pyrtmod.Tensor", *hints])
+
+    def _is_typed_record(self) -> bool:
+        return self.typed and isinstance(self.target, Record)
+
+    def _takes_strings(self) -> bool:
+        return isinstance(self.target, Pointer) and isinstance(self.target.target, Character)
+
+    # From C
+
+    def result_ctype(self) -> Any:
+        """Strings become bytes, pointers to a layout ctypes pointers, and others addresses."""
+        if isinstance(self.target, Character):
+            is_copied = self.const or not self.typed
+            return self.target.text_ctype if is_copied else self.argument_ctype()
+        return self.as_ctypes() if self.typed else self.target.pointer_ctype()
+
+    def argument_ctype(self) -> Any:
+        if isinstance(self.target, Character) and not self.const:  # it may be there to be filled
+            return ctypes.POINTER(self.target.element_ctype())
+        return self.result_ctype()
+
+    def pointer_ctype(self) -> Any:
+        return ctypes.POINTER(self.result_ctype())
+
+    def argument_from_c(self, raw: Any) -> Any:
+        return None if isinstance(raw, ctypes._Pointer) and not raw else raw
+
+    def from_c(self, raw: Any, lease: Lease | None = None) -> Any:
+        if isinstance(raw, ctypes._Pointer) and raw and isinstance(self.target, Character):
+            return text_at(raw)
+        return None if isinstance(raw, ctypes._Pointer) and not raw else raw
+
+    def result_reader(self, lease: Lease | None) -> Callable[[Any], Any] | None:
+        is_text = isinstance(self.target, Character)
+        return self.from_c if is_text and self.typed and not self.const else None
+
+    def from_address(self, address: int | None, lease: Lease | None = None) -> Any:
+        """What a function gives that returns `address` as this type."""
+        raw = ctypes.cast(address or 0, self.result_ctype())
+        return self.from_c(raw if isinstance(raw, ctypes._Pointer) else raw.value, lease)
+
+    def for_handle(self, address: int) -> Any:
+        """What a Handle holds for a result of this type."""
+        if self.typed and self.argument_ctype() is not ctypes.c_void_p:
+            return ctypes.cast(address, ctypes.POINTER(self.target.element_ctype()))
+        return address
+
+    def holds_pointers(self) -> bool:
+        return True
+
+    def exposes_as_result(self) -> bool:
+        return self.result_ctype() not in (ctypes.c_char_p, ctypes.c_wchar_p)
+
+    def exposes_as_argument(self) -> bool:
+        return not self.const and self.target.holds_pointers()
+
+    # To C
 
     def check(self, value: Any) -> int:
         if isinstance(value, Handle):
-            return local_address(value)
+            return self._address_in(value)
         memory = self.memory_of(value)
         if memory.size is not None:
             raise TypeError("return an address, since nothing would keep this object alive")
@@ -86,40 +176,75 @@ class Pointer(CType):
     def to_c(self, value: Any, call: Arguments) -> ctypes.c_void_p:
         if isinstance(value, Handle):
             call.add_handle(value)
-            return ctypes.c_void_p(local_address(value))
+            return ctypes.c_void_p(self._address_in(value))
         return ctypes.c_void_p(self.address_for(value, call))
+
+    def _address_in(self, handle: Handle) -> int:
+        value = handle.value
+        if isinstance(value, Function) and not isinstance(owner_of(handle), RemoteOwner):
+            return self.memory_of(value).address
+        if self.typed:
+            self.require_pointer(value)
+        return local_address(handle)
 
     def address_for(self, value: Any, call: Arguments) -> int:
         memory = self.memory_of(value)
-        call.kept.append(memory.owner)
+        call.add_memory(memory)
+        if isinstance(memory.owner, _CTYPES_DATA) and not self.const and self.target.ctype is None:
+            given = type(memory.owner)  # the prototype does not say what C may write here
+            written = given if memory.size is not None else _pointee_class(given)
+            call.exposes_addresses |= bool(written) and holds_pointers(written)
         return memory.address
 
-    def result_ctype(self, writable_text: bool = False) -> Any:
-        """Strings become bytes, typed pointers ctypes pointers, and other pointers addresses."""
-        return self.target.pointer_ctype(writable_text and not self.const)
+    def require_elements(self, memory: Memory, count: int) -> None:
+        """Refuse memory that is too short for a parameter's count."""
+        needed = count * self.element_size
+        if memory.size is None or needed <= memory.size or self._is_whole_string(memory):
+            return
+        unit = "byte" if self.element_size == 1 else "element"
+        available = plural(memory.size // self.element_size, unit)
+        raise ValueError(f"the length is given as {count}, but there is only room for {available}")
 
-    def from_c(self, raw: Any) -> Any:
-        return None if isinstance(raw, ctypes._Pointer) and not raw else raw
+    @property
+    def element_size(self) -> int:
+        return ctypes.sizeof(self.target.ctype) if self.target.ctype else 1
+
+    def _is_whole_string(self, memory: Memory) -> bool:
+        """A count of const text is often just a limit, as in strncmp, and C stops at the NUL."""
+        if not (self.const and isinstance(self.target, Character)):
+            return False
+        owner = memory.owner.obj if isinstance(memory.owner, memoryview) else memory.owner
+        if isinstance(owner, (bytes, bytearray)) and len(owner) == memory.size:
+            return True  # a NUL follows
+        count = (memory.size or 0) // self.element_size
+        return not all((self.target.ctype * count).from_address(memory.address))
 
     def fast_step(self, name: str) -> tuple[str, str, str] | None:
         if self.length:
             return None
+        if self._is_typed_record():
+            return _POINTER_OR_RECORD.format(name=name), f"at_{name} is not None", f"at_{name}"
         if self.target.ctype is None:
-            return (
-                "",
-                f"type({name}) is int and 0 <= {name} <= {_MAX_ADDRESS}",
-                f"as_{name}({name})",
-            )
+            is_address = f"type({name}) is int and 0 <= {name} <= {MAX_ADDRESS}"
+            return "", is_address, f"as_{name}({name})"
         formats = self.target.fast_formats()
         borrow = _BORROW.format(
             name=name, formats=formats, takes_bytes=self.const and "B" in formats
         )
         return (borrow, f"at_{name} is not None", f"at_{name}") if formats else None
 
+    def fast_converter(self) -> Any:
+        return self.as_ctypes() if self._is_typed_record() else super().fast_converter()
+
+    def _may_point_to(self, given: Any) -> bool:
+        if self.typed and isinstance(self.target, Record):
+            return self.target.is_class(given)
+        return self.target.accepts_ctypes(given)
+
     def accepts_ctypes(self, given: Any) -> bool:
         if (pointee := _pointee_class(given)) is None:
             return letter_of(given) == "P"
-        return self.target.accepts_ctypes(element_of(pointee))
+        return self._may_point_to(element_of(pointee))
 
     def memory_of(self, value: Any) -> Memory:
         """What `value` points to, without copying any buffer."""
@@ -128,34 +253,66 @@ class Pointer(CType):
             if layout and not isinstance(scalar, (str, bytes)):
                 raise TypeError(f"expected an array, not a NumPy {type(value).__name__} scalar")
             value = scalar
+        if isinstance(value, (CString, Function)):
+            value = getattr(value, "_as_parameter_", value)
         if value is None:
             return Memory(0, None)
         if isinstance(value, int) and not isinstance(value, bool):
-            if not 0 <= value <= _MAX_ADDRESS:
+            if not 0 <= value <= MAX_ADDRESS:
                 raise OverflowError(f"{value} is not an address")
             if layout and 0 < value < _FIRST_PAGE:
                 raise ValueError(f"{value} is not an address; pass a buffer that holds the value")
             return Memory(value, None)
-        if isinstance(value, (_CTYPES_DATA, _REFERENCE)):
+        if isinstance(value, (_CTYPES_DATA, REFERENCE)):
             memory = self._memory_of_ctypes(value)
-        elif isinstance(value, str):
-            text = self.target.text_buffer(value)
-            memory = Memory(ctypes.addressof(text), ctypes.sizeof(text), text, readonly=True)
+        elif isinstance(value, (str, os.PathLike)):
+            memory = Memory(*self.target.text_memory(value), value, readonly=True)
+        elif isinstance(value, (list, tuple)) and self._takes_strings():
+            memory = self._memory_of_strings(value)
         else:
             memory = self.memory_of_array(value)
         if memory.readonly and not self.const:
+            if is_producers_copy(memory.owner):
+                raise TypeError(f"{COPIED}, so what C writes through {self} would be lost")
             raise TypeError(
                 f"the data is read-only and {self} is not const; pass a writable buffer such as a "
                 "bytearray, or declare the parameter const"
             )
         if memory.size is not None and layout:
-            if memory.size and memory.address % ctypes.alignment(layout):
-                raise ValueError(f"the data is not aligned for {self.target_name}")
-            if self.length and (count := memory.size // ctypes.sizeof(layout)) < self.length:
+            if memory.address % (ctypes.alignment(layout) or 1):
+                if memory.size:
+                    raise ValueError(f"the data is not aligned for {self.target_name}")
+                memory.address = ctypes.addressof(_NOTHING)
+            if self.length and (count := memory.size // (self.element_size or 1)) < self.length:
                 raise ValueError(f"expected at least {self.length} elements, not {count}")
         return memory
 
+    def _memory_of_strings(self, values: Sequence[Any]) -> Memory:
+        addresses, owners = (ctypes.c_void_p * (len(values) + 1))(), []
+        for index, memory in enumerate(self.strings_in(values)):
+            addresses[index] = memory.address
+            owners.append(memory.owner)
+        return Memory(ctypes.addressof(addresses), ctypes.sizeof(addresses), (addresses, owners))
+
+    def strings_in(self, values: Sequence[Any]) -> list[Memory]:
+        """The items of a list for `char **`. C gets copies of those that it may not write to."""
+        assert isinstance(self.target, Pointer)
+        reader, found = Pointer(self.target.target, const=True), []
+        for index, value in enumerate(values):
+            try:
+                memory = reader.memory_of(value)
+            except ARGUMENT_ERRORS as error:
+                raise in_context(error, f"item {index}") from None
+            if memory.readonly and memory.size is not None and not self.target.const:
+                content = ctypes.string_at(memory.address, memory.size)
+                copy = ctypes.create_string_buffer(content, memory.size + reader.element_size)
+                memory = Memory(ctypes.addressof(copy), memory.size, copy)
+            found.append(memory)
+        return found
+
     def memory_of_array(self, value: Any) -> Memory:
+        if self._is_typed_record() and self.target.ctype is None:
+            raise TypeError(f"expected {self}, not {type(value).__name__}")
         if self.target.name == "FILE":
             raise TypeError(f"expected a FILE * from fopen, not {type(value).__name__}")
         try:
@@ -165,29 +322,35 @@ class Pointer(CType):
         if view is not None and self.target.accepts_buffer(
             view.format.lstrip("@=<"), view.itemsize
         ):
-            is_compact, owner = view.c_contiguous, value if type(value) is bytes else view
+            is_compact, owner = view.contiguous, value if type(value) is bytes else view
             memory = Memory(address_of(view), view.nbytes, owner, view.readonly)
         elif (tensor := as_tensor(value)) is None:
             raise TypeError(f"expected a buffer, an address or None, not {type(value).__name__}")
         elif not self.target.accepts_dtype(tensor.dtype):
             raise TypeError(f"expected elements of type {self.target_name}, not {tensor.dtype}")
         else:
-            is_compact = tensor.byte_strides is None
+            is_compact = is_contiguous(tensor)
             memory = Memory(tensor.data_ptr, tensor.nbytes, tensor, tensor.readonly)
         if not is_compact:
             raise ValueError(
-                "the array is not contiguous; numpy.ascontiguousarray() makes a copy that is"
+                "the array is not contiguous; numpy.ascontiguousarray() makes a copy that is, "
+                "or numpy.asfortranarray() if C expects columns"
             )
         return memory
 
     def require_pointer(self, value: Any) -> None:
         """Refuse a ctypes pointer to another type."""
         pointee = _pointee_class(type(value))
-        if pointee and not self.target.accepts_ctypes(pointee):
+        if pointee and not self._may_point_to(element_of(pointee)):
+            if self.typed:
+                raise TypeError(
+                    f"expected {self}, not {_spelling_of(type(value))}; if that is meant, convert "
+                    f"it with ctypes.cast(pointer, mod.type({str(self)!r}))"
+                )
             raise TypeError(f"expected a pointer to {self.target_name}, not {type(value).__name__}")
 
     def _memory_of_ctypes(self, value: Any) -> Memory:
-        if isinstance(value, _REFERENCE):
+        if isinstance(value, REFERENCE):
             address, value = ctypes.cast(value, ctypes.c_void_p).value or 0, value._obj
         elif self._is_own_value(type(value)):
             self.require_pointer(value)
@@ -196,7 +359,9 @@ class Pointer(CType):
         else:
             address = ctypes.addressof(value)
         element = element_of(type(value))
-        if not (has_c_type(element) and self.target.accepts_ctypes(element)):
+        if not (has_c_type(element) and self._may_point_to(element)):
+            if self.typed and _depth_of(element):
+                self.require_pointer(ctypes.pointer(element()))
             raise TypeError(f"expected elements of type {self.target_name}, not {element.__name__}")
         return Memory(address, ctypes.addressof(value) + ctypes.sizeof(value) - address, value)
 
@@ -204,7 +369,14 @@ class Pointer(CType):
         """As in ctypes, a pointer that is given for a pointer to it is passed by reference."""
         if not (_pointee_class(given) or letter_of(given) == "P") or not has_c_type(given):
             return False
-        return not (isinstance(self.target, Pointer) and self.target.accepts_ctypes(given))
+        if _depth_of(given) >= self.depth:
+            return True
+        return not self.target.accepts_ctypes(given)
+
+    @property
+    def depth(self) -> int:
+        """How many stars it has."""
+        return 1 + self.target.depth if isinstance(self.target, Pointer) else 1
 
 
 class TensorPointer(Pointer):
@@ -226,13 +398,33 @@ class TensorPointer(Pointer):
             raise TypeError(f"the array is read-only, which {self} cannot express")
         return tensor
 
+    def annotation(self, result: bool = False, name_of: Naming | None = None) -> str:
+        return super().annotation(result, name_of) if result else "typing.Any"
+
     def address_for(self, value: Any, call: Arguments) -> int:
         if (tensor := self.tensor_of(value)) is None:
             return super().address_for(value, call)
-        call.kept.append(tensor)
+        call.add_memory(Memory(tensor.data_ptr, None, tensor))
         if self.is_managed:
             call.add_loan(tensor, self.is_versioned)
         return dltensor_of(tensor)
+
+
+def is_marker(address: int) -> bool:
+    """Whether it is a small number, which means the same in any process and is never followed."""
+    return not _FIRST_PAGE <= address <= MAX_ADDRESS - _FIRST_PAGE
+
+
+def _depth_of(ctype: Any) -> int:
+    if pointee := _pointee_class(ctype):
+        return 1 + _depth_of(element_of(pointee))
+    return 1 if letter_of(ctype) == "P" else 0
+
+
+def _spelling_of(ctype: Any) -> str:
+    if pointee := _pointee_class(ctype):
+        return f"{_spelling_of(pointee)} *".replace("* *", "**")
+    return "void *" if letter_of(ctype) == "P" else str(ctype.__name__)
 
 
 def _pointee_class(ctype: Any) -> Any:
