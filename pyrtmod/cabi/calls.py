@@ -48,7 +48,8 @@ class Arguments:
         declaration.require_count(values)
         self.claim = claim
         self.converted: list[Any] = []
-        self.memories: dict[int, Memory] = {}
+        self.kept: list[Memory] = []
+        memories: dict[int, Memory] = {}
         self.exposes_addresses = self.passes_records = False
         self.handles: list[tuple[int, Handle]] = []
         self.callbacks: list[Callback] = []
@@ -57,15 +58,15 @@ class Arguments:
             for position, given in enumerate(values):
                 type, value = declaration.type_and_value(position, given)
                 self.converted.append(type.to_c(value, self))
+                if len(self.kept) > len(memories) and isinstance(type, Pointer):
+                    memories[position] = self.kept[-1]
+                    self.exposes_addresses |= type.exposes_through(self.kept[-1])
         except ARGUMENT_ERRORS as error:
             raise in_context(error, declaration.label(len(self.converted))) from None
         finally:
             del self.claim  # a bound call must not keep a closed library mapped
-        if self.memories:
-            declaration.require_lengths(values, self.memories)
-
-    def add_memory(self, memory: Memory) -> None:
-        self.memories[len(self.converted)] = memory
+        if memories:
+            declaration.require_lengths(values, memories)
 
     def add_handle(self, handle: Handle) -> None:
         self.handles.append((len(self.converted), handle))

@@ -7,6 +7,7 @@ from typing import Any
 
 from pyrtmod.cabi.types.base import FUNCTION_POINTER
 
+_OPTIONS = "_pack_", "_align_", "_layout_", "__not_by_value__", "__holds_pointers__"
 _SIMPLE = {
     ctype._type_: ctype
     for name, ctype in vars(ctypes).items()
@@ -38,9 +39,7 @@ def flatten(ctype: Any, by_layout: bool) -> Any:
         for base in reversed(ctype.__mro__)
         for name, type, *bits in vars(base).get("_fields_", ())
     ]
-    options = {
-        key: getattr(ctype, key) for key in ("_pack_", "_align_", "_layout_") if hasattr(ctype, key)
-    }
+    options = {key: getattr(ctype, key) for key in _OPTIONS if hasattr(ctype, key)}
     if hasattr(ctype, "_members_"):
         members = [
             (start, flatten(type, by_layout), bits) for start, type, bits in details._members_

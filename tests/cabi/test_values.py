@@ -76,7 +76,9 @@ def mod(path):
     ],
 )
 @pytest.mark.parametrize("bound", [False, True])
-def test_a_library_stays_once_an_address_came_out(path, prototype, options, arguments, stays, bound):
+def test_a_library_stays_once_an_address_came_out(
+    path, prototype, options, arguments, stays, bound
+):
     function = pyrtmod.load_module(path).declare(prototype, types={"View": View}, **options)
     function.bind(*arguments)() if bound else function(*arguments)
     del function
@@ -195,7 +197,7 @@ def test_a_callback_gets_exactly_the_counted_text(mod, bound):
     def note(data, size):
         seen.append(data)
 
-    mod.declare("void text(void (*)(const char *, long), long)")(note, 4)
+    mod.declare("void text(void (*)(const char *, long), long)")(lambda *a: note(*a), 4)
     for size in (4, 1, 0, -1):
         mod.declare(f"void text({each}, long)")(note, size)
     mod.declare(f"void no_text({each})")(note)

@@ -70,10 +70,20 @@ def scalars_of(ctype: Any, offset: int = 0) -> Iterator[Member]:
 
 def holds_pointers(ctype: Any) -> bool:
     ctype = element_of(ctype)
+    if hasattr(ctype, "__holds_pointers__"):
+        return bool(ctype.__holds_pointers__)
     if issubclass(ctype, RECORDS):
         return any(holds_pointers(field) for field in _field_classes(ctype))
     is_typed = issubclass(ctype, (ctypes._Pointer, FUNCTION_POINTER))
     return is_typed or letter_of(ctype) in ("P", "z", "Z")
+
+
+def hides_members(ctype: Any) -> bool:
+    """Whether it is or holds a class with bare storage for members that travel differently."""
+    ctype = element_of(ctype)
+    if getattr(ctype, "__not_by_value__", "") and not hasattr(ctype, "_members_"):
+        return True
+    return any(hides_members(field) for field in _field_classes(ctype))
 
 
 def _field_classes(ctype: Any) -> list[Any]:

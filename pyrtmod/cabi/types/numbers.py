@@ -186,6 +186,10 @@ class Character(Integer):
     def annotation(self, result: bool = False, name_of: Naming | None = None) -> str:
         return "int" if result else "int | bytes | str"
 
+    def text_buffer(self, text: str) -> bytes:
+        """Its bytes in C, with the NUL."""
+        return ctypes.string_at(*self.text_memory(text))
+
 
 class Char(Character):
     text_ctype, text_type = ctypes.c_char_p, "bytes"

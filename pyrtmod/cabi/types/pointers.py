@@ -189,12 +189,16 @@ class Pointer(CType):
 
     def address_for(self, value: Any, call: Arguments) -> int:
         memory = self.memory_of(value)
-        call.add_memory(memory)
-        if isinstance(memory.owner, _CTYPES_DATA) and not self.const and self.target.ctype is None:
-            given = type(memory.owner)  # the prototype does not say what C may write here
-            written = given if memory.size is not None else _pointee_class(given)
-            call.exposes_addresses |= bool(written) and holds_pointers(written)
+        call.kept.append(memory)
         return memory.address
+
+    def exposes_through(self, memory: Memory) -> bool:
+        """Whether C may write addresses there, though the prototype does not say what it holds."""
+        if self.const or not isinstance(memory.owner, _CTYPES_DATA) or self.target.ctype:
+            return False
+        given = type(memory.owner)
+        written = given if memory.size is not None else _pointee_class(given)
+        return bool(written) and holds_pointers(written)
 
     def require_elements(self, memory: Memory, count: int) -> None:
         """Refuse memory that is too short for a parameter's count."""
@@ -404,7 +408,7 @@ class TensorPointer(Pointer):
     def address_for(self, value: Any, call: Arguments) -> int:
         if (tensor := self.tensor_of(value)) is None:
             return super().address_for(value, call)
-        call.add_memory(Memory(tensor.data_ptr, None, tensor))
+        call.kept.append(Memory(tensor.data_ptr, None, tensor))
         if self.is_managed:
             call.add_loan(tensor, self.is_versioned)
         return dltensor_of(tensor)
