@@ -6,15 +6,22 @@ import ctypes
 import mmap
 import os
 import pickle
-import select
 import sys
 import time
 from collections.abc import Callable
+from io import FileIO
 from typing import Any, NamedTuple
 
+from pyrtmod.isolation.descriptors import Readiness, avoiding_standard_streams, is_from_handler
+
+KEPT_BYTES = 128 << 20  # of shared memory between calls, since fresh pages are slow to fill
 _FIRST_READ = 1 << 12
 _PAGE = 1 << 16
 _WATCH_SECONDS = 50e-6  # a quick reply comes sooner than an idle CPU would wake for it
+
+
+class Disconnected(Exception):
+    """The other side is gone. Unlike EOFError or OSError, no signal handler raises this."""
 
 
 class SharedArray(NamedTuple):
@@ -53,18 +60,20 @@ class Channel:
 
     def __init__(self, incoming: int, outgoing: int) -> None:
         self._incoming, self._outgoing = incoming, outgoing
-        if sys.platform != "win32":
-            self._poll = select.poll()
-            self._poll.register(incoming, select.POLLIN)
+        self._readiness = Readiness(incoming)
 
     def send(self, payload: bytes) -> None:
         message = len(payload).to_bytes(8, "little") + payload
-        sent = os.write(self._outgoing, message)
-        while sent < len(message):
-            sent += os.write(self._outgoing, memoryview(message)[sent:])
+        try:
+            sent = os.write(self._outgoing, message)
+            while sent < len(message):
+                sent += os.write(self._outgoing, memoryview(message)[sent:])
+        except OSError as error:
+            if is_from_handler(error):
+                raise
+            raise Disconnected from error
 
     def receive(self) -> Any:
-        """The next message; EOFError if the other side is gone."""
         data = self._read(_FIRST_READ)
         while len(data) < 8:
             data += self._read(_FIRST_READ)
@@ -77,50 +86,53 @@ class Channel:
     def _read(self, size: int) -> bytes:
         data = os.read(self._incoming, size)
         if not data:
-            raise EOFError
+            raise Disconnected
         return data
 
     def wait(self, seconds: float) -> bool:
         """Whether `receive` has something to report within `seconds`."""
-        if sys.platform != "win32":
-            until = time.perf_counter() + _WATCH_SECONDS
-            while time.perf_counter() < until:
-                if self._poll.poll(0):
-                    return True
-            return bool(self._poll.poll(1000 * seconds))
-        else:  # Windows cannot wait on an anonymous pipe, only peek
-            import _winapi
-            import msvcrt
-
-            started = time.monotonic()
-            while (waited := time.monotonic() - started) < seconds:
-                try:
-                    if _winapi.PeekNamedPipe(msvcrt.get_osfhandle(self._incoming))[0]:
-                        return True
-                except OSError:
-                    return True
-                time.sleep(min(waited / 10, 0.01))
-            return False
+        until = time.perf_counter() + _WATCH_SECONDS
+        while time.perf_counter() < until:
+            if self._readiness.wait(0):
+                return True
+        return self._readiness.wait(seconds)
 
 
 class Arena:
     """Shared memory in a file with no name, so that it cannot outlive the two processes."""
 
-    def __init__(self, descriptor: int) -> None:
-        self._descriptor = descriptor
+    def __init__(self, file: FileIO) -> None:
+        self._file = file
+        self._is_oversized = False
         self.size = 0
         self.address = 0
         self.memory: object = None  # whatever views it must refer to this
 
     def grow(self, size: int) -> None:
         """For the parent. Earlier mappings stay valid."""
+        if size > KEPT_BYTES:
+            self._is_oversized = True
         if size > self.size:
             size = max(size + -size % _PAGE, min(2 * self.size, size + (64 << 20)))
             if sys.platform != "win32":  # there, mapping extends the file
-                os.ftruncate(self._descriptor, size)
+                self._file.truncate(size)
             self.map(size)
+
+    def trim(self) -> None:
+        """For the parent: free the pages past KEPT_BYTES in both processes. Mappings stay valid."""
+        # Windows cannot shorten a mapped file, but there it is on disk and can be paged out.
+        if self._is_oversized and self.size > KEPT_BYTES and sys.platform != "win32":
+            try:
+                self._file.truncate(KEPT_BYTES)
+            finally:
+                self._file.truncate(self.size)
+            self._is_oversized = False
 
     def map(self, size: int) -> None:
         if size > self.size:
-            first_byte = ctypes.c_char.from_buffer(mmap.mmap(self._descriptor, size))
+            with avoiding_standard_streams():  # a mapping has a descriptor of its own
+                first_byte = ctypes.c_char.from_buffer(mmap.mmap(self._file.fileno(), size))
             self.memory, self.address, self.size = first_byte, ctypes.addressof(first_byte), size
+
+    def unmap(self) -> None:
+        self.size, self.address, self.memory = 0, 0, None

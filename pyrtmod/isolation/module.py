@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import itertools
+from collections import deque
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -14,6 +15,7 @@ from pyrtmod.cabi.types import Pointer, Record
 from pyrtmod.dso.private_copy import PrivateCopy
 from pyrtmod.errors import ClosedError, warn
 from pyrtmod.function import Function
+from pyrtmod.guards.claims import Claim
 from pyrtmod.guards.locks import ForkSafeLock
 from pyrtmod.isolation.arguments import Crossing, refuse_typed_pointers
 from pyrtmod.isolation.channel import RemoteObject, StructBytes, map_leaves
@@ -36,6 +38,7 @@ class _Supervisor:
     def __init__(self, path: str, copy: PrivateCopy | None, options: Mapping[str, Any]) -> None:
         self.path, self._copy, self._options = path, copy, options
         self.is_closed = False
+        self.dropped: deque[int] = deque()  # functions that the worker need no longer keep
         self._lock = ForkSafeLock()
         self._worker: Worker | None = None
 
@@ -63,6 +66,13 @@ class _Supervisor:
             assert self._worker
             return self._worker
 
+    def forget_dropped(self, worker: Worker) -> None:
+        with worker.lock.held():
+            keys = [self.dropped.popleft() for _ in range(len(self.dropped))]
+            if keys:
+                worker.fetched.difference_update(keys)
+                worker.request("dropping functions", "forget", keys)
+
     def close(self) -> None:
         with self._lock.held():
             self.is_closed = True
@@ -76,6 +86,7 @@ class _RemoteFunction:
         self._supervisor, self._route = module.supervisor, module.route
         self._name, self._activity = name, f"{name}()"
         self._key = next(_keys)
+        self._claim = Claim(self._supervisor.dropped.append, self._key)
         self._selector = declaration.record(by_layout=True) if declaration else name
         self._doc, self._details, record = self._fetch(self._supervisor.worker())
         if record and not declaration:
@@ -91,6 +102,7 @@ class _RemoteFunction:
         return Function(self._name, self.call, self.bind, self._doc, **details)
 
     def _fetch(self, worker: Worker) -> Any:
+        self._supervisor.forget_dropped(worker)
         details = worker.request(
             f"looking up {self._name}", "fetch", self._key, self._route, self._selector
         )
@@ -115,7 +127,10 @@ class _RemoteFunction:
                         worker,
                         *worker.request(self._activity, "call", self._key, values, named, None),
                     )
-                return self._call_with_memory(worker, values, named)
+                try:
+                    return self._call_with_memory(worker, values, named)
+                finally:
+                    worker.trim()
 
     def _call_with_memory(
         self, worker: Worker, values: tuple[Any, ...], named: dict[str, Any]

@@ -8,6 +8,7 @@ import os
 import pickle
 import sys
 import warnings
+from io import FileIO
 from typing import Any
 
 from pyrtmod.arrays.dtypes import DataType, Device
@@ -19,6 +20,7 @@ from pyrtmod.errors import CallError, NotFoundError
 from pyrtmod.isolation.channel import (
     Arena,
     Channel,
+    Disconnected,
     RemoteObject,
     SharedArray,
     SharedBytes,
@@ -74,6 +76,10 @@ class Server:
         declaration = getattr(function, "declaration", None)
         self._functions[key] = function, declaration
         return function.__doc__, details, declaration and declaration.record(by_layout=True)
+
+    def forget(self, keys: list[int]) -> None:
+        for key in keys:
+            self._functions.pop(key, None)
 
     def call(self, key: int, arguments: Any, named: Any, arena_size: int | None) -> Any:
         """`arena_size` is None if the arguments are plain values."""
@@ -152,47 +158,23 @@ def _failure(error: Exception) -> bytes:
     return payload
 
 
-def _die_with_parent(lifeline: int) -> None:
-    """The parent holds the only other end of this pipe, so it closes however the parent ends."""
-    if sys.platform == "linux":  # the kernel does it, even while native code holds the GIL
-        import fcntl
-        import signal
-
-        fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
-        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
-        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
-    else:
-        import threading
-
-        def watch() -> None:
-            os.read(lifeline, 1)
-            os._exit(1)
-
-        threading.Thread(target=watch, daemon=True).start()
+def _answer(server: Server, method: str, *arguments: Any) -> bytes:
+    worker = os.getpid()
+    try:
+        return pickle.dumps((True, getattr(server, method)(*arguments)), pickle.HIGHEST_PROTOCOL)
+    except Exception as error:
+        return _failure(error)
+    finally:
+        if os.getpid() != worker:  # the library forked, and its child must not answer too
+            os._exit(0)
 
 
-def main(inherited: list[int]) -> None:
-    if sys.platform == "win32":
-        import msvcrt
-
-        inherited = [msvcrt.open_osfhandle(handle, os.O_BINARY) for handle in inherited]
-        ctypes.windll.kernel32.SetErrorMode(0x8003)  # a crash must not wait for a dialog
-    for descriptor in inherited:
-        os.set_inheritable(descriptor, False)
-    requests, replies, lifeline, memory = inherited
-    _die_with_parent(lifeline)
-    channel, server = Channel(requests, replies), Server(Arena(memory))
-    reply = pickle.dumps((True, None))
-    while True:
-        try:
-            channel.send(reply)
-            method, *arguments = channel.receive()
-        except (EOFError, BrokenPipeError):
-            server.finish()
-            return
-        try:
-            reply = pickle.dumps(
-                (True, getattr(server, method)(*arguments)), pickle.HIGHEST_PROTOCOL
-            )
-        except Exception as error:
-            reply = _failure(error)
+def serve(requests: int, replies: int, memory: int) -> None:
+    channel = Channel(requests, replies)
+    server = Server(Arena(FileIO(memory, "r+", closefd=False)))
+    try:
+        channel.send(pickle.dumps((True, None)))
+        while True:  # no variable holds a message, which may be large, until the next one
+            channel.send(_answer(server, *channel.receive()))
+    except Disconnected:
+        server.finish()

@@ -3,149 +3,63 @@
 from __future__ import annotations
 
 import atexit
-import os
 import pickle
 import signal
-import subprocess
 import sys
-import tempfile
 import time
 import weakref
 from collections import deque
 from typing import Any
 
 from pyrtmod.arrays.memory import ALIGNMENT
-from pyrtmod.arrays.staging import POOL_BYTES
 from pyrtmod.arrays.storage import StoragePool
 from pyrtmod.errors import ClosedError, WorkerCrashedError, log_failure
 from pyrtmod.guards.claims import Claim
-from pyrtmod.guards.locks import ForkSafeLock, after_fork
-from pyrtmod.isolation.channel import Arena, Channel
+from pyrtmod.guards.locks import ForkSafeLock
+from pyrtmod.isolation.channel import KEPT_BYTES, Arena, Channel, Disconnected
+from pyrtmod.isolation.command import require_command
+from pyrtmod.isolation.descriptors import when_consumed
+from pyrtmod.isolation.process import EXIT_SECONDS, Process
 from pyrtmod.resources.handles import RemoteOwner
 
 _START_SECONDS = 120
-_EXIT_SECONDS = 2
-_CHECK_SECONDS = 0.25  # a process that the library forked may keep the pipe open past a crash
-# Run with -c, so the user's __main__ is never imported.
-_BOOTSTRAP = (
-    "import sys; inherited = [int(n) for n in sys.argv[1:5]]; sys.path[:] = sys.argv[5:]; "
-    "from pyrtmod.isolation.serve import main; main(inherited)"
-)
-# Held from here, so that the collector never finalizes a Popen before its process is stopped.
-_processes: set[_Process] = set()
-
-
-class _Process:
-    """A child process and the parent's ends of its pipes."""
-
-    def __init__(self) -> None:
-        self.descriptors: list[int] = []
-        child_ends: list[int] = []
-        _processes.add(self)
-        try:
-            for parent_reads in (False, True, False):  # requests, replies, lifeline
-                reading, writing = os.pipe()
-                self.descriptors.append(reading if parent_reads else writing)
-                child_ends.append(writing if parent_reads else reading)
-            self.descriptors.append(_nameless_file())
-            self.child = _spawn([*child_ends, self.descriptors[-1]])
-        except BaseException:
-            self.close_descriptors()
-            raise
-        finally:
-            for descriptor in child_ends:
-                os.close(descriptor)
-
-    def stop(self, patience: float = _EXIT_SECONDS) -> None:
-        """Ask it to exit, so that it releases its handles and flushes its output; then insist."""
-        if not self.descriptors:
-            return
-        os.close(self.descriptors.pop(0))
-        try:
-            self.child.wait(patience)
-        except subprocess.TimeoutExpired:
-            pass
-        finally:
-            self.child.kill()
-            self.close_descriptors()
-            self.child.wait()
-
-    def close_descriptors(self) -> None:
-        _processes.discard(self)
-        while self.descriptors:
-            os.close(self.descriptors.pop())
-
-
-def _nameless_file() -> int:
-    if hasattr(os, "memfd_create"):
-        try:
-            return os.memfd_create("pyrtmod-arrays")
-        except OSError:
-            pass
-    with tempfile.TemporaryFile() as file:
-        return os.dup(file.fileno())
-
-
-def _spawn(descriptors: list[int]) -> subprocess.Popen[bytes]:
-    # Its own process group, so that the terminal's Ctrl-C reaches the parent alone.
-    options: dict[str, Any]
-    if sys.platform == "win32":
-        import msvcrt
-
-        descriptors = [msvcrt.get_osfhandle(descriptor) for descriptor in descriptors]
-        for handle in descriptors:
-            os.set_handle_inheritable(handle, True)
-        inherited = subprocess.STARTUPINFO(lpAttributeList={"handle_list": descriptors})
-        options = {"startupinfo": inherited, "creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
-    else:
-        options = {"pass_fds": descriptors, "start_new_session": True}
-    package_parent = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
-    paths = [
-        *(path for path in sys.path if isinstance(path, str) and os.path.isabs(path)),
-        package_parent,
-    ]
-    command = [sys.executable, "-c", _BOOTSTRAP, *map(str, descriptors), *paths]
-    return subprocess.Popen(command, stdin=subprocess.DEVNULL, **options)
-
-
-def _disown_all() -> None:
-    """In a forked child: the workers are the parent's, and must end when it does."""
-    for process in list(_processes):
-        if hasattr(process, "child"):
-            process.child.returncode = 0
-        process.close_descriptors()
-
-
-after_fork(_disown_all)
+_CHECK_SECONDS = 0.25  # some other process may keep the pipe open past a crash
 
 
 class Worker(RemoteOwner):
     """One life of a worker. It is the owner of the Handles to objects inside it."""
 
     def __init__(self, label: str, timeout: float | None) -> None:
+        require_command(label)
         self.label = label
         self.timeout = timeout
         self.lock = ForkSafeLock()
         self.token = object()  # stands for this worker without keeping it running
         self.fetched: set[int] = set()
-        self._process = process = _Process()
-        self._stopper = Claim(process.stop)
-        requests, replies, _, memory = process.descriptors
-        self._channel, self.arena = Channel(replies, requests), Arena(memory)
-        self.snapshots = StoragePool(ALIGNMENT, POOL_BYTES)
+        self.snapshots = StoragePool(ALIGNMENT, KEPT_BYTES)
         self._is_busy = False
         self._to_release: deque[int] = deque()
-        _workers.add(self)
-        self._exchange(None, "start-up", _START_SECONDS)
+        self._process = process = Process()
+        # Two, because Ctrl-C can end a finalizer before its first line.
+        self._stoppers = Claim(process.stop), Claim(process.stop)
+        try:
+            process.start()
+            self._channel = Channel(process.replies.fileno(), process.requests.fileno())
+            self.arena = Arena(process.memory)
+            _workers.add(self)
+            self._exchange(None, "start-up", _START_SECONDS)
+        except BaseException:
+            process.stop(0)
+            raise
 
     @property
     def is_gone(self) -> bool:
-        return not self._process.descriptors
+        return self._process.is_stopped
 
     def is_alive(self) -> bool:
-        """Also notices a death between calls."""
-        if not self.is_gone and self._process.child.poll() is not None:
-            self._process.stop()
+        """Also notices a death between calls. One during a call is for that call to report."""
+        if not self.is_gone and not self._is_busy and self._process.child.has_ended():
+            self.stop()
         return not self.is_gone
 
     def request(self, activity: str, *message: Any) -> Any:
@@ -163,19 +77,38 @@ class Worker(RemoteOwner):
                 if self._to_release:
                     self._flush_quietly()
 
-    def stop(self) -> None:
+    def stop(self, patience: float = EXIT_SECONDS) -> None:
         with self.lock.held():
-            self._process.stop()
-            self.arena.memory = None
+            self._process.stop(patience)
+            # Dead handles may refer to this object for long.
+            self.arena.unmap()
+            self.snapshots = StoragePool(ALIGNMENT, 0)
+
+    def trim(self) -> None:
+        """After a call, give back the memory that only an unusually large one needs."""
+        if not self.is_gone and not self._is_busy:
+            self.arena.trim()
+
+    def stop_if_idle(self) -> None:
+        """For Python's exit. One that a daemon thread is using ends with its lifeline."""
+        if self.lock.held().acquire(blocking=False):
+            self.stop()
+        else:
+            self._process.child.disown()
 
     def release(self, keys: list[int]) -> None:
         """One message for all. A finalizer may call this in mid-call, so it never waits."""
         self._to_release.extend(keys)
+        if sys.is_finalizing():
+            return
         lock = self.lock.held()
-        if not sys.is_finalizing() and lock.acquire(blocking=False):
-            try:
+        acquired: list[bool] = []
+        try:
+            acquired.extend(when_consumed(lock.acquire, False))
+            if True in acquired:
                 self._flush()
-            finally:
+        finally:
+            if True in acquired:
                 lock.release()
 
     def read(self, key: int, size: int) -> bytes:
@@ -196,39 +129,43 @@ class Worker(RemoteOwner):
             log_failure(f"{self.label} failed to release handles", error)
 
     def _exchange(self, payload: bytes | None, activity: str, timeout: float | None) -> Any:
-        self._is_busy = True
         try:
+            self._is_busy = True
             if payload is not None:
                 self._channel.send(payload)
             self._await_reply(activity, timeout)
             succeeded, result = self._channel.receive()
-        except BaseException as error:
-            has_died = isinstance(error, (EOFError, OSError)) and not isinstance(
-                error, TimeoutError
-            )
+        except Disconnected:
+            self.stop()
+            raise self._crash(activity) from None
+        except BaseException:
             # After a timeout or Ctrl-C it is still inside the call, and of no further use.
-            self._process.stop(_EXIT_SECONDS if has_died else 0)
-            if has_died:
-                raise self._crash(activity) from None
+            self._process.is_stopped = True  # even if a second Ctrl-C comes now
+            self.stop(0)
             raise
         finally:
             self._is_busy = False
         if not succeeded:
-            raise result
+            try:
+                raise result
+            finally:
+                del result  # a cycle through the traceback would keep the worker running
         return result
 
     def _await_reply(self, activity: str, timeout: float | None) -> None:
         deadline = time.monotonic() + (timeout or float("inf"))
         while not self._channel.wait(min(_CHECK_SECONDS, max(deadline - time.monotonic(), 0.001))):
-            if self._process.child.poll() is not None:
-                raise EOFError
+            if self._process.child.has_ended():
+                raise Disconnected
             if time.monotonic() >= deadline:
                 raise TimeoutError(
                     f"{activity} in {self.label} took over {timeout} s, so its worker was stopped"
                 )
 
     def _crash(self, activity: str) -> WorkerCrashedError:
-        status = self._process.child.returncode
+        status = self._process.child.exit_code
+        if status is None:
+            return WorkerCrashedError(f"the worker for {self.label} ended during {activity}")
         how = f"exited with status {status if status < 256 else hex(status)}"
         if status < 0:
             names = {number.value: number.name for number in signal.Signals}
@@ -244,9 +181,5 @@ _workers: weakref.WeakSet[Worker] = weakref.WeakSet()
 
 @atexit.register
 def _stop_idle_workers() -> None:
-    """Those that a daemon thread is using end with their lifelines."""
     for worker in list(_workers):
-        if worker.lock.held().acquire(blocking=False):
-            worker.stop()
-        else:
-            worker._process.child.returncode = 0  # or Popen would warn that it still runs
+        worker.stop_if_idle()
