@@ -91,7 +91,7 @@ else:
                 if report := self._report.read():
                     self.exit_code = int(report)
                 with suppress(ChildProcessError, ProcessLookupError):  # something else reaped it
-                    if not self.has_ended():
+                    if self.exit_code is None and not self.has_ended():
                         os.kill(keeper, signal.SIGKILL)
                     status = posix.waitpid(keeper, 0)[1]
                     if self.exit_code is None:  # it never got as far as to report

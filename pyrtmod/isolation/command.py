@@ -67,15 +67,22 @@ def _obstacle() -> str | None:
 
 def _is_python(program: str | None) -> bool:
     """Judged without running it, since it may be the application that embeds this interpreter."""
-    import re
-
     if not program or not os.path.isfile(program):
         return False
-    for path in (program, os.path.realpath(program)):
-        if re.fullmatch(r"python[\d.]*[dtw]*(_d)?(\.exe)?", os.path.basename(path).lower()):
-            return True
-    # A renamed interpreter was given a command line, and hands it to Python's own main function.
-    if not sys.orig_argv:
+    if _is_named_python(program):
+        return True
+    if not sys.orig_argv or os.path.basename(sys.orig_argv[0]) != os.path.basename(program):
         return False
+    # It started this process. So it may be a script that wraps Python, or a renamed Python.
+    if _is_named_python("/proc/self/exe"):
+        return True
     with open(program, "rb") as file:
-        return re.search(rb"Py_(Bytes)?Main\0", file.read()) is not None
+        content = file.read()
+    return b"Py_BytesMain\0" in content or b"Py_Main\0" in content
+
+
+def _is_named_python(program: str) -> bool:
+    import re
+
+    names = (os.path.basename(path).lower() for path in (program, os.path.realpath(program)))
+    return any(re.fullmatch(r"python[\d.]*[dtw]*(_d)?(\.exe)?", name) for name in names)

@@ -106,3 +106,14 @@ def test_a_renamed_python_is_still_one(lib, tmp_path):
     env = {"PYTHONHOME": sys.base_prefix, "LD_LIBRARY_PATH": sysconfig.get_config_var("LIBDIR")}
     code = 'print(pyrtmod.load_module(path, isolated=True)["twice"](4))'
     assert child(code, env, python=renamed, path=lib("plugin")) == "8"
+
+
+@pytest.mark.linux
+@pytest.mark.toolchain
+def test_a_script_that_wraps_python_is_one(lib, tmp_path):
+    wrapper = tmp_path / "wrapper"
+    wrapper.write_text(f'#!/bin/bash\nexec -a "$0" "{os.path.realpath(sys.executable)}" "$@"\n')
+    wrapper.chmod(0o755)
+    code = 'print(sys.executable, pyrtmod.load_module(path, isolated=True)["twice"](4))'
+    env = {"PYTHONHOME": sys.base_prefix}
+    assert child(code, env, python=wrapper, path=lib("plugin")) == f"{wrapper} 8"
