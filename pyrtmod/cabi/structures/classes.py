@@ -11,15 +11,15 @@ import ctypes
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from pyrtmod.cabi.structures.aggregates import ALLOCATOR_ALIGNMENT
 from pyrtmod.cabi.structures.fields import Field
 from pyrtmod.cabi.structures.instances import CheckedRecord, metaclass_for
-from pyrtmod.cabi.structures.layout import Layout, Member, lay_out, layout_of
-from pyrtmod.cabi.types import Array, CType, Integer, Pointer, Record, Unsupported
+from pyrtmod.cabi.structures.layout import Layout, Member, Placed, lay_out, layout_of
+from pyrtmod.cabi.types import Array, CType, Pointer, Record, Unsupported
 from pyrtmod.dso.library import Lease
 
 _UNITS = ctypes.c_uint8, ctypes.c_uint16, ctypes.c_uint32, ctypes.c_uint64, ctypes.c_longdouble
-_WORD = ctypes.sizeof(ctypes.c_void_p)
-_LARGEST_IN_REGISTERS = 32  # four doubles, on aarch64
+_LARGEST_IN_REGISTERS = 64  # four long doubles, on aarch64
 
 
 def make_class(
@@ -34,7 +34,7 @@ def make_class(
 ) -> type:
     """`lease` is the library whose calls raise the exceptions of callbacks stored in fields."""
     layout = lay_out(members, is_union, pack, packed, alignment, ms_bitfields)
-    name = record.name.removeprefix("struct ").removeprefix("union ")
+    name = record.name.split()[-1]
     direct = [
         Field(name, placed, lease)
         for placed in layout.members
@@ -53,8 +53,9 @@ def make_class(
         "__layout__": layout,
         "__members__": named,
         "__positional__": direct,
-        "__not_by_value__": _why_not_by_value(record, layout, true_fields is not None),
+        "__not_by_value__": _why_not_by_value(layout),
         "__holds_pointers__": any(isinstance(leaf, Pointer) for leaf in _leaves(layout)),
+        "_members_": _true_members(direct, layout),
         **(_storage(layout) if true_fields is None else {"_fields_": true_fields}),
     }
     cls: type = metaclass_for(base)(name, (CheckedRecord, base), namespace)
@@ -86,41 +87,26 @@ def _storage(layout: Layout) -> dict[str, Any]:
     return namespace
 
 
-def _why_not_by_value(record: Record, layout: Layout, has_true_fields: bool) -> str:
-    """Storage is made of integers, which is right wherever C would pass integers or memory."""
-    leaves = list(_leaves(layout))
-    if not layout.size:
-        reason = "is empty"
-    elif layout.size > _LARGEST_IN_REGISTERS and layout.alignment <= _WORD:
-        return ""
-    elif any(isinstance(leaf, (Array, Unsupported)) for leaf in leaves):
-        reason = "has a flexible array or a member of an unsupported type"
-    elif has_true_fields and not any(_refuses(p.member.type) for p in layout.members):
-        return ""
-    elif not _is_natural(layout):
-        reason = "is packed or has an alignment of its own"
-    elif all(isinstance(leaf, (Integer, Pointer)) for leaf in leaves):
-        return ""
-    else:
-        reason = "mixes bit-fields with floating-point members"
-    return f"ctypes cannot pass {record} by value, since it {reason}"
+def _true_members(fields: Sequence[Field], layout: Layout) -> list[tuple[int, Any, int]]:
+    """What decides how it is passed by value. Unnamed bit-fields count too."""
+    plain = [(8 * f.offset, f.access.storage, 0) for f in fields if not f.is_bit_field]
+    bit_fields = [p for p in layout.members if p.member.bits]
+    return plain + [(p.bit_offset, _bit_field_class(p), p.member.bits or 0) for p in bit_fields]
 
 
-def _refuses(type: CType) -> bool:
-    return bool(getattr(_element_of(type).ctype, "__not_by_value__", ""))
+def _bit_field_class(placed: Placed) -> Any:
+    return placed.member.type.ctype or ctypes.c_uint64
 
 
-def _is_natural(layout: Layout) -> bool:
-    """Whether it lies as it would with no attribute or pragma, and so do the records in it."""
-    members = [Member(p.member.name, p.member.type, p.member.bits) for p in layout.members]
-    is_union = len(members) > 1 and not any(placed.bit_offset for placed in layout.members)
-    natural = lay_out(members, is_union)
-    if (natural.size, natural.alignment) != (layout.size, layout.alignment):
-        return False
-    if [p.bit_offset for p in natural.members] != [p.bit_offset for p in layout.members]:
-        return False
-    elements = (_element_of(member.type) for member in members)
-    return all(_is_natural(layout_of(type)) for type in elements if isinstance(type, Record))
+def _why_not_by_value(layout: Layout) -> str:
+    """What it is, if its members do not tell in which registers it travels."""
+    if layout.alignment > ALLOCATOR_ALIGNMENT:
+        return f"a structure that is aligned to {layout.alignment} bytes"
+    if layout.size <= _LARGEST_IN_REGISTERS:
+        for leaf in _leaves(layout):
+            if isinstance(leaf, (Array, Unsupported)):
+                return f"a small structure with a member of type {leaf}"
+    return ""
 
 
 def _element_of(type: CType) -> CType:

@@ -19,6 +19,7 @@ class Field:
         member = placed.member
         self.name = member.name
         self.offset, self.bit_offset = divmod(placed.bit_offset, 8)
+        self.is_bit_field = member.bits is not None
         self.access: Access
         if member.bits is not None and isinstance(member.type, Integer):
             self.access = BitFieldAccess(member.type, self.bit_offset, member.bits)

@@ -53,7 +53,7 @@ class CheckedRecord:
     __layout__: Layout
     __members__: Mapping[str, Field]  # with those of anonymous members
     __positional__: Sequence[Field]
-    __not_by_value__: str  # why ctypes would pass it wrongly; empty if `_fields_` can be trusted
+    __not_by_value__: str  # what it is, if `_members_` cannot tell how it is passed
     __holds_pointers__: bool
 
     def __new__(cls, /, *values: Any, **named: Any) -> Any:

@@ -28,7 +28,7 @@ class Kept:
         self.size = size
 
     def covers(self, address: int) -> bool:
-        return self.address <= address <= self.address + self.size
+        return self.address <= address < self.address + self.size
 
 
 _in_foreign_memory: dict[int, Kept] = {}

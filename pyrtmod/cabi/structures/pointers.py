@@ -7,12 +7,11 @@ import ctypes
 from collections.abc import Callable
 from typing import Any
 
-from pyrtmod.cabi.callbacks import Callback
+from pyrtmod.cabi.callbacks import callback_for
 from pyrtmod.cabi.structures.access import Access
 from pyrtmod.cabi.structures.ownership import Kept, Ledger, depend_on
 from pyrtmod.cabi.types import VOID, FunctionPointer, Pointer, Signature, TensorPointer
 from pyrtmod.dso.library import Lease
-from pyrtmod.guards.scopes import thread
 from pyrtmod.resources.handles import Handle
 
 
@@ -38,8 +37,9 @@ class PointerAccess(Access):
         address, kept = self.convert(value)
         ledger, location = Ledger(holder), ctypes.addressof(word)
         before = ledger.get(location)
-        if kept is None and address and before and before.covers(address):
-            kept = before  # as in `stream.next += 4`
+        if before and not (kept and kept.size):  # as in `stream.next += 4`, up to the very end
+            if before.covers(address) or (kept is None and before.covers(address - 1)):
+                kept = before
         word.value = address
         ledger.put(location, kept)
 
@@ -74,7 +74,7 @@ class PointerAccess(Access):
         return lenient
 
     def _convert_as_argument(self, value: Any) -> tuple[int, Kept | None]:
-        call: Any = _Assignment(value, self.lease)
+        call: Any = _Assignment(self.lease)
         address = self.type.to_c(value, call).value or 0
         if value is None or isinstance(value, int):
             return address, None
@@ -96,38 +96,43 @@ class _KeptArgument(Kept):
         super().__init__(owner, address)
         self.value = value
 
-    def __del__(self, thread: Any = thread) -> None:
-        # A callback may clear its own field, or drop its structure, while C is still inside it.
-        if thread.scope is not None:
-            thread.scope.kept[id(self.owner)] = self.owner
-
 
 class _Assignment:
-    """Stands in for the arguments of a call, and for its claim, while a type converts a value."""
+    """Stands in for the arguments of a call while a type converts a value."""
 
-    def __init__(self, value: Any, lease: Lease | None) -> None:
-        self.kept: list[object] = [value]
-        self._lease = lease
+    def __init__(self, lease: Lease | None) -> None:
+        self.claim: Any = _CallbackKeeper(lease)
+        self.kept: list[object] = [self.claim.kept]
+        self.exposes_addresses = False
 
-    @property
-    def claim(self) -> _Assignment:
-        return self
+    def add_memory(self, memory: object) -> None:
+        self.kept.append(memory)
 
     def add_handle(self, handle: Handle) -> None:
         self.kept.append(handle)
 
     def add_callback(self, signature: Signature, function: Callable[..., Any]) -> int:
-        callback = Callback(signature, function)
-        self.keep_callback(function, callback)
-        return callback.address
-
-    def keep_callback(self, key: object, callback: object) -> None:
-        self.kept.append(callback)
-        if self._lease is not None:  # from now on, its calls raise what a callback does
-            self._lease.acquire().image.calls_back = True
+        return callback_for(signature, function, self.claim).address
 
     def add_loan(self, tensor: object, versioned: bool) -> None:
         raise TypeError("a managed tensor can only be lent to a call; store its address instead")
+
+
+class _CallbackKeeper:
+    """Stands in for a library's claim, so that a callback lives with its field instead."""
+
+    def __init__(self, lease: Lease | None) -> None:
+        self.kept: dict[object, object] = {}
+        self._lease = lease
+
+    @property
+    def image(self) -> _CallbackKeeper:
+        return self
+
+    def keep_callback(self, key: object, callback: object) -> object:
+        if self._lease is not None:  # from now on, its calls raise what a callback does
+            self._lease.acquire().image.calls_back = True
+        return self.kept.setdefault(key, callback)
 
 
 def _word(holder: Any, offset: int) -> ctypes.c_void_p:
