@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from pyrtmod.arrays.dtypes import DataType, Device
     from pyrtmod.arrays.exchange import from_dlpack, tensor
     from pyrtmod.arrays.tensor import Tensor, empty
+    from pyrtmod.cabi.callbacks import callback
     from pyrtmod.dso.flags import dlopen_flags, reset_dlopen_flags, set_dlopen_flags
     from pyrtmod.dso.library import DSOLibrary
     from pyrtmod.dso.search import find_library
@@ -42,6 +43,7 @@ __all__ = [
     "DSOLibrary", "find_library", "dlopen_flags", "set_dlopen_flags", "reset_dlopen_flags",
     "register_func", "get_global_func", "list_global_func_names", "remove_global_func",
     "Module", "Function", "load_module", "load_graph_model", "inspect_library", "Problem",
+    "callback",
     "Tensor", "DataType", "Device", "empty", "tensor", "from_dlpack",
     "Plugin", "discover_plugins", "load_plugins",
     "Handle", "release_all", "ResourceManager", "default_resources",
@@ -53,6 +55,7 @@ _ON_FIRST_USE = {
     "arrays.dtypes": ("DataType", "Device"),
     "arrays.exchange": ("from_dlpack", "tensor"),
     "arrays.tensor": ("Tensor", "empty"),
+    "cabi.callbacks": ("callback",),
     "dso.flags": ("dlopen_flags", "reset_dlopen_flags", "set_dlopen_flags"),
     "dso.library": ("DSOLibrary",),
     "dso.search": ("find_library",),

@@ -8,9 +8,10 @@ from __future__ import annotations
 
 import gc
 from collections import deque
+from itertools import islice
 
-from pyrtmod.guards.claims import immortalize
-from pyrtmod.guards.scopes import is_main_thread, thread
+from pyrtmod.guards import is_main_thread, thread
+from pyrtmod.guards.claims import finalizer, immortalize
 
 _OLD_LOANS_PER_ROUND = 32
 
@@ -30,39 +31,52 @@ class Loan:
 
 _recent: deque[Loan] = deque()
 _old: deque[Loan] = deque()
-immortalize((_recent, _old))  # exit handlers in C may still read what they were lent
+_lasting: deque[Loan] = deque()
+# A Python function in gc.callbacks would swallow Ctrl-C. The collector stores its report here
+# instead, and so drops the finalizer that lay in the report's place.
+_reports: dict[str, object] = {}
+immortalize((_recent, _old, _lasting, _reports))  # C's exit handlers may read what they were lent
 
 
-def lend(loan: Loan) -> None:
-    if _after_collection not in gc.callbacks:
-        is_main_thread()  # imports what it needs now, not in the middle of a collection
-        gc.callbacks.append(_after_collection)
-    _recent.append(loan)
+def lend(loan: Loan, lasting: bool = False) -> None:
+    """A `lasting` loan is looked at only after full collections, and so costs calls nothing."""
+    if _reports.__setitem__ not in gc.callbacks:
+        _await_collection()
+        gc.callbacks.append(_reports.__setitem__)
+    (_lasting if lasting else _recent).append(loan)
 
 
 def collect(everything: bool = False) -> None:
     """Take back recent loans and a few old ones, so that a round's cost stays bounded."""
     if (_recent or _old) and not thread.is_foreign:
-        _review(_old, len(_old) if everything else _OLD_LOANS_PER_ROUND)
-        _review(_recent, len(_recent))
+        _review(_old, len(_old) if everything else _OLD_LOANS_PER_ROUND, _old)
+        _review(_recent, len(_recent), _old)
 
 
-def _review(queue: deque[Loan], count: int) -> None:
-    for _ in range(min(count, len(queue))):
-        try:
-            loan = queue.popleft()
-        except IndexError:  # another thread is collecting too
-            return
-        returned = False
-        try:
-            returned = loan.is_returned()
-        finally:
-            if not returned:
-                _old.append(loan)
-        if returned:
-            loan.settle()
+def _review(queue: deque[Loan], count: int, unreturned: deque[Loan]) -> None:
+    # No signal handler runs between a `for` taking a loan and the `try`, as one can after a call.
+    try:
+        for loan in islice(iter(queue.popleft, None), min(count, len(queue))):
+            returned = False
+            try:
+                returned = loan.is_returned()
+            finally:
+                if not returned:
+                    unreturned.append(loan)
+            if returned:
+                loan.settle()
+    except IndexError:  # another thread is collecting too
+        return
 
 
-def _after_collection(phase: str, details: dict[str, int]) -> None:
-    if phase == "stop" and details["generation"] == 2 and is_main_thread():
-        collect(everything=True)
+def _await_collection() -> None:
+    _reports["stop"] = finalizer(_after_collection)
+
+
+def _after_collection() -> None:
+    report = _reports["stop"]
+    if isinstance(report, dict):
+        _await_collection()
+        if report["generation"] == 2 and is_main_thread() and not thread.is_foreign:
+            collect(everything=True)
+            _review(_lasting, len(_lasting), _lasting)

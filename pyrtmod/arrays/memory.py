@@ -6,12 +6,12 @@ import ctypes
 import sys
 from ctypes import c_char_p, c_int, c_size_t, c_ssize_t, c_void_p
 
+from pyrtmod.guards import python_api as python_api
 from pyrtmod.guards.claims import Claim
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
-    from typing import Any
 
 ALIGNMENT = 128  # the most that any kernel compiler assumes
 _MAX_BYTES = sys.maxsize // 2
@@ -24,11 +24,6 @@ malloc = ctypes.PYFUNCTYPE(c_void_p, c_size_t)(("malloc", libc))
 free = ctypes.PYFUNCTYPE(None, c_void_p)(("free", libc))
 memcmp = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p, c_size_t)(("memcmp", libc))
 _calloc = ctypes.PYFUNCTYPE(c_void_p, c_size_t, c_size_t)(("calloc", libc))
-
-
-def python_api(name: str, result: Any, *parameters: Any) -> Any:
-    """A function of Python's C API, without changing the types that others set on `pythonapi`."""
-    return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
 
 
 class Block(Claim):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pyrtmod.arrays.memory import Block
+from pyrtmod.guards.claims import finalizer
 
 _MAX_SPARE_PER_SIZE = 32
 
@@ -10,14 +11,16 @@ _MAX_SPARE_PER_SIZE = 32
 class Storage:
     """A block on loan from a pool. It goes back only when no tensor, results included, views it."""
 
-    __slots__ = ("address", "size", "_block", "_pool")
+    __slots__ = ("address", "size", "_return")
 
     def __init__(self, block: Block, size: int, pool: StoragePool) -> None:
-        self._block, self._pool = block, pool
         self.address, self.size = block.address, size
+        self._return = finalizer(_give_back, pool, [block])
 
-    def __del__(self) -> None:
-        self._pool.take_back(self._block)
+
+def _give_back(pool: StoragePool, lent: list[Block]) -> None:
+    if lent:
+        pool.take_back(lent.pop())
 
 
 class StoragePool:

@@ -9,6 +9,7 @@ from pyrtmod.dso.fitness import DANGEROUS, examine
 from pyrtmod.dso.search import follow_script
 from pyrtmod.dso.systems import system
 from pyrtmod.errors import LoadError, Problem, cannot_load, warn
+from pyrtmod.guards import HeldSignals
 from pyrtmod.guards.claims import Claim, immortalize
 from pyrtmod.guards.locks import ForkSafeLock
 
@@ -202,9 +203,10 @@ def claim_library(request: Request) -> LibraryClaim:
 
                 require_effect(request, image)
             # Claimed first: a finalizer may give up the only other claim at any moment.
-            claim = LibraryClaim(image, path, is_stale)
-            _open(image, request.replace(copy=image.path) if image.is_copy else request)
-            _images[mapped] = image
+            with HeldSignals():
+                claim = LibraryClaim(image, path, is_stale)
+                _open(image, request.replace(copy=image.path) if image.is_copy else request)
+                _images[mapped] = image
             return claim
     except LoadError:
         raise

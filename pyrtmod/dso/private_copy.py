@@ -9,6 +9,7 @@ from pyrtmod.binary import open_regular
 from pyrtmod.dso import cache
 from pyrtmod.dso.fitness import access_problem
 from pyrtmod.errors import LoadError, cannot_load
+from pyrtmod.guards import HeldSignals
 from pyrtmod.guards.claims import Claim
 from pyrtmod.guards.locks import ForkSafeLock
 
@@ -30,9 +31,9 @@ class PrivateCopy(os.PathLike[str]):
         self.original = original
         self.digest = digest
         self.path, file = cache.store(digest, chunks)
-        with file:
+        with file, HeldSignals():
             self._descriptor = os.dup(file.fileno())
-        self._closer = Claim(os.close, self._descriptor)
+            self._closer = Claim(os.close, self._descriptor)
         self._lock = ForkSafeLock()
 
     @classmethod

@@ -1,1 +1,215 @@
-"""What keeps native code safe among threads, forks, signals and the collector."""
+"""What keeps native code safe among threads, forks, signals and the collector.
+
+This file has what the other guards stand on: a thread's state, and holding back its signals.
+"""
+
+from __future__ import annotations
+
+import _signal  # type: ignore[import-not-found]  # `signal` adds an enum lookup to every call
+import _thread
+import ctypes
+import os
+import sys
+from time import monotonic
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from types import FrameType
+    from typing import Any
+
+    from pyrtmod.guards.scopes import CallScope
+
+    Handler = Callable[[int, FrameType | None], object]
+
+# The signals whose handlers customarily raise: Ctrl-C, shutdown and timeouts.
+_HELD = [getattr(_signal, n) for n in ("SIGINT", "SIGTERM", "SIGALRM") if hasattr(_signal, n)]
+
+
+def python_api(name: str, result: Any, *parameters: Any) -> Any:
+    """A function of Python's C API, without changing the types that others set on `pythonapi`."""
+    return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
+
+
+def _unpatched(module: Any) -> Any:
+    """A built-in module anew. gevent and eventlet replace the members of the imported one."""
+    fresh = module.__spec__.loader.create_module(module.__spec__)
+    module.__spec__.loader.exec_module(fresh)
+    return fresh
+
+
+os_threads = _unpatched(_thread)
+_ThreadLocal: Any = vars(os_threads)["_local"]
+in_subinterpreter = (
+    python_api("PyInterpreterState_Get", ctypes.c_void_p)()
+    != python_api("PyInterpreterState_Main", ctypes.c_void_p)()
+)
+
+
+class _ThreadState(_ThreadLocal):  # type: ignore[misc]
+    scope: CallScope | None = None  # of the native call in progress
+    reported: BaseException | None = None  # what native code last gave as its reason to fail
+    is_foreign = False  # whether native code, not Python, started this thread's current work
+    hold: HeldSignals | None = None
+    is_main: bool | None = None  # None until it is asked
+
+
+class _StateByThreadId:
+    """ctypes may run a subinterpreter's callbacks in the main one, which has other locals."""
+
+    def __getattr__(self, name: str) -> Any:
+        return vars(self).get(f"{os_threads.get_ident()}.{name}", getattr(_ThreadState, name))
+
+    def __setattr__(self, name: str, value: object) -> None:
+        vars(self)[f"{os_threads.get_ident()}.{name}"] = value
+
+
+thread: _ThreadState = _StateByThreadId() if in_subinterpreter else _ThreadState()  # type: ignore[assignment]
+
+if sys.platform == "win32":
+    _get_action = python_api("PyOS_getsig", ctypes.c_void_p, ctypes.c_int)
+    _set_action = python_api("PyOS_setsig", ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p)
+
+    def _set_python_handler(number: int, handler: Handler) -> None:
+        """Change what Python runs for a signal, and leave C's handler as it is."""
+        action = _get_action(number)
+        try:
+            _signal.signal(number, handler)
+        finally:
+            _set_action(number, action)
+
+else:
+    _sigaction = ctypes.PyDLL(None).sigaction
+    _Action = ctypes.c_size_t * 40  # room for any system's `struct sigaction`
+    # The handler and the first signals of a 128-byte mask come first; the rest is undefined.
+    _FLAGS = 1 + 128 // ctypes.sizeof(ctypes.c_size_t)
+    _pythons_action = _Action(-1)  # what `signal.signal` installs, once that has been seen
+    os.register_at_fork(after_in_child=lambda: setattr(thread, "is_main", None))
+
+    def _set_python_handler(number: int, handler: Handler) -> None:
+        """Change what Python runs for a signal, and leave C's handler and flags as they are."""
+        action = _Action()
+        _sigaction(number, None, action)
+        if action[:2] == _pythons_action[:2] and action[_FLAGS] == _pythons_action[_FLAGS]:
+            _signal.signal(number, handler)
+            return
+        # Python installs its own action too. The signal waits until C's is back.
+        was_blocked = number in _signal.pthread_sigmask(_signal.SIG_BLOCK, ())
+        try:
+            _signal.pthread_sigmask(_signal.SIG_BLOCK, (number,))
+            try:
+                _signal.signal(number, handler)
+            except BaseException:
+                _sigaction(number, action, None)
+                raise
+            _sigaction(number, action, _pythons_action)
+        finally:
+            if not was_blocked:
+                _signal.pthread_sigmask(_signal.SIG_UNBLOCK, (number,))
+
+
+def _may_run_handlers() -> bool:
+    """Whether this is the main thread of the main interpreter."""
+    try:
+        _signal.signal(_signal.SIGINT, None)  # the thread is checked first, and then the handler
+    except TypeError:
+        return True
+    except ValueError:
+        pass
+    return False
+
+
+def is_main_thread() -> bool:
+    if thread.is_main is None:
+        thread.is_main = _may_run_handlers()
+    return thread.is_main
+
+
+class _StandIn:
+    """Takes a Python handler's place while signals are held."""
+
+    __slots__ = ("number", "handler")
+
+    def __init__(self, number: int, handler: Handler) -> None:
+        self.number = number
+        self.handler = handler
+
+    def __call__(self, number: int, frame: FrameType | None) -> None:
+        hold = thread.hold
+        if hold is None or hold.is_overdue():
+            self.run(frame)
+        else:
+            hold.waiting.append((self, monotonic()))
+
+    def run(self, frame: FrameType | None = None) -> None:
+        try:
+            self.handler(self.number, frame or sys._getframe())
+        except BaseException as error:
+            if thread.scope is not None:
+                thread.scope.interruption = error
+            raise
+
+
+class HeldSignals:
+    """In its `with` block signals are only recorded. Their Python handlers run at its end."""
+
+    __slots__ = ("active", "waiting", "_outer", "_stand_ins")
+
+    patience = 1.0  # seconds after which another signal gets through, should the block be stuck
+
+    def __enter__(self) -> Any:
+        self.waiting: list[tuple[_StandIn, float]] = []
+        self._stand_ins: list[_StandIn] = []
+        self._outer = thread.hold
+        try:
+            self.active, thread.hold = True, self
+            if thread.is_main or is_main_thread():
+                for number in _HELD:
+                    handler = _signal.getsignal(number)
+                    if callable(handler) and type(handler) is not _StandIn:
+                        self._stand_ins.append(stand_in := _StandIn(number, handler))
+                        _set_python_handler(number, stand_in)
+        except BaseException:  # a signal came before its handler was replaced
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        try:
+            self._put_handlers_back()
+        finally:
+            # Greenlets that switch inside their blocks end them in any order.
+            self.active, outer = False, self._outer
+            thread.hold = outer = outer if outer is not None and outer.active else None
+            if outer is not None:
+                outer.waiting += self.waiting
+            elif self.waiting:
+                self.deliver_signals()
+
+    def _put_handlers_back(self) -> None:
+        stand_ins = self._stand_ins
+        try:
+            while stand_ins:
+                last = stand_ins[-1]
+                if _signal.getsignal(last.number) is last:  # or else the block installed another
+                    _set_python_handler(last.number, last.handler)
+                stand_ins.pop()
+        except (RecursionError, MemoryError):
+            raise
+        except BaseException:  # from a handler that is back already
+            self._put_handlers_back()
+            raise
+
+    def is_overdue(self) -> bool:
+        return bool(self.waiting) and monotonic() - self.waiting[0][1] > self.patience
+
+    def deliver_signals(self) -> None:
+        """Run the handlers of the signals so far, all of them even if one raises."""
+        while self.waiting:
+            stand_in, _ = self.waiting.pop(0)
+            try:
+                stand_in.run()
+            except BaseException:
+                self.waiting[:] = [entry for entry in self.waiting if entry[0] is not stand_in]
+                self.deliver_signals()
+                raise

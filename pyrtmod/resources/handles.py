@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import ctypes
+import sys
 
 from pyrtmod.errors import ClosedError, log_failure
+from pyrtmod.guards import HeldSignals
+from pyrtmod.guards.claims import finalizer
 from pyrtmod.guards.locks import ForkSafeLock
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Callable, Iterable
     from typing import Any, Protocol
 
     class Owner(Protocol):
@@ -33,6 +36,31 @@ class RemoteOwner:
         raise NotImplementedError
 
 
+class _Resource:
+    """A handle's state, apart from it so that its finalizer can have it too."""
+
+    __slots__ = ("value", "owner", "users", "closed")
+
+    def __init__(self, value: Any, owner: Owner) -> None:
+        self.value = value
+        self.owner: Any = owner  # None once nothing is left to release
+        self.users = 0
+        self.closed = False
+
+    def release(self) -> None:
+        """For the one caller that may: the last user of a closed handle, or its finalizer."""
+        owner, self.owner, self.closed = self.owner, None, True
+        if owner is not None:
+            _release(owner, [self.value])
+
+    def finalize(self, exiting: Callable[[], bool] = sys.is_finalizing) -> None:
+        if exiting():  # the guards may be gone by now
+            self.release()
+        elif self.owner is not None:
+            with HeldSignals():
+                self.release()
+
+
 class Handle:
     """Owns `value` until `close()`, the end of a `with` block, or collection.
 
@@ -40,27 +68,25 @@ class Handle:
     handle when it is closed, the release waits for that call to return.
     """
 
-    __slots__ = ("_value", "_owner", "_users", "_closed", "_release_due", "__weakref__")
+    __slots__ = ("_resource", "_finalizer", "__weakref__")
 
     def __init__(self, value: Any, owner: Owner) -> None:
-        self._closed = True
         if not callable(getattr(owner, "release", None)):
             raise TypeError(
                 f"Handle(): owner must have a release(values) method, and {owner!r} has none"
             )
-        self._value = value
-        self._owner: Any = owner
-        self._users = 0
-        self._release_due = self._closed = False
+        self._resource = _Resource(value, owner)
+        self._finalizer = finalizer(self._resource.finalize)
 
     @property
     def value(self) -> Any:
         self._require_open()
-        return self._value
+        return self._resource.value
 
     @property
     def closed(self) -> bool:
-        return self._closed or (isinstance(self._owner, RemoteOwner) and self._owner.is_gone)
+        owner = self._resource.owner
+        return self._resource.closed or (isinstance(owner, RemoteOwner) and owner.is_gone)
 
     def close(self) -> None:
         release_all([self])
@@ -69,8 +95,8 @@ class Handle:
         """Give up ownership and return the value, which is now the caller's to free."""
         with _lock.held():
             self._require_open()
-            self._closed, self._owner = True, None
-        return self._value
+            self._resource.closed, self._resource.owner = True, None
+        return self._resource.value
 
     def read(self, size: int) -> bytes:
         """The `size` bytes that a pointer handle points to. As in C, the size is not checked."""
@@ -78,7 +104,7 @@ class Handle:
             raise ValueError(f"read(): size must be an int of 0 or more, not {size!r}")
         with InUse() as in_use:
             if isinstance(owner := in_use.add(self), RemoteOwner):
-                return owner.read(self._value, size)
+                return owner.read(self._resource.value, size)
             return ctypes.string_at(local_address(self), size)
 
     def write(self, data: Any) -> None:
@@ -86,7 +112,7 @@ class Handle:
         content = memoryview(data).tobytes()
         with InUse() as in_use:
             if isinstance(owner := in_use.add(self), RemoteOwner):
-                owner.write(self._value, content)
+                owner.write(self._resource.value, content)
             else:
                 ctypes.memmove(local_address(self), content, len(content))
 
@@ -97,14 +123,8 @@ class Handle:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def __del__(self) -> None:
-        # Nothing else refers to it, so no lock is needed; at shutdown there may be none.
-        if not getattr(self, "_closed", True):
-            self._closed = True
-            _release(self._owner, [self._value])
-
     def __repr__(self) -> str:
-        return "<Handle (released)>" if self.closed else f"<Handle {self._value!r}>"
+        return "<Handle (released)>" if self.closed else f"<Handle {self._resource.value!r}>"
 
     def __reduce__(self) -> str:
         raise TypeError("a Handle cannot be pickled or copied: its resource has one owner")
@@ -114,20 +134,20 @@ class Handle:
         return ctypes.c_void_p(local_address(self))
 
     def _require_open(self) -> None:
-        if self._closed:
+        if self._resource.closed:
             raise ClosedError("the handle was released")
         if self.closed:
             raise ClosedError("the handle's worker process is gone")
 
 
 def owner_of(handle: Handle) -> object:
-    return handle._owner
+    return handle._resource.owner
 
 
 def local_address(handle: Handle) -> int:
     """The handle as a pointer in this process."""
     value = handle.value
-    if isinstance(handle._owner, RemoteOwner):
+    if isinstance(handle._resource.owner, RemoteOwner):
         raise TypeError("the handle belongs to an isolated module's process")
     if isinstance(value, (ctypes.c_void_p, ctypes._Pointer)):
         value = ctypes.cast(value, ctypes.c_void_p).value
@@ -145,9 +165,9 @@ class InUse(list[Handle]):
         """Gives its owner."""
         with _lock.held():
             handle._require_open()
-            handle._users += 1
+            handle._resource.users += 1
             self.append(handle)
-            return handle._owner
+            return handle._resource.owner
 
     def __enter__(self) -> InUse:
         return self
@@ -155,11 +175,11 @@ class InUse(list[Handle]):
     def __exit__(self, *exception: object) -> None:
         for handle in self:
             with _lock.held():
-                handle._users -= 1
-                if handle._users or not handle._release_due:
+                resource = handle._resource
+                resource.users -= 1
+                if resource.users or not resource.closed:
                     continue
-                owner, handle._owner = handle._owner, None
-            _release(owner, [handle._value])
+            resource.finalize()
 
 
 def release_all(handles: Iterable[Handle]) -> None:
@@ -169,18 +189,16 @@ def release_all(handles: Iterable[Handle]) -> None:
         if not isinstance(handle, Handle):
             raise TypeError(f"release_all() takes Handles, not {type(handle).__name__}")
     batches: dict[int, tuple[Owner, list[Any]]] = {}
-    with _lock.held():
-        for handle in handles:
-            if handle._closed:
-                continue
-            handle._closed = True
-            if handle._users:
-                handle._release_due = True
-            else:
-                owner, handle._owner = handle._owner, None
-                batches.setdefault(id(owner), (owner, []))[1].append(handle._value)
-    for owner, values in batches.values():
-        _release(owner, values)
+    with HeldSignals():
+        with _lock.held():
+            for handle in handles:
+                resource = handle._resource
+                was_open, resource.closed = not resource.closed, True
+                if was_open and not resource.users:
+                    owner, resource.owner = resource.owner, None
+                    batches.setdefault(id(owner), (owner, []))[1].append(resource.value)
+        for owner, values in batches.values():
+            _release(owner, values)
 
 
 def _release(owner: Owner, values: list[Any]) -> None:

@@ -7,14 +7,16 @@ from collections.abc import Iterator
 from typing import Any
 
 from pyrtmod.errors import NotFoundError, did_you_mean, log_failure
+from pyrtmod.guards import HeldSignals
+from pyrtmod.guards.claims import finalizer
 from pyrtmod.guards.locks import ForkSafeLock
 from pyrtmod.resources.handles import Handle, release_all
 
 
 class _Entry:
-    def __init__(self, resource: Any) -> None:
+    def __init__(self, resource: Any, manager: ResourceManager) -> None:
         self.resource = resource
-        self.users = 1  # the manager itself
+        self.users: set[object] = {manager}
 
 
 class ResourceManager:
@@ -40,7 +42,7 @@ class ResourceManager:
             entries = self._containers.setdefault(container, {})
             if name in entries:
                 raise ValueError(f"resource {name!r} already exists in container {container!r}")
-            entries[name] = _Entry(resource)
+            entries[name] = _Entry(resource, self)
 
     def lookup(self, container: str, name: str) -> contextlib.AbstractContextManager[Any]:
         """The resource, which stays open for the `with` block even if it is deleted meanwhile."""
@@ -49,28 +51,39 @@ class ResourceManager:
 
     def delete(self, container: str, name: str) -> None:
         """Forget the resource, and close it when its last user leaves."""
-        with self._lock.held():
-            entry = self._find(container, name)
-            del self._containers[container][name]
-            if not self._containers[container]:
-                del self._containers[container]
-        self._leave([entry])
+        with HeldSignals():
+            with self._lock.held():
+                entry = self._find(container, name)
+                del self._containers[container][name]
+                if not self._containers[container]:
+                    del self._containers[container]
+            self._leave([entry], self)
 
     def cleanup(self, container: str) -> None:
         """Delete everything in `container`, if there is anything, the newest first."""
-        with self._lock.held():
-            entries = self._containers.pop(container, {})
-        self._leave(list(reversed(entries.values())))
+        with HeldSignals():
+            with self._lock.held():
+                entries = self._containers.pop(container, {})
+            self._leave(list(reversed(entries.values())), self)
 
     @contextlib.contextmanager
     def _use(self, container: str, name: str) -> Iterator[Any]:
-        with self._lock.held():
-            entry = self._find(container, name)
-            entry.users += 1
+        user = object()
+        used: list[_Entry] = []
+        visit = finalizer(self._end_visit, used, user)  # should Ctrl-C cut the `finally` short
         try:
+            with self._lock.held():
+                used.append(entry := self._find(container, name))
+                entry.users.add(user)
             yield entry.resource
         finally:
-            self._leave([entry])
+            self._end_visit(used, user)
+            del visit
+
+    def _end_visit(self, used: list[_Entry], user: object) -> None:
+        if used:
+            with HeldSignals():
+                self._leave([used.pop()], user)
 
     def _find(self, container: str, name: str) -> _Entry:
         with self._lock.held():
@@ -85,10 +98,10 @@ class ResourceManager:
                 raise NotFoundError(f"no resource {name!r} in container {container!r}{hint}")
             return entries[name]
 
-    def _leave(self, entries: list[_Entry]) -> None:
+    def _leave(self, entries: list[_Entry], user: object) -> None:
         with self._lock.held():
             for entry in entries:
-                entry.users -= 1
+                entry.users.discard(user)
             unused = [entry.resource for entry in entries if not entry.users]
         handles = [resource for resource in unused if isinstance(resource, Handle)]
         for resource in unused:

@@ -10,8 +10,8 @@ from pyrtmod.dso.dependencies import ALREADY_LOADED
 from pyrtmod.dso.library import Lease, open_library
 from pyrtmod.dso.plan import LinkPlan
 from pyrtmod.dso.systems import system
-from pyrtmod.errors import Problem
-from pyrtmod.tvm import services
+from pyrtmod.errors import LoadError, Problem
+from pyrtmod.tvm import binding, services
 from pyrtmod.tvm.conventions import CONVENTIONS
 from pyrtmod.tvm.detect import BLOB_SYMBOLS, RUNTIME_NAMES
 from pyrtmod.tvm.kernel_module import KernelModule
@@ -62,7 +62,8 @@ class TvmAbi:
         supplied = self._from_python + self._from_runtime if system.supplies_symbols else []
         if not self._uses_runtime:
             # Without deepbind, a real TVM in the process would get this library's calls for help.
-            return LinkPlan(tree, services=supplied, deepbind=bool(supplied))
+            deepbind = bool(supplied) and binding.may_deepbind()
+            return LinkPlan(tree, services=supplied, deepbind=deepbind)
         from pyrtmod.tvm.runtime import PROVIDER
 
         runtime = next((n.path for n in tree if n.name in RUNTIME_NAMES), None) or PROVIDER.find()
@@ -82,8 +83,11 @@ class TvmAbi:
             theirs = {name: at for name in plan.services if (at := runtime.address(name))}
             with connect(runtime).withdrawn(plan.keep_loaded):
                 claim = open_library(request.replace(services=theirs | own))
+        elif plan.deepbind:
+            replacements = binding.replacements_of_libc(plan.tree)
+            claim = open_library(request.replace(services=replacements | own))
         else:
-            claim = open_library(request.replace(services=own))
+            claim = _open_eagerly(request.replace(services=own))
         services.fill_slots(claim, self._slots)
         return claim
 
@@ -108,6 +112,16 @@ class TvmAbi:
             return modules[0].signatures
         code = next(module for module in modules if isinstance(module, KernelModule))
         return dict.fromkeys(code.function_names())
+
+
+def _open_eagerly(request: Request) -> LibraryClaim:
+    """Bind the services now if that can be done, before a real TVM is imported."""
+    if request.services:
+        try:
+            return open_library(request.replace(lazy=False))
+        except LoadError:  # perhaps only for a function that is never called
+            pass
+    return open_library(request)
 
 
 def _registers(tree: list[Node]) -> bool:

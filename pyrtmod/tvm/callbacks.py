@@ -10,8 +10,9 @@ from pyrtmod.arrays.staging import Policy
 from pyrtmod.arrays.tensor import expire
 from pyrtmod.binary.source import decode_name
 from pyrtmod.errors import NotFoundError, did_you_mean
+from pyrtmod.guards import thread
 from pyrtmod.guards.claims import immortalize
-from pyrtmod.guards.scopes import run_callback, thread
+from pyrtmod.guards.scopes import deliver_signals, run_callback
 from pyrtmod.module import find_in
 from pyrtmod.tvm import conventions as codes
 from pyrtmod.tvm.codec import Host, Outgoing
@@ -77,6 +78,7 @@ def serve(function: Callable[..., Any], values: Sequence[Value], caller: Context
     # These may lie on the kernel's stack.
     outgoing.transient = [view for (code, _), view in pairs if code == codes.DLTENSOR and view]
     try:
+        deliver_signals()  # Ctrl-C stops a kernel, which has a status to say so
         result = run_callback(function, arguments)
         return host.hand_over(outgoing.encode_as("the callback's result", result), outgoing)
     finally:

@@ -10,7 +10,8 @@ from pyrtmod.arrays import loans
 from pyrtmod.arrays.tensor import copy_of
 from pyrtmod.errors import CallError
 from pyrtmod.function import Function
-from pyrtmod.guards.scopes import CallScope, thread
+from pyrtmod.guards import thread
+from pyrtmod.guards.scopes import CallScope
 from pyrtmod.resources.handles import InUse
 from pyrtmod.tvm import conventions as codes
 from pyrtmod.tvm.codec import Outgoing

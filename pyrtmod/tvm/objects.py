@@ -16,7 +16,7 @@ from pyrtmod.arrays.tensor import Tensor, allocate, lend
 from pyrtmod.dso.systems import system
 from pyrtmod.errors import CallError
 from pyrtmod.function import Function
-from pyrtmod.guards.scopes import thread
+from pyrtmod.guards import thread
 from pyrtmod.tvm import callbacks
 from pyrtmod.tvm import conventions as codes
 from pyrtmod.tvm.calls import Kernel

@@ -6,13 +6,13 @@ import ctypes
 import functools
 import os
 import sys
-from _thread import allocate_lock
 from time import perf_counter
 
 from pyrtmod.arrays.memory import libc
 from pyrtmod.errors import CallError
+from pyrtmod.guards import in_subinterpreter, os_threads, thread
 from pyrtmod.guards.locks import ForkSafeLock, after_fork
-from pyrtmod.guards.scopes import thread
+from pyrtmod.guards.threads import start_thread
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -51,30 +51,31 @@ for _reset in (_idle.clear, _workers.clear, thread_count.cache_clear):
 
 
 def _closed_gate() -> LockType:
-    gate = allocate_lock()
+    gate: LockType = os_threads.allocate_lock()
     gate.acquire()
     return gate
 
 
 class _Worker:
     def __init__(self) -> None:
-        import threading
-
         self.job: tuple[Callable[[int], None], int] | None = None
         self.start, self.done = _closed_gate(), _closed_gate()
         self._cpus: set[int] = set()
-        self._thread = threading.Thread(target=self._serve, name="pyrtmod-worker", daemon=True)
-        self._thread.start()
+        self._native_id = 0
+        start_thread(self._serve)
+        self.done.acquire()
 
     def confine(self, cpus: set[int]) -> None:
-        if cpus != self._cpus and sys.platform == "linux" and self._thread.native_id:
+        if cpus != self._cpus and sys.platform == "linux":
             self._cpus = cpus
             try:
-                os.sched_setaffinity(self._thread.native_id, cpus)
+                os.sched_setaffinity(self._native_id, cpus)
             except OSError:  # a sandbox may forbid it, which costs only speed
                 pass
 
     def _serve(self) -> None:
+        self._native_id = os_threads.get_native_id()
+        self.done.release()
         while self.start.acquire():
             assert self.job
             try:
@@ -93,7 +94,7 @@ class _Team:
         self.group = _Group(0, size)
         self.errors: list[BaseException] = []
         self.seconds = 0.0
-        self._lock = allocate_lock()
+        self._lock = os_threads.allocate_lock()
         self._waiting: list[LockType] = []
         self._running = size
 
@@ -131,7 +132,12 @@ def _recruit(wanted: int, exactly: bool) -> list[_Worker]:
     """Idle workers. Concurrent and nested launches make do with those that are left."""
     with _lock.held():
         while len(_idle) < wanted and (exactly or len(_workers) < thread_count() - 1):
-            _workers.append(_Worker())
+            try:
+                _workers.append(_Worker())
+            except OSError as error:
+                if exactly:
+                    raise CallError(f"cannot start the kernel's threads: {error}") from None
+                break
             _idle.append(_workers[-1])
         return [_idle.pop() for _ in range(min(wanted, len(_idle)))]
 
@@ -142,7 +148,11 @@ def launch(host: Host, task: int, closure: int, count: int) -> None:
         raise CallError(f"the kernel asked for {count} parallel tasks; the limit is {MAX_THREADS}")
     usual = host.region_seconds.get(task)
     is_short = usual is not None and usual < _WORTH_SHARING_SECONDS
-    size = count or (1 if is_short else thread_count())
+    # No other thread may run Python after `atexit`, and a new one belongs to the main interpreter.
+    is_alone = in_subinterpreter or sys.is_finalizing()
+    if count > 1 and is_alone:
+        raise CallError(f"the kernel needs {count} threads, and this interpreter can run only one")
+    size = count or (1 if is_short or is_alone else thread_count())
     helpers = _recruit(size - 1, exactly=count > 0) if size > 1 else None
     if helpers:
         seconds = _run_together(_Team(host, task, closure, len(helpers) + 1), helpers)

@@ -13,8 +13,9 @@ from ctypes import c_char_p, c_float, c_int, c_uint16, c_uint64, c_void_p
 from pyrtmod.arrays.dtypes import CPU
 from pyrtmod.arrays.memory import Block
 from pyrtmod.errors import CallError
+from pyrtmod.guards import thread
 from pyrtmod.guards.locks import ForkSafeLock
-from pyrtmod.guards.scopes import thread
+from pyrtmod.guards.scopes import deliver_signals
 from pyrtmod.tvm import callbacks, pool
 from pyrtmod.tvm.callbacks import current_host
 from pyrtmod.tvm.codec import tell_tvm
@@ -65,8 +66,7 @@ def _free_workspace(device: int, index: int, address: int) -> None:
 
 
 def _launch(task: int, closure: int, count: int) -> None:
-    if thread.scope is not None and thread.scope.signals:
-        thread.scope.deliver_signals()  # Ctrl-C stops a kernel at its next region
+    deliver_signals()  # Ctrl-C stops a kernel at its next region
     pool.launch(current_host(), task, closure, count)
 
 

@@ -26,8 +26,12 @@ def test_qsort():
     assert calls == [1]
 
 
-def test_a_stored_callback_lives_as_long_as_the_module(lib):
-    path = lib("basics")
+@pytest.mark.linux
+def test_a_stored_callback_lives_as_long_as_the_module(cc):
+    path = cc(
+        "static int (*kept)(int);"
+        "void store(int (*f)(int)) { kept = f; } int fire(int v) { return kept(v); }"
+    )
     module = pyrtmod.load_module(path)
     fire = module.declare("int fire(int)")
 
@@ -80,3 +84,119 @@ def test_nested_calls_and_ctypes_callbacks(basics):
         return apply(ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int)(abs), value)
 
     assert apply(recovering, -4) == 4
+
+
+def test_the_user_chooses_what_c_gets_when_a_callback_raises(basics):
+    store, fire = basics.declare("void store(int (*)(int))"), basics.declare("int fire(int)")
+    unguarded_fire = ctypes.CDLL(basics.library.path).fire
+
+    class Divider:
+        @pyrtmod.callback(on_error=-3)
+        def divide(self, value):
+            return 10 // value
+
+    assert Divider().divide(5) == 2 and Divider.divide.__name__ == "divide"
+    wrappers = [pyrtmod.callback(explode, on_error=value) for value in (-1, -2)]
+    for function, expected in zip([explode, *wrappers, Divider().divide], range(4), strict=True):
+        store(function)
+        assert unguarded_fire(0) == -expected
+        with pytest.raises((KeyError, ZeroDivisionError)):
+            fire(0)
+    assert fire(2) == 5
+
+
+def test_on_error_is_checked_when_it_is_passed(basics):
+    store = basics.declare("void store(int (*)(int))")
+    for value, error in ((None, TypeError), ("1", TypeError), (1 << 40, OverflowError)):
+        with pytest.raises(error, match=r"store\(\) argument 1.*on_error \(int\)"):
+            store(pyrtmod.callback(explode, on_error=value))
+    with pytest.raises(TypeError, match="returns void"):
+        basics.declare("void store(void (*)(int))")(pyrtmod.callback(explode, on_error=1))
+    with pytest.raises(TypeError, match="must be callable"):
+        pyrtmod.callback(1, on_error=1)
+
+
+class Doubler:
+    def double(self, value):
+        return 2 * value
+
+    __call__ = double
+
+
+class Slotted:
+    __slots__ = ("witness",)
+    double = __call__ = Doubler.double
+
+
+def doubling_function():
+    return lambda value: 2 * value
+
+
+def with_witness():
+    owner = Slotted()
+    owner.witness = Doubler()
+    return owner
+
+
+@pytest.fixture
+def hand_on(cc):
+    """Gives a callback to a plugin, which stores it in a dependency, and closes the plugin."""
+    core = cc("int (*stored)(int); int fire(int value) { return stored(value); }")
+    plugin = cc("extern int (*stored)(int); void start(int (*f)(int)) { stored = f; }", core)
+    dependency = ctypes.CDLL(str(core))
+
+    def hand_on(function):
+        with pyrtmod.load_module(plugin) as module:
+            module.declare("void start(int (*)(int))")(function)
+        del module, function
+        for _ in range(3):
+            gc.collect()
+        assert not is_mapped(plugin)
+        return dependency
+
+    return hand_on
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize(
+    ("make", "as_callback"),
+    [
+        (doubling_function, lambda owner: owner),
+        (doubling_function, lambda owner: pyrtmod.callback(owner, on_error=1)),
+        (Doubler, lambda owner: owner),
+        (Doubler, lambda owner: owner.double),
+        (with_witness, lambda owner: owner),
+        (with_witness, lambda owner: owner.double),
+        (lambda: type("Table", (dict,), {})({21: 42}), lambda owner: owner.get),
+        (lambda: ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int)(Doubler()), lambda owner: owner),
+    ],
+)
+def test_a_callback_outlives_its_library_while_the_user_keeps_it(hand_on, make, as_callback):
+    owner = make()
+    dependency = hand_on(as_callback(owner))
+    others = [ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int)(abs) for _ in range(50)]
+    assert dependency.fire(21) == 42, others  # those would have taken a freed thunk's place
+    alive = weakref.ref(getattr(owner, "witness", owner))
+    del owner
+    for _ in range(3):
+        gc.collect()
+    assert alive() is None
+
+
+@pytest.mark.linux
+def test_thunks_do_not_pile_up(hand_on):
+    def thunks():
+        gc.collect()
+        return sum(type(item).__name__ == "Thunk" for item in gc.get_objects())
+
+    function = doubling_function()
+    for _ in range(3):
+        assert hand_on(function).fire(1) == 2
+        hand_on(doubling_function())
+    before = thunks()
+    for _ in range(3):
+        hand_on(function)
+        hand_on(doubling_function())
+    assert thunks() == before
+    del function
+    assert thunks() == before - 1

@@ -146,10 +146,10 @@ def test_parallel_regions(kernels, kernels_path):
 
 def test_the_pool_is_sized_and_reused(lib):
     code = """
-        import threading
+        from pyrtmod.tvm import pool
         parallel = pyrtmod.load_module(path)["parallel"]
         try:
-            print({parallel(0, -1, 0, 1) for _ in range(5)}, threading.active_count())
+            print({parallel(0, -1, 0, 1) for _ in range(5)}, len(pool._workers) + 1)
         except ValueError as error:
             print(error)
     """
@@ -170,11 +170,11 @@ def test_the_pool_follows_cpu_affinity(lib):
 @pytest.mark.linux
 def test_the_pool_keeps_off_the_callers_cpu(lib):
     code = """
-        import threading
+        from pyrtmod.tvm import pool
         before = os.sched_getaffinity(0)
         pyrtmod.load_module(path)["parallel"](2, -1, 0, 1)
-        _, worker = threading.enumerate()
-        print(len(before - os.sched_getaffinity(worker.native_id)), os.sched_getaffinity(0) == before)
+        (worker,) = pool._workers
+        print(len(before - os.sched_getaffinity(worker._native_id)), os.sched_getaffinity(0) == before)
     """
     has_another_cpu = len(os.sched_getaffinity(0)) > 1
     assert child(code, path=lib("ffi_slots")) == f"{has_another_cpu:d} True"

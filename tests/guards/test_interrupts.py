@@ -1,0 +1,113 @@
+"""A timer's handler raises at any point of a loop. Nothing may be lost, leaked or released twice."""
+
+import pytest
+
+from support import child
+
+pytestmark = pytest.mark.linux
+
+STORM = """
+        import random, signal, time
+        from pyrtmod.guards.claims import Claim
+        class Stop(Exception):
+            pass
+        def stop(number, frame):
+            raise kind
+        kind = {"KeyboardInterrupt": KeyboardInterrupt, "Stop": Stop}[kind]
+        signal.signal(signal.SIGALRM, stop)
+        def storm(step, longest=4e-4):
+            delays = random.Random(0)
+            for _ in range(500):
+                deadline = time.monotonic() + 5
+                try:
+                    signal.setitimer(signal.ITIMER_REAL, delays.uniform(1e-5, longest))
+                    while time.monotonic() < deadline:
+                        step()
+                    sys.exit("an interrupt was swallowed")
+                except kind:
+                    pass
+            gc.collect()
+            assert signal.getsignal(signal.SIGALRM) is stop
+            assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+        made, released = [], []
+        class Owner:
+            def release(self, values):
+                for value in values:
+                    released.append(value)
+        def new_handle():
+            handle = pyrtmod.Handle(value := object(), Owner())
+            made.append(value)
+            return handle
+"""
+STEPS = {
+    "with": "with new_handle(): pass",
+    "dropped": "new_handle()",
+    "release_all": "pyrtmod.release_all([new_handle(), new_handle()])",
+    "cycle": "cycle = [new_handle()]; cycle.append(cycle)",
+    "claim": "claim = Claim(Owner().release, [value := object()]); made.append(value)",
+    "resource": "resources = pyrtmod.ResourceManager(); resources.create('c', 'n', new_handle()); "
+    "resources.delete('c', 'n')",
+}
+
+
+@pytest.mark.parametrize("kind", ["KeyboardInterrupt", "Stop"])
+@pytest.mark.parametrize("step", STEPS)
+def test_everything_is_released_once(step, kind):
+    code = f"""{STORM}
+        def step():
+            {STEPS[step]}
+        step()
+        storm(step)
+        gc.collect()
+        print(len(set(made) - set(released)), len(released) - len(set(released)))
+    """
+    assert child(code, kind=kind) == "0 0"
+
+
+def test_tensors_and_loans_swallow_no_interrupt():
+    code = f"""{STORM}
+        from pyrtmod.arrays.storage import StoragePool
+        pool = StoragePool(64, 1 << 20)
+        lent = pyrtmod.from_dlpack(pyrtmod.empty(4)), pyrtmod.empty(4).__dlpack__()
+        gc.set_threshold(5)
+        storm(lambda: (pyrtmod.empty(4), pool.take(100), [[] for _ in range(20)]))
+        print("done")
+    """
+    assert child(code, kind="KeyboardInterrupt") == "done"
+
+
+def test_a_stuck_release_yields_to_a_later_signal():
+    code = """
+        import signal, time, pytest
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        class Stuck:
+            def release(self, values):
+                signal.setitimer(signal.ITIMER_REAL, 0.01, 1.1)
+                time.sleep(100)
+                print("slept")
+        with pytest.raises(KeyboardInterrupt):
+            pyrtmod.Handle(1, Stuck()).close()
+        signal.alarm(0)
+    """
+    assert child(code) == ""
+
+
+@pytest.mark.parametrize("reloadable", [False, True])
+def test_loading_leaks_no_descriptor_and_no_mapping(lib, reloadable):
+    code = f"""{STORM}
+        import warnings
+        warnings.simplefilter("ignore", ResourceWarning)  # Python's own `open` can be cut short
+        def step():
+            pyrtmod.load_module(path, reloadable=reloadable).close()
+        def held():
+            gc.collect()
+            with open("/proc/self/maps") as maps:
+                return len(os.listdir("/proc/self/fd")), maps.read().count(folder)
+        step()
+        before = held()
+        storm(step, longest=3e-3)
+        print(held() == before or (before, held()))
+    """
+    path = lib("ffi_symbols")
+    values = {"path": path, "folder": path.parent, "reloadable": reloadable}
+    assert child(code, kind="KeyboardInterrupt", **values) == "True"
