@@ -201,6 +201,11 @@ def _address_in(pointer: Any) -> int | None:
 
 def refuse_typed_pointers(ctype: Any) -> None:
     """ctypes follows such a field when it is read, and the worker may have written it."""
+    if getattr(ctype, "__holds_pointers__", False):
+        raise TypeError(
+            f"{ctype.__name__} holds pointers, so it cannot cross to or from an isolated module's "
+            "process"
+        )
     if issubclass(ctype, (ctypes.c_char_p, ctypes.c_wchar_p, ctypes._Pointer, FUNCTION_POINTER)):
         raise TypeError(
             f"data that holds pointers ({ctype.__name__}) cannot cross to or from an isolated "

@@ -11,7 +11,7 @@ import ctypes
 import functools
 
 from pyrtmod.cabi.types.base import MACHINE
-from pyrtmod.cabi.types.members import CLayout, hides_members, scalars_of
+from pyrtmod.cabi.types.members import CLayout, scalars_of, undescribed_shape
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -40,10 +40,10 @@ def stand_ins_for(ctype: Any) -> StandIns:
     layout = CLayout(ctype)
     if not layout.size:
         raise ValueError("an empty structure")
+    if shape := undescribed_shape(ctype):
+        raise ValueError(shape)
     if MACHINE == "windows":  # only the size matters
         return StandIns(ctype)
-    if hides_members(ctype):
-        raise ValueError("a structure with bit-fields, packing or unusual members")
     if MACHINE not in _CONVENTIONS:
         if issubclass(ctype, ctypes.Union):
             raise ValueError("a union")

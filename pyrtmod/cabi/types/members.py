@@ -78,12 +78,12 @@ def holds_pointers(ctype: Any) -> bool:
     return is_typed or letter_of(ctype) in ("P", "z", "Z")
 
 
-def hides_members(ctype: Any) -> bool:
-    """Whether it is or holds a class with bare storage for members that travel differently."""
+def undescribed_shape(ctype: Any) -> str:
+    """What a class made from C text, or one inside it, says that its members do not show."""
     ctype = element_of(ctype)
-    if getattr(ctype, "__not_by_value__", "") and not hasattr(ctype, "_members_"):
-        return True
-    return any(hides_members(field) for field in _field_classes(ctype))
+    if hasattr(ctype, "__not_by_value__"):
+        return str(ctype.__not_by_value__)
+    return next(filter(None, map(undescribed_shape, _field_classes(ctype))), "")
 
 
 def _field_classes(ctype: Any) -> list[Any]:
