@@ -188,3 +188,20 @@ def test_a_stuck_worker_dies_with_a_killed_parent(cc):
         parent.kill()
     wait_until(lambda: not is_running(worker), 30)
     assert [name for name in shared if name.endswith("(deleted)")]  # nothing is left to unlink
+
+
+@pytest.mark.windows
+def test_what_the_library_started_ends_with_the_worker_on_windows(tmp_path):
+    import _winapi
+
+    record, helper = tmp_path / "id", tmp_path / "helper.py"
+    helper.write_text(
+        f"import os, time; open({str(record)!r}, 'w').write(str(os.getpid())); time.sleep(100)"
+    )
+    with load_module("kernel32", isolated=True) as kernel:
+        start = kernel.declare("unsigned WinExec(const char *, unsigned)")
+        assert start(subprocess.list2cmdline([sys.executable, helper]), 0) > 31
+        wait_until(lambda: record.exists() and record.read_text())
+        process = _winapi.OpenProcess(_winapi.SYNCHRONIZE, False, int(record.read_text()))
+    assert _winapi.WaitForSingleObject(process, 30_000) == _winapi.WAIT_OBJECT_0
+    _winapi.CloseHandle(process)

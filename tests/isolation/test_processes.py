@@ -40,6 +40,7 @@ def test_a_forked_child_does_not_answer(remote):
     assert [(fork(), twice(n)) for n in range(5)] == [(1, 2 * n) for n in range(5)]
 
 
+@pytest.mark.toolchain  # qemu cannot adopt orphans
 @pytest.mark.parametrize("ending", ["close", "crash", "timeout"])
 def test_what_the_library_started_ends_with_the_worker(path, ending):
     with load_module(path, isolated=True, timeout=3 if ending == "timeout" else None) as module:
@@ -53,6 +54,7 @@ def test_what_the_library_started_ends_with_the_worker(path, ending):
         assert not any(map(exists, helpers))
 
 
+@pytest.mark.toolchain  # qemu cannot adopt orphans
 def test_what_the_library_started_ends_with_a_killed_parent(path):
     code = """
         module = pyrtmod.load_module(path, isolated=True)
