@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 
 from pyrtmod.dso.library import library_on
-from pyrtmod.errors import ClosedError, LoadError, NotFoundError, did_you_mean
+from pyrtmod.errors import ClosedError, LoadError, NotFoundError, did_you_mean, printable
 from pyrtmod.function import Function
 from pyrtmod.guards.locks import ForkSafeLock
 
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
         """Where a module came from. It does not refer to the module, so functions can hold it."""
 
         declarations: dict[str, Any]
+        definitions: Any
+        texts: list[str]
         imports: list[Module]
 
         def reload(self) -> Module: ...
@@ -40,6 +42,7 @@ class Module:
     # Users subclass and pickle this class, so its state keeps these private names. The rest of the
     # package goes through NativeModule and the functions below.
     library: DSOLibrary | None = None
+    c: Any  # the C names of a shared library's module
     _label = "the module"
     _entry_name: str | None = "main"
     _origin: Origin | None = None
@@ -95,7 +98,9 @@ class Module:
         entry = self._lookup(self._entry_name) if self._entry_name else None
         if entry is None:
             names = ", ".join(self.function_names()[:10]) or "none"
-            raise NotFoundError(f"{self._label} has no entry function; call one by name: {names}")
+            raise NotFoundError(
+                f"{printable(self._label)} has no entry function; call one by name: {names}"
+            )
         return entry(*args, **kwargs)
 
     def declare(
@@ -105,21 +110,35 @@ class Module:
         types: Mapping[str, Any] | None = None,
         release: str | None = None,
         errno: bool = False,
+        address: object = ...,
     ) -> Function:
         """A checked callable for a plain C function, which `mod[name]` also returns from now on.
 
         `types` defines typedef names, as C text or ctypes types. With `release`, the name of a
         function that frees the returned pointer, calls return Handles. With `errno`,
-        `ctypes.get_errno()` gives the call's errno.
+        `ctypes.get_errno()` gives the call's errno. With `address`, it calls through that function
+        pointer, and `mod[name]` does not change. A header's function can be given by name alone.
         """
 
         self._require_open()
-        raise TypeError(f"{self._label} has no C functions to declare")
+        raise TypeError(f"{printable(self._label)} has no C functions to declare")
+
+    def define(self, text: str) -> None:
+        """Read C text, `#` lines too, as if it followed the headers. Its names appear in `c`."""
+        self._require_open()
+        raise TypeError(f"{printable(self._label)} has no C names to define")
+
+    def type(self, spelling: str) -> Any:
+        """The ctypes class of a C type, such as "struct tm" or "sqlite3 *"."""
+        self._require_open()
+        raise TypeError(f"{printable(self._label)} has no C types")
 
     def get_symbol(self, name: str | bytes) -> int | None:
         """`self.library.get_symbol(name)`."""
         if self.library is None:
-            raise TypeError(f"{self._label} has no library in this process, so no raw addresses")
+            raise TypeError(
+                f"{printable(self._label)} has no library in this process, so no raw addresses"
+            )
         return self.library.get_symbol(name)
 
     @property
@@ -133,7 +152,8 @@ class Module:
             raise TypeError(f"import_module() takes a Module, not {type(other).__name__}")
         with _tree_lock.held():
             if any(module is self for module in walk([other])):
-                raise ValueError(f"importing {other._label} into {self._label} would form a cycle")
+                names = f"{other._label} into {self._label}"
+                raise ValueError(f"importing {printable(names)} would form a cycle")
             if not any(module is other for module in self._imports):
                 self._imports.append(other)
                 if self._origin is not None:
@@ -143,7 +163,9 @@ class Module:
         """A new Module on the file's current code, with the same declarations and imports."""
         self._require_open()
         if self._origin is None:
-            raise ValueError(f"{self._label} was not loaded from a file, so it cannot be reloaded")
+            raise ValueError(
+                f"{printable(self._label)} was not loaded from a file, so it cannot be reloaded"
+            )
         return self._origin.reload()
 
     @property
@@ -176,7 +198,7 @@ class Module:
 
     def _require_open(self) -> None:
         if self.closed:
-            raise ClosedError(f"{self._label} is closed")
+            raise ClosedError(f"{printable(self._label)} is closed")
 
     def _has(self, name: str) -> bool:
         return self.find_function(name) is not None
@@ -196,7 +218,7 @@ class Module:
             hint = "; an imported module has it: pass query_imports=True to get_function"
         else:
             hint = self._hint(name)
-        return NotFoundError(f"{self._label} has no function {name!r}{hint}")
+        return NotFoundError(f"{printable(self._label)} has no function {name!r}{hint}")
 
 
 class NativeModule(Module):
@@ -209,6 +231,10 @@ class NativeModule(Module):
         self.entry_name = self._entry_name = entry
         self.library = library
         self.names = set(names)
+
+    @property
+    def origin(self) -> Origin | None:
+        return self._origin
 
     def make_function(self, name: str) -> Function:
         raise NotImplementedError

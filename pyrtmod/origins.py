@@ -9,9 +9,9 @@ from pyrtmod.binary import open_regular, signature_of
 from pyrtmod.dso import cache
 from pyrtmod.dso.library import lease_of
 from pyrtmod.dso.private_copy import PrivateCopy
-from pyrtmod.errors import LoadError, NotFoundError, Problem, cannot_load
+from pyrtmod.errors import LoadError, NotFoundError, Problem, cannot_load, printable
 from pyrtmod.guards.locks import ForkSafeLock
-from pyrtmod.load.options import FLAGS
+from pyrtmod.load.options import FLAGS, HEADER_OPTIONS
 from pyrtmod.module import follow, set_origins
 
 TYPE_CHECKING = False
@@ -20,10 +20,11 @@ if TYPE_CHECKING:
     from typing import Any
 
     from pyrtmod.cabi.declaration import Declaration
+    from pyrtmod.cabi.definitions import Definitions
     from pyrtmod.load.options import Options
     from pyrtmod.module import Module
 
-PICKLE_VERSION = 1
+PICKLE_VERSION = 2  # version 1 lacks the last field, the definitions
 _lock = ForkSafeLock()
 _arrived: dict[object, _Arrival] = {}  # portable libraries, which a process loads once
 
@@ -47,9 +48,8 @@ class SourceFile:
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self.options.get("symbols"):
-            raise TypeError(
-                f"{self.path} cannot be pickled: its symbols= are addresses in this process"
-            )
+            cause = "its symbols= are addresses in this process"
+            raise TypeError(f"{printable(self.path)} cannot be pickled: {cause}")
         # Hashed only now, to keep loading fast. If it is too late for that, arrival says so.
         if self._digest is None and self._signature and self._signature == self._signature_now():
             self._digest = _digest_of(self.path)
@@ -57,7 +57,8 @@ class SourceFile:
         fields = {
             "path": self.path,
             "sha256": self._digest,
-            "options": self.options,
+            # The definitions travel in place of the headers.
+            "options": {k: v for k, v in self.options.items() if k not in HEADER_OPTIONS},
             "content": content,
         }
         return dict, (fields,)
@@ -70,16 +71,19 @@ class FileOrigin:
         self.file = file
         self.route = route
         self.declarations: dict[str, Declaration] = {}
+        self.definitions: Definitions | None = None
+        self.texts: list[str] = []  # given to define()
         self.imports: list[Module] = []
 
     def reload(self) -> Module:
         file = self.file
         if file.copy is None and not file.options.get("isolated"):
             raise ValueError(
-                f"{file.path} cannot be reloaded: it is mapped in place. "
+                f"{printable(file.path)} cannot be reloaded: it is mapped in place. "
                 "Load it with load_module(path, reloadable=True)"
             )
         module = follow(_load(file.path, file.options), self.route)
+        self._define_again(module)
         try:
             _furnish(module, self._records(), self.imports)
         except NotFoundError as error:
@@ -87,11 +91,19 @@ class FileOrigin:
             raise NotFoundError(f"cannot reload: {error} ({remedy})") from None
         return module
 
+    def _define_again(self, module: Any) -> None:
+        if "header" in self.file.options:  # which was read anew: it may have changed with the code
+            for text in self.texts:
+                module.define(text)
+        elif self.definitions:
+            module.adopt(self.definitions)
+
     def reduce(self, selector: Any) -> tuple[Any, ...]:
         """`selector` is None for the module itself, else a function's name or declaration."""
         if selector is not None and not isinstance(selector, str):
             selector = selector.record()
-        fields = self.file, self.route, self._records(), self.imports, selector
+        stored = self.definitions.stored() if self.definitions else None
+        fields = self.file, self.route, self._records(), self.imports, selector, stored
         return restore, (PICKLE_VERSION, *fields)
 
     def _records(self) -> list[tuple[Any, ...]]:
@@ -116,9 +128,10 @@ def record_origin(
 
 def restore(version: int, *fields: Any) -> Any:
     """Stored pickles call this by name."""
-    if version != PICKLE_VERSION:
+    if version not in (1, PICKLE_VERSION):
         raise LoadError(f"this module was pickled in format {version}; upgrade pyrtmod to read it")
-    file, route, records, imports, selector = fields
+    file, route, records, imports, selector = fields[:5]
+    stored = fields[5] if version > 1 else None
     # Release 0.1.0 took any value for a flag, text included.
     file["options"] |= {
         name: bool(value) for name, value in file["options"].items() if name in FLAGS
@@ -126,8 +139,13 @@ def restore(version: int, *fields: Any) -> Any:
     if file["content"] is None:
         root = _load_unchanged(file)
     else:
-        root = _load_portable(file, shared=selector is not None and not imports)
-    module = follow(root, route)
+        root = _load_portable(file, shared=selector is not None and not imports and not stored)
+    module: Any = follow(root, route)
+    if stored:
+        from pyrtmod.cabi.definitions import Definitions
+
+        remedy = "load the library with its header on this platform"
+        module.adopt(Definitions.from_stored(stored, "the pickled module's header", remedy))
     _furnish(module, records if selector is None else (), imports)
     if isinstance(selector, tuple):
         return _declare(module, selector)

@@ -5,8 +5,9 @@ from __future__ import annotations
 from pyrtmod.dso.images import check_file
 from pyrtmod.dso.private_copy import PrivateCopy
 from pyrtmod.dso.search import normalize, resolve
+from pyrtmod.errors import printable
 from pyrtmod.load.library import open_module
-from pyrtmod.load.options import check_options
+from pyrtmod.load.options import HEADER_OPTIONS, check_options
 from pyrtmod.origins import record_origin
 
 TYPE_CHECKING = False
@@ -25,6 +26,28 @@ def loadfile_so(path: Name, fmt: str = "", **options: Unpack[Options]) -> Module
     file = copy.original if copy else check_file(resolve(normalize(path)))[0]
     if copy is None and (options.get("reloadable") or options.get("portable")):
         copy = PrivateCopy.of_file(file)
+    if options.keys().isdisjoint(HEADER_OPTIONS):
+        return _open(file, copy, options)
+    from pyrtmod.cabi.headers import read_headers
+    from pyrtmod.cabi.module import CModule
+    from pyrtmod.load.header_options import normalized
+
+    headers, folders, defines = normalized(options)
+    definitions = read_headers(file, headers, folders, defines)  # before any of the library runs
+    module = _open(
+        file, copy, options | {"header": headers, "include_dirs": folders, "defines": defines}
+    )
+    if not isinstance(module, CModule):
+        module.close()
+        raise TypeError(
+            f"{printable(file)} holds a model, which has no C names for a header to describe"
+        )
+    module.include_dirs = folders
+    module.adopt(definitions)
+    return module
+
+
+def _open(file: str, copy: PrivateCopy | None, options: Options) -> Module:
     if options.get("isolated"):
         from pyrtmod.isolation.module import open_isolated
 

@@ -96,7 +96,7 @@ def test_format_1_stays_readable(lib):
         )
         assert pickle.loads(stored("pyrtmod.origins", "restore", 1, *fields, "twice"))(2) == 4
     with pytest.raises(LoadError, match="upgrade"):
-        pickle.loads(stored("pyrtmod.origins", "restore", 2))
+        pickle.loads(stored("pyrtmod.origins", "restore", 3))
     tensor = pickle.loads(
         stored("pyrtmod.arrays.tensor", "restore_tensor", 1, (2,), "uint8", b"\1\2")
     )

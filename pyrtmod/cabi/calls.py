@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 def make_function(lease: Lease, declaration: Declaration, address: int) -> NativeFunction:
     caller = Caller(lease, declaration, address)
     call = with_fast_path(caller)
-    doc = declaration.prototype.strip()
+    doc = declaration.doc
     function = NativeFunction(declaration.name, call, caller.bind, doc, declaration=declaration)
     function.address, function.signature, function.lease = address, declaration.signature, lease
     return function

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pyrtmod.cabi.parse.prototype import GivenTypes, parse_prototype, split_prototypes
-from pyrtmod.cabi.types import FunctionPointer, Pointer
+from pyrtmod.cabi.types import FunctionPointer, Pointer, Signature
 from pyrtmod.errors import ARGUMENT_ERRORS, in_context, plural, require_flags, warn
 
 TYPE_CHECKING = False
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from pyrtmod.cabi.scope import Scope
-    from pyrtmod.cabi.types import CType, Signature
+    from pyrtmod.cabi.types import CType
     from pyrtmod.cabi.types.pointers import Memory
 
 
@@ -24,11 +24,19 @@ class Declaration:
         types: Mapping[str, Any] | None = None,
         release: str | None = None,
         errno: bool = False,
+        needs_name: bool = True,
     ) -> None:
+        """`prototype` may be just the name of a function that the scope declares."""
         given = GivenTypes(types)
-        name, signature = parse_prototype(prototype, scope, given)
-        self._describe(name, signature, prototype, release, errno, None)
-        self.types = given.used
+        if isinstance(prototype, str) and scope.declares_function(prototype):
+            found = scope.function(prototype)
+            name, symbol, signature, doc = prototype, found.symbol, found.type, found.source.shown
+            assert isinstance(signature, Signature)
+        else:
+            name, symbol, signature = parse_prototype(prototype, scope, given, needs_name)
+            doc = prototype.strip()
+        self._describe(name or "function", signature, prototype, release, errno, symbol)
+        self.doc, self.types = doc, given.used
 
     @classmethod
     def of(
@@ -43,7 +51,7 @@ class Declaration:
         """For a signature that is parsed already. `symbol` is the exported name, if it differs."""
         self = cls.__new__(cls)
         self._describe(name, signature, doc, release, errno, symbol)
-        self.types = {}
+        self.doc, self.types = doc, {}
         if reason := signature.why_not_callable():
             raise ValueError(f"{name}() cannot be called: {reason}")
         return self

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 
-from pyrtmod.cabi.scope import STANDARD_TYPES
+from pyrtmod.cabi.standard_types import STANDARD_TYPES
 from pyrtmod.cabi.types import VOID, Array, CType, Parameter, Record, Signature, decayed, pointer_to
 from pyrtmod.cabi.types.base import FUNCTION_POINTER
 from pyrtmod.cabi.types.members import require_c_layout

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pyrtmod.cabi.module import CModule
 from pyrtmod.dso.images import NO_FUNCTION_TAKEN
 from pyrtmod.dso.library import library_on
-from pyrtmod.errors import NotFoundError, Problem, cannot_load
+from pyrtmod.errors import ARGUMENT_ERRORS, NotFoundError, Problem, cannot_load, in_context
 from pyrtmod.function import Function
 
 TYPE_CHECKING = False
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
     from pyrtmod.binary.library_file import LibraryFile
     from pyrtmod.cabi.declaration import Declaration
+    from pyrtmod.cabi.module import Place
     from pyrtmod.dso.library import Lease
 
 PROTOTYPES_SYMBOL = "pyrtmod_prototypes"
@@ -39,7 +40,7 @@ class LibraryModule(CModule):
     def make_declared(self, declaration: Declaration) -> Function:
         from pyrtmod.cabi.calls import make_function
 
-        name = getattr(declaration, "symbol", None) or declaration.name
+        name = declaration.symbol
         release = declaration.release
         if self._knows_exports and not self.is_function.get(name):
             raise self.missing(name)
@@ -48,6 +49,31 @@ class LibraryModule(CModule):
         function = make_function(self.lease, declaration, self.address_of(name))
         self.lease.acquire().pins.discard(NO_FUNCTION_TAKEN)
         return function
+
+    def make_at(self, declaration: Declaration, address: object) -> Function:
+        from pyrtmod.cabi.function_pointers import declared_at
+        from pyrtmod.cabi.types import VOID, pointer_to
+
+        try:
+            number = pointer_to(VOID).check(address)
+        except ARGUMENT_ERRORS as error:
+            raise in_context(error, "declare(): address") from None
+        if not number:
+            raise ValueError("declare(): address is NULL, so there is no function to call")
+        function = declared_at(declaration, number, self.lease)
+        vars(function)["pointer"] = address  # it may own the code, as a ctypes callback does
+        return function
+
+    def require_variable(self, name: str) -> None:
+        export = self.scope.find(name)
+        if self._knows_exports and self.is_function.get(export.symbol) is not False:
+            lack = f"{self.label} has no variable {export.symbol!r}"
+            raise NotFoundError(f"{export.source.where} declares it, but {lack}")
+
+    def variable(self, name: str) -> Place:
+        from pyrtmod.cabi.variables import variable_in
+
+        return variable_in(self.lease, self.scope.find(name))
 
     def make_undeclared(self, name: str) -> Function:
         def refuse(*arguments: Any, **keywords: Any) -> Any:

@@ -1,63 +1,150 @@
-"""The C names that a module's declarations can use."""
+"""The C names that a module knows. Each is parsed from its definition when it is first used."""
 
 from __future__ import annotations
 
-import ctypes
+import weakref
 
-from pyrtmod.cabi.types import VOID, Bool, Char, CType, Float, Integer, Record, WideChar
-from pyrtmod.cabi.types.pointers import DLPACK_STRUCTS
+from pyrtmod.cabi.definitions import Definitions
+from pyrtmod.cabi.types import CType, Enum, Record, Signature, Unsupported
+from pyrtmod.cabi.types.aggregates import layout_lock
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from pyrtmod.cabi.definitions import Source
+    from pyrtmod.dso.library import Lease
+
+
+class Qualified:
+    """A type as it was written, with what C says of it that is not part of the type itself."""
+
+    counted_by: tuple[str, ...] = ()  # the names in an array's brackets
+    problem: str | None = None  # why an array has no layout; a parameter needs none
+    passed_as: CType | None = None  # the first member of a transparent union
+
+    def __init__(
+        self, type: CType, const: bool = False, typed: bool = False, alignment: int = 0
+    ) -> None:
+        self.type = type
+        self.const = const
+        self.typed = typed  # whether it comes from a definition, so that pointers keep it
+        self.alignment = alignment
+
+    def but(self, **changes: object) -> Qualified:
+        changed = Qualified(self.type)
+        vars(changed).update(vars(self), **changes)
+        return changed
+
+    def complete_type(self) -> CType:
+        return Unsupported(self.type.name, self.problem) if self.problem else self.type
+
+
+class Export:
+    """A function or a variable, which the library should export as `symbol`."""
+
+    def __init__(self, type: CType, const: bool, symbol: str, source: Source) -> None:
+        self.type = type
+        self.const = const
+        self.symbol = symbol
+        self.source = source
+
+
+class Unusable(ValueError):
+    """A declaration that cannot be used, with its file, line and reason."""
+
 
 class Scope:
-    """One module's names, on top of the standard ones."""
+    """`entities` has, by key, what has been parsed so far:
 
-    def __init__(self) -> None:
-        self.types: dict[str, CType] = {}
+    - for "typedef T", a Qualified;
+    - for "enum E", an Enum, and for "struct S" or "union U", a function that lays out its Record;
+    - for any other name, an Export, or the Value of an enumerator or a constant;
+    - for any of these, an Unusable.
+    """
 
-    def find_type(self, name: str) -> CType | None:
-        return self.types.get(name) or STANDARD_TYPES.get(name)
+    def __init__(self, definitions: Definitions | None = None, lease: Lease | None = None) -> None:
+        # Weak, since types refer to each other and would keep the library until a collection.
+        self.lease = weakref.ref(lease) if lease else lambda: None
+        self.definitions = definitions or Definitions()
+        self.entities: dict[str, Any] = {}
+        self._records: dict[str, Record] = {}
+        self._being_read: set[int] = set()
 
+    def adopt(self, definitions: Definitions) -> None:
+        """Go on with these, which extend the present ones. Types keep their identity."""
+        with layout_lock.held():
+            old, self.definitions = self.definitions.index, definitions
+            for key in [key for key in self.entities if old[key] != definitions.index.get(key)]:
+                del self.entities[key]
 
-def _integers() -> dict[str, Any]:
-    signed = {1: ctypes.c_int8, 2: ctypes.c_int16, 4: ctypes.c_int32, 8: ctypes.c_int64}
-    unsigned = {1: ctypes.c_uint8, 2: ctypes.c_uint16, 4: ctypes.c_uint32, 8: ctypes.c_uint64}
-    table: dict[str, Any] = {
-        "signed char": ctypes.c_byte, "unsigned char": ctypes.c_ubyte,
-        "short": ctypes.c_short, "unsigned short": ctypes.c_ushort,
-        "int": ctypes.c_int, "unsigned int": ctypes.c_uint,
-        "long": ctypes.c_long, "unsigned long": ctypes.c_ulong,
-        "long long": ctypes.c_longlong, "unsigned long long": ctypes.c_ulonglong,
-        "size_t": ctypes.c_size_t, "uintptr_t": ctypes.c_size_t, "ssize_t": ctypes.c_ssize_t,
-        "intptr_t": ctypes.c_ssize_t, "ptrdiff_t": ctypes.c_ssize_t,
-        "intmax_t": ctypes.c_int64, "uintmax_t": ctypes.c_uint64,
-        "char16_t": ctypes.c_uint16, "char32_t": ctypes.c_uint32,
-    }  # fmt: skip
-    is_glibc = hasattr(ctypes.pythonapi, "gnu_get_libc_version")
-    for size in signed:
-        # How wide a "fast" type is, the C library decides.
-        fast = max(size, ctypes.sizeof(ctypes.c_long)) if is_glibc and size > 1 else size
-        for family, actual in (("int", size), ("int_least", size), ("int_fast", fast)):
-            if family != "int_fast" or is_glibc or size != 2:
-                table[f"{family}{8 * size}_t"] = signed[actual]
-                table[f"u{family}{8 * size}_t"] = unsigned[actual]
-    if ctypes.sizeof(ctypes.c_long) == 8:  # every 64-bit POSIX system agrees on these
-        table.update(off_t=signed[8], time_t=signed[8], pid_t=signed[4])
-        table.update(uid_t=unsigned[4], gid_t=unsigned[4])
-    return table
+    def find(self, key: str) -> Any:
+        if key not in self.entities and key in self.definitions.index:
+            with layout_lock.held():  # parsing may need a layout, and a layout parsing
+                if key not in self.entities:
+                    self._read(key)
+        return self.entities.get(key)
 
+    def typedef(self, name: str) -> Qualified | None:
+        found: Qualified | Unusable | None = self.find(f"typedef {name}")
+        return Qualified(Unsupported(name, str(found))) if isinstance(found, Unusable) else found
 
-STANDARD_TYPES = {
-    type.name: type
-    for type in (
-        *(VOID, Bool("bool"), Bool("_Bool"), Char(), WideChar()),
-        Float("float", ctypes.c_float),
-        Float("double", ctypes.c_double),
-        Float("long double", ctypes.c_longdouble),
-        *(Integer(name, ctype) for name, ctype in _integers().items()),
-        *map(Record, ("FILE", *DLPACK_STRUCTS)),
-    )
-}
+    def tag(self, spelling: str) -> CType:
+        """The type `struct S`, `union U` or `enum E`, whose body may come later or never."""
+        if spelling.startswith("enum "):
+            found = self.find(spelling)
+            return found if isinstance(found, Enum) else Enum(spelling)
+        if spelling not in self._records:
+            self._records.setdefault(
+                spelling, Record(spelling, layout=lambda: self._lay_out(spelling))
+            )
+        return self._records[spelling]
+
+    def knows_tag(self, spelling: str) -> bool:
+        return spelling in self.definitions.index
+
+    def declares_function(self, name: str) -> bool:
+        """A declaration that cannot be used counts, so that asking for it gives the reason."""
+        found = self.find(name)
+        return isinstance(found, Unusable) or (
+            isinstance(found, Export) and isinstance(found.type, Signature)
+        )
+
+    def function(self, name: str) -> Export:
+        """One that it declares. Raises Unusable if that cannot be called."""
+        found: Export | Unusable = self.find(name)
+        if isinstance(found, Unusable):
+            raise Unusable(*found.args)
+        assert isinstance(found.type, Signature)
+        if reason := found.type.why_not_callable():
+            raise Unusable(f"{found.source.where}: {name}() cannot be called: {reason}")
+        return found
+
+    def _lay_out(self, spelling: str) -> Any:
+        body = self.find(spelling)
+        if isinstance(body, Unusable):
+            raise Unusable(*body.args)
+        return body and body(self._records[spelling])
+
+    def _read(self, key: str) -> None:
+        from pyrtmod.cabi.parse.definitions import DefinitionParser
+        from pyrtmod.cabi.preprocess.lexer import tokenize
+
+        index, source = self.definitions.index, self.definitions.source_of(key)
+        position = index[key]
+        if source is None or position in self._being_read:
+            return
+
+        def publish(defined: str, entity: object) -> None:
+            if index.get(defined) == position:
+                self.entities.setdefault(defined, entity)
+
+        self._being_read.add(position)
+        try:
+            DefinitionParser(tokenize(source.text), source, self, publish).read()
+        except ValueError as error:
+            publish(key, Unusable(f"{source.where}: {error}"))
+        except RecursionError:
+            publish(key, Unusable(f"{source.where}: it depends on too long a chain of types"))
+        finally:
+            self._being_read.discard(position)

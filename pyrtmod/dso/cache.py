@@ -1,4 +1,4 @@
-"""A per-user store of library files, each named by the SHA-256 of its content."""
+"""A per-user store of libraries, each named by its SHA-256, and of records, named by a key."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ MAX_FILES = 256
 _SUFFIX = ".dll" if sys.platform == "win32" else ".so"
 _PARTIAL = ".partial"
 _ABANDONED_AFTER_SECONDS = 3600
-_ENTRY_NAME = r"[0-9a-f]{64}\.(so|dll)"
+_ENTRY_NAME = r"[0-9a-f]{64}\.(so|dll|json)"
 
 
 def folder() -> str:
@@ -76,6 +76,24 @@ def store(digest: str, chunks: Iterable[bytes]) -> tuple[str, IO[bytes]]:
         ) from error
 
 
+def read_record(key: str) -> bytes:
+    """Raises OSError if there is none, or it is damaged. The first line is the hash of the rest."""
+    path = os.path.join(folder(), f"{key}.json")
+    with open(path, "rb") as file:
+        _require_private(os.path.dirname(path))
+        digest, content = file.readline(), file.read()
+    if digest != f'"{digest_of([content])}"\n'.encode():
+        raise OSError(f"{path} is damaged")
+    return content
+
+
+def write_record(key: str, content: bytes) -> None:
+    path = os.path.join(folder(), f"{key}.json")
+    chunks = [f'"{digest_of([content])}"\n'.encode(), content]
+    _prepare(os.path.dirname(path))
+    _write(path, digest_of(chunks), chunks).close()
+
+
 def entries() -> list[tuple[str, os.stat_result]]:
     """Paths and their status, the most recently used first."""
     import re
@@ -102,6 +120,10 @@ def _listing() -> list[str]:
 def _prepare(place: str) -> None:
     os.makedirs(os.path.dirname(place), 0o700, exist_ok=True)
     os.makedirs(place, 0o700, exist_ok=True)
+    _require_private(place)
+
+
+def _require_private(place: str) -> None:
     if sys.platform == "win32":
         return
     # Whoever can write here, or swap this folder for another, chooses the code that is run.

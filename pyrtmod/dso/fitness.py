@@ -83,6 +83,11 @@ def content_problem(binary: Binary) -> Problem | None:
     return None
 
 
+def this_processor() -> str:
+    own = _this_process()
+    return own.processor if own else "unknown"
+
+
 def _this_process() -> Header | None:
     # The interpreter's own header, since the machine's name misleads under emulation.
     if not _own_header:

@@ -110,7 +110,7 @@ class Lease:
     None before a deferred library opens and after `close()`, and `acquire()` tells which.
     """
 
-    __slots__ = ("path", "claim", "closed", "_open", "_lock")
+    __slots__ = ("path", "claim", "closed", "_open", "_lock", "__weakref__")
 
     def __init__(self, path: str, open: Callable[[], LibraryClaim] | None) -> None:
         """Without `open` the library is only looked at, and never acquired."""

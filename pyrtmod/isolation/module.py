@@ -10,8 +10,10 @@ from typing import Any
 
 from pyrtmod.arrays.staging import Policy
 from pyrtmod.cabi.declaration import Declaration
+from pyrtmod.cabi.definitions import Definitions
 from pyrtmod.cabi.module import CModule
-from pyrtmod.cabi.types import Pointer, Record
+from pyrtmod.cabi.scope import Export
+from pyrtmod.cabi.types import Array, Char, Float, Integer, Pointer, Record
 from pyrtmod.dso.private_copy import PrivateCopy
 from pyrtmod.errors import ClosedError, warn
 from pyrtmod.function import Function
@@ -41,6 +43,7 @@ class _Supervisor:
         self.dropped: deque[int] = deque()  # functions that the worker need no longer keep
         self._lock = ForkSafeLock()
         self._worker: Worker | None = None
+        self._definitions: dict[tuple[int, ...], Any] = {}  # by route, for the next worker too
 
     def start(self) -> Any:
         worker = Worker(self.path, self._options.get("timeout"))
@@ -51,6 +54,8 @@ class _Supervisor:
             outline, warnings = worker.request("loading", "open", self.path, entry, self._options)
             for message, category in warnings if self._worker is None else ():
                 warn(message, category)
+            for route, stored in self._definitions.items():
+                worker.request("defining", "adopt", route, stored)
         except BaseException:
             worker.stop()
             raise
@@ -65,6 +70,11 @@ class _Supervisor:
                 self.start()
             assert self._worker
             return self._worker
+
+    def adopt(self, route: tuple[int, ...], definitions: Definitions) -> None:
+        with self._lock.held():
+            self.worker().request("defining", "adopt", route, definitions.stored())
+            self._definitions[route] = definitions.stored()
 
     def forget_dropped(self, worker: Worker) -> None:
         with worker.lock.held():
@@ -173,6 +183,30 @@ class _RemoteFunction:
         )
 
 
+class _RemoteVariable:
+    """Only numbers and text cross: a change to a copy of a structure would be lost."""
+
+    def __init__(self, module: IsolatedModule, name: str, export: Export) -> None:
+        self._module, self._name, self._type = module, name, export.type
+
+    def get(self) -> Any:
+        type = self._type
+        inner = type.element if isinstance(type, Array) else getattr(type, "target", None)
+        if not isinstance(type, (Integer, Float)) and not isinstance(inner, Char):
+            raise self._refusal()
+        return self._module.ask(f"reading {self._name}", "get_variable", self._name)
+
+    def set(self, value: Any) -> None:
+        if not isinstance(self._type, (Integer, Float)):
+            raise self._refusal()
+        self._module.ask(
+            f"setting {self._name}", "set_variable", self._name, self._type.check(value)
+        )
+
+    def _refusal(self) -> TypeError:
+        return TypeError(f"{self._name} ({self._type}) cannot leave an isolated module's process")
+
+
 class IsolatedModule(CModule):
     def __init__(self, supervisor: _Supervisor, route: tuple[int, ...], outline: Any) -> None:
         names, entry, imports = outline
@@ -187,6 +221,22 @@ class IsolatedModule(CModule):
 
     def make_declared(self, declaration: Declaration) -> Function:
         return _RemoteFunction(self, declaration.name, declaration).as_function()
+
+    def make_at(self, declaration: Declaration, address: object) -> Function:
+        raise TypeError("declare(): an address means nothing to an isolated module")
+
+    def adopt(self, definitions: Definitions) -> None:
+        self.supervisor.adopt(self.route, definitions)
+        super().adopt(definitions)
+
+    def require_variable(self, name: str) -> None:
+        self.ask(f"looking up {name}", "require_variable", name)
+
+    def variable(self, name: str) -> _RemoteVariable:
+        return _RemoteVariable(self, name, self.scope.find(name))
+
+    def ask(self, activity: str, method: str, *arguments: Any) -> Any:
+        return self.supervisor.worker().request(activity, method, self.route, *arguments)
 
     @property
     def closed(self) -> bool:

@@ -14,6 +14,8 @@ from typing import Any
 from pyrtmod.arrays.dtypes import DataType, Device
 from pyrtmod.arrays.tensor import Tensor, view
 from pyrtmod.cabi.declaration import Declaration
+from pyrtmod.cabi.definitions import Definitions
+from pyrtmod.cabi.module import CModule
 from pyrtmod.cabi.types import Pointer, Record
 from pyrtmod.dso.private_copy import PrivateCopy
 from pyrtmod.errors import CallError, NotFoundError
@@ -66,16 +68,35 @@ class Server:
         return names, module.entry_name if isinstance(module, NativeModule) else "main", imports
 
     def fetch(self, key: int, route: tuple[int, ...], selector: Any) -> Any:
-        module: Any = follow(self._root, route)
         if isinstance(selector, str):
-            function = module[selector]
+            function = follow(self._root, route)[selector]
         else:
+            module = self._c_module(route)
             function = module.make_declared(Declaration.from_record(module.scope, selector))
         # A plugin's module may hand out plain callables.
         details = {name: getattr(function, name, None) for name in ("policy", "input_names")}
         declaration = getattr(function, "declaration", None)
         self._functions[key] = function, declaration
         return function.__doc__, details, declaration and declaration.record(by_layout=True)
+
+    def adopt(self, route: tuple[int, ...], stored: dict[str, Any]) -> None:
+        self._c_module(route).adopt(Definitions(stored))
+
+    def require_variable(self, route: tuple[int, ...], name: str) -> None:
+        self._c_module(route).require_variable(name)
+
+    def get_variable(self, route: tuple[int, ...], name: str) -> Any:
+        value = self._c_module(route).variable(name).get()
+        return value if isinstance(value, _CROSSES_BY_VALUE) else ctypes.string_at(value)
+
+    def set_variable(self, route: tuple[int, ...], name: str, value: Any) -> None:
+        self._c_module(route).variable(name).set(value)
+
+    def _c_module(self, route: tuple[int, ...]) -> CModule:
+        module = follow(self._root, route)
+        if not isinstance(module, CModule):
+            raise TypeError("the isolated module is a model, which has no C names")
+        return module
 
     def forget(self, keys: list[int]) -> None:
         for key in keys:

@@ -28,6 +28,7 @@ def load_module(path: Name, fmt: str = "", **options: Any) -> Module:
 
     Shared libraries take DSOLibrary's options, and:
 
+    - `header`: one or a list, whose names `mod.c` then has; with `include_dirs` and `defines`.
     - `abi`: the calling convention, where detection cannot tell.
     - `alignment`, `staging` ("auto", "error" or "off"): when arrays are copied for a kernel.
     - `reloadable`: map a private copy, so that the file can be rebuilt and `reload()` works.

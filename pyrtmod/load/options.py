@@ -7,8 +7,11 @@ from pyrtmod.errors import did_you_mean, require_flags
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping
+    import os
+    from collections.abc import Mapping, Sequence
     from typing import Any, Literal, TypedDict
+
+    Path = str | os.PathLike[str]
 
     class Options(TypedDict, total=False):
         lazy: bool
@@ -24,11 +27,15 @@ if TYPE_CHECKING:
         portable: bool
         isolated: bool
         timeout: float | None
+        header: Path | Sequence[Path] | None
+        include_dirs: Path | Sequence[Path]
+        defines: Mapping[str, str | float | None]
 
 
 LINK_FLAGS = ("lazy", "local", "deepbind", "keep_loaded")
 FLAGS = (*LINK_FLAGS, "defer", "reloadable", "portable", "isolated")
-NAMES = (*FLAGS, "symbols", "abi", "alignment", "staging", "timeout")
+HEADER_OPTIONS = ("header", "include_dirs", "defines")
+NAMES = (*FLAGS, *HEADER_OPTIONS, "symbols", "abi", "alignment", "staging", "timeout")
 _MAX_ALIGNMENT = 4096
 
 

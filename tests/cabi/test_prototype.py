@@ -21,6 +21,7 @@ TYPES = {
     ("text", "expected"),
     [
         ("int f()", "int (*)()"),
+        ("int f(va_list, ...)", "int (*)(va_list *, ...)"),
         ("\ufeffextern int\r\nf(void); // note", "int (*)()"),
         (
             "#include <x.h>\nlong unsigned int f(signed, unsigned)",
@@ -59,19 +60,19 @@ TYPES = {
     ],
 )
 def test_as_pasted(text, expected):
-    name, signature = parse_prototype(text, Scope(), GivenTypes(TYPES))
+    name, _, signature = parse_prototype(text, Scope(), GivenTypes(TYPES))
     assert (name, str(signature)) == ("f", expected)
 
 
 @pytest.mark.parametrize(
     ("text", "token", "message"),
     [
-        ("int printf(const char *, ...)", "...", "variadic"),
+        ("int f(..., int)", ",", "expected ')'"),
+        ("struct s {int x;} f(void)", "{", "define()"),
         ("int f(int,\n\tdoubel x)", "doubel", "did you mean 'double'"),
         ("int f(sqlite3 *db)", "sqlite3", "types={'sqlite3': 'struct sqlite3'}"),
         ("int f(struct tm t)", "struct", "passed by value"),
-        ("double _Complex f(void)", "_Complex", "complex"),
-        ("int f(va_list)", "va_list", "va_list"),
+        ("int f(__int128)", "__int128", "128-bit"),
         ("int f(int &x)", "&", "references"),
         ("int f(short long)", "short", "not a C type"),
         ("int f(int, void)", "void", "only parameter"),

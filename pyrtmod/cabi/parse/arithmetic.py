@@ -6,7 +6,7 @@ import ctypes
 import math
 import operator
 
-from pyrtmod.cabi.scope import STANDARD_TYPES
+from pyrtmod.cabi.standard_types import STANDARD_TYPES
 from pyrtmod.cabi.types import Bool, CType, Float, Integer, Pointer, Void
 
 TYPE_CHECKING = False
@@ -41,9 +41,12 @@ class Value:
         """A Python object with the type that it would have as a literal."""
         if isinstance(content, float):
             return cls(content, DOUBLE)
-        if hasattr(content, "__index__") and not getattr(content, "ndim", 0):
+        if isinstance(content, int):
             return integer(int(content), INTEGERS)
         return cls(content, None)
+
+    def as_python(self) -> Any:
+        return None if isinstance(self.type, Pointer) and self.content == 0 else self.content
 
     def is_true(self) -> bool:
         return bool(self.content) or isinstance(self.content, (str, bytes))
@@ -68,6 +71,8 @@ def converted(value: Value, type: CType) -> Value:
     if isinstance(type, Void):
         return Value(None, type)
     if isinstance(type, Pointer):
+        if isinstance(value.content, ctypes._Pointer):
+            return Value(ctypes.cast(value.content, type.as_ctypes()), type)
         is_address = isinstance(value.content, int)
         return Value(wrapped(value.content, type) if is_address else value.content, type)
     number = promoted(value).content

@@ -8,7 +8,7 @@ import math
 from pyrtmod.cabi.parse import arithmetic, literals
 from pyrtmod.cabi.parse.arithmetic import DOUBLE, INT, Value, converted
 from pyrtmod.cabi.parse.cursor import Cursor, ParseError
-from pyrtmod.cabi.scope import STANDARD_TYPES
+from pyrtmod.cabi.standard_types import STANDARD_TYPES
 from pyrtmod.cabi.types import Array, CType, Float, Integer, Pointer, Record
 
 TYPE_CHECKING = False
@@ -42,6 +42,9 @@ class Evaluator:
     def type_name(self) -> CType | None:
         """Read a type, if one is next."""
         return None
+
+    def address_of(self, name: str) -> Value:
+        self.cursor.fail(f"the address of {name!r} is not known")
 
     def literal(self, value: Value) -> Value:
         return value
@@ -104,6 +107,8 @@ class Evaluator:
                 pass
             if cursor.token in ("+", "-", "~"):
                 return arithmetic.unary(cursor.take(), self._unary())
+            if cursor.accept("&"):
+                return self.address_of(cursor.take())
             if cursor.accept("!"):
                 return Value(int(not self._unary().is_true()), self.truth)
             if cursor.token == "sizeof" or cursor.token in _ALIGNOF:
@@ -207,7 +212,8 @@ class Evaluator:
         return Value(0, self._member_of(record, name)[1] if isinstance(record, Record) else INT)
 
     def _call(self, function: Any) -> Value:
-        cursor, arguments = self.cursor, []
+        cursor = self.cursor
+        arguments: list[Any] = []
         while not cursor.accept(")"):
             if arguments:
                 cursor.expect(",")

@@ -6,7 +6,7 @@ import ctypes
 import re
 
 from pyrtmod.cabi.parse.arithmetic import DOUBLE, INT, INTEGERS, Value, converted, integer
-from pyrtmod.cabi.scope import STANDARD_TYPES
+from pyrtmod.cabi.standard_types import STANDARD_TYPES
 from pyrtmod.cabi.types import Array
 
 _INTEGER = r"(?i)(0x[\da-f]+|0b[01]+|\d+)(u?(?:l{0,2}|i64|i32|i16|i8)u?)"

@@ -7,8 +7,9 @@ token `/*`, so that whoever meets them can say where they are.
 from __future__ import annotations
 
 SPACE = " "
-# With the byte-order mark and the non-breaking spaces, one of them as an undecoded Latin-1 byte.
-BLANKS = " \t\n\r\f\v\0\x1a\ufeff\xa0\u2007\u202f\udca0"
+# With the byte-order mark and the spaces of web pages, one of them as an undecoded Latin-1 byte.
+_WIDE_BLANKS = "".join(map(chr, range(0x2000, 0x200C))) + "\u202f\u205f\u2060\u3000"
+BLANKS = " \t\n\r\f\v\0\x1a\ufeff\xa0\udca0" + _WIDE_BLANKS
 
 _DIGITS = frozenset("0123456789")
 _BLANKS = frozenset(BLANKS)

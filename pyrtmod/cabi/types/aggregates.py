@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from pyrtmod.cabi.types.by_value import StandIns
     from pyrtmod.dso.library import Lease
 
-_layout_lock = ForkSafeLock()
+layout_lock = ForkSafeLock()
 
 
 class Composite(CType):
@@ -67,7 +67,7 @@ class Record(Composite):
     @property
     def ctype(self) -> Any:
         if self._layout is not None:
-            with _layout_lock.held():
+            with layout_lock.held():
                 if self._ctype is None and self._layout is not None:
                     self._lay_out(self._layout)
         return self._ctype
@@ -89,7 +89,7 @@ class Record(Composite):
 
     def as_ctypes(self) -> Any:
         """For an opaque record, a class without fields that only pointers are made of."""
-        with _layout_lock.held():
+        with layout_lock.held():
             if self.ctype is None and self._opaque_class is None:
                 self._opaque_class = type(self.name.split()[-1], (ctypes.Structure,), {})
             return self.ctype or self._opaque_class

@@ -1,0 +1,169 @@
+"""`mod.c`: a library's C names as attributes, and nothing else."""
+
+from __future__ import annotations
+
+from pyrtmod.cabi.definitions import BUILT_IN
+from pyrtmod.cabi.scope import Export, Unusable
+from pyrtmod.cabi.types import Signature
+from pyrtmod.errors import NotFoundError, did_you_mean, printable
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from pyrtmod.cabi.module import CModule
+
+
+class NameUnusableError(NotFoundError, AttributeError):
+    """An AttributeError too, so that `hasattr` works."""
+
+
+class Variable:
+    """Stands in `resolve`'s answer for what must be read anew each time."""
+
+    def __init__(self, name: str, export: Export) -> None:
+        self.name = name
+        self.export = export
+
+
+class Namespace:
+    # Its __dict__ is the module's own table of resolved names, so a second look-up is a plain one.
+    # The module does not refer back, or dropping it would wait for the cycle collector.
+    __slots__ = ("__module", "__dict__")
+    __module: CModule
+
+    def __init__(self, module: CModule) -> None:
+        object.__setattr__(self, "_Namespace__module", module)
+        object.__setattr__(self, "__dict__", module.c_values)
+
+    def __getattr__(self, name: str) -> Any:
+        module = self.__module
+        found = resolve(module, name)
+        if isinstance(found, Variable):
+            return module.variable(found.name).get()
+        return module.c_values.setdefault(name, found)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        found = resolve(self.__module, name)
+        if not isinstance(found, Variable):
+            raise AttributeError(f"{name} is not a variable, so it cannot be set")
+        self.__module.variable(found.name).set(value)
+
+    def __delattr__(self, name: str) -> None:
+        raise AttributeError(f"{name} cannot be deleted")
+
+    def __dir__(self) -> list[str]:
+        return list(usable_names(self.__module))
+
+    @property
+    def __doc__(self) -> str:  # type: ignore[override]
+        found = usable_names(self.__module)
+        lines = (f"{name}: {_summary(value)}" for name, value in found.items())
+        return "\n".join([f"The C names of {self.__module.label}.", "", *lines])
+
+    def __repr__(self) -> str:
+        return f"<C names of {self.__module.label!r}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return getattr, (self.__module, "c")
+
+
+def _summary(value: Any) -> str:
+    if isinstance(value, Variable):
+        return f"a variable of type {value.export.type}"
+    if isinstance(value, type):
+        return "a type"
+    return str(value.__doc__) if callable(value) else repr(value)
+
+
+def usable_names(module: CModule) -> dict[str, Any]:
+    """What `resolve` gives for each name that it can, less those reserved for the compiler."""
+    found = {}
+    for name in _candidates(module):
+        try:
+            found[name] = _meaning(module, name)
+        except (ValueError, NotFoundError):
+            continue
+    return {name: value for name, value in found.items() if value is not _UNKNOWN}
+
+
+def _candidates(module: CModule) -> list[str]:
+    definitions = module.scope.definitions
+    names = {key.removeprefix("typedef ") for key in definitions.index}
+    names.update(name for name, macro in definitions.macros.items() if macro.file != BUILT_IN)
+    names.update(module.declared, module.usable_names())
+    return sorted(name for name in names if name.isidentifier() and not name.startswith("__"))
+
+
+_UNKNOWN = object()
+
+
+def resolve(module: CModule, name: str) -> Any:
+    module.require_open()
+    try:
+        found = _meaning(module, name)
+    except (ValueError, NotFoundError) as error:
+        raise NameUnusableError(f"{name} cannot be used: {error}") from None
+    if found is not _UNKNOWN:
+        return found
+    tags = (f"{keyword} {name}" for keyword in ("struct", "union", "enum"))
+    if tag := next(filter(module.scope.knows_tag, tags), None):
+        hint = f"; mod.type({tag!r}) gives that type"
+    elif name in module:
+        hint = "; the library exports it, but no header or declaration says what it takes"
+    else:
+        hint = "" if name.startswith("__") else did_you_mean(name, _candidates(module))
+    raise NameUnusableError(f"{printable(module.label)} has no C name {name!r}{hint}")
+
+
+def _meaning(module: CModule, name: str) -> Any:
+    """A macro hides any other meaning, as in C, unless it only stands in for a real function."""
+    macro = module.scope.definitions.macros.get(name)
+    if (
+        macro is None
+        or name in module.declared
+        or (macro.parameters is not None and name in module and module.scope.find(name))
+    ):
+        return _declared(module, name)
+    try:
+        return _of_macro(module, name)
+    except Unusable:
+        raise
+    except ValueError as error:
+        raise Unusable(f"{macro.file}:{macro.line}: the macro has no value here: {error}") from None
+
+
+def _of_macro(module: CModule, name: str) -> Any:
+    from pyrtmod.cabi.preprocess.macros import expand
+
+    scope = module.scope
+    tokens = expand([name], scope.definitions.macros)
+    while tokens[:1] == ["("] and len(tokens) == 3:
+        tokens = tokens[1:-1]
+    if len(tokens) == 1 and tokens[0].isidentifier():  # an alias, or a function-like macro itself
+        target = scope.definitions.macros.get(tokens[0])
+        if target and target.parameters is not None:
+            from pyrtmod.cabi.macro_functions import callable_macro
+
+            return callable_macro(tokens[0], scope, module.get_function)
+        if (found := _declared(module, tokens[0])) is not _UNKNOWN:
+            return found
+    from pyrtmod.cabi.macro_constants import constant_or_type
+
+    return constant_or_type(tokens, module)
+
+
+def _declared(module: CModule, name: str) -> Any:
+    scope = module.scope
+    found = None if name in module.declared else scope.find(name) or scope.find(f"typedef {name}")
+    if found is None:
+        function = module[name] if name in module else None
+        return function if getattr(function, "declaration", None) else _UNKNOWN
+    if isinstance(found, Unusable):
+        raise Unusable(*found.args)
+    if not isinstance(found, Export):
+        return module.type(name) if scope.typedef(name) is found else found.as_python()
+    if isinstance(found.type, Signature):
+        return module[name]
+    module.require_variable(name)
+    return Variable(name, found)
