@@ -14,6 +14,7 @@ from pyrtmod.cabi.types.aggregates import Composite
 from pyrtmod.cabi.types.base import MACHINE
 from pyrtmod.cabi.types.functions import NativeFunction
 from pyrtmod.errors import ARGUMENT_ERRORS, ClosedError, in_context
+from pyrtmod.guards import HeldSignals
 from pyrtmod.resources.handles import Handle, InUse, owner_of
 
 TYPE_CHECKING = False
@@ -105,7 +106,7 @@ class Caller:
         exposes = exposes or any(type.exposes_as_argument() for type in declaration.parameters)
         self.must_pin = exposes
         if declaration.release:
-            releaser_for(lease.acquire(), declaration.release)
+            releaser_for(lease.acquire(), declaration.release, declaration.symbol)
 
     def _convert(self, claim: LibraryClaim, values: tuple[Any, ...]) -> Arguments:
         arguments = Arguments(self.declaration, claim, values)
@@ -162,9 +163,15 @@ class Caller:
             converted = spare_last_register(converted, self.native.restype)
         if self.declaration.errno:
             ctypes.set_errno(0)
-        result = self.native(*converted)
-        if self.declaration.release and result:
-            assert isinstance(self.declaration.result, Pointer)
-            owner = releaser_for(claim, self.declaration.release)
-            return Handle(self.declaration.result.for_handle(result), owner)
-        return self.read(result)
+        if self.declaration.release:
+            return self._call_for_handle(claim, self.declaration.release, converted)
+        return self.read(self.native(*converted))
+
+    def _call_for_handle(self, claim: LibraryClaim, release: str, converted: list[Any]) -> Any:
+        result = self.declaration.result
+        assert isinstance(result, Pointer)
+        with HeldSignals():  # an interrupt before there is a Handle would leak the pointer
+            if not (address := self.native(*converted)):
+                return None
+            owner = releaser_for(claim, release, self.declaration.symbol)
+            return Handle(result.for_handle(address), owner)

@@ -17,6 +17,7 @@ from pyrtmod.cabi.types import CType, FunctionPointer, Pointer, Record, TensorPo
 from pyrtmod.cabi.types.base import FUNCTION_POINTER
 from pyrtmod.cabi.types.functions import NativeFunction
 from pyrtmod.cabi.types.pointers import Memory, is_marker
+from pyrtmod.cabi.types.text import CString
 from pyrtmod.errors import ARGUMENT_ERRORS, ClosedError, in_context
 from pyrtmod.isolation.channel import (
     RemoteObject,
@@ -118,6 +119,8 @@ class Crossing:
             if type.is_managed:
                 raise TypeError("an isolated module cannot keep an array past the call")
             return SharedArray(self._share(tensor, label), tensor.shape, str(tensor.dtype))
+        if isinstance(value, CString):  # its address is of this process, but its text can cross
+            value = _string(value)
         memory = self._memories[position] = type.memory_of(value)
         if isinstance(value, (list, tuple)):
             return [_string(item) for item in value]

@@ -197,7 +197,7 @@ def test_a_callback_gets_exactly_the_counted_text(mod, bound):
     def note(data, size):
         seen.append(data)
 
-    mod.declare("void text(void (*)(const char *, long), long)")(lambda *a: note(*a), 4)
+    mod.declare("void text(void (*)(const char *, long), long)")(note, 4)
     for size in (4, 1, 0, -1):
         mod.declare(f"void text({each}, long)")(note, size)
     mod.declare(f"void no_text({each})")(note)

@@ -6,7 +6,8 @@ from pyrtmod.cabi.types.aggregates import Array, Record
 from pyrtmod.cabi.types.base import VOID, CType, Unsupported, Void
 from pyrtmod.cabi.types.functions import FunctionPointer, Parameter, Signature
 from pyrtmod.cabi.types.numbers import Bool, Char, Complex, Enum, Float, Integer, WideChar
-from pyrtmod.cabi.types.pointers import DLPACK_STRUCTS, Pointer, TensorPointer
+from pyrtmod.cabi.types.pointers import DLPACK_STRUCTS, Pointer
+from pyrtmod.cabi.types.tensors import TensorPointer
 
 __all__ = [
     "VOID", "Array", "Bool", "CType", "Char", "Complex", "Enum", "Float", "FunctionPointer",

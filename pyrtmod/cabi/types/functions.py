@@ -8,7 +8,8 @@ import functools
 from pyrtmod.cabi.types.aggregates import Record
 from pyrtmod.cabi.types.base import FUNCTION_POINTER, VOID, CType
 from pyrtmod.cabi.types.numbers import Character, Complex, Float, Integer
-from pyrtmod.cabi.types.pointers import MAX_ADDRESS, Code, Memory, Pointer
+from pyrtmod.cabi.types.pointer_classes import Code
+from pyrtmod.cabi.types.pointers import MAX_ADDRESS, Memory, Pointer, is_marker
 from pyrtmod.function import Function
 
 TYPE_CHECKING = False
@@ -160,7 +161,8 @@ class Signature(CType):
     def callback_key(self) -> object:
         """Equal for signatures that hand a callback the same values."""
         counts = tuple(parameter.counted_by for parameter in self.parameters)
-        return self.name, counts, *self.argument_ctypes()
+        typed = tuple(_is_typed(part.type) for part in (self.result, *self.parameters))
+        return self.name, counts, typed, *self.argument_ctypes()
 
     def arguments_from_c(self, raw: Sequence[Any]) -> list[Any]:
         values = [p.type.argument_from_c(v) for p, v in zip(self.parameters, raw, strict=True)]
@@ -266,7 +268,7 @@ class FunctionPointer(Pointer):
         return isinstance(value, NativeFunction) and (self.typed or value.is_pointer)
 
     def memory_of(self, value: Any) -> Memory:
-        if self.typed and type(value) is int and -4096 < value < 0:  # a marker, not a function
+        if self.typed and type(value) is int and value < 0 and is_marker(-value):
             value &= MAX_ADDRESS
         elif isinstance(value, NativeFunction) and not _are_alike(self.target, value.signature):
             raise TypeError(

@@ -8,11 +8,18 @@ import os
 from pyrtmod.arrays.dtypes import INT, UINT
 from pyrtmod.arrays.exchange import as_tensor, plain_scalar
 from pyrtmod.arrays.memory import address_of
-from pyrtmod.arrays.tensor import COPIED, dltensor_of, is_contiguous, is_producers_copy
+from pyrtmod.arrays.tensor import COPIED, is_contiguous, is_producers_copy
 from pyrtmod.cabi.types.aggregates import Record
-from pyrtmod.cabi.types.base import FUNCTION_POINTER, CType, element_of, has_c_type, letter_of
+from pyrtmod.cabi.types.base import CType, element_of, has_c_type, letter_of
 from pyrtmod.cabi.types.members import holds_pointers
 from pyrtmod.cabi.types.numbers import Character
+from pyrtmod.cabi.types.pointer_classes import (
+    CTYPES_DATA,
+    REFERENCE,
+    depth_of,
+    pointee_class,
+    spelling_of,
+)
 from pyrtmod.cabi.types.text import CString, text_at
 from pyrtmod.errors import ARGUMENT_ERRORS, in_context, plural
 from pyrtmod.function import Function
@@ -23,7 +30,6 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
     from typing import Any
 
-    from pyrtmod.arrays.tensor import Tensor
     from pyrtmod.cabi.calls import Arguments
     from pyrtmod.cabi.types.base import Naming
     from pyrtmod.dso.library import Lease
@@ -31,8 +37,6 @@ if TYPE_CHECKING:
 DLPACK_STRUCTS = ("DLTensor", "DLManagedTensor", "DLManagedTensorVersioned")
 MAX_ADDRESS = ctypes.c_size_t(-1).value
 _FIRST_PAGE = 4096  # never mapped
-REFERENCE: Any = type(ctypes.byref(ctypes.c_int()))
-_CTYPES_DATA: Any = ctypes.Array.__mro__[1]
 # from_buffer refuses what is read-only, empty or not contiguous.
 _BORROW = """
     try:
@@ -47,10 +51,6 @@ _POINTER_OR_RECORD = """
     at_{name} = {name} if type({name}) is as_{name} else (
         byref({name}) if type({name}) is as_{name}._type_ else None)"""
 _NOTHING = (ctypes.c_longdouble * 1)()  # where empty arrays lie, if their own place is misaligned
-
-
-class Code:
-    """What a ctypes function points to, for which ctypes has no class."""
 
 
 class Memory:
@@ -194,10 +194,10 @@ class Pointer(CType):
 
     def exposes_through(self, memory: Memory) -> bool:
         """Whether C may write addresses there, though the prototype does not say what it holds."""
-        if self.const or not isinstance(memory.owner, _CTYPES_DATA) or self.target.ctype:
+        if self.const or not isinstance(memory.owner, CTYPES_DATA) or self.target.ctype:
             return False
         given = type(memory.owner)
-        written = given if memory.size is not None else _pointee_class(given)
+        written = given if memory.size is not None else pointee_class(given)
         return bool(written) and holds_pointers(written)
 
     def require_elements(self, memory: Memory, count: int) -> None:
@@ -246,7 +246,7 @@ class Pointer(CType):
         return self.target.accepts_ctypes(given)
 
     def accepts_ctypes(self, given: Any) -> bool:
-        if (pointee := _pointee_class(given)) is None:
+        if (pointee := pointee_class(given)) is None:
             return letter_of(given) == "P"
         return self._may_point_to(element_of(pointee))
 
@@ -267,7 +267,7 @@ class Pointer(CType):
             if layout and 0 < value < _FIRST_PAGE:
                 raise ValueError(f"{value} is not an address; pass a buffer that holds the value")
             return Memory(value, None)
-        if isinstance(value, (_CTYPES_DATA, REFERENCE)):
+        if isinstance(value, (CTYPES_DATA, REFERENCE)):
             memory = self._memory_of_ctypes(value)
         elif isinstance(value, (str, os.PathLike)):
             memory = Memory(*self.target.text_memory(value), value, readonly=True)
@@ -344,11 +344,11 @@ class Pointer(CType):
 
     def require_pointer(self, value: Any) -> None:
         """Refuse a ctypes pointer to another type."""
-        pointee = _pointee_class(type(value))
+        pointee = pointee_class(type(value))
         if pointee and not self._may_point_to(element_of(pointee)):
             if self.typed:
                 raise TypeError(
-                    f"expected {self}, not {_spelling_of(type(value))}; if that is meant, convert "
+                    f"expected {self}, not {spelling_of(type(value))}; if that is meant, convert "
                     f"it with ctypes.cast(pointer, mod.type({str(self)!r}))"
                 )
             raise TypeError(f"expected a pointer to {self.target_name}, not {type(value).__name__}")
@@ -364,16 +364,16 @@ class Pointer(CType):
             address = ctypes.addressof(value)
         element = element_of(type(value))
         if not (has_c_type(element) and self._may_point_to(element)):
-            if self.typed and _depth_of(element):
+            if self.typed and depth_of(element):
                 self.require_pointer(ctypes.pointer(element()))
             raise TypeError(f"expected elements of type {self.target_name}, not {element.__name__}")
         return Memory(address, ctypes.addressof(value) + ctypes.sizeof(value) - address, value)
 
     def _is_own_value(self, given: Any) -> bool:
         """As in ctypes, a pointer that is given for a pointer to it is passed by reference."""
-        if not (_pointee_class(given) or letter_of(given) == "P") or not has_c_type(given):
+        if not (pointee_class(given) or letter_of(given) == "P") or not has_c_type(given):
             return False
-        if _depth_of(given) >= self.depth:
+        if depth_of(given) >= self.depth:
             return True
         return not self.target.accepts_ctypes(given)
 
@@ -383,58 +383,6 @@ class Pointer(CType):
         return 1 + self.target.depth if isinstance(self.target, Pointer) else 1
 
 
-class TensorPointer(Pointer):
-    """A pointer to one of DLPack's structs, which is made for any array."""
-
-    @property
-    def is_managed(self) -> bool:
-        """Whether C takes a reference of its own, which it gives back through the deleter."""
-        return self.target.name != "DLTensor"
-
-    @property
-    def is_versioned(self) -> bool:
-        return self.target.name.endswith("Versioned")
-
-    def tensor_of(self, value: Any) -> Tensor | None:
-        tensor = None if isinstance(value, _CTYPES_DATA) else as_tensor(value)
-        can_say_so = self.is_versioned if self.is_managed else self.const
-        if tensor and tensor.readonly and not can_say_so:
-            raise TypeError(f"the array is read-only, which {self} cannot express")
-        return tensor
-
-    def annotation(self, result: bool = False, name_of: Naming | None = None) -> str:
-        return super().annotation(result, name_of) if result else "typing.Any"
-
-    def address_for(self, value: Any, call: Arguments) -> int:
-        if (tensor := self.tensor_of(value)) is None:
-            return super().address_for(value, call)
-        call.kept.append(Memory(tensor.data_ptr, None, tensor))
-        if self.is_managed:
-            call.add_loan(tensor, self.is_versioned)
-        return dltensor_of(tensor)
-
-
 def is_marker(address: int) -> bool:
     """Whether it is a small number, which means the same in any process and is never followed."""
     return not _FIRST_PAGE <= address <= MAX_ADDRESS - _FIRST_PAGE
-
-
-def _depth_of(ctype: Any) -> int:
-    if pointee := _pointee_class(ctype):
-        return 1 + _depth_of(element_of(pointee))
-    return 1 if letter_of(ctype) == "P" else 0
-
-
-def _spelling_of(ctype: Any) -> str:
-    if pointee := _pointee_class(ctype):
-        return f"{_spelling_of(pointee)} *".replace("* *", "**")
-    return "void *" if letter_of(ctype) == "P" else str(ctype.__name__)
-
-
-def _pointee_class(ctype: Any) -> Any:
-    """What a ctypes class points to; None for c_void_p, and for what is no pointer."""
-    if issubclass(ctype, ctypes._Pointer):
-        return ctype._type_
-    if issubclass(ctype, FUNCTION_POINTER):
-        return Code
-    return {"z": ctypes.c_char, "Z": ctypes.c_wchar}.get(letter_of(ctype) or "")

@@ -11,7 +11,8 @@ from pyrtmod.cabi.types.base import FUNCTION_POINTER, VOID, CType, letter_of
 from pyrtmod.cabi.types.functions import FunctionPointer, NativeFunction, Parameter, Signature
 from pyrtmod.cabi.types.members import RECORDS
 from pyrtmod.cabi.types.numbers import Char, Float, Integer
-from pyrtmod.cabi.types.pointers import REFERENCE, Pointer
+from pyrtmod.cabi.types.pointer_classes import REFERENCE
+from pyrtmod.cabi.types.pointers import Pointer
 from pyrtmod.cabi.types.text import CString
 
 TYPE_CHECKING = False
