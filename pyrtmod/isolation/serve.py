@@ -33,7 +33,7 @@ from pyrtmod.load.library import open_module
 from pyrtmod.module import Module, NativeModule, follow
 from pyrtmod.resources.handles import Handle, release_all
 
-_CROSSES_BY_VALUE = (type(None), int, float, str, bytes, Tensor, Device)
+_CROSSES_BY_VALUE = (type(None), int, float, complex, str, bytes, Tensor, Device)
 _ACCESS_VIOLATION = 0xC0000005
 
 
@@ -112,10 +112,10 @@ class Server:
             return map_leaves(self._outgoing, function(*arguments, **named)), None
         if arena_size is not None:
             arguments = [
-                type.ctype.from_buffer_copy(value.content)
+                declaration.parameters[position].ctype.from_buffer_copy(value.content)
                 if isinstance(value, StructBytes)
                 else value
-                for type, value in zip(declaration.parameters, arguments, strict=True)
+                for position, value in enumerate(arguments)  # a variadic call has extra ones
             ]
         result = function(*arguments)
         errno = ctypes.get_errno() if declaration.errno else None
