@@ -21,7 +21,8 @@ DT_SONAME, DT_RPATH, DT_REL, DT_JMPREL, DT_BIND_NOW = 14, 15, 17, 23, 24
 DT_PLTRELSZ, DT_RELASZ, DT_RELSZ, DT_PLTREL = 2, 8, 18, 20
 DT_RUNPATH, DT_FLAGS, DT_GNU_HASH, DT_VERSYM = 29, 30, 0x6FFFFEF5, 0x6FFFFFF0
 DT_FLAGS_1, DT_VERDEF, DT_VERNEED = 0x6FFFFFFB, 0x6FFFFFFC, 0x6FFFFFFE
-DF_BIND_NOW, DF_1_NOW, DF_1_PIE = 8, 1, 0x8000000
+DT_AUXILIARY, DT_FILTER = 0x7FFFFFFD, 0x7FFFFFFF
+DF_BIND_NOW, DF_1_NOW, DF_1_NOOPEN, DF_1_NODEFLIB, DF_1_PIE = 8, 1, 0x40, 0x800, 0x8000000
 STT_NOTYPE, STT_FUNC, STT_GNU_IFUNC, STB_WEAK, SHN_ABS = 0, 2, 10, 2, 0xFFF1
 _TABLE_TAGS = (DT_HASH, DT_STRTAB, DT_RELA, DT_REL, DT_JMPREL, DT_GNU_HASH, DT_VERSYM, DT_VERNEED)
 _MAX_ENTRIES = 8192  # of the dynamic section, and of each version table
@@ -107,6 +108,8 @@ class ElfTables(Tables):
         self._binds_now = DT_BIND_NOW in self._tags or bool(
             flags & DF_BIND_NOW or more_flags & DF_1_NOW
         )
+        self.no_default_folders = bool(more_flags & DF_1_NODEFLIB)
+        self.no_dlopen = bool(more_flags & DF_1_NOOPEN)
         if more_flags & DF_1_PIE:
             header.role = "executable"
         if with_symbols:
@@ -145,12 +148,12 @@ class ElfTables(Tables):
         layout, what = self._layouts.dynamic, "its dynamic section"
         size = min(segment.size // layout.size, _MAX_ENTRIES) * layout.size
         entries = source.read(self._offset(segment.address, what), size, what)
-        needed = []
+        names: dict[int, list[int]] = {DT_NEEDED: [], DT_FILTER: [], DT_AUXILIARY: []}
         for tag, value in layout.struct.iter_unpack(entries):
             if tag == 0:
                 break
-            if tag == DT_NEEDED:
-                needed.append(value)
+            if tag in names:
+                names[tag].append(value)
             self._tags[tag] = value
         else:
             raise corrupt(self._path, f"{what} has no end")
@@ -162,7 +165,9 @@ class ElfTables(Tables):
         self._strings_at = self._offset(
             self._tags[DT_STRTAB], "its string table", self._tags[DT_STRSZ]
         )
-        self.needed = [self._string(source, index) for index in needed]
+        self.needed, self.filters, self.auxiliaries = (
+            [self._string(source, index) for index in indices] for indices in names.values()
+        )
         self.soname, self.rpath, self.runpath = (
             self._string(source, self._tags[tag]) if tag in self._tags else None
             for tag in (DT_SONAME, DT_RPATH, DT_RUNPATH)

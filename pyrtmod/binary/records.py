@@ -70,8 +70,12 @@ class Tables:
     rpath: str | None = None
     runpath: str | None = None
     executable_stack = False
+    no_default_folders = False  # -z nodefaultlib: the system's folders do not serve its needs
+    no_dlopen = False  # -z nodlopen: it loads only when a program starts
     tls_bytes = 0
     needed: Sequence[str] = ()
+    filters: Sequence[str] = ()  # libraries whose definitions replace its own
+    auxiliaries: Sequence[str] = ()  # the same, but they may be missing
     segments: Sequence[Segment] = ()
     versions_defined: Sequence[str] = ()
     versions_needed: Sequence[tuple[str, str]] = ()  # (library, version)
