@@ -2,11 +2,12 @@
 
     python3 tests/run.py [--all] [PYTEST_ARGUMENT...]
 
---all also installs the large peers (TVM in three versions, torch, dask), without which some tests
-skip. CI=true implies it, and makes a skip a failure.
+--all also installs the large peers (TVM in three versions, torch, dask, and with micromamba ONNX
+Runtime's C package), without which some tests skip. CI=true implies it, and makes a skip a failure.
 """
 
 import os
+import shutil
 import subprocess
 import sys
 import venv
@@ -28,6 +29,14 @@ def environment(folder, *requirements):
     return str(python)
 
 
+def onnx_runtime(folder):
+    """Its wheel has no header, and conda-forge's package does."""
+    if not folder.exists():
+        create = ["micromamba", "create", "-qy", "-p", folder, "--override-channels"]
+        subprocess.run([*create, "-c", "conda-forge", "onnxruntime-cpp=*=*cpu"], check=True)
+    return str(folder)
+
+
 def main(arguments):
     everything = "--all" in arguments or os.environ.get("CI") == "true"
     groups = ["--group", "test", *["--group", "peers"] * everything]
@@ -35,6 +44,8 @@ def main(arguments):
     if everything:
         older = [environment(ROOT / ".venv" / name, *pins) for name, pins in OLDER_TVM.items()]
         os.environ["PYRTMOD_TEST_OLDER_TVM"] = os.pathsep.join(older)
+        if shutil.which("micromamba"):
+            os.environ["PYRTMOD_TEST_ONNXRUNTIME"] = onnx_runtime(ROOT / ".venv" / "onnxruntime")
     rest = [argument for argument in arguments if argument != "--all"]
     return subprocess.run([python, "-m", "pytest", "-q", "-n", "auto", *rest], cwd=ROOT).returncode
 
