@@ -10,6 +10,7 @@ import _thread
 import ctypes
 import os
 import sys
+from struct import Struct
 from time import monotonic
 
 TYPE_CHECKING = False
@@ -81,19 +82,22 @@ if sys.platform == "win32":
 else:
     _sigaction = ctypes.PyDLL(None).sigaction
     _Action = ctypes.c_size_t * 40  # room for any system's `struct sigaction`
-    # The handler and the first signals of a 128-byte mask come first; the rest is undefined.
-    _FLAGS = 1 + 128 // ctypes.sizeof(ctypes.c_size_t)
-    _pythons_action = _Action(-1)  # what `signal.signal` installs, once that has been seen
+    # Its handler, first signals and flags. glibc leaves the rest of the 128-byte mask undefined.
+    _settings_of = Struct("PII120xi").unpack_from
+    _found = _Action()
+    _found_pointer = ctypes.byref(_found)
+    _pythons_settings: list[object] = []  # what `signal.signal` installs, once that has been seen
     os.register_at_fork(after_in_child=lambda: setattr(thread, "is_main", None))
 
     def _set_python_handler(number: int, handler: Handler) -> None:
         """Change what Python runs for a signal, and leave C's handler and flags as they are."""
-        action = _Action()
-        _sigaction(number, None, action)
-        if action[:2] == _pythons_action[:2] and action[_FLAGS] == _pythons_action[_FLAGS]:
+        _sigaction(number, None, _found_pointer)
+        if _settings_of(_found) in _pythons_settings:
             _signal.signal(number, handler)
             return
         # Python installs its own action too. The signal waits until C's is back.
+        action, pythons = _Action(), _Action()
+        _sigaction(number, None, action)
         was_blocked = number in _signal.pthread_sigmask(_signal.SIG_BLOCK, ())
         try:
             _signal.pthread_sigmask(_signal.SIG_BLOCK, (number,))
@@ -102,7 +106,8 @@ else:
             except BaseException:
                 _sigaction(number, action, None)
                 raise
-            _sigaction(number, action, _pythons_action)
+            _sigaction(number, action, pythons)
+            _pythons_settings[:] = [_settings_of(pythons)]
         finally:
             if not was_blocked:
                 _signal.pthread_sigmask(_signal.SIG_UNBLOCK, (number,))
@@ -164,11 +169,7 @@ class HeldSignals:
         try:
             self.active, thread.hold = True, self
             if thread.is_main or is_main_thread():
-                for number in _HELD:
-                    handler = _signal.getsignal(number)
-                    if callable(handler) and type(handler) is not _StandIn:
-                        self._stand_ins.append(stand_in := _StandIn(number, handler))
-                        _set_python_handler(number, stand_in)
+                self._replace_handlers()
         except BaseException:  # a signal came before its handler was replaced
             self.__exit__()
             raise
@@ -177,6 +178,9 @@ class HeldSignals:
     def __exit__(self, *exception: object) -> None:
         try:
             self._put_handlers_back()
+        except BaseException:  # from a handler that is back already
+            self._put_handlers_back()
+            raise
         finally:
             # Greenlets that switch inside their blocks end them in any order.
             self.active, outer = False, self._outer
@@ -186,19 +190,19 @@ class HeldSignals:
             elif self.waiting:
                 self.deliver_signals()
 
+    # These loops are not inlined: from Python 3.13, a `try` may not cover a loop's jump back.
+
+    def _replace_handlers(self) -> None:
+        for number in _HELD:
+            handler = _signal.getsignal(number)
+            if callable(handler) and type(handler) is not _StandIn:
+                self._stand_ins.append(stand_in := _StandIn(number, handler))
+                _set_python_handler(number, stand_in)
+
     def _put_handlers_back(self) -> None:
-        stand_ins = self._stand_ins
-        try:
-            while stand_ins:
-                last = stand_ins[-1]
-                if _signal.getsignal(last.number) is last:  # or else the block installed another
-                    _set_python_handler(last.number, last.handler)
-                stand_ins.pop()
-        except (RecursionError, MemoryError):
-            raise
-        except BaseException:  # from a handler that is back already
-            self._put_handlers_back()
-            raise
+        for stand_in in self._stand_ins:
+            if _signal.getsignal(stand_in.number) is stand_in:  # or the block installed another
+                _set_python_handler(stand_in.number, stand_in.handler)
 
     def is_overdue(self) -> bool:
         return bool(self.waiting) and monotonic() - self.waiting[0][1] > self.patience

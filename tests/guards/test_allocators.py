@@ -1,11 +1,9 @@
 """Processes whose allocator is not the C library's."""
 
-import ctypes.util
-import subprocess
-
 import pytest
 
-from support import child, need, unavailable
+from preloads import preloading
+from support import child, need
 
 pytestmark = [pytest.mark.linux, pytest.mark.toolchain]
 
@@ -20,16 +18,6 @@ int __tvm_ffi_fail(void *self, long *args, int count, long *out) {
     return -1;
 }
 """
-
-
-def preloading(name):
-    if name == "jemalloc":
-        return {"LD_PRELOAD": ctypes.util.find_library(name) or unavailable("needs libjemalloc2")}
-    path = subprocess.check_output(["cc", "-print-file-name=libasan.so"], text=True).strip()
-    if "/" not in path:
-        unavailable("needs libasan")
-    # ASan finds C++'s exception functions only if they are there at the start.
-    return {"LD_PRELOAD": f"{path} libstdc++.so.6", "ASAN_OPTIONS": "detect_leaks=0"}
 
 
 @pytest.fixture(params=["jemalloc", "asan"])

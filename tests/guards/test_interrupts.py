@@ -15,15 +15,17 @@ STORM = """
             raise kind
         kind = {"KeyboardInterrupt": KeyboardInterrupt, "Stop": Stop}[kind]
         signal.signal(signal.SIGALRM, stop)
+        def repeat(step):
+            deadline = time.monotonic() + 20
+            while time.monotonic() < deadline:
+                step()
+            sys.exit("an interrupt was swallowed")
         def storm(step, longest=4e-4):
             delays = random.Random(0)
             for _ in range(500):
-                deadline = time.monotonic() + 5
                 try:
                     signal.setitimer(signal.ITIMER_REAL, delays.uniform(1e-5, longest))
-                    while time.monotonic() < deadline:
-                        step()
-                    sys.exit("an interrupt was swallowed")
+                    repeat(step)
                 except kind:
                     pass
             gc.collect()

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 import pyrtmod
+from preloads import preloading
 from support import FIXTURES, assert_flat, child, is_mapped, need, run, unavailable
 
 pytestmark = [pytest.mark.linux, pytest.mark.peers]
@@ -185,3 +186,12 @@ def test_minilm_with_only_numpy(tmp_path):
     """
     python = tmp_path / "env" / "bin" / Path(sys.executable).name
     assert child(code, python=python, folder=tmp_path) == "(1, 32, 384) True None"
+
+
+@pytest.mark.toolchain
+@pytest.mark.parametrize(
+    ("allocator", "first"), [("jemalloc", "import tvm"), ("asan", ""), ("asan", "import tvm")]
+)
+def test_with_a_preloaded_allocator(compiled, allocator, first):
+    code = f"{REPLAY}    {first}\n    print(replay())"
+    assert child(code, preloading(allocator), folder=compiled) == "28"
