@@ -1,9 +1,14 @@
-"""Headers that were read before, as JSON, with the hash of every file that went into them."""
+"""Headers that were read before, with a checksum of every file that went into them.
+
+An entry is two lines of JSON: the checksum of the second, and the second. The sums are CRCs, since
+importing hashlib takes longer than all the rest of a look-up.
+"""
 
 from __future__ import annotations
 
 import json
 import os
+import zlib
 
 from pyrtmod.binary import open_regular
 from pyrtmod.cabi.definitions import FORMAT_VERSION, Definitions, platform_name
@@ -18,20 +23,26 @@ _READER_VERSION = 1
 
 
 def key_for(*request: object) -> str:
-    text = json.dumps([FORMAT_VERSION, _READER_VERSION, platform_name(), *request])
-    return cache.digest_of([text.encode()])
+    return json.dumps([FORMAT_VERSION, _READER_VERSION, platform_name(), *request])
+
+
+def _checksum(content: bytes) -> str:
+    return f"{len(content):x}{zlib.crc32(content):08x}"
 
 
 def fetch(key: str) -> Definitions | None:
     """None if there is no entry, or it is damaged or out of date."""
     try:
-        entry = json.loads(cache.read_record(key))
-        # A file that appears where a search found nothing would now be included instead.
-        if any(map(os.path.isfile, entry["absent"])):
+        checksum, _, content = cache.read_record(_checksum(key.encode())).partition(b"\n")
+        if checksum != json.dumps(_checksum(content)).encode():
             return None
-        for path, digest in entry["files"].items():
+        entry = json.loads(content)
+        # A file that appears where a search found nothing would now be included instead.
+        if entry["key"] != key or any(map(os.path.isfile, entry["absent"])):
+            return None
+        for path, expected in entry["files"].items():
             with open_regular(path) as file:
-                if cache.digest_of([file.read()]) != digest:
+                if _checksum(file.read()) != expected:
                     return None
     except OSError:
         return None
@@ -42,11 +53,15 @@ def store(
     key: str, definitions: Definitions, files: Mapping[str, bytes], absent: Iterable[str]
 ) -> None:
     entry = {
-        "files": {path: cache.digest_of([content]) for path, content in files.items()},
+        "key": key,
+        "files": {path: _checksum(content) for path, content in files.items()},
         "absent": sorted(absent),
         "definitions": definitions.stored(),
     }
+    content = json.dumps(entry, separators=(",", ":")).encode()
     try:
-        cache.write_record(key, json.dumps(entry, separators=(",", ":")).encode())
+        cache.write_record(
+            _checksum(key.encode()), b'"%s"\n%s' % (_checksum(content).encode(), content)
+        )
     except OSError:
         pass  # without a cache, as on a read-only system, headers are only slower

@@ -20,7 +20,7 @@ MAX_FILES = 256
 _SUFFIX = ".dll" if sys.platform == "win32" else ".so"
 _PARTIAL = ".partial"
 _ABANDONED_AFTER_SECONDS = 3600
-_ENTRY_NAME = r"[0-9a-f]{64}\.(so|dll|json)"
+_ENTRY_NAME = r"[0-9a-f]{64}\.(so|dll)|[0-9a-f]+\.json"
 
 
 def folder() -> str:
@@ -77,21 +77,17 @@ def store(digest: str, chunks: Iterable[bytes]) -> tuple[str, IO[bytes]]:
 
 
 def read_record(key: str) -> bytes:
-    """Raises OSError if there is none, or it is damaged. The first line is the hash of the rest."""
-    path = os.path.join(folder(), f"{key}.json")
-    with open(path, "rb") as file:
-        _require_private(os.path.dirname(path))
-        digest, content = file.readline(), file.read()
-    if digest != f'"{digest_of([content])}"\n'.encode():
-        raise OSError(f"{path} is damaged")
-    return content
+    """`key` is hexadecimal. Raises OSError if there is no such record."""
+    place = folder()
+    _require_private(place)
+    with open(os.path.join(place, f"{key}.json"), "rb") as file:
+        return file.read()
 
 
 def write_record(key: str, content: bytes) -> None:
     path = os.path.join(folder(), f"{key}.json")
-    chunks = [f'"{digest_of([content])}"\n'.encode(), content]
     _prepare(os.path.dirname(path))
-    _write(path, digest_of(chunks), chunks).close()
+    _write(path, digest_of([content]), [content]).close()
 
 
 def entries() -> list[tuple[str, os.stat_result]]:

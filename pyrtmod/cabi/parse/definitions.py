@@ -5,8 +5,6 @@ from __future__ import annotations
 import ctypes
 import functools
 import sys
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
 
 from pyrtmod.cabi.parse.arithmetic import INTEGERS, converted, integer
 from pyrtmod.cabi.parse.attributes import arguments_of, has, read_attributes
@@ -16,7 +14,11 @@ from pyrtmod.cabi.scope import Export, Qualified, Scope, Unusable
 from pyrtmod.cabi.standard_types import STANDARD_TYPES
 from pyrtmod.cabi.types import Array, CType, Enum, Integer, Record, Signature, Unsupported, WideChar
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+    from typing import Any
+
     from pyrtmod.cabi.definitions import Source
     from pyrtmod.cabi.parse.attributes import Attributes
 
