@@ -235,6 +235,18 @@ def test_complex_numbers(anywhere):
         c.conjugate(values.astype("complex64"), 2)
 
 
+def test_pairs_of_reals_take_complex_arrays(mod):
+    mod.define("typedef double pair[2];")
+    conjugate = mod.declare("void conjugate(pair *z, int n)")
+    for values in (np.array([1 + 2j]), np.array([1.0, 2.0]), (mod.c.pair * 1)((1, 2))):
+        conjugate(values, 1)
+        assert np.frombuffer(values).tolist() == [1, -2]
+    with pytest.raises(TypeError, match="not complex64"):
+        conjugate(np.zeros(2, "complex64"), 1)
+    with pytest.raises(TypeError, match="not complex128"):
+        mod.declare("void conjugate(double *z, int n)")(np.zeros(1, complex), 1)
+
+
 def test_a_structure_with_pointers_stays_out_of_a_worker(load):
     module = load(isolated=True)
     module.define("struct named { int x : 3; char *name; };")

@@ -5,7 +5,16 @@ from __future__ import annotations
 from pyrtmod.cabi.types.aggregates import Array, Record
 from pyrtmod.cabi.types.base import VOID, CType, Unsupported, Void
 from pyrtmod.cabi.types.functions import FunctionPointer, Parameter, Signature
-from pyrtmod.cabi.types.numbers import Bool, Char, Complex, Enum, Float, Integer, WideChar
+from pyrtmod.cabi.types.numbers import (
+    Bool,
+    Char,
+    Complex,
+    Enum,
+    Float,
+    Integer,
+    PairedFloat,
+    WideChar,
+)
 from pyrtmod.cabi.types.pointers import DLPACK_STRUCTS, Pointer
 from pyrtmod.cabi.types.tensors import TensorPointer
 
@@ -19,7 +28,10 @@ __all__ = [
 def pointer_to(target: CType, const: bool = False, length: int = 0, typed: bool = False) -> Pointer:
     """A `typed` pointer comes from a header, and is held to its type as C would hold it."""
     if isinstance(target, Array):  # T x[2][3] is six elements in a row
-        return pointer_to(target.element, const, length * target.length, typed)
+        element = target.element
+        if isinstance(element, Float) and target.length == 2:
+            element = PairedFloat(element)
+        return pointer_to(element, const, length * target.length, typed)
     if isinstance(target, Signature):
         return FunctionPointer(target, const, length, typed)
     is_tensor = target.name in DLPACK_STRUCTS and (typed or target.ctype is None)

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from collections.abc import Mapping
     from typing import Any
 
+    from pyrtmod.arrays.dtypes import DataType
     from pyrtmod.cabi.calls import Arguments
     from pyrtmod.cabi.types.base import Naming
 
@@ -95,6 +96,24 @@ class Complex(Composite):
 
     def accepts_buffer(self, letters: str, itemsize: int) -> bool:
         return letters == "Zg" and itemsize == ctypes.sizeof(self.ctype)
+
+
+class PairedFloat(Float):
+    """An element of `double[2]`, which is how FFTW and others spell a complex number."""
+
+    def __init__(self, part: Float) -> None:
+        super().__init__(part.name, part.ctype)
+        self._pair = Complex(f"{part} _Complex", part)
+
+    def accepts_ctypes(self, given: Any) -> bool:
+        return super().accepts_ctypes(given) or self._pair.accepts_ctypes(given)
+
+    def accepts_dtype(self, dtype: DataType) -> bool:
+        return super().accepts_dtype(dtype) or self._pair.accepts_dtype(dtype)
+
+    def accepts_buffer(self, letters: str, itemsize: int) -> bool:
+        as_real = super().accepts_buffer(letters, itemsize)
+        return as_real or self._pair.accepts_buffer(letters, itemsize)
 
 
 @functools.cache
