@@ -113,18 +113,10 @@ class CModule(NativeModule):
 
     def type(self, spelling: str) -> Any:
         from pyrtmod.cabi.parse.prototype import parse_type
-        from pyrtmod.cabi.types import Signature, pointer_to
+        from pyrtmod.cabi.scope import class_of
 
         self.require_open()
-        found = parse_type(spelling, self.scope)
-        ctype = (
-            pointer_to(found, typed=True) if isinstance(found, Signature) else found
-        ).as_ctypes()
-        if ctype is None:
-            raise ValueError(
-                f"{spelling} has no ctypes class: {found.why_not_passable() or 'it holds nothing'}"
-            )
-        return ctype
+        return class_of(parse_type(spelling, self.scope), spelling)
 
     def find_function(self, name: str) -> Callable[..., Any] | None:
         if name in self.declared or not self._scope or not self._scope.declares_function(name):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pyrtmod.cabi.definitions import BUILT_IN
-from pyrtmod.cabi.scope import Export, Unusable
+from pyrtmod.cabi.scope import Export, Qualified, Unusable, class_of
 from pyrtmod.cabi.types import Signature
 from pyrtmod.errors import NotFoundError, did_you_mean, printable
 
@@ -161,8 +161,10 @@ def _declared(module: CModule, name: str) -> Any:
         return function if getattr(function, "declaration", None) else _UNKNOWN
     if isinstance(found, Unusable):
         raise Unusable(*found.args)
+    if isinstance(found, Qualified):
+        return class_of(found.type, name, may_be_opaque=True)
     if not isinstance(found, Export):
-        return module.type(name) if scope.typedef(name) is found else found.as_python()
+        return found.as_python()
     if isinstance(found.type, Signature):
         return module[name]
     module.require_variable(name)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import weakref
 
 from pyrtmod.cabi.definitions import Definitions
-from pyrtmod.cabi.types import CType, Enum, Record, Signature, Unsupported
+from pyrtmod.cabi.types import CType, Enum, Record, Signature, Unsupported, pointer_to
 from pyrtmod.cabi.types.aggregates import layout_lock
 
 TYPE_CHECKING = False
@@ -54,6 +54,23 @@ class Unusable(ValueError):
     """A declaration that cannot be used, with its file, line and reason."""
 
 
+def class_of(type: CType, spelling: str, may_be_opaque: bool = False) -> Any:
+    """The ctypes class that a user gets for a type. Raises ValueError if there is none."""
+    if isinstance(type, Record) and type.ctype is None and (type.problem or not may_be_opaque):
+        raise ValueError(
+            type.problem
+            or f"the layout of {spelling} is not known, so only a pointer to it can be made"
+        )
+    try:
+        ctype = (pointer_to(type, typed=True) if isinstance(type, Signature) else type).as_ctypes()
+    except OverflowError as error:
+        raise ValueError(f"{spelling} has no ctypes class: {error}") from None
+    if ctype is None:
+        reason = type.why_not_passable() or "it holds nothing"
+        raise ValueError(f"{spelling} has no ctypes class: {reason}")
+    return ctype
+
+
 class Scope:
     """`entities` has, by key, what has been parsed so far:
 
@@ -70,6 +87,7 @@ class Scope:
         self.entities: dict[str, Any] = {}
         self._records: dict[str, Record] = {}
         self._being_read: set[int] = set()
+        self._being_laid_out: set[str] = set()
 
     def adopt(self, definitions: Definitions) -> None:
         """Go on with these, which extend the present ones. Types keep their identity."""
@@ -81,8 +99,8 @@ class Scope:
     def find(self, key: str) -> Any:
         if key not in self.entities and key in self.definitions.index:
             with layout_lock.held():  # parsing may need a layout, and a layout parsing
-                if key not in self.entities:
-                    self._read(key)
+                for needed in self._unread_behind(key):
+                    self._read(needed)
         return self.entities.get(key)
 
     def typedef(self, name: str) -> Qualified | None:
@@ -124,7 +142,27 @@ class Scope:
         body = self.find(spelling)
         if isinstance(body, Unusable):
             raise Unusable(*body.args)
-        return body and body(self._records[spelling])
+        if spelling in self._being_laid_out:
+            raise ValueError(f"{spelling} contains itself")
+        self._being_laid_out.add(spelling)
+        try:
+            return body and body(self._records[spelling])
+        finally:
+            self._being_laid_out.discard(spelling)
+
+    def _unread_behind(self, key: str) -> list[str]:
+        """`key` and the earlier names that it uses, in their order, so that reading never recurses."""
+        index, found = self.definitions.index, {key}
+        pending = [key]
+        for user in pending:
+            source = self.definitions.source_of(user)
+            for word in set(source.text.split(" ")) if source else ():
+                for used in (word, f"typedef {word}", f"enum {word}"):
+                    is_earlier = used in index and index[used] < index[user]
+                    if is_earlier and used not in self.entities and used not in found:
+                        found.add(used)
+                        pending.append(used)
+        return sorted(found, key=index.__getitem__)
 
     def _read(self, key: str) -> None:
         from pyrtmod.cabi.parse.definitions import DefinitionParser
@@ -132,7 +170,7 @@ class Scope:
 
         index, source = self.definitions.index, self.definitions.source_of(key)
         position = index[key]
-        if source is None or position in self._being_read:
+        if source is None or key in self.entities or position in self._being_read:
             return
 
         def publish(defined: str, entity: object) -> None:
@@ -144,7 +182,5 @@ class Scope:
             DefinitionParser(tokenize(source.text), source, self, publish).read()
         except ValueError as error:
             publish(key, Unusable(f"{source.where}: {error}"))
-        except RecursionError:
-            publish(key, Unusable(f"{source.where}: it depends on too long a chain of types"))
         finally:
             self._being_read.discard(position)

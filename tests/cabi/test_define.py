@@ -165,6 +165,8 @@ def test_a_call_through_an_address(basics):
 def test_a_structure_may_be_completed_later(basics):
     basics.define("struct point; void shift(struct point *);")
     shift = basics.c.shift
+    with pytest.raises(ValueError, match="layout of struct point is not known"):
+        basics.type("struct point")
     basics.define("struct point { int x; double y; };")
     shift(point := basics.type("struct point")(1))
     assert point.x == 2

@@ -236,7 +236,7 @@ class DefinitionParser(TypeParser):
                 ms_bitfields,
                 self.scope.lease(),
             )
-        except ValueError as error:
+        except (ValueError, OverflowError, RecursionError) as error:
             raise self._unusable(f"{record} has no known layout: {error}") from None
 
 
