@@ -20,8 +20,11 @@ if TYPE_CHECKING:
 _READERS = {
     "elf": (b"\x7fELF",),
     "pe": (b"MZ",),
-    "macho": (b"\xce\xfa\xed\xfe", b"\xcf\xfa\xed\xfe", b"\xfe\xed\xfa", b"\xca\xfe\xba\xbe"),
-}
+    "macho": (
+        b"\xce\xfa\xed\xfe", b"\xcf\xfa\xed\xfe", b"\xfe\xed\xfa",
+        b"\xca\xfe\xba\xbe", b"\xca\xfe\xba\xbf",
+    ),
+}  # fmt: skip
 
 
 class Binary:

@@ -6,7 +6,7 @@ import struct
 
 from pyrtmod.binary.layout import Layout
 from pyrtmod.binary.records import Header, Segment, Symbol, Tables
-from pyrtmod.binary.source import MAX_NAME_BYTES, MAX_SYMBOLS, corrupt, decode_name
+from pyrtmod.binary.source import MAX_NAME_BYTES, MAX_SYMBOLS, MAX_TABLE_BYTES, corrupt, decode_name
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 
     from pyrtmod.binary.source import Source
 
-PT_LOAD, PT_DYNAMIC, PT_TLS, PT_GNU_STACK = 1, 2, 7, 0x6474E551
+PT_LOAD, PT_DYNAMIC, PT_TLS, PT_GNU_STACK, PT_GNU_PROPERTY = 1, 2, 7, 0x6474E551, 0x6474E553
+GNU_PROPERTY_X86_ISA_1_NEEDED = 0xC0008002
 DT_NEEDED, DT_HASH, DT_STRTAB, DT_SYMTAB, DT_RELA, DT_STRSZ, DT_SYMENT = 1, 4, 5, 6, 7, 10, 11
 DT_SONAME, DT_RPATH, DT_REL, DT_JMPREL, DT_BIND_NOW = 14, 15, 17, 23, 24
 DT_PLTRELSZ, DT_RELASZ, DT_RELSZ, DT_PLTREL = 2, 8, 18, 20
@@ -27,6 +28,8 @@ STT_NOTYPE, STT_FUNC, STT_GNU_IFUNC, STB_WEAK, SHN_ABS = 0, 2, 10, 2, 0xFFF1
 _TABLE_TAGS = (DT_HASH, DT_STRTAB, DT_RELA, DT_REL, DT_JMPREL, DT_GNU_HASH, DT_VERSYM, DT_VERNEED)
 _MAX_ENTRIES = 8192  # of the dynamic section, and of each version table
 _MAX_SEGMENTS = 256
+_MAX_NOTE_BYTES = 1024
+_NOTE_HEADER_BYTES = 16  # two sizes, a type and "GNU"
 _MACHINES = {
     3: "x86", 8: "mips", 20: "powerpc", 21: "powerpc64", 22: "s390", 40: "arm", 43: "sparc64",
     62: "x86-64", 183: "aarch64", 190: "cuda", 224: "amdgpu", 243: "riscv", 258: "loongarch",
@@ -63,6 +66,7 @@ class Layouts:
         else:
             self.segment = layout(f"kind:I {extent} flags:I alignment:I")
             self.symbol = layout("name:I address:I size:I info:B visibility:B section:H")
+        self.property = layout("kind:I size:I value:I")
         self.dynamic = layout("tag:word value:word")
         self.relocations = {
             DT_REL: layout("offset:word info:word"),
@@ -112,7 +116,10 @@ class ElfTables(Tables):
         self.no_dlopen = bool(more_flags & DF_1_NOOPEN)
         if more_flags & DF_1_PIE:
             header.role = "executable"
-        if with_symbols:
+        strings = source.peek(self._strings_at, min(self._tags[DT_STRSZ], MAX_TABLE_BYTES))
+        self.may_be_sanitized = b"san_init\0" in strings or b"san.so" in strings
+        if with_symbols or self.may_be_sanitized:
+            self._strings = strings
             self._read_versions(source)
             self._read_symbols(source, header)
 
@@ -133,10 +140,20 @@ class ElfTables(Tables):
                 self.tls_bytes = row.memory_size
             elif row.kind == PT_GNU_STACK:
                 self.executable_stack = bool(row.flags & 1)
+            elif row.kind == PT_GNU_PROPERTY and _MACHINES.get(header.machine) == "x86-64":
+                self._read_properties(source.peek(row.offset, min(row.size, _MAX_NOTE_BYTES)))
         source.require(max((s.offset + s.size for s in segments if s.size), default=0), "its code")
         if dynamic is None or not dynamic.size:
             raise corrupt(self._path, "it has no dynamic section (a debug-information file?)")
         return dynamic
+
+    def _read_properties(self, note: bytes) -> None:
+        layout, start = self._layouts.property, _NOTE_HEADER_BYTES
+        while start + layout.size <= len(note):
+            entry = layout.unpack(note, start)
+            if entry.kind == GNU_PROPERTY_X86_ISA_1_NEEDED:
+                self.x86_level = entry.value.bit_length()  # one bit for each level
+            start += 8 + entry.size + -entry.size % (self._layouts.bits // 8)
 
     def _offset(self, address: int, what: str, size: int = 1) -> int:
         segment = self.segment_at(address)
@@ -241,7 +258,8 @@ class ElfTables(Tables):
         if count > MAX_SYMBOLS:
             raise corrupt(self._path, f"it claims {count} symbols; the limit is {MAX_SYMBOLS}")
         self._symbols = table(DT_SYMTAB, count * self._layouts.symbol.size, "its symbol table")
-        self._strings = table(DT_STRTAB, self._tags[DT_STRSZ], "its string table")
+        if self._tags[DT_STRSZ] > MAX_TABLE_BYTES:
+            raise corrupt(self._path, f"its string table claims {self._tags[DT_STRSZ]} bytes")
         self._symbol_versions = (
             table(DT_VERSYM, 2 * count, "a version table")
             if DT_VERSYM in self._tags
@@ -305,7 +323,8 @@ class ElfTables(Tables):
                 segment = self.segment_at(address)
                 is_function = segment is not None and segment.executable
             symbol = Symbol(name, is_function, address, size, version, info >> 4 == STB_WEAK)
-            (superseded if version_index & 0x8000 else current).append(symbol)
+            symbol.superseded = bool(version_index & 0x8000)
+            (superseded if symbol.superseded else current).append(symbol)
         return self._decoded.setdefault(defined, superseded + current)
 
 

@@ -20,7 +20,10 @@ class LibraryFile:
         self.stream = stream
         self.binary = Binary(stream, path, with_symbols=True)
         self.tables = self.binary.tables
-        self.exports = {symbol.name: symbol for symbol in self.tables.exports()}
+        newest = {symbol.name: symbol for symbol in self.tables.exports()}
+        self.exports = {name: symbol for name, symbol in newest.items() if not symbol.superseded}
+        # Names that only programs linked to an older version can reach.
+        self.retired = {name: symbol for name, symbol in newest.items() if symbol.superseded}
 
     def functions(self) -> list[str]:
         """The exported functions, less those that the linker adds."""

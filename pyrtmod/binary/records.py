@@ -27,9 +27,14 @@ class Header:
 
 
 class Symbol:
-    """An export or an import. `library` is the DLL that a PE import must come from."""
+    """An export or an import. `library` is the DLL that a PE import must come from.
 
-    __slots__ = ("name", "is_function", "address", "size", "version", "weak", "library")
+    A `superseded` export is kept for programs that were linked to its version; dlsym skips it.
+    """
+
+    __slots__ = (
+        "name", "is_function", "address", "size", "version", "weak", "library", "superseded",
+    )  # fmt: skip
 
     def __init__(
         self,
@@ -48,6 +53,7 @@ class Symbol:
         self.version = version
         self.weak = weak
         self.library = library
+        self.superseded = False
 
 
 class Segment:
@@ -73,6 +79,8 @@ class Tables:
     no_default_folders = False  # -z nodefaultlib: the system's folders do not serve its needs
     no_dlopen = False  # -z nodlopen: it loads only when a program starts
     tls_bytes = 0
+    may_be_sanitized = False  # if so, its symbols were read, asked for or not
+    x86_level = 0  # the N of x86-64-vN that its notes ask for
     needed: Sequence[str] = ()
     filters: Sequence[str] = ()  # libraries whose definitions replace its own
     auxiliaries: Sequence[str] = ()  # the same, but they may be missing

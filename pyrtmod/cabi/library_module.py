@@ -28,6 +28,7 @@ class LibraryModule(CModule):
         super().__init__(file.path, library_on(lease), names, entry)
         self.lease = lease
         self.is_function = {name: symbol.is_function for name, symbol in file.exports.items()}
+        self._retired = file.retired
         self._knows_exports = file.tables.readable
         self._described = self._read_prototypes(file) if PROTOTYPES_SYMBOL in file.exports else {}
         self.names.update(self._described)
@@ -42,7 +43,9 @@ class LibraryModule(CModule):
 
         name = declaration.symbol
         release = declaration.release
-        if self._knows_exports and not self.is_function.get(name):
+        # A retired name may have moved to a dependency, as clock_gettime did from librt to libc.
+        is_retired = name in self._retired and self._retired[name].is_function
+        if self._knows_exports and not self.is_function.get(name) and not is_retired:
             raise self.missing(name)
         if release and self.is_function.get(release) is False:
             raise self.missing(release)
@@ -94,6 +97,8 @@ class LibraryModule(CModule):
         address = claim.find_symbol(symbol)
         if not address:
             why = "; an older build of the file is still mapped" if claim.is_stale else ""
+            if symbol in self._retired:
+                why = self.hint(symbol)
             raise NotFoundError(f"{self.label} has no function {symbol!r}{why}")
         return address
 
@@ -102,6 +107,11 @@ class LibraryModule(CModule):
             if self.is_function[name]:
                 return "; it is a plain C function, which declare() makes callable"
             return "; it is a variable, whose address get_symbol() gives"
+        if name in self._retired:
+            return (
+                f"; it keeps {name}@{self._retired[name].version} only for programs that were "
+                "linked to that version, and the system loader finds no such name by itself"
+            )
         if name.isidentifier():
             from pyrtmod.dso.demangle import twins
 

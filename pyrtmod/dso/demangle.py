@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+MAX_TWIN_SEARCHES = 50  # each goes through all exports
 _RUNTIMES = ("libstdc++.so.6", "libc++abi.so.1", "/usr/lib/libc++abi.dylib")
 _MAX_LENGTH = 1024  # the demangler recurses on the C stack
 _STRING_TYPE = re.compile(

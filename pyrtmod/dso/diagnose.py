@@ -9,7 +9,8 @@ from collections.abc import Iterator
 
 from pyrtmod.binary import read_with_symbols
 from pyrtmod.binary.records import Symbol
-from pyrtmod.dso.demangle import demangle, twins
+from pyrtmod.dso.c_library import c_library_problems, is_glibc
+from pyrtmod.dso.demangle import MAX_TWIN_SEARCHES, demangle, twins
 from pyrtmod.dso.dependencies import ALREADY_LOADED, Node, dependency_tree
 from pyrtmod.dso.fitness import examine
 from pyrtmod.dso.images import Request
@@ -18,7 +19,6 @@ from pyrtmod.dso.systems import system
 from pyrtmod.dso.unresolved import find_unresolved
 from pyrtmod.errors import LoadError, Problem, cannot_load, plural
 
-_MAX_TWIN_SEARCHES = 50
 _MAX_FOLDERS_SCANNED = 20_000
 
 
@@ -40,13 +40,20 @@ def explain_failure(request: Request, system_text: str) -> LoadError:
 
 def structure_problems(tree: list[Node], copy: str | None = None) -> list[Problem]:
     """Everything that stops a load before symbols are looked at."""
+    if any(node.path is None or node.problem for node in tree):
+        if problems := c_library_problems(tree):  # installing what it lacks would not help
+            return problems
     missing = [node for node in tree if node.path is None]
-    copies = _nearby_copies({node.name for node in missing}, tree[0].path or "")
-    problems = [_missing_dependency(node, copies.get(node.name)) for node in missing]
+    copies = _nearby_copies({os.path.basename(n.name) for n in missing}, tree[0].path or "")
+    problems = [_missing_dependency(n, copies.get(os.path.basename(n.name))) for n in missing]
     problems += [node.as_dependency(node.problem) for node in tree if node.problem]
     for node in tree:
         problems += _missing_versions(node, tree)
         mapped = copy if copy and node is tree[0] else node.path
+        if mapped and node.tables.no_dlopen and is_glibc() and not system.is_mapped(mapped):
+            cause = f"{node.path} was linked with -z nodlopen, so it loads only as a program starts"
+            remedy = f"relink it without that flag, or start Python with LD_PRELOAD={node.path}"
+            problems.append(Problem("no-dlopen", cause, remedy))
         if mapped and node.found_by != ALREADY_LOADED and _is_noexec(mapped):
             cause = f"{mapped} is on a file system mounted noexec"
             remedy = "move it to another file system, or remount that one with exec"
@@ -119,9 +126,9 @@ def symbol_problems(tree: list[Node], unresolved: list[tuple[Node, Symbol]]) -> 
         user = f"needed by {node.name}" if node.parent else None
         notes = list(filter(None, [mangled, symbol.version, symbol.library, user]))
         lines.append(f"  {readable}" + (f"  [{', '.join(notes)}]" if notes else ""))
-        for twin, difference in twins(symbol.name, providers) if index < _MAX_TWIN_SEARCHES else ():
+        for twin, difference in twins(symbol.name, providers) if index < MAX_TWIN_SEARCHES else ():
             lines.append(f"    found instead: {twin}: {difference}")
-    return [Problem("undefined-symbol", *lines, system.symbol_remedy)]
+    return [*c_library_problems(tree), Problem("undefined-symbol", *lines, system.symbol_remedy)]
 
 
 def stack_problems(tree: list[Node]) -> list[Problem]:

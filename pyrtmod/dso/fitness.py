@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from pyrtmod.binary import Binary
     from pyrtmod.binary.records import Header
 
-# The system loader would crash on these or never return, so it is not asked.
-DANGEROUS = ("truncated", "corrupt", "special-file")
+# With these the process could end, or the system loader never return, so it is not asked.
+DANGEROUS = ("truncated", "corrupt", "special-file", "sanitizer", "newer-processor")
 # The system loader passes over these and goes on searching.
 FOREIGN = ("wrong-processor", "wrong-format")
 
@@ -77,9 +77,19 @@ def content_problem(binary: Binary) -> Problem | None:
             "not-a-library", f"it is {article} {header.role}, not a shared library", remedy
         )
     own = _this_process()
-    if own and header.processor != own.processor and "+" not in header.machine + own.machine:
+    if own and header.processor != own.processor:
         cause = f"it was built for {header.processor}, and this Python runs on {own.processor}"
         return Problem("wrong-processor", cause, f"get a build for {own.processor}")
+    tables = binary.tables
+    if tables.may_be_sanitized:
+        from pyrtmod.dso.sanitizers import runtime_problem
+
+        if problem := runtime_problem(tables):
+            return problem
+    if tables.x86_level > 1:
+        from pyrtmod.dso.processor import level_problem
+
+        return level_problem(tables.x86_level)
     return None
 
 

@@ -40,16 +40,22 @@ def warn_of_unresolved(claim: LibraryClaim, tree: list[Node]) -> None:
     names = names_of(unresolved_in(claim, tree))
     if not names:
         return
-    from pyrtmod.dso.demangle import demangle
+    from pyrtmod.dso.c_library import c_library_problems
+    from pyrtmod.dso.demangle import MAX_TWIN_SEARCHES, demangle, twins
 
     shown = ", ".join(printable(demangle(name)) for name in names[:_MAX_NAMES_IN_WARNING])
     if len(names) > _MAX_NAMES_IN_WARNING:
         shown += f" and {len(names) - _MAX_NAMES_IN_WARNING} more"
-    warn(
+    lines = [
         f"{claim.path} calls functions that nothing provides: {shown}. Reaching one ends the "
-        "process. Supply them with symbols=, or refuse such libraries with lazy=False.",
-        UnresolvedSymbolWarning,
-    )
+        "process. Supply them with symbols=, or refuse such libraries with lazy=False."
+    ]
+    exports = dict.fromkeys(symbol.name for node in tree for symbol in node.tables.exports())
+    for name in names[:MAX_TWIN_SEARCHES]:
+        for twin, difference in twins(name, exports):
+            lines.append(printable(f"found instead: {twin}: {difference}"))
+    lines += [problem.message for problem in c_library_problems(tree)]
+    warn("\n  ".join(lines), UnresolvedSymbolWarning)
 
 
 def unresolved_names(claim: LibraryClaim) -> list[str]:
@@ -86,6 +92,7 @@ def find_unresolved(
         for symbol in node.tables.imports()
         if not symbol.weak
         and symbol.name not in supplied
+        and not (symbol.library and system.has_builtin(symbol.library))  # it has no file to read
         and all(system.symbol(s, symbol.name, symbol.version) is None for s in scopes)
     ]
     wanted = {symbol.name for _, symbol in doubtful}

@@ -10,7 +10,8 @@ from pyrtmod.binary import open_regular, read_with_symbols
 from pyrtmod.binary.library_file import LibraryFile
 from pyrtmod.dso import diagnose
 from pyrtmod.dso.dependencies import ALREADY_LOADED, Node, dependency_tree, find_dependency
-from pyrtmod.dso.fitness import examine
+from pyrtmod.dso.fitness import FOREIGN, examine
+from pyrtmod.dso.interposition import REPLACED, replacement_problems
 from pyrtmod.dso.plan import LinkPlan
 from pyrtmod.dso.search import follow_script, locate, normalize, not_found
 from pyrtmod.dso.systems import system
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from pyrtmod.dso.search import Name
 
 _LAZY = "unresolved-function"
+_STILL_LOADABLE = (_LAZY, REPLACED)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,7 +53,7 @@ class Report:
     @property
     def loadable(self) -> bool:
         """Whether `load_module` would succeed, perhaps with a warning."""
-        return all(problem.kind == _LAZY for problem in self.problems)
+        return all(problem.kind in _STILL_LOADABLE for problem in self.problems)
 
 
 def inspect_library(path: Name) -> Report:
@@ -83,7 +85,8 @@ def _describe(report: Report, file: LibraryFile) -> None:
     report.exports = sorted(file.exports)
     abi = choose_abi(file, {})
     report.abi = abi.name if tables.readable else None
-    if report.problems:  # not for this machine, so its dependencies would not be found here
+    # If it is not for this machine, its dependencies would not be found here.
+    if any(problem.kind in FOREIGN or not tables.readable for problem in report.problems):
         own = tables.soname or report.path
         report.dependencies = [Dependency(name, own) for name in tables.needed]
     else:
@@ -105,14 +108,17 @@ def _report_plan(report: Report, plan: LinkPlan) -> None:
     """The plan's own problems, or else those that the system loader would meet in running it."""
     tree = plan.tree
     report.dependencies = [_as_dependency(node, node.parent) for node in tree if node.parent]
-    report.problems += plan.problems or diagnose.structure_problems(tree)
+    report.problems = report.problems or plan.problems or diagnose.structure_problems(tree)
     if system.refuses_executable_stack:
         report.problems += diagnose.stack_problems(tree)
     if report.problems:  # every symbol of a missing library would be listed too
         return
     unresolved = find_unresolved(tree, set(plan.services))
     report.unresolved = names_of(unresolved)
+    is_fatal = bool(relocated(unresolved, lazy=True))
     for problem in diagnose.symbol_problems(tree, unresolved):
-        if not relocated(unresolved, lazy=True):
+        if not is_fatal:
             problem.kind = _LAZY
         report.problems.append(problem)
+    if not plan.deepbind:
+        report.problems += replacement_problems(tree[0])

@@ -7,6 +7,8 @@ import os
 import sys
 from ctypes import c_char_p, c_int, c_size_t, c_void_p
 
+from pyrtmod.errors import warn
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator, Mapping, Sequence
@@ -44,6 +46,9 @@ _dlsym = bind("dlsym", c_void_p, c_void_p, c_char_p)
 _dlvsym = bind("dlvsym", c_void_p, c_void_p, c_char_p, c_char_p)
 _dladdr = bind("dladdr", c_int, c_void_p, c_void_p)
 _dlinfo = bind("dlinfo", c_int, c_void_p, c_int, c_void_p)
+_libm = _process if hasattr(_process, "fegetenv") else ctypes.PyDLL("libm.so.6")
+_fegetenv, _fesetenv, _fegetround = _libm.fegetenv, _libm.fesetenv, _libm.fegetround
+_FloatEnvironment = ctypes.c_uint64 * 16  # more than any system's fenv_t
 
 
 class LinkMap(ctypes.Structure):
@@ -61,6 +66,36 @@ def link_map(name: str) -> LinkMap | None:
         _dlinfo(handle, _RTLD_DI_LINKMAP, ctypes.byref(record))
     _dlclose(handle)
     return LinkMap.from_address(record.value) if record.value else None
+
+
+def file_at(address: int) -> str | None:
+    """The library or program that holds `address`."""
+    details = (c_char_p * 4)()  # Dl_info, which begins with the file's name
+    return os.fsdecode(details[0] or b"") if _dladdr(address, details) else None
+
+
+def _float_mode() -> tuple[bool, int]:
+    """Whether this thread flushes subnormal numbers to zero, and how it rounds."""
+    return sys.float_info.min / 2 * 2 == 0, _fegetround()
+
+
+def _dlopen_keeping_float_mode(path: str, flags: int, label: str) -> int | None:
+    environment = _FloatEnvironment()
+    _fegetenv(environment)
+    flushes, rounding = _float_mode()
+    try:
+        handle: int | None = _dlopen(os.fsencode(path), flags)
+    finally:
+        now_flushes, now_rounding = _float_mode()
+        if is_changed := (now_flushes, now_rounding) != (flushes, rounding):
+            _fesetenv(environment)
+    if is_changed:
+        change, remedy = "changed the floating-point mode", "it should set that within its calls"
+        if now_flushes and not flushes:
+            change = "made the processor flush subnormal numbers to zero, in Python too"
+            remedy = "link it without -ffast-math or -Ofast"
+        warn(f"loading {label} or a dependency {change}. The mode was put back; {remedy}.")
+    return handle
 
 
 def _reopen(name: str | bytes, flags: int) -> bool:
@@ -83,7 +118,7 @@ class Posix:
         flags = os.RTLD_LOCAL | (os.RTLD_LAZY if request.lazy else os.RTLD_NOW)
         if request.deepbind:
             flags |= self.deepbind_flag()
-        handle: int | None = _dlopen(os.fsencode(path), flags)
+        handle = _dlopen_keeping_float_mode(path, flags, request.path)
         if not handle:
             raise OSError(os.fsdecode(_dlerror() or b"dlopen failed"))
         return handle
@@ -110,9 +145,8 @@ class Posix:
         return address or (None if _dlerror() else 0)
 
     def pin(self, address: int) -> None:
-        details = (c_char_p * 4)()  # Dl_info, which begins with the file's name
-        if _dladdr(address, details):
-            _reopen(details[0] or b"", os.RTLD_NODELETE)
+        if (file := file_at(address)) is not None:
+            _reopen(file, os.RTLD_NODELETE)
 
     def make_global(self, path: str) -> None:
         _reopen(path, os.RTLD_GLOBAL)
