@@ -24,6 +24,12 @@ from pyrtmod.resources.handles import RemoteOwner
 
 _START_SECONDS = 120
 _CHECK_SECONDS = 0.25  # some other process may keep the pipe open past a crash
+_ILLEGAL_STATUSES = (-signal.SIGILL, 0xC000001D)  # the second is Windows's
+_ILLEGAL_INSTRUCTION = (
+    "\n  the library or a dependency was probably built for a newer processor: get a build for "
+    "this one, or rebuild it here or without -march=native"
+    "\n  otherwise it reached a trap that the compiler put in, as for __builtin_trap()"
+)
 
 
 class Worker(RemoteOwner):
@@ -170,7 +176,8 @@ class Worker(RemoteOwner):
         if status < 0:
             names = {number.value: number.name for number in signal.Signals}
             how = f"was killed by {names.get(-status, f'signal {-status}')}"
-        error = WorkerCrashedError(f"the worker for {self.label} {how} during {activity}")
+        cause = _ILLEGAL_INSTRUCTION if status in _ILLEGAL_STATUSES else ""
+        error = WorkerCrashedError(f"the worker for {self.label} {how} during {activity}{cause}")
         error.function = activity[:-2] if activity.endswith("()") else None
         error.signal, error.exit_status = (-status, None) if status < 0 else (None, status)
         return error

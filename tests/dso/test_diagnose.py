@@ -154,9 +154,8 @@ def test_all_missing_dependencies_and_nearby_copies(cc, tmp_path, monkeypatch):
     packaged = cc("int b;", name="site-packages/pkg/lib/libpackaged.so")
     flags = f"-L{tmp_path}", f"-L{packaged.parent}", "-Wl,--no-as-needed", "-lbeside", "-lpackaged"
     monkeypatch.syspath_prepend(tmp_path / "site-packages")
-    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
     copies = f"a copy lies at {beside}", f"a copy lies at {packaged}"
-    failure(cc("int c;", *flags), "missing-dependency", *copies, "changed after Python started")
+    failure(cc("int c;", *flags), "missing-dependency", *copies)
 
 
 @linux

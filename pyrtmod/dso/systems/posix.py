@@ -174,6 +174,9 @@ class Posix:
     def environment_folders(self, prefix: str) -> list[str]:
         return [os.path.join(prefix, "lib")]
 
+    def with_variants(self, folder: str) -> list[str]:
+        return [folder]
+
     def index(self, place: str) -> Mapping[str, list[str]] | None:
         return None
 
@@ -233,10 +236,7 @@ class ElfSystem(Posix):
         return os.fsdecode(variables.partition(b"\0LD_LIBRARY_PATH=")[2].partition(b"\0")[0])
 
     def dependency_remedy(self, is_installed: bool) -> list[str]:
-        lines = [
+        return [
             f"{'add' if is_installed else 'install it, add'} its folder to LD_LIBRARY_PATH before "
             "Python starts, or link with -Wl,-rpath,'$ORIGIN' and ship it alongside"
         ]
-        if os.environ.get("LD_LIBRARY_PATH", "") != self.library_path_at_start():
-            lines.insert(0, "LD_LIBRARY_PATH was changed after Python started, which has no effect")
-        return lines
