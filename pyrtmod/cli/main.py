@@ -12,11 +12,12 @@ from typing import Any, NoReturn
 
 import pyrtmod
 from pyrtmod import registry
-from pyrtmod.cli import call, reports
+from pyrtmod.cli import bind, call, reports
+from pyrtmod.cli.header_options import add_header_options
 from pyrtmod.errors import printable, printable_lines
 
 # argparse takes "-1e5" and "-inf" for options. No real argument can hold a NUL.
-_NEGATIVE_NUMBER = re.compile(r"-(\.?\d|inf|nan)", re.IGNORECASE)
+_NEGATIVE_NUMBER = re.compile(r"-(\.?\d|inf(inity)?$|nan$)", re.IGNORECASE)
 _SHIELD = "\0"
 
 
@@ -50,14 +51,14 @@ def _parser() -> argparse.ArgumentParser:
     calling = command("call", "call a C function, a kernel or a model", call.run)
     calling.add_argument("library", help="a path, or a name such as z")
     calling.add_argument(
-        "function", help="a C prototype, or the name of a function that needs none"
+        "function", help="a C prototype, or a name that a header or the library describes"
     )
     calling.add_argument(
         "arguments",
         nargs="*",
         type=_unshielded,
         metavar="argument",
-        help="a number, text, x.npy, name=x.npy, or an output array as in y.npy=float32:8x3",
+        help="a number, a C constant, text, x.npy, name=x.npy, or an output as y.npy=float32:8x3",
     )
     calling.add_argument(
         "-o",
@@ -68,6 +69,13 @@ def _parser() -> argparse.ArgumentParser:
         metavar="FILE.npy",
         help="save a result; repeat for several",
     )
+    calling.add_argument(
+        "--header",
+        action="append",
+        default=[],
+        help="a name such as zlib.h, or a path; may be repeated",
+    )
+    add_header_options(calling)
     calling.add_argument("--abi", choices=sorted(registry.ABIS), help="where detection cannot tell")
     calling.add_argument(
         "--isolated", action="store_true", help="report a crash instead of sharing it"
@@ -79,13 +87,23 @@ def _parser() -> argparse.ArgumentParser:
         help="implies --isolated",
     )
 
+    binding = command("bind", "write a typed Python module for a C library", bind.run)
+    binding.add_argument("library", help="a path, or a name such as z")
+    binding.add_argument("header", nargs="+", help="a name such as zlib.h, or a path")
+    add_header_options(binding)
+    binding.add_argument(
+        "-o", "--output", type=_unshielded, metavar="FILE.py", help="by default it is printed"
+    )
+
     inspecting = command("inspect", "describe a library without running it", reports.inspect)
     inspecting.add_argument("library", help="a path, or a name such as z")
     inspecting.add_argument("--json", action="store_true", help="print the whole report as JSON")
 
     command("plugins", "list the plugins that would be loaded", reports.plugins)
 
-    caching = command("cache", "show or clear the private copies of libraries", reports.cache)
+    caching = command(
+        "cache", "show or clear the copies of libraries and the records of headers", reports.cache
+    )
     caching.add_argument("--clear", action="store_true", help="remove them all")
     return parser
 

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
-import io
-import os
-import shutil
-from typing import Any
+import functools
+from typing import Any, BinaryIO
 
+from pyrtmod.cli import files
 from pyrtmod.errors import printable
 
 _MAGIC = b"\x93NUMPY"
@@ -44,43 +42,14 @@ def _describe_other(head: bytes) -> str:
     )
 
 
-def is_stream(path: str) -> bool:
-    """Whether it is a pipe or a device, which is written to and never replaced."""
-    return os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
-
-
 def require_writable(path: str) -> None:
     numpy()
-    target = os.path.realpath(path)
-    if not is_stream(path) and (
-        os.path.isdir(target) or not os.path.isdir(os.path.dirname(target))
-    ):
-        raise ValueError(f"cannot write {printable(path)}: its folder is missing, or it is one")
+    files.require_writable(path)
 
 
 def save_all(outputs: list[tuple[str, Any]]) -> None:
-    """Each file is written beside its place, and all are moved there only when all are whole."""
-    partials: dict[str, str] = {}
-    streams = []
-    try:
-        for path, value in outputs:
-            if is_stream(path):
-                content = io.BytesIO()  # NumPy cannot write to what has no position
-                numpy().save(content, numpy().asarray(value), allow_pickle=False)
-                streams.append((path, content))
-                continue
-            target = os.path.realpath(path)  # a symbolic link stays one
-            partial = partials[target] = f"{target}.{os.getpid()}.partial"
-            with open(partial, "wb") as file:
-                if os.path.exists(target):
-                    shutil.copymode(target, partial)
-                numpy().save(file, numpy().asarray(value), allow_pickle=False)
-        for path, content in streams:
-            with open(path, "wb") as file:
-                file.write(content.getbuffer())
-        for target, partial in partials.items():
-            os.replace(partial, target)
-    finally:
-        for leftover in partials.values():
-            with contextlib.suppress(OSError):
-                os.remove(leftover)
+    files.write_all([(path, functools.partial(_save, value)) for path, value in outputs])
+
+
+def _save(value: Any, file: BinaryIO) -> None:
+    numpy().save(file, numpy().asarray(value), allow_pickle=False)

@@ -1,0 +1,74 @@
+"""The source of a module of bindings. Text from a header is only ever written by `ascii`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from pyrtmod.bindings import load_with
+from pyrtmod.bindings.header_files import own_files, short_names
+from pyrtmod.bindings.selection import Selection
+from pyrtmod.bindings.stored import FORMAT_VERSION, definitions_from, files_from
+from pyrtmod.bindings.stubs import stub_lines
+from pyrtmod.cabi.definitions import platform_name
+from pyrtmod.cabi.headers import read_headers
+from pyrtmod.cabi.preprocess.platform import header_folders
+from pyrtmod.dso.search import is_bare, normalize, resolve
+from pyrtmod.load.header_options import normalized
+from pyrtmod.load.inspection import inspect_library
+
+if TYPE_CHECKING:
+    from pyrtmod.bindings.stored import File
+
+_HEAD = '''\
+"""The names of a C library. `__pyrtmod__` is its pyrtmod.Module.
+
+Written by `pyrtmod bind`. Run that again instead of editing this file.
+"""
+
+# ruff: noqa
+# fmt: off
+TYPE_CHECKING = False
+if TYPE_CHECKING:'''
+
+
+def bindings_source(library: str, options: Mapping[str, Any], folder: str) -> str:
+    """`options` are the header options of `load_module`. The file will lie in `folder`."""
+    headers, include_dirs, defines = normalized(options)
+    path = resolve(normalize(library))
+    definitions = read_headers(path, headers, include_dirs, defines)
+    read, default_folders = definitions.stored()["files"], header_folders(path)
+    own = own_files(read, headers, default_folders)
+    chosen = Selection(definitions, own, set(inspect_library(path).exports))
+    beside = [os.path.dirname(header) for header in headers if os.path.isabs(header)]
+    names = short_names(read, [*include_dirs, *default_folders, *beside])
+    files = files_from(definitions, chosen.keys, chosen.macros, names)
+    # The types describe what the file will hold, and not all that was read.
+    stubs = stub_lines(load_with(library, definitions_from(platform_name(), files, library)))
+    data = _data_lines(_stored_name(library, folder), files)
+    return "\n".join([_HEAD, *map(_indented, stubs), "else:", *map(_indented, data), ""])
+
+
+def _indented(line: str) -> str:
+    return f"    {line}".rstrip()
+
+
+def _stored_name(library: str, folder: str) -> str:
+    if is_bare(library) or os.path.isabs(library) or library.startswith("~"):
+        return library
+    parent, name = os.path.split(normalize(library))
+    relative = os.path.relpath(os.path.realpath(parent), os.path.realpath(folder))
+    return f"{relative.replace(os.sep, '/')}/{name}"
+
+
+def _data_lines(library: str, files: Sequence[File]) -> Iterator[str]:
+    yield "from pyrtmod.bindings import install"
+    yield ""
+    fields = f"library={library!a}, platform={platform_name()!a}"
+    yield f"install({FORMAT_VERSION}, globals(), {fields}, files=("
+    for name, lines, rows in files:
+        yield f"    ({name!a}, {lines!a}, ("
+        yield from (f"        {row!a}," for row in rows)
+        yield "    )),"
+    yield "))"
