@@ -117,6 +117,14 @@ def test_pointers_keep_their_type(anywhere):
         c.door_number(bytearray(8))
 
 
+def test_an_opaque_structure_cannot_be_made(mod):
+    door = mod.c.door
+    for make in (door, lambda: door * 2, lambda: 2 * door):
+        with pytest.raises(TypeError, match=r"door cannot be made.*layout is not known"):
+            make()
+    assert mod.c.door_number(mod.c.door_new().contents) == 7
+
+
 def test_ways_round_a_pointers_type(mod, load):
     door = mod.c.door_new()
     assert type(door) is mod.type("door *")

@@ -91,7 +91,7 @@ class Record(Composite):
         """For an opaque record, a class without fields that only pointers are made of."""
         with layout_lock.held():
             if self.ctype is None and self._opaque_class is None:
-                self._opaque_class = type(self.name.split()[-1], (ctypes.Structure,), {})
+                self._opaque_class = _opaque_class_for(self.name, self.problem)
             return self.ctype or self._opaque_class
 
     def is_class(self, given: Any) -> bool:
@@ -157,6 +157,21 @@ class Array(CType):
     def as_ctypes(self) -> Any:
         element = self.element.element_ctype()
         return element and element * self.length
+
+
+class _OpaqueType(type(ctypes.Structure)):  # type: ignore[misc]
+    """An instance or an array would have no room for what C writes to it."""
+
+    def __call__(cls, *arguments: Any, **keywords: Any) -> Any:
+        raise TypeError(cls.refusal)
+
+    __mul__ = __rmul__ = __call__
+
+
+def _opaque_class_for(name: str, problem: str | None) -> Any:
+    reason = problem or "its layout is not known"
+    refusal = f"a {name} cannot be made, only pointed to: {reason}"
+    return _OpaqueType(name.split()[-1], (ctypes.Structure,), {"refusal": refusal})
 
 
 def _bare_format(format: str) -> str:
