@@ -1,8 +1,8 @@
 """Processes whose allocator is not the C library's."""
 
 import pytest
-
 from preloads import preloading
+
 from support import child, need
 
 pytestmark = [pytest.mark.linux, pytest.mark.toolchain]

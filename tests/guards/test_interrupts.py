@@ -113,3 +113,18 @@ def test_loading_leaks_no_descriptor_and_no_mapping(lib, reloadable):
     path = lib("ffi_symbols")
     values = {"path": path, "folder": path.parent, "reloadable": reloadable}
     assert child(code, kind="KeyboardInterrupt", **values) == "True"
+
+
+def test_declared_handles_are_all_released(lib):
+    code = f"""{STORM}
+        module = pyrtmod.load_module(path)
+        new = module.declare("int *box_new(int)", release="box_free")
+        get = module.declare("int box_get(const int *)")
+        def step():
+            with new(1) as box:
+                get(box)
+        step()
+        storm(step)
+        print(module.declare("int boxes_alive(void)")())
+    """
+    assert child(code, kind="KeyboardInterrupt", path=lib("basics")) == "0"

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from preloads import preloading
 
 import pyrtmod
-from preloads import preloading
 from support import FIXTURES, assert_flat, child, is_mapped, need, run, unavailable
 
 pytestmark = [pytest.mark.linux, pytest.mark.peers]
