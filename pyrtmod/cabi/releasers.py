@@ -37,23 +37,24 @@ class Releaser:
 
 
 # Shared while handles are alive, so that `release_all` finds one owner for them.
-_releasers: weakref.WeakValueDictionary[tuple[int, str, bool], Releaser] = (
-    weakref.WeakValueDictionary()
-)
+_releasers: dict[tuple[int, str, bool], weakref.ref[Releaser]] = {}
 
 
 def releaser_for(claim: LibraryClaim, name: str, producer: str = "") -> Releaser:
     """The function `name`, to free what the library's function `producer` returns."""
     is_allocator = producer in _ALLOCATORS
     key = id(claim), name, is_allocator
-    releaser = _releasers.get(key)
+    known = _releasers.get(key)
+    releaser = known() if known else None
     if releaser is None:
         address = claim.find_symbol(name)
         if not address:
             raise NotFoundError(f"{claim.path} has no function {name!r} to use for release=")
         if not is_allocator:
             address = _as_the_library_calls(claim, name, address)
-        releaser = _releasers.setdefault(key, Releaser(claim, name, address))
+        releaser = Releaser(claim, name, address)
+        # A callback written in Python, as WeakValueDictionary's is, would swallow Ctrl-C.
+        _releasers[key] = weakref.ref(releaser, functools.partial(_releasers.pop, key))
     return releaser
 
 
