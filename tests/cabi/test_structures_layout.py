@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+import pyrtmod
 from pyrtmod.cabi.structures.classes import make_class
 from pyrtmod.cabi.structures.layout import Member, alignment_of, offset_of, size_of
 from pyrtmod.cabi.types import VOID, Array, Bool, Char, Float, Integer, Record, pointer_to
@@ -99,6 +100,29 @@ def test_bit_fields_hold_the_same_bits_as_the_compilers(probe, records):
     assert compared > 300
 
 
+def assert_echoes(echo, made, cls, rng):
+    sent = cls.from_buffer_copy(bytes(rng.choices(range(1, 127), k=ctypes.sizeof(cls))))
+    seen = cls()
+    returned = echo(7, sent, 0.5, ctypes.byref(seen))
+    for member in made.scalars():
+        values = [getattr(instance, member.name) for instance in (sent, seen, returned)]
+        assert values[0] == values[1] == values[2], (member, made)
+
+
+def test_passing_by_value_is_right_or_refused(lib, records):
+    mod, rng, passed = pyrtmod.load_module(lib("layouts")), random.Random(0), 0
+    for made, record in records:
+        prototype = f"T echo_{made.tag}(int, T, double, void *)"
+        try:
+            echo = mod.declare(prototype, types={"T": record.ctype})
+        except ValueError as error:
+            assert "by value" in str(error)
+            continue
+        assert_echoes(echo, made, record.ctype, rng)
+        passed += 1
+    assert passed > len(records) / 2
+
+
 def is_plain(made):
     if made.is_union or made.pack or made.packed or made.alignment:
         return False
@@ -117,11 +141,6 @@ def test_ctypes_itself_passes_plain_structures_by_value(probe, records):
             continue
         echo = probe[f"echo_{made.tag}"]
         echo.argtypes, echo.restype = (ctypes.c_int, cls, ctypes.c_double, ctypes.c_void_p), cls
-        sent = cls.from_buffer_copy(bytes(rng.choices(range(1, 127), k=size_of(record))))
-        seen = cls()
-        returned = echo(7, sent, 0.5, ctypes.byref(seen))
-        for member in made.scalars():
-            values = [getattr(instance, member.name) for instance in (sent, seen, returned)]
-            assert values[0] == values[1] == values[2], (member, made)
+        assert_echoes(echo, made, cls, rng)
         passed += 1
     assert passed > 20

@@ -6,9 +6,9 @@ import ctypes
 from collections.abc import Sequence
 from typing import Any
 
-from pyrtmod.cabi.structures.layout import IS_ARM_LINUX, size_of
+from pyrtmod.cabi.structures.layout import size_of
 from pyrtmod.cabi.structures.ownership import is_read_only
-from pyrtmod.cabi.types import Bool, Char, Complex, CType, Integer, Unsupported
+from pyrtmod.cabi.types import Bool, Complex, CType, Integer, Unsupported
 from pyrtmod.errors import ARGUMENT_ERRORS, in_context
 
 
@@ -57,10 +57,8 @@ class ComplexAccess(Access):
         return complex(*self._parts(holder, offset))
 
     def set(self, holder: Any, offset: int, value: Any) -> None:
-        if not hasattr(value, "imag"):
-            raise TypeError(f"expected a complex number, not {type(value).__name__}")
-        check = self.type.part.check
-        self._parts(holder, offset)[:] = check(value.real), check(value.imag)
+        number = self.type.check(value)
+        self._parts(holder, offset)[:] = number.real, number.imag
 
     def _parts(self, holder: Any, offset: int) -> Any:
         return (self.type.part.ctype * 2).from_address(ctypes.addressof(holder) + offset)
@@ -93,7 +91,7 @@ class BitFieldAccess(Access):
         self.size = (shift + bits + 7) // 8
         self._shift, self._bits, self._mask = shift, bits, (1 << bits) - 1
         self._bytes = ctypes.c_char * self.size
-        is_signed = type.low < 0 and not (isinstance(type, Char) and IS_ARM_LINUX)
+        is_signed = type.ctype(-1).value < 0
         self._low = -(1 << bits - 1) if is_signed else 0
         self._high = self._low + self._mask
 

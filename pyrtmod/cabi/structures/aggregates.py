@@ -16,6 +16,7 @@ from pyrtmod.cabi.structures.access import (
 )
 from pyrtmod.cabi.structures.layout import alignment_of, layout_of
 from pyrtmod.cabi.structures.ownership import (
+    ALLOCATOR_ALIGNMENT,
     Ledger,
     allocate,
     depend_on,
@@ -36,7 +37,6 @@ from pyrtmod.cabi.types import (
 )
 from pyrtmod.dso.library import Lease
 
-ALLOCATOR_ALIGNMENT = 2 * ctypes.sizeof(ctypes.c_void_p)
 _SHOWN_ELEMENTS = 8
 
 
@@ -114,7 +114,7 @@ class ArrayAccess(Access):
     @functools.cached_property
     def checked_class(self) -> Any:
         # Not `storage`, in which a pointer has no type: an array is checked as an argument too.
-        element = self.element.type.as_ctypes() or self.element.storage
+        element = self.element.type.element_ctype() or self.element.storage
         if isinstance(self.element, ArrayAccess):
             element = self.element.checked_class
         plain = ctypes_array(element, self.length)

@@ -8,18 +8,17 @@ storage of the right size and alignment. Either way, our own descriptors do the 
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from pyrtmod.cabi.structures.aggregates import ALLOCATOR_ALIGNMENT
 from pyrtmod.cabi.structures.fields import Field
 from pyrtmod.cabi.structures.instances import CheckedRecord, metaclass_for
-from pyrtmod.cabi.structures.layout import Layout, Member, Placed, lay_out, layout_of
-from pyrtmod.cabi.types import Array, CType, Pointer, Record, Unsupported
+from pyrtmod.cabi.structures.layout import Layout, Member, lay_out
+from pyrtmod.cabi.structures.passing import passing_attributes
+from pyrtmod.cabi.types import Array, CType, Record
 from pyrtmod.dso.library import Lease
 
 _UNITS = ctypes.c_uint8, ctypes.c_uint16, ctypes.c_uint32, ctypes.c_uint64, ctypes.c_longdouble
-_LARGEST_IN_REGISTERS = 64  # four long doubles, on aarch64
 
 
 def make_class(
@@ -53,9 +52,8 @@ def make_class(
         "__layout__": layout,
         "__members__": named,
         "__positional__": direct,
-        "__not_by_value__": _why_not_by_value(layout),
-        "__holds_pointers__": any(isinstance(leaf, Pointer) for leaf in _leaves(layout)),
-        "_members_": _true_members(direct, layout),
+        "__holds_pointers__": any(_holds_pointers(member.type) for member in members),
+        **passing_attributes(layout, direct),
         **(_storage(layout) if true_fields is None else {"_fields_": true_fields}),
     }
     cls: type = metaclass_for(base)(name, (CheckedRecord, base), namespace)
@@ -87,48 +85,8 @@ def _storage(layout: Layout) -> dict[str, Any]:
     return namespace
 
 
-def _true_members(fields: Sequence[Field], layout: Layout) -> list[tuple[int, Any, int]]:
-    """What decides how it is passed by value. Unnamed bit-fields count too."""
-    plain = [(8 * f.offset, f.access.storage, 0) for f in fields if not f.is_bit_field]
-    bit_fields = [p for p in layout.members if p.member.bits]
-    return plain + [(p.bit_offset, _bit_field_class(p), p.member.bits or 0) for p in bit_fields]
-
-
-def _bit_field_class(placed: Placed) -> Any:
-    return placed.member.type.ctype or ctypes.c_uint64
-
-
-def _why_not_by_value(layout: Layout) -> str:
-    """What it is, if its members do not tell in which registers it travels."""
-    if layout.alignment > ALLOCATOR_ALIGNMENT:
-        return f"a structure that is aligned to {layout.alignment} bytes"
-    if layout.size <= _LARGEST_IN_REGISTERS:
-        for leaf in _leaves(layout):
-            if isinstance(leaf, (Array, Unsupported)):
-                return f"a small structure with a member of type {leaf}"
-    return ""
-
-
-def _element_of(type: CType) -> CType:
-    """A flexible array stays one."""
-    while isinstance(type, Array) and type.length:
-        type = type.element
-    return type
-
-
-def _leaves(layout: Layout) -> Iterator[CType]:
-    """The types at any depth that are no records. A flexible array comes with its element's."""
-    pending = [placed.member.type for placed in layout.members]
-    seen = set()
-    for type in map(_element_of, pending):
-        if isinstance(type, Record):
-            if type not in seen:
-                seen.add(type)
-                pending.extend(placed.member.type for placed in layout_of(type).members)
-            continue
-        if isinstance(type, Array):
-            pending.append(type.element)
-        yield type
+def _holds_pointers(type: CType) -> bool:
+    return _holds_pointers(type.element) if isinstance(type, Array) else type.holds_pointers()
 
 
 def _describe(record: Record, layout: Layout) -> str:

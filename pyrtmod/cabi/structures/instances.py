@@ -8,7 +8,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pyrtmod.cabi.structures.aggregates import (
-    ALLOCATOR_ALIGNMENT,
     FlexibleAccess,
     RecordAccess,
     array_access,
@@ -17,7 +16,7 @@ from pyrtmod.cabi.structures.aggregates import (
 )
 from pyrtmod.cabi.structures.fields import Field
 from pyrtmod.cabi.structures.layout import Layout
-from pyrtmod.cabi.structures.ownership import allocate
+from pyrtmod.cabi.structures.ownership import ALLOCATOR_ALIGNMENT, allocate
 from pyrtmod.cabi.types import Record
 from pyrtmod.errors import did_you_mean, plural
 
@@ -53,8 +52,15 @@ class CheckedRecord:
     __layout__: Layout
     __members__: Mapping[str, Field]  # with those of anonymous members
     __positional__: Sequence[Field]
-    __not_by_value__: str  # what it is, if `_members_` cannot tell how it is passed
+    __not_by_value__: str  # why it cannot be passed by value, or empty
     __holds_pointers__: bool
+
+    def __init_subclass__(cls) -> None:
+        if "_fields_" in vars(cls) and "__layout__" not in vars(cls):
+            raise TypeError(
+                f"{cls.__name__} cannot add fields to a structure from C text; "
+                "make that the first field of a ctypes.Structure instead"
+            )
 
     def __new__(cls, /, *values: Any, **named: Any) -> Any:
         size = ctypes.sizeof(cls)  # type: ignore[arg-type]

@@ -13,7 +13,8 @@ from pyrtmod.cabi.types import Array, CType, Integer, Record, Unsupported
 from pyrtmod.cabi.types.base import has_c_type
 from pyrtmod.errors import did_you_mean
 
-IS_ARM_LINUX = sys.platform == "linux" and os.uname().machine.startswith(("aarch64", "arm"))
+# Only there does an unnamed bit-field align its structure.
+_IS_ARM_LINUX = sys.platform == "linux" and os.uname().machine.startswith(("aarch64", "arm"))
 
 
 class Member(NamedTuple):
@@ -48,6 +49,7 @@ class Layout(NamedTuple):
     size: int
     alignment: int
     members: Sequence[Placed]
+    is_union: bool
 
     def named(self) -> Iterator[Placed]:
         """With the members of anonymous ones, as C sees them."""
@@ -115,7 +117,7 @@ def lay_out(
         placed.append(Placed(member, rules.place(shape)))
         end = max(end, shape.width if is_union else rules.end)
     bits = max(rules.alignment, 8 * alignment)
-    return Layout(_round_up(end, bits) // 8, bits // 8, placed)
+    return Layout(_round_up(end, bits) // 8, bits // 8, placed, is_union)
 
 
 class _Shape(NamedTuple):
@@ -208,7 +210,7 @@ class _SystemVRules(_Rules):
         self.align(own)
         if shape.is_bit_field and shape.width and not may_straddle and self._straddles(shape):
             self.align(shape.type_alignment)
-        if shape.is_named or not shape.is_bit_field or IS_ARM_LINUX:
+        if shape.is_named or not shape.is_bit_field or _IS_ARM_LINUX:
             self.alignment = max(self.alignment, needed)
         return self.take(shape)
 
@@ -265,7 +267,8 @@ def _known_ctype(type: CType) -> Any:
     if isinstance(type, Unsupported):
         raise ValueError(f"the size of {type} is unknown: {type.reason}")
     if isinstance(type, Record):
-        raise ValueError(f"the layout of {type} is unknown, since its members were never given")
+        unknown = f"the layout of {type} is unknown, since its members were never given"
+        raise ValueError(type.problem or unknown)
     raise ValueError(f"{type} has no size")
 
 
@@ -277,7 +280,9 @@ def _layout_of_users_class(ctype: Any) -> Layout:
         for name, type, *bits in vars(base).get("_fields_", ())
         if has_c_type(type) and not bits
     ]
-    return Layout(ctypes.sizeof(ctype), ctypes.alignment(ctype), members)
+    return Layout(
+        ctypes.sizeof(ctype), ctypes.alignment(ctype), members, issubclass(ctype, ctypes.Union)
+    )
 
 
 def _exact_type(ctype: Any) -> CType:

@@ -15,6 +15,7 @@ from typing import Any
 from pyrtmod.arrays.memory import address_of
 
 CTYPES_DATA: Any = ctypes.Array.__mro__[1]
+ALLOCATOR_ALIGNMENT = ctypes.sizeof(ctypes.c_void_p)  # a small value lies inside its object
 _TABLE = "pyrtmod"  # ctypes' own keys are numbers
 _SOURCE = "__source__"
 

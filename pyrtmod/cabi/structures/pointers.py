@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import copy
 import ctypes
+import functools
 from collections.abc import Callable
 from typing import Any
 
 from pyrtmod.cabi.callbacks import callback_for
 from pyrtmod.cabi.structures.access import Access
 from pyrtmod.cabi.structures.ownership import Kept, Ledger, depend_on
-from pyrtmod.cabi.types import VOID, FunctionPointer, Pointer, Signature, TensorPointer
+from pyrtmod.cabi.types import VOID, FunctionPointer, Pointer, Signature, TensorPointer, WideChar
+from pyrtmod.cabi.types.text import CString
 from pyrtmod.dso.library import Lease
 from pyrtmod.resources.handles import Handle
 
@@ -24,13 +26,11 @@ class PointerAccess(Access):
         self.lease = lease
 
     def get(self, holder: Any, offset: int) -> Any:
-        if not (address := _word(holder, offset).value):
-            return None
-        raw = ctypes.cast(address, self.type.result_ctype())
-        if isinstance(raw, ctypes._Pointer):
-            depend_on(raw, self.kept_for(holder, offset))
-            return self.type.from_c(raw)
-        return self.type.from_c(raw.value)
+        value = self.type.from_address(_word(holder, offset).value, self.lease)
+        pointer = value.pointer if isinstance(value, CString) else value
+        if isinstance(pointer, ctypes._Pointer):
+            depend_on(pointer, self.kept_for(holder, offset))
+        return value
 
     def set(self, holder: Any, offset: int, value: Any) -> None:
         word = _word(holder, offset)
@@ -53,21 +53,24 @@ class PointerAccess(Access):
     def convert(self, value: Any) -> tuple[int, Kept | None]:
         if isinstance(value, Handle) or isinstance(self.type, (FunctionPointer, TensorPointer)):
             return self._convert_as_argument(value)
-        memory = self._lenient_type().memory_of(value)
+        memory = self._lenient_type.memory_of(value)
         address, size, owner = memory.address, memory.size, memory.owner
         if memory.readonly and not self.type.const:
             content = ctypes.string_at(address, -1 if size is None else size)
-            owner = ctypes.create_string_buffer(content)
+            owner = ctypes.create_string_buffer(content, len(content) + self.type.element_size)
             address, size = ctypes.addressof(owner), len(content)
         return address, None if owner is None else Kept(owner, address, size or 0)
 
+    @functools.cached_property
     def _lenient_type(self) -> Pointer:
         """Headers leave const off the bytes that they only read, as zlib's next_in does.
 
         So read-only bytes and text are taken, and C gets a private copy that it may write to.
         """
         target = self.type.target
-        if self.type.const or not (target.is_byte or target is VOID or target.name == "wchar_t"):
+        if self.type.const or not (
+            target.is_byte or target is VOID or isinstance(target, WideChar)
+        ):
             return self.type
         lenient = copy.copy(self.type)
         lenient.const = True
