@@ -9,7 +9,7 @@ import weakref
 import pytest
 
 import pyrtmod
-from pyrtmod.cabi.scope import STANDARD_TYPES
+from pyrtmod.cabi.standard_types import STANDARD_TYPES
 from pyrtmod.cabi.structures.classes import make_class
 from pyrtmod.cabi.structures.fields import field_at
 from pyrtmod.cabi.structures.layout import Member, alignment_of, offset_of, size_of
