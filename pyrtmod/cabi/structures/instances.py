@@ -52,7 +52,7 @@ class CheckedRecord:
     __layout__: Layout
     __members__: Mapping[str, Field]  # with those of anonymous members
     __positional__: Sequence[Field]
-    __not_by_value__: str  # why it cannot be passed by value, or empty
+    __not_by_value__: str  # what it is, if that cannot be passed by value
     __holds_pointers__: bool
 
     def __init_subclass__(cls) -> None:

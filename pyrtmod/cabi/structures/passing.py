@@ -15,7 +15,7 @@ _LARGEST_IN_REGISTERS = 64  # four long doubles, on aarch64
 
 
 def passing_attributes(layout: Layout, fields: Sequence[Field]) -> dict[str, Any]:
-    """Either the true members, from which the registers follow, or why they do not."""
+    """Either the true members, from which the registers follow, or what it is if they do not."""
     if reason := next(_obstacles(layout), None):
         return {"__not_by_value__": reason}
     members = [(8 * f.offset, f.access.storage, 0) for f in fields if not f.is_bit_field]
@@ -27,7 +27,7 @@ def passing_attributes(layout: Layout, fields: Sequence[Field]) -> dict[str, Any
 
 def _obstacles(layout: Layout) -> Iterator[str]:
     if layout.alignment > _LARGEST_ALIGNMENT:
-        yield f"it is aligned to {layout.alignment} bytes"
+        yield f"a structure that is aligned to {layout.alignment} bytes"
     if layout.size <= _LARGEST_IN_REGISTERS:
         yield from _in_members(layout, 0)
 
@@ -37,9 +37,9 @@ def _in_members(layout: Layout, offset: int) -> Iterator[str]:
     for placed in layout.members:
         member = placed.member
         if member.bits == 0 and layout.is_union:
-            yield "it has a bit-field of no width in a union"
+            yield "a small structure with a bit-field of no width in a union"
         elif member.bits and offset % size_of(member.type):
-            yield "it has bit-fields in a misaligned member"
+            yield "a small structure with bit-fields in a misaligned member"
         yield from _in_type(member.type, offset + placed.offset)
 
 
@@ -50,4 +50,4 @@ def _in_type(type: CType, offset: int) -> Iterator[str]:
         for index in range(type.length):
             yield from _in_type(type.element, offset + index * size_of(type.element))
     elif isinstance(type, (Array, Unsupported)):
-        yield f"it has a member of type {type}"
+        yield f"a small structure with a member of type {type}"
