@@ -103,6 +103,7 @@ def test_bit_fields_hold_the_same_bits_as_the_compilers(probe, records):
 def assert_echoes(echo, made, cls, rng):
     sent = cls.from_buffer_copy(bytes(rng.choices(range(1, 127), k=ctypes.sizeof(cls))))
     seen = cls()
+    print(made)  # in case the call crashes
     returned = echo(7, sent, 0.5, ctypes.byref(seen))
     for member in made.scalars():
         values = [getattr(instance, member.name) for instance in (sent, seen, returned)]

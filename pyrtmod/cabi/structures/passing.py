@@ -26,10 +26,22 @@ def passing_attributes(layout: Layout, fields: Sequence[Field]) -> dict[str, Any
 
 
 def _obstacles(layout: Layout) -> Iterator[str]:
+    if layout.size and _is_padding(layout):
+        yield "a structure of nothing but unnamed bit-fields"
     if layout.alignment > _LARGEST_ALIGNMENT:
         yield f"a structure that is aligned to {layout.alignment} bytes"
     if layout.size <= _LARGEST_IN_REGISTERS:
         yield from _in_members(layout, 0)
+
+
+def _is_padding(layout: Layout) -> bool:
+    for placed in layout.named():
+        type = placed.member.type
+        while isinstance(type, Array):
+            type = type.element
+        if not (isinstance(type, Record) and _is_padding(layout_of(type))):
+            return False
+    return True
 
 
 def _in_members(layout: Layout, offset: int) -> Iterator[str]:
