@@ -151,7 +151,7 @@ class Scope:
             self._being_laid_out.discard(spelling)
 
     def _unread_behind(self, key: str) -> list[str]:
-        """`key` and the earlier names that it uses, in their order, so that reading never recurses."""
+        """`key` and the earlier names that it uses, in order, so that reading never recurses."""
         index, found = self.definitions.index, {key}
         pending = [key]
         for user in pending:
