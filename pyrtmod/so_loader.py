@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pyrtmod.dso.images import check_file
 from pyrtmod.dso.private_copy import PrivateCopy
-from pyrtmod.dso.search import normalize, resolve
+from pyrtmod.dso.search import normalize, resolve, search_folders
 from pyrtmod.errors import printable
 from pyrtmod.load.library import open_module
 from pyrtmod.load.options import HEADER_OPTIONS, check_options
@@ -22,8 +22,11 @@ if TYPE_CHECKING:
 def loadfile_so(path: Name, fmt: str = "", **options: Unpack[Options]) -> Module:
     """Load a shared library. `load_module` lists the options; `fmt` makes no difference."""
     check_options(options)
+    search = search_folders("load_module", options.pop("search", None))
+    if search:
+        options["search"] = search
     copy = path if isinstance(path, PrivateCopy) else None  # from a portable pickle
-    file = copy.original if copy else check_file(resolve(normalize(path)))[0]
+    file = copy.original if copy else check_file(resolve(normalize(path), search))[0]
     if copy is None and (options.get("reloadable") or options.get("portable")):
         copy = PrivateCopy.of_file(file)
     if options.keys().isdisjoint(HEADER_OPTIONS):

@@ -1,4 +1,4 @@
-"""Work out which file the system loader picks for each dependency, without loading any."""
+"""Work out which file a load takes for each dependency, without loading any."""
 
 from __future__ import annotations
 
@@ -9,13 +9,13 @@ from pyrtmod import registry
 from pyrtmod.binary import read_with_symbols, signature_of
 from pyrtmod.binary.records import Tables
 from pyrtmod.dso.fitness import FOREIGN, examine
-from pyrtmod.dso.search import files_in, is_bare
+from pyrtmod.dso.search import environment_folders, files_in, folders_in, is_bare
 from pyrtmod.dso.systems import system
 from pyrtmod.errors import Problem
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Iterable, Iterator
     from typing import Protocol
 
     from pyrtmod.binary import Binary, Signature
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 
 
 ALREADY_LOADED = "already loaded"
+_BY_SEARCH = "search="
 _MAX_LIBRARIES = 4096
 
 
@@ -47,6 +48,18 @@ class Node:
         self.problem: Problem | None = None
         self.searched: list[str] = []
         self.links: dict[str, int] = {}  # needed names to positions in the tree
+        self.search: tuple[str, ...] = parent.search if parent else ()
+        self.is_supplied = False  # its file lies where the system loader would not take it from
+        self.candidates: list[str] = []  # different installed files, of which none was taken
+        self.displaced: str | None = None  # the file that it would be, were its name not loaded
+        self.rival: str | None = None  # the loaded file of its name, which it is to go before
+
+    def is_loaded(self) -> bool:
+        return self.found_by == ALREADY_LOADED
+
+    def is_chosen(self) -> bool:
+        """Whether the user's options picked its file."""
+        return self.found_by == _BY_SEARCH or self.rival is not None
 
     def take(self, path: str, found_by: str) -> None:
         self.path, self.found_by = path, found_by
@@ -70,22 +83,39 @@ class Node:
         return Problem(problem.kind, *lines, *remedy)
 
 
-def dependency_tree(path: str, tables: Tables, prefer_loaded: bool = True) -> list[Node]:
+def dependency_tree(
+    path: str,
+    tables: Tables,
+    prefer_loaded: bool = True,
+    *,
+    search: tuple[str, ...] = (),
+    own: bool = False,
+) -> list[Node]:
     """The library and all that it needs, breadth first, as the loader goes.
 
     With `prefer_loaded`, libraries that are in this process already win, as they would in a load.
+    `search` and `own` are the options `search` and `own_dependencies`.
     """
     root = Node(os.path.basename(path))
-    root.path, root.tables = path, tables
+    root.path, root.tables, root.search = path, tables, search
     tree = [root]
     positions = {tables.soname: 0}
     for node in tree:
         if node.problem or len(tree) > _MAX_LIBRARIES:
             continue
-        for name in node.tables.needed:
-            position = node.links[name] = positions.setdefault(system.canonical(name), len(tree))
-            if position == len(tree):
-                tree.append(find_dependency(name, node, prefer_loaded))
+        required = [*node.tables.needed, *node.tables.filters]
+        for name in (*required, *node.tables.auxiliaries):
+            if system.canonical(name) not in positions:
+                found = find_dependency(name, node, prefer_loaded)
+                is_fallback = found.is_supplied and not found.is_chosen()
+                if name not in required and (found.path is None or is_fallback):
+                    continue  # the system loads the library without it
+                if prefer_loaded and found.is_loaded():
+                    found = _settle_namesake(found, own)
+                positions[system.canonical(name)] = len(tree)
+                positions.setdefault(found.tables.soname, len(tree))  # it answers to both
+                tree.append(found)
+            node.links[name] = positions[system.canonical(name)]
     return tree
 
 
@@ -97,7 +127,7 @@ def runs_by_itself(tree: list[Node]) -> bool:
 
     def could_go_with_it(node: Node) -> bool:
         names = [library.name for library in node.ancestry() if library.parent]
-        return not any(system.is_runtime(name) or name in registry.PROVIDERS for name in names)
+        return not any(map(_is_meant_to_be_shared, names))
 
     return any(node.tables.runs_by_itself() for node in tree if could_go_with_it(node))
 
@@ -108,11 +138,42 @@ def find_dependency(name: str, parent: Node, prefer_loaded: bool) -> Node:
         node.path, node.found_by = name, "system"
         return node
     ways = (_take_loaded, _search) if prefer_loaded else (_search, _take_loaded)
-    if not any(way(node) for way in ways) and name in registry.PROVIDERS:
+    if any(way(node) for way in ways):
+        return node
+    if name in registry.PROVIDERS:
         provider = node.provider = registry.imported(registry.PROVIDERS[name])
         if path := provider.find():
             node.take(path, provider.title)
+    elif _can_be_supplied(node):
+        node.is_supplied = _search_in(node, _fallback_places()) or _take_installed(node)
     return node
+
+
+def _can_be_supplied(node: Node) -> bool:
+    assert node.parent
+    return bool(node.name) and is_bare(node.name) and not node.parent.is_loaded()
+
+
+def _is_meant_to_be_shared(name: str) -> bool:
+    return system.is_runtime(name) or name in registry.PROVIDERS
+
+
+def _settle_namesake(node: Node, own: bool) -> Node:
+    """Compare a loaded dependency with the file that a search would have given."""
+    if not _can_be_supplied(node) or _is_meant_to_be_shared(node.name):
+        return node
+    searched = Node(node.name, node.parent)
+    if not _search(searched) or _is_same_file(searched.path or "", node.path or ""):
+        return node
+    if own:
+        searched.rival = node.path
+        return searched
+    node.displaced = searched.path
+    return node
+
+
+def _is_same_file(first: str, second: str) -> bool:
+    return os.path.exists(second) and os.path.samefile(first, second)
 
 
 def _take_loaded(node: Node) -> bool:
@@ -125,7 +186,13 @@ def _take_loaded(node: Node) -> bool:
 
 def _search(node: Node) -> bool:
     assert node.parent
-    for rule, places in system.candidates(node.name, node.parent):
+    if node.search and _can_be_supplied(node):
+        node.is_supplied = _search_in(node, [(_BY_SEARCH, _with_variants(node.search))])
+    return node.is_supplied or _search_in(node, system.candidates(node.name, node.parent))
+
+
+def _search_in(node: Node, rules: Iterable[tuple[str, list[str]]]) -> bool:
+    for rule, places in rules:
         for place in places:
             note = rule
             for path in filter(os.path.isfile, files_in(place, os.path.basename(node.name))):
@@ -135,6 +202,29 @@ def _search(node: Node) -> bool:
                     return True
                 note = f"{rule}; passed over: {problem.message.splitlines()[0]}"
             node.searched.append(f"{place or os.curdir} ({note})")
+    return False
+
+
+def _fallback_places() -> Iterator[tuple[str, list[str]]]:
+    yield "PYRTMOD_LIBRARY_PATH", _with_variants(folders_in("PYRTMOD_LIBRARY_PATH"))
+    yield "environment", _with_variants(environment_folders())
+    if system.format == "ELF":  # as it is now; the loader read it when the process started
+        yield "LD_LIBRARY_PATH", _with_variants(folders_in("LD_LIBRARY_PATH"))
+
+
+def _with_variants(folders: Iterable[str]) -> list[str]:
+    return [variant for folder in folders for variant in system.with_variants(folder)]
+
+
+def _take_installed(node: Node) -> bool:
+    from pyrtmod.dso.distributions import copies_of
+
+    copies = copies_of(node.name)
+    if len(copies) == 1:
+        node.take(copies[0], "installed distribution")
+        return True
+    node.candidates = copies
+    node.searched.append("the files of installed distributions")
     return False
 
 

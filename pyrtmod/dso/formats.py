@@ -9,6 +9,7 @@ from pyrtmod.dso.search import (
     find_library,
     is_bare,
     not_found,
+    search_folders,
     split_suffix,
 )
 from pyrtmod.errors import Problem, cannot_load
@@ -18,10 +19,12 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
+    from pyrtmod.dso.search import Folders
+
 _PREFIX = "runtime.module.loadfile_"
 
 
-def choose_loader(name: str, fmt: str) -> tuple[Callable[..., Any], str]:
+def choose_loader(name: str, fmt: str, search: Folders = None) -> tuple[Callable[..., Any], str]:
     """The loader for a normalized name and the format that chose it; by default, the suffix."""
     if not isinstance(fmt, str):
         raise TypeError(f"load_module(): fmt must be a str, not {type(fmt).__name__}")
@@ -35,16 +38,16 @@ def choose_loader(name: str, fmt: str) -> tuple[Callable[..., Any], str]:
     if loader is None:
         if given:
             raise cannot_load(name, _no_loader(chosen))
-        _require_library(name, chosen)
+        _require_library(name, chosen, search_folders("load_module", search))
         chosen, loader = "so", registry.get_global_func(_PREFIX + "so")
     return loader, chosen
 
 
-def _require_library(name: str, suffix: str) -> None:
+def _require_library(name: str, suffix: str, search: tuple[str, ...]) -> None:
     """A file whose suffix means nothing is judged by its content."""
-    found = find_library(name)
+    found = find_library(name, search=search)
     if found is None and is_bare(name):
-        problem: Problem | None = not_found(name)
+        problem: Problem | None = not_found(name, search)
     else:
         binary, problem = examine(found or name)
         if found and (binary is None or binary.header):

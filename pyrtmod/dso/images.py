@@ -15,10 +15,12 @@ from pyrtmod.guards.locks import ForkSafeLock
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping
+    from collections.abc import Mapping, Sequence
     from typing import Any
 
     from pyrtmod.binary import Signature
+    from pyrtmod.dso.dependencies import Node
+    from pyrtmod.dso.plan import LinkPlan
 
 _MAX_CHECKED = 4096
 _STALE_REMEDY = "use load_module(path, reloadable=True) to pick up new builds"
@@ -49,6 +51,9 @@ class Request:
     symbols: Mapping[str, int] = {}
     services: Mapping[str, int] = {}
     symbol_owners: Mapping[str, object] = {}
+    search: tuple[str, ...] = ()
+    plan: LinkPlan | None = None  # once it has been prepared for
+    tree: Sequence[Node] = ()  # the files to use, where the system is not to choose them
 
     def __init__(
         self,
@@ -58,8 +63,9 @@ class Request:
         local: bool = True,
         deepbind: bool = False,
         keep_loaded: bool = False,
+        own_dependencies: bool = False,
     ) -> None:
-        self.path = path
+        self.path, self.own_dependencies = path, own_dependencies
         self.lazy, self.local, self.deepbind, self.keep_loaded = lazy, local, deepbind, keep_loaded
         if symbols is not None:
             from pyrtmod.dso.host_symbols import addresses_of
@@ -78,7 +84,7 @@ class Image:
     __slots__ = (
         "file", "path", "signature", "handle", "stubs", "claims", "symbols", "services", "kept",
         "calls_back", "unresolved", "is_abandoned", "is_global", "is_copy", "dependencies",
-        "deepbind",
+        "deepbind", "search", "own_files",
     )  # fmt: skip
 
     def __init__(self, file: str, signature: Signature | None) -> None:
@@ -88,6 +94,8 @@ class Image:
         self.is_abandoned = False  # a pinned claim was dropped, so it stays for good
         self.is_global = self.is_copy = self.deepbind = False
         self.dependencies: dict[str, Signature] = {}  # their files when it was first linked
+        self.search: tuple[str, ...] = ()  # the folders that it was linked with
+        self.own_files: list[str] = []  # dependencies that it has in place of loaded namesakes
         self.calls_back = False  # whether it may hold a Python callback
         self.unresolved: list[str] | None = None  # as last seen, should the file go
         self.handle = self.claims = 0
@@ -133,7 +141,9 @@ class LibraryClaim(Claim):
         super().__init__(_release, image, self.kept, self.pins)
 
     def find_symbol(self, name: str) -> int | None:
-        return system.symbol(self.image.handle, name)
+        image = self.image
+        # The library's own handle leads to the namesakes of its dependencies.
+        return system.symbol(image.stubs[0] if image.own_files else image.handle, name)
 
     def keep_callback(self, key: object, callback: Any) -> Any:
         """Keep the first callback given under `key` for as long as the library may call it."""
@@ -143,6 +153,11 @@ class LibraryClaim(Claim):
     def keep_for_ever(self) -> None:
         with _lock.held():
             self.image.claims += 1
+
+
+def own_files_of(path: str) -> list[str]:
+    image = _images.get(path)
+    return image.own_files if image else []
 
 
 def check_dependencies(image: Image, paths: list[str]) -> None:
@@ -214,7 +229,10 @@ def claim_library(request: Request) -> LibraryClaim:
         system_text = str(error)
         claim = None
     from pyrtmod.dso.diagnose import explain_failure
+    from pyrtmod.dso.linking import second_attempt
 
+    if retry := second_attempt(request, system_text):
+        return claim_library(retry)
     raise explain_failure(request.replace(path=path), system_text)
 
 
@@ -248,12 +266,14 @@ def _gives_way(image: Image, signature: Signature | None, request: Request) -> b
 def _open(image: Image, request: Request) -> None:
     is_new = not image.handle
     stub = None
-    if (request.services and not image.services) or (is_new and (request.symbols or request.copy)):
+    is_special = request.symbols or request.copy or request.tree
+    if (request.services and not image.services) or (is_new and is_special):
         stub = system.open_stub(image.path, request)
     try:
         if is_new:
             image.handle = system.open(image.path, request)
-            image.deepbind = request.deepbind
+            image.deepbind, image.search = request.deepbind, request.search
+            image.own_files = [node.path for node in request.tree if node.path and node.rival]
     except OSError:
         if stub:
             system.close(stub)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pyrtmod.dso.images import NO_SYMBOL_ASKED, REACHABLE, Request, claim_library
-from pyrtmod.dso.search import is_bare, normalize, resolve
+from pyrtmod.dso.search import is_bare, normalize, resolve, search_folders
 from pyrtmod.dso.systems import system
 from pyrtmod.errors import ClosedError, cannot_load, require_flags
 from pyrtmod.guards.locks import ForkSafeLock
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
 
     from pyrtmod.dso.images import LibraryClaim
-    from pyrtmod.dso.search import Name
+    from pyrtmod.dso.search import Folders, Name
 
 
 class DSOLibrary:
@@ -22,7 +22,9 @@ class DSOLibrary:
     `lazy` binds functions on their first call, and `local` hides the library's symbols from
     libraries loaded later. `deepbind` prefers its own symbols to global ones, `defer` postpones
     opening to first use, `keep_loaded` never unmaps it, and `symbols` supplies its undefined
-    symbols as ctypes functions or addresses.
+    symbols as ctypes functions or addresses. `search` gives folders in which to look first for it
+    and all its dependencies, and `own_dependencies` binds it to its own where other files of the
+    same names are loaded.
 
     >>> with DSOLibrary("z") as zlib:
     ...     zlib.get_symbol("crc32") is not None, zlib.get_symbol("no_such_name")
@@ -39,6 +41,8 @@ class DSOLibrary:
         defer: bool = False,
         keep_loaded: bool = False,
         symbols: Mapping[str, object] | None = None,
+        search: Folders = None,
+        own_dependencies: bool = False,
     ) -> None:
         require_flags(
             "DSOLibrary",
@@ -47,8 +51,12 @@ class DSOLibrary:
             deepbind=deepbind,
             defer=defer,
             keep_loaded=keep_loaded,
+            own_dependencies=own_dependencies,
         )
-        request = Request(normalize(path), symbols, lazy, local, deepbind, keep_loaded)
+        request = Request(
+            normalize(path), symbols, lazy, local, deepbind, keep_loaded, own_dependencies
+        )
+        request.search = search_folders("DSOLibrary", search)
         self._lease = Lease(request.path, lambda: _open_for_effect(request))
         if not defer:
             self._lease.acquire()
@@ -175,7 +183,12 @@ def _open_for_effect(request: Request) -> LibraryClaim:
 
 def open_library(request: Request) -> LibraryClaim:
     if is_bare(request.path):
-        request = request.replace(path=resolve(request.path))
+        request = request.replace(path=resolve(request.path, request.search))
+    if request.plan is None and (request.search or request.own_dependencies):
+        from pyrtmod.dso.linking import plan_for, prepare
+
+        if plan := plan_for(request):
+            request = prepare(plan, request)
     claim = claim_library(request)
     if request.symbol_owners:
         claim.keep_callback(tuple(request.symbols.values()), request.symbol_owners)

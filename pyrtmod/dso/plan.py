@@ -43,3 +43,9 @@ class LinkPlan:
                 if n.problem and n.problem.kind in DANGEROUS
             ),
         ]
+        self.warnings: list[str] = []
+        if any(node.rival or node.displaced for node in tree):
+            from pyrtmod.dso.namesakes import obstacles, sharing_warnings
+
+            self.problems += obstacles(tree)
+            self.warnings += sharing_warnings(tree)

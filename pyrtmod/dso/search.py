@@ -12,17 +12,18 @@ from pyrtmod.errors import Problem, cannot_load
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator
+    from collections.abc import Iterable, Iterator, Sequence
 
     Name = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+    Folders = Name | Sequence[Name] | None
 
 LIBRARY_SUFFIXES = ("so", "dll", "dylib", "dso")
 _MAX_SCRIPT_DEPTH = 8
 
 
-def find_library(name: Name) -> str | None:
-    """The file that `DSOLibrary(name)` would open, or None. Nothing is loaded."""
-    path = locate(normalize(name))
+def find_library(name: Name, *, search: Folders = None) -> str | None:
+    """The file that `DSOLibrary(name, search=search)` would open, or None. Nothing is loaded."""
+    path = locate(normalize(name), search_folders("find_library", search))
     if path is None or not (os.path.isfile(path) or system.has_builtin(path)):
         return None
     return follow_script(path)
@@ -40,6 +41,23 @@ def normalize(name: Name) -> str:
     if isinstance(name, (str, bytes)) and is_bare(text) and text != "~":
         return text
     return absolute(text)
+
+
+def search_folders(function: str, search: Folders) -> tuple[str, ...]:
+    """The `search=` option as absolute folders, which hold after `chdir` and in other processes."""
+    if search is None:
+        return ()
+    folders = []
+    for folder in search if isinstance(search, (list, tuple)) else [search]:
+        if not isinstance(folder, (str, bytes, os.PathLike)):
+            raise TypeError(
+                f"{function}(): search takes a folder or a list of them, not {folder!r}"
+            )
+        text = os.fsdecode(folder)
+        if not text.strip() or "\0" in text:
+            raise ValueError(f"{function}(): search must not be empty or contain NUL: {folder!r}")
+        folders.append(text)
+    return tuple(clean_folders(folders))
 
 
 def absolute(path: str) -> str:
@@ -81,37 +99,49 @@ def files_in(place: str, name: str) -> list[str]:
     return [os.path.join(place, name)] if index is None else index.get(name, [])
 
 
-def places() -> list[str]:
-    """Where bare names are looked for, in order."""
-    folders = folders_in("PYRTMOD_LIBRARY_PATH")
+def environment_folders() -> list[str]:
+    folders = []
     for prefix in (sys.prefix, sys.base_prefix, os.environ.get("CONDA_PREFIX")):
         if prefix and prefix != "/usr":  # the system's own comes in its turn
             folders += system.environment_folders(prefix)
-    return clean_folders(folders + system.library_places())
+    return clean_folders(folders)
 
 
-def resolve(name: str) -> str:
+def places(search: Sequence[str] = ()) -> list[str]:
+    """Where bare names are looked for, in order. Installed distributions come after these."""
+    own = [*search, *folders_in("PYRTMOD_LIBRARY_PATH"), *environment_folders()]
+    return clean_folders(own + system.library_places())
+
+
+def resolve(name: str, search: Sequence[str] = ()) -> str:
     """The path for a normalized name; LoadError if a search finds nothing."""
-    path = locate(name)
+    path = locate(name, search)
     if path is None:
-        raise cannot_load(name, not_found(name))
+        raise cannot_load(name, not_found(name, search))
     return path
 
 
-def not_found(name: str) -> Problem:
+def not_found(name: str, search: Sequence[str] = ()) -> Problem:
+    if len(installed := _installed(name)) > 1:
+        cause = f"{len(installed)} different libraries of that name are installed"
+        return Problem("ambiguous", cause, *choices_among(installed, search))
     if os.path.lexists(name):
         remedy = f"the working directory is never searched; write ./{name} to load the file there"
     else:
-        remedy = "install it, give its path, or add its folder to PYRTMOD_LIBRARY_PATH"
-    searched = f"searched: {', '.join(places())}"
+        remedy = "install it, give its path, or add its folder to search= or PYRTMOD_LIBRARY_PATH"
+    searched = f"searched: {', '.join(places(search))}, installed distributions"
     return Problem("not-found", "no library of that name was found", searched, remedy)
 
 
-def locate(name: str) -> str | None:
+def choices_among(paths: list[str], search: Sequence[str]) -> list[str]:
+    return [f"for {path}, pass search={[*search, os.path.dirname(path)]!r}" for path in paths]
+
+
+def locate(name: str, search: Sequence[str] = ()) -> str | None:
     if not is_bare(name):
         return name
     passed_over = None
-    for path in _candidates(name):
+    for path in _candidates(name, search):
         if system.has_builtin(path):
             return path
         if os.path.isdir(path) or not os.path.lexists(path):
@@ -121,16 +151,40 @@ def locate(name: str) -> str | None:
         if problem is None or not (is_namesake or problem.kind in (*FOREIGN, "not-found")):
             return path
         passed_over = passed_over or path
+    if installed := _installed(name):
+        return installed[0] if len(installed) == 1 else None
     return passed_over  # so that the error says what is wrong with it, not that it is absent
 
 
-def _candidates(name: str) -> Iterator[str]:
+def _spellings(name: str) -> tuple[list[str], tuple[str, ...]]:
+    """The file names that a bare name may stand for, and how those with a version begin."""
     spellings = [name]
     if split_suffix(name)[1] not in LIBRARY_SUFFIXES:
         spellings += [f"{lib}{name}{suffix}" for suffix in system.suffixes for lib in ("lib", "")]
     # Without a development package there is libz.so.1 but no libz.so.
-    versioned = tuple(f"{spelling}." for spelling in spellings if spelling.endswith(".so"))
-    for place in places():
+    return spellings, tuple(f"{spelling}." for spelling in spellings if spelling.endswith(".so"))
+
+
+def _installed(name: str) -> list[str]:
+    """The different files of installed distributions that a bare name may stand for."""
+    from pyrtmod.dso.distributions import distinct, files_starting_with
+
+    spellings, versioned = _spellings(name)
+    spellings = [file for file in spellings if split_suffix(file)[1] in LIBRARY_SUFFIXES]
+    folders: dict[str, dict[str, str]] = {}
+    for path in files_starting_with(*spellings):
+        folder, file = os.path.split(path)
+        folders.setdefault(folder, {})[system.canonical(file)] = path
+    best = []
+    for files in folders.values():
+        ranked = [*map(system.canonical, spellings), *_newest_first(files, versioned)]
+        best += [files[file] for file in ranked if file in files][:1]
+    return distinct(best)
+
+
+def _candidates(name: str, search: Sequence[str]) -> Iterator[str]:
+    spellings, versioned = _spellings(name)
+    for place in places(search):
         for file in spellings:
             yield from files_in(place, file)
         try:

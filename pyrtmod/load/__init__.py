@@ -40,6 +40,6 @@ def load_module(path: Name, fmt: str = "", **options: Any) -> Module:
     6422626
     """
     name = normalize(path)
-    loader, fmt = choose_loader(name, fmt)
+    loader, fmt = choose_loader(name, fmt, options.get("search"))
     module: Module = loader(name, fmt, **options)
     return module

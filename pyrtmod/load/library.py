@@ -16,6 +16,7 @@ from pyrtmod.dso.images import (
     refuse_if_overwritten,
 )
 from pyrtmod.dso.library import Lease, open_library
+from pyrtmod.dso.linking import prepare
 from pyrtmod.dso.systems import system
 from pyrtmod.dso.unresolved import warn_of_unresolved
 from pyrtmod.errors import LoadError, Problem, cannot_load
@@ -42,7 +43,8 @@ _COPY_ATTEMPTS = 5
 def open_module(path: str, copy: PrivateCopy | None, options: Options) -> Module:
     """`path` is resolved already. With `copy`, that is read and mapped in its place."""
     flags = {name: bool(value) for name, value in options.items() if name in LINK_FLAGS}
-    request = Request(path, options.get("symbols"), **flags).replace(copy=copy and copy.path)
+    request = Request(path, options.get("symbols"), **flags)
+    request = request.replace(copy=copy and copy.path, search=options.get("search", ()))
     has_file, signature = not system.has_builtin(path), None
     with (copy.reader() if copy else _reader(request)) if has_file else io.BytesIO() as stream:
         file = LibraryFile(path, stream)
@@ -81,15 +83,9 @@ def _link(
     if read_as and check_file(path)[1] not in (read_as, None):
         cause = "the file changed between being read and being opened"
         raise cannot_load(path, Problem("changed", cause, "load it again"))
-    plan = abi.plan(dependency_tree(path, tables))
-    if plan.problems:
-        raise cannot_load(path, *plan.problems)
-    for provider, library in plan.preloads.items():
-        provider.load(library)
-    request = request.replace(
-        deepbind=request.deepbind or plan.deepbind,
-        keep_loaded=request.keep_loaded or plan.keep_loaded,
-    )
+    tree = dependency_tree(path, tables, search=request.search, own=request.own_dependencies)
+    plan = abi.plan(tree)
+    request = prepare(plan, request)
     is_autonomous = runs_by_itself(plan.tree)
     claim = _link_copy(abi, plan, request, copy) if copy else abi.link(plan, request)
     if is_autonomous:  # at once: its constructors have run, even if the load now fails

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
         deepbind: bool
         keep_loaded: bool
         defer: bool
+        search: Path | Sequence[Path] | None
+        own_dependencies: bool
         symbols: Mapping[str, object] | None
         abi: str | None
         alignment: int | None
@@ -32,10 +34,10 @@ if TYPE_CHECKING:
         defines: Mapping[str, str | float | None]
 
 
-LINK_FLAGS = ("lazy", "local", "deepbind", "keep_loaded")
+LINK_FLAGS = ("lazy", "local", "deepbind", "keep_loaded", "own_dependencies")
 FLAGS = (*LINK_FLAGS, "defer", "reloadable", "portable", "isolated")
 HEADER_OPTIONS = ("header", "include_dirs", "defines")
-NAMES = (*FLAGS, *HEADER_OPTIONS, "symbols", "abi", "alignment", "staging", "timeout")
+NAMES = (*FLAGS, *HEADER_OPTIONS, "search", "symbols", "abi", "alignment", "staging", "timeout")
 _MAX_ALIGNMENT = 4096
 
 

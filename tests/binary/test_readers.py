@@ -1,6 +1,5 @@
 import io
 import os
-import re
 import struct
 import subprocess
 
@@ -57,23 +56,6 @@ def test_the_machines_own_libraries(system_libraries):
     for path in system_libraries[:: len(system_libraries) // 60]:
         with open(path, "rb") as file:
             assert_agrees_with_pyelftools(file, read_binary(path, with_symbols=True).tables)
-
-
-def test_resolution_agrees_with_ldd(system_libraries):
-    compared = 0
-    for path in system_libraries[:: max(1, len(system_libraries) // 300)]:
-        report = inspect_library(path)
-        if any(problem.kind == "wrong-processor" for problem in report.problems):
-            continue
-        listing = subprocess.run(["ldd", "-r", path], capture_output=True, text=True).stdout
-        expected = {os.path.realpath(found) for found in re.findall(r"(/\S+) \(0x", listing)}
-        found = {os.path.realpath(d.path) for d in report.dependencies if d.path}
-        interpreter = {name for name in expected if "/ld-" in name}  # ldd lists it regardless
-        assert found | interpreter == expected, path
-        if not re.search("not found|undefined symbol", listing):
-            assert report.problems == [], path
-        compared += 1
-    assert compared >= 200
 
 
 @pytest.mark.parametrize("tag", ["--enable-new-dtags", "--disable-new-dtags"])

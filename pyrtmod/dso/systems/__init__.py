@@ -68,6 +68,9 @@ if TYPE_CHECKING:
         def candidates(self, name: str, parent: Node) -> Iterator[tuple[str, list[str]]]:
             """Each rule by which the loader looks for a dependency, in order, with its places."""
 
+        def with_variants(self, folder: str) -> list[str]:
+            """A folder, after those within it that hold builds for this very processor."""
+
         def canonical(self, name: str) -> str:
             """One spelling for the names that mean the same dependency."""
 

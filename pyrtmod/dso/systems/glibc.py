@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import ctypes
 import os
+import sys
 
 from pyrtmod.binary import signature_of
 from pyrtmod.binary.layout import Layout
-from pyrtmod.dso.systems.posix import ElfSystem, link_map
+from pyrtmod.dso.systems.posix import ElfSystem, LinkMap, link_map
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,7 +21,8 @@ LOADER_CACHE = "/etc/ld.so.cache"
 _CACHE_MAGIC = b"glibc-ld.so.cache1.1"
 _CACHE_HEADER = Layout("=", "magic:20s count:I strings_size:I rest:20s")
 _CACHE_ENTRY = Layout("=", "flags:I name:I path:I kernel:I capabilities:Q")
-_DT_STRTAB = 5
+_HAS_LEVEL = 1 << 62  # the entry lies in a folder under glibc-hwcaps
+_DT_STRTAB, _DT_RPATH, _DT_RUNPATH = 5, 15, 29
 
 
 def glibc_version() -> tuple[int, ...]:
@@ -42,17 +44,37 @@ class Glibc(ElfSystem):
         return [LOADER_CACHE, *_system_folders()]
 
     def search_rules(self, parent: Node) -> Iterator[tuple[str, list[str]]]:
+        for rule, folders in self._rules(parent):
+            yield rule, [variant for folder in folders for variant in self.with_variants(folder)]
+
+    def with_variants(self, folder: str) -> list[str]:
+        builds = os.path.join(folder, "glibc-hwcaps")
+        if not os.path.isdir(builds):
+            return [folder]
+        from pyrtmod.dso.systems.hwcaps import searched_levels
+
+        return [*(os.path.join(builds, level) for level in searched_levels()), folder]
+
+    def _rules(self, parent: Node) -> Iterator[tuple[str, list[str]]]:
         runpath = parent.tables.runpath
         if runpath is None:  # an RPATH serves a whole subtree, unless a RUNPATH overrides it
             for node in parent.ancestry():
                 if node.tables.rpath and node.tables.runpath is None:
                     yield "RPATH", self.folders_in(node.tables.rpath, node.path or "")
+            if rpath := _interpreter_rpath():
+                yield "interpreter's RPATH", self.folders_in(rpath, _interpreter())
         if variable := self.library_path_at_start():
             yield "LD_LIBRARY_PATH", variable.replace(";", ":").split(":")
         if runpath:
             yield "RUNPATH", self.folders_in(runpath, parent.path or "")
-        yield "ld.so.cache", [LOADER_CACHE]
-        yield "system", list(filter(os.path.isdir, _system_folders()))
+        if not parent.tables.no_default_folders:
+            yield "ld.so.cache", [LOADER_CACHE]
+            yield "system", list(filter(os.path.isdir, _system_folders()))
+        else:  # the cache still serves for what lies elsewhere
+            listed = (path for paths in (self.index(LOADER_CACHE) or {}).values() for path in paths)
+            defaults = tuple(f"{folder}/" for folder in _system_folders())
+            others = (os.path.dirname(path) for path in listed if not path.startswith(defaults))
+            yield "ld.so.cache", list(dict.fromkeys(others))
 
     def tokens(self, library: str) -> dict[str, str]:
         lib = next(filter(os.path.isdir, _system_folders()), "/lib").removeprefix("/")
@@ -74,11 +96,35 @@ class Glibc(ElfSystem):
         record = link_map(path)
         if record is None:
             return False
-        entries = ctypes.cast(record.dynamic, ctypes.POINTER(ctypes.c_size_t * 2))
-        tag, value = entries[index := 0]
-        while tag not in (0, _DT_STRTAB):
-            tag, value = entries[index := index + 1]
-        return bool(value < record.base)  # glibc had turned this offset into an address
+        # glibc had turned this offset into an address
+        return bool(_dynamic_entries(record).get(_DT_STRTAB, 0) < record.base)
+
+
+def _dynamic_entries(record: LinkMap) -> dict[int, int]:
+    entries = ctypes.cast(record.dynamic, ctypes.POINTER(ctypes.c_size_t * 2))
+    count = 0
+    while entries[count][0]:
+        count += 1
+    return dict(entries[:count])
+
+
+def _interpreter() -> str:
+    """The file that this process runs, which is not a venv's link to it."""
+    return os.path.realpath(
+        "/proc/self/exe" if os.path.exists("/proc/self/exe") else sys.executable
+    )
+
+
+def _interpreter_rpath() -> str | None:
+    """It ends every chain of RPATHs. The interpreter's RUNPATH serves only itself."""
+    record = link_map("")
+    entries = _dynamic_entries(record) if record else {}
+    if not record or _DT_RPATH not in entries or _DT_RUNPATH in entries:
+        return None
+    strings = entries[_DT_STRTAB]
+    if strings < record.base:  # on some processors glibc leaves it an offset
+        strings += record.base
+    return os.fsdecode(ctypes.string_at(strings + entries[_DT_RPATH]))
 
 
 def _system_folders() -> list[str]:
@@ -87,7 +133,7 @@ def _system_folders() -> list[str]:
 
 
 def _cache_entries(data: bytes) -> dict[str, list[str]]:
-    """Library names to their paths, for all processors, in the cache's order."""
+    """Library names to their paths, for all processors, the preferred first."""
     data = data[max(data.find(_CACHE_MAGIC), 0) :]  # an older table may come first
     if not data.startswith(_CACHE_MAGIC) or len(data) < _CACHE_HEADER.size:
         return {}
@@ -98,9 +144,19 @@ def _cache_entries(data: bytes) -> dict[str, list[str]]:
         return os.fsdecode(data[start : data.find(b"\0", start)])
 
     entries: dict[str, list[str]] = {}
+    optimized: list[tuple[str, str]] = []
     for _, name, path, _, capabilities in _CACHE_ENTRY.struct.iter_unpack(
         rows[: count * _CACHE_ENTRY.size]
     ):
-        if not capabilities:  # builds for newer processor levels have a plain twin
+        if not capabilities:
             entries.setdefault(text(name), []).append(text(path))
+        elif capabilities & _HAS_LEVEL:
+            optimized.append((text(name), text(path)))
+    if optimized:
+        from pyrtmod.dso.systems.hwcaps import searched_levels
+
+        for level in reversed(searched_levels()):
+            for name, path in reversed(optimized):
+                if os.path.basename(os.path.dirname(path)) == level:
+                    entries.setdefault(name, []).insert(0, path)
     return entries

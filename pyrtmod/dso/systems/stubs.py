@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import os
 
@@ -11,6 +12,9 @@ from pyrtmod.dso.fitness import examine
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterator, Sequence
+
+    from pyrtmod.dso.dependencies import Node
     from pyrtmod.dso.images import Request
     from pyrtmod.dso.systems.posix import ElfSystem
 
@@ -18,32 +22,69 @@ _serial = itertools.count(1)
 _open_folders: dict[tuple[int, int], int] = {}  # descriptors by device and inode
 
 
-def open_stub(system: ElfSystem, path: str, request: Request) -> int | None:
-    """If `path` is a private copy, the stub finds its dependencies from where the original lies."""
+def open_stub(
+    system: ElfSystem, path: str, request: Request, first: Sequence[str] = ()
+) -> int | None:
+    """If `path` is a private copy, the stub finds its dependencies from where the original lies.
+
+    The files in `first` come before the library in the search for symbols.
+    """
     binary, problem = examine(path)
     if binary is None or problem:
         system.close(system.open(path, request))  # for the system loader's own words
         raise OSError(f"{path} changed while it was being opened")
     tables, symbols = binary.tables, {**request.services, **request.symbols}
     tag, search_path = (DT_RUNPATH, tables.runpath) if tables.runpath else (DT_RPATH, tables.rpath)
-    needed, search_paths = [path], {}
-    if request.copy and search_path:
-        needed += tables.needed
-        search_paths[tag] = ":".join(map(_listable, system.folders_in(search_path, request.path)))
-    elif not symbols:
+    if not (first or symbols or request.tree or (request.copy and search_path)):
         return None
-    stub = build_stub(binary.head, needed, symbols, search_paths)
-    descriptor = _in_memory(stub)
+    needed, search_paths = [path], {}
+    if search_path and (request.copy or request.tree):
+        search_paths[tag] = ":".join(map(_listable, system.folders_in(search_path, request.path)))
+    with contextlib.ExitStack() as files:
+        if request.tree:
+            # Paths fix the files and their order. The namers go first, so that each file has
+            # the name that it is needed by before anything asks for it.
+            nodes = [node for node in request.tree[1:] if node.path]
+            namers = [
+                files.enter_context(stub_file(system, s)) for s in _namers(binary.head, nodes)
+            ]
+            needed = [*namers, path, *map(_reference, nodes)]
+        elif search_paths:
+            needed += tables.needed
+        stub = build_stub(binary.head, [*first, *needed], symbols, search_paths)
+        return system.open(files.enter_context(stub_file(system, stub)), request)
+
+
+def _reference(node: Node) -> str:
+    """A loaded library goes by its name, since its file may be gone."""
+    return node.name if node.is_loaded() else node.path or node.name
+
+
+def _namers(model: bytes, nodes: list[Node]) -> Iterator[bytes]:
+    """For each folder, a stub that asks there for files by name, since they may lack a SONAME."""
+    names: dict[str, list[str]] = {}
+    for node in nodes:
+        if not node.is_loaded() and not node.rival and "/" not in node.name:
+            names.setdefault(os.path.dirname(node.path or ""), []).append(node.name)
+    for folder, needed in names.items():
+        yield build_stub(model, needed, {}, {DT_RPATH: _listable(folder or os.curdir)})
+
+
+@contextlib.contextmanager
+def stub_file(system: ElfSystem, content: bytes) -> Iterator[str]:
+    """A path for the loader, valid inside the block."""
+    descriptor = _in_memory(content)
     if descriptor is None:
         from pyrtmod.dso import cache
 
-        stub_path, file = cache.store(cache.digest_of([stub]), [stub])
+        path, file = cache.store(cache.digest_of([content]), [content])
         with file:
-            return system.open(stub_path, request)
+            yield path
+        return
     # The loader knows libraries by name and descriptor numbers are reused, so each stub gets its
     # own spelling of the path.
     try:
-        return system.open(system.respell(f"/proc/self/fd/{descriptor}", next(_serial)), request)
+        yield system.respell(f"/proc/self/fd/{descriptor}", next(_serial))
     finally:
         os.close(descriptor)
 

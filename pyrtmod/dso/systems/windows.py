@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import os
 import sys
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 assert sys.platform == "win32"
 
 _SEARCH_DEFAULT_AND_OWN_FOLDER = 0x1000 | 0x100
+_SEARCH_ADDED_FOLDERS = 0x400
 _NO_ERROR_DIALOGS = 0x1 | 0x8000
 _PIN, _FROM_ADDRESS = 1, 4
 _OPENMP_RUNTIMES = ("libgomp-1.dll", "vcomp140.dll", "libomp.dll", "libiomp5md.dll")
@@ -49,6 +51,42 @@ def _exact(path: str) -> str:
     return path if "." in os.path.basename(path) else path + "."
 
 
+def _open(path: str) -> int:
+    previous_mode = c_uint32()
+    _set_error_mode(_NO_ERROR_DIALOGS, ctypes.byref(previous_mode))
+    try:
+        handle: int | None = _load(_exact(path), None, _SEARCH_DEFAULT_AND_OWN_FOLDER)
+        code = ctypes.get_last_error()
+    finally:
+        _set_error_mode(previous_mode, None)
+    if not handle:
+        raise OSError(f"error {code}: {ctypes.FormatError(code).strip()}")
+    return handle
+
+
+def _leaves_first(tree: Sequence[Node], node: Node, seen: set[Node]) -> Iterator[str]:
+    """The files under `node` that are not loaded yet, each after those that it needs."""
+    for dependency in (tree[position] for position in node.links.values()):
+        if dependency not in seen and not dependency.is_loaded():
+            seen.add(dependency)
+            yield from _leaves_first(tree, dependency, seen)
+            if dependency.path and dependency.found_by != "system":
+                yield dependency.path
+
+
+def _added_folders() -> list[str]:
+    """What `os.add_dll_directory` was given. Only the loader itself keeps the list."""
+    ntdll = ctypes.WinDLL("ntdll")
+    folders, unused = c_wchar_p(), c_wchar_p()
+    if not hasattr(ntdll, "LdrGetDllPath") or ntdll.LdrGetDllPath(
+        sys.executable, _SEARCH_ADDED_FOLDERS, ctypes.byref(folders), ctypes.byref(unused)
+    ):
+        return []
+    text = folders.value or ""
+    ntdll.RtlReleasePath(folders)
+    return list(filter(None, text.split(";")))
+
+
 class Windows:
     format = "PE"
     suffixes: Sequence[str] = (".dll",)
@@ -58,19 +96,17 @@ class Windows:
 
     def open(self, path: str, request: Request) -> int:
         beside = os.path.dirname(request.path)  # where a private copy's dependencies lie
-        extra = os.add_dll_directory(beside) if request.copy and os.path.isdir(beside) else None
-        previous_mode = c_uint32()
-        _set_error_mode(_NO_ERROR_DIALOGS, ctypes.byref(previous_mode))
-        try:
-            handle: int | None = _load(_exact(path), None, _SEARCH_DEFAULT_AND_OWN_FOLDER)
-            code = ctypes.get_last_error()
-        finally:
-            _set_error_mode(previous_mode, None)
-            if extra:
-                extra.close()
-        if not handle:
-            raise OSError(f"error {code}: {ctypes.FormatError(code).strip()}")
-        return handle
+        tree = request.tree
+        files = list(_leaves_first(tree, tree[0], {tree[0]})) if tree else []
+        # A loaded DLL answers to its name. The folders serve those that need each other.
+        folders = [beside] if request.copy else []
+        folders += map(os.path.dirname, files)
+        with contextlib.ExitStack() as undo:
+            for folder in filter(os.path.isdir, dict.fromkeys(folders)):
+                undo.enter_context(os.add_dll_directory(folder))
+            for file in files:
+                undo.callback(_free, _open(file))
+            return _open(path)
 
     def open_stub(self, path: str, request: Request) -> None:
         return None
@@ -126,7 +162,11 @@ class Windows:
         *_, root = parent.ancestry()
         yield "library folder", [os.path.dirname(root.path or "")]
         yield "application folder", [sys.base_prefix]
+        yield "add_dll_directory", _added_folders()
         yield "system", self.library_places()
+
+    def with_variants(self, folder: str) -> list[str]:
+        return [folder]
 
     def canonical(self, name: str) -> str:
         return name.lower()
