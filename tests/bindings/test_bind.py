@@ -142,12 +142,12 @@ def test_what_cannot_be_trusted_is_refused(frozen, imported, old, new, message):
 def test_it_moves_with_its_library_and_needs_no_header(lib, tmp_path):
     library = lib("basics")
     os.makedirs("package/lib")
-    shutil.move(library, "package/lib")
+    library.rename(f"package/lib/{library.name}")
     Path("basics.h").write_text("#include <stddef.h>\n#ifdef WANTED\nint add(int, int);\n#endif")
     words = f"package/lib/{library.name}", "basics.h", "-I.", "-DWANTED"
     text = bind(*words, output="package/basics_c.py").read_text()
     assert tmp_path.name not in text
-    shutil.copytree("package", "moved")
+    os.rename("package", "moved")
     os.remove("basics.h")
     code = """
         sys.path.insert(0, folder)
