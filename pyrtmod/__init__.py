@@ -83,6 +83,12 @@ _registry.TABLES.update(
         "vm.builtin.": "pyrtmod.tvm.builtins:TABLE",
     }
 )
+_registry.FALLBACKS += [
+    ("tvm.contrib.sort.", "pyrtmod.tvm.builtins.sorting:TABLE"),
+    ("relax.run.", "pyrtmod.tvm.builtins.operators:TABLE"),
+    ("vm.builtin.", "pyrtmod.tvm.builtins.weights:TABLE"),
+    ("vm.builtin.", "pyrtmod.tvm.builtins.language:TABLE"),
+]
 _registry.register_defaults(
     {
         "runtime.module.loadfile_so": "pyrtmod.so_loader:loadfile_so",
