@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from pyrtmod.binary import read_with_symbols
 from pyrtmod.binary.records import Symbol
@@ -14,12 +14,10 @@ from pyrtmod.dso.demangle import MAX_TWIN_SEARCHES, demangle, twins
 from pyrtmod.dso.dependencies import ALREADY_LOADED, Node, dependency_tree
 from pyrtmod.dso.fitness import examine
 from pyrtmod.dso.images import Request
-from pyrtmod.dso.search import folders_in
+from pyrtmod.dso.missing import missing_dependencies
 from pyrtmod.dso.systems import system
 from pyrtmod.dso.unresolved import find_unresolved
 from pyrtmod.errors import LoadError, Problem, cannot_load, plural
-
-_MAX_FOLDERS_SCANNED = 20_000
 
 
 def explain_failure(request: Request, system_text: str) -> LoadError:
@@ -27,7 +25,7 @@ def explain_failure(request: Request, system_text: str) -> LoadError:
     binary, problem = examine(copy or path, read_with_symbols)
     if problem or binary is None:
         return cannot_load(path, *filter(None, [problem]), system_text=system_text)
-    tree = dependency_tree(path, binary.tables)
+    tree = dependency_tree(path, binary.tables, search=request.search, own=request.own_dependencies)
     try:
         problems = structure_problems(tree, copy) + list(_refusals(tree, system_text))
         binds_now = not (request.lazy and system.global_scope)
@@ -38,14 +36,16 @@ def explain_failure(request: Request, system_text: str) -> LoadError:
     return cannot_load(path, *problems, system_text=system_text)
 
 
-def structure_problems(tree: list[Node], copy: str | None = None) -> list[Problem]:
+def structure_problems(
+    tree: list[Node],
+    copy: str | None = None,
+    explain_missing: Callable[[list[Node], list[Node]], list[Problem]] = missing_dependencies,
+) -> list[Problem]:
     """Everything that stops a load before symbols are looked at."""
     if any(node.path is None or node.problem for node in tree):
         if problems := c_library_problems(tree):  # installing what it lacks would not help
             return problems
-    missing = [node for node in tree if node.path is None]
-    copies = _nearby_copies({os.path.basename(n.name) for n in missing}, tree[0].path or "")
-    problems = [_missing_dependency(n, copies.get(os.path.basename(n.name))) for n in missing]
+    problems = explain_missing(tree, [node for node in tree if node.path is None])
     problems += [node.as_dependency(node.problem) for node in tree if node.problem]
     for node in tree:
         problems += _missing_versions(node, tree)
@@ -59,34 +59,6 @@ def structure_problems(tree: list[Node], copy: str | None = None) -> list[Proble
             remedy = "move it to another file system, or remount that one with exec"
             problems.append(Problem("noexec-mount", cause, remedy))
     return problems
-
-
-def _missing_dependency(node: Node, copy: str | None) -> Problem:
-    lines = [f"its dependency {node.name} was not found", f"needed by: {node.chain()}"]
-    lines += [f"searched: {place}" for place in dict.fromkeys(node.searched)]
-    if copy:
-        lines.append(f"a copy lies at {copy}, where the system loader does not look")
-    return Problem("missing-dependency", *lines, *system.dependency_remedy(copy is not None))
-
-
-def _nearby_copies(names: set[str], library: str) -> dict[str, str]:
-    """Where files with these names lie beside the library or in site-packages."""
-    beside = os.path.dirname(library)
-    shallow = [beside, os.path.join(beside, "lib"), *folders_in("PYRTMOD_LIBRARY_PATH")]
-    deep = [p for p in sys.path if os.path.basename(p) in ("site-packages", "dist-packages")]
-    found: dict[str, str] = {}
-    for folder in reversed(shallow):
-        paths = {name: os.path.join(folder, name) for name in names}
-        found.update({name: path for name, path in paths.items() if os.path.isfile(path)})
-    budget = iter(range(_MAX_FOLDERS_SCANNED))
-    for root in deep:
-        for _, (folder, subfolders, files) in zip(budget, os.walk(root), strict=False):
-            if len(found) == len(names):
-                return found
-            subfolders[:] = [name for name in subfolders if name not in ("__pycache__", "include")]
-            for name in names.intersection(files):
-                found.setdefault(name, os.path.join(folder, name))
-    return found
 
 
 def _missing_versions(node: Node, tree: list[Node]) -> Iterator[Problem]:
@@ -115,7 +87,9 @@ def _missing_versions(node: Node, tree: list[Node]) -> Iterator[Problem]:
         )
 
 
-def symbol_problems(tree: list[Node], unresolved: list[tuple[Node, Symbol]]) -> list[Problem]:
+def symbol_problems(
+    tree: list[Node], unresolved: list[tuple[Node, Symbol]], remedy: str = system.symbol_remedy
+) -> list[Problem]:
     if not unresolved:
         return []
     providers = {symbol.name: node for node in tree for symbol in node.tables.exports()}
@@ -128,7 +102,7 @@ def symbol_problems(tree: list[Node], unresolved: list[tuple[Node, Symbol]]) -> 
         lines.append(f"  {readable}" + (f"  [{', '.join(notes)}]" if notes else ""))
         for twin, difference in twins(symbol.name, providers) if index < MAX_TWIN_SEARCHES else ():
             lines.append(f"    found instead: {twin}: {difference}")
-    return [*c_library_problems(tree), Problem("undefined-symbol", *lines, system.symbol_remedy)]
+    return [*c_library_problems(tree), Problem("undefined-symbol", *lines, remedy)]
 
 
 def stack_problems(tree: list[Node]) -> list[Problem]:

@@ -29,9 +29,10 @@ def runtime_problem(tables: Tables) -> Problem | None:
             continue
         preload = runtime or f"$(clang -print-file-name=libclang_rt.{short}-$(uname -m).so)"
         options = " ASAN_OPTIONS=detect_leaks=0" if short == "asan" else ""
+        relation = "belongs to" if runtime and runtime == tables.soname else "was built with"
         return Problem(
             "sanitizer",
-            f"it was built with -fsanitize={flag}, whose runtime must be loaded before all else",
+            f"it {relation} -fsanitize={flag}, whose runtime must be loaded before all else",
             f"start Python as: LD_PRELOAD={preload}{options} python ...",
             "or rebuild it without that flag",
         )

@@ -26,7 +26,9 @@ def tree_of(claim: LibraryClaim) -> list[Node]:
     binary, problem = examine(claim.image.file, read_with_symbols)
     if binary is None:
         raise cannot_load(claim.path, *filter(None, [problem]))
-    return dependency_tree(claim.path, binary.tables, prefer_loaded=False)
+    return dependency_tree(
+        claim.path, binary.tables, prefer_loaded=False, search=claim.image.search
+    )
 
 
 def unresolved_in(claim: LibraryClaim, tree: list[Node]) -> list[tuple[Node, Symbol]]:

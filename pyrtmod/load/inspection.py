@@ -13,17 +13,18 @@ from pyrtmod.dso.dependencies import ALREADY_LOADED, Node, dependency_tree, find
 from pyrtmod.dso.fitness import FOREIGN, examine
 from pyrtmod.dso.interposition import REPLACED, replacement_problems
 from pyrtmod.dso.plan import LinkPlan
-from pyrtmod.dso.search import follow_script, locate, normalize, not_found
+from pyrtmod.dso.search import follow_script, locate, normalize, not_found, search_folders
 from pyrtmod.dso.systems import system
 from pyrtmod.dso.unresolved import find_unresolved, names_of, relocated
 from pyrtmod.errors import LoadError, Problem
 from pyrtmod.load.abis import choose_abi
 
 if TYPE_CHECKING:
-    from pyrtmod.dso.search import Name
+    from pyrtmod.dso.search import Folders, Name
 
 _LAZY = "unresolved-function"
-_STILL_LOADABLE = (_LAZY, REPLACED)
+_SHARED = "shared-dependency"
+_STILL_LOADABLE = (_LAZY, REPLACED, _SHARED)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,17 +57,20 @@ class Report:
         return all(problem.kind in _STILL_LOADABLE for problem in self.problems)
 
 
-def inspect_library(path: Name) -> Report:
+def inspect_library(path: Name, *, search: Folders = None) -> Report:
     """A report on a library. A file that is missing or broken is reported, not raised.
+
+    `search` is the option of `load_module`.
 
     >>> report = inspect_library("z")
     >>> report.abi, "crc32" in report.exports, report.problems
     ('c', True, [])
     """
     name = normalize(path)
-    found = locate(name)
+    folders = search_folders("inspect_library", search)
+    found = locate(name, folders)
     if found is None:
-        return Report(name, problems=[not_found(name)])
+        return Report(name, problems=[not_found(name, folders)])
     report = Report(follow_script(found))
     binary, problem = examine(report.path, read_with_symbols)
     report.problems += filter(None, [problem])
@@ -74,13 +78,13 @@ def inspect_library(path: Name) -> Report:
         report.format, report.processor = binary.header.format, binary.header.processor
         try:
             with open_regular(report.path) as stream:
-                _describe(report, LibraryFile(report.path, stream))
+                _describe(report, LibraryFile(report.path, stream), folders)
         except LoadError as error:
             report.problems += error.problems
     return report
 
 
-def _describe(report: Report, file: LibraryFile) -> None:
+def _describe(report: Report, file: LibraryFile, search: tuple[str, ...]) -> None:
     tables = file.tables
     report.exports = sorted(file.exports)
     abi = choose_abi(file, {})
@@ -90,9 +94,13 @@ def _describe(report: Report, file: LibraryFile) -> None:
         own = tables.soname or report.path
         report.dependencies = [Dependency(name, own) for name in tables.needed]
     else:
-        _report_plan(report, abi.plan(dependency_tree(report.path, tables)))
+        _report_plan(report, abi.plan(dependency_tree(report.path, tables, search=search)))
     outline = sorted(abi.outline(file).items())
     report.functions = {name: None if inputs is None else list(inputs) for name, inputs in outline}
+
+
+def dependencies_in(tree: list[Node]) -> list[Dependency]:
+    return [_as_dependency(node, node.parent) for node in tree if node.parent]
 
 
 def _as_dependency(node: Node, parent: Node) -> Dependency:
@@ -107,11 +115,12 @@ def _as_dependency(node: Node, parent: Node) -> Dependency:
 def _report_plan(report: Report, plan: LinkPlan) -> None:
     """The plan's own problems, or else those that the system loader would meet in running it."""
     tree = plan.tree
-    report.dependencies = [_as_dependency(node, node.parent) for node in tree if node.parent]
+    report.dependencies = dependencies_in(tree)
     report.problems = report.problems or plan.problems or diagnose.structure_problems(tree)
     if system.refuses_executable_stack:
         report.problems += diagnose.stack_problems(tree)
-    if report.problems:  # every symbol of a missing library would be listed too
+    report.problems += [Problem(_SHARED, *text.split("\n  ")) for text in plan.warnings]
+    if not report.loadable:  # every symbol of a missing library would be listed too
         return
     unresolved = find_unresolved(tree, set(plan.services))
     report.unresolved = names_of(unresolved)
