@@ -19,6 +19,7 @@ if __name__ == "__main__":
 with atheris.instrument_imports() if __name__ == "__main__" else contextlib.nullcontext():
     from pyrtmod import LoadError, Module, NotFoundError
     from pyrtmod.binary.library_file import LibraryFile
+    from pyrtmod.binary.macho_trie import walk_trie
     from pyrtmod.binary.source import Source
     from pyrtmod.cabi.declaration import Declaration
     from pyrtmod.cabi.scope import Scope
@@ -45,6 +46,10 @@ def binary(data):
     described = LibraryFile("fuzzed", file)
     described.tables.imports(), choose_abi(described, {}).outline(described)
     described.tables.relocated(Source(file, "fuzzed"), lazy=False)
+
+
+def export_trie(data):
+    list(walk_trie(data, "fuzzed"))
 
 
 def blob(data):
@@ -74,6 +79,7 @@ PARSERS = {
         [b"extern const struct s *f(T a, unsigned long b[3], void (*c)(int, U)) __THROW;"],
     ),
     "binary": (binary, []),
+    "export_trie": (export_trie, [b"\0\1_a\0\6" + b"\2\0\x10\1b\0\x0d" + b"\3\4\x80\1\0"]),
     "blob": (
         blob,
         [

@@ -3,9 +3,11 @@
 import random
 import tracemalloc
 
+import apple
 import pytest
 
 from parsers import PARSERS, parse
+from support import FIXTURES
 
 EXTREMES = [
     b"\xff" * 8,
@@ -70,6 +72,16 @@ def test_this_systems_binaries(built):
 def test_pe(mingw):
     path = mingw("plugin", "-s")
     assert survive_mutations("binary", path.read_bytes()) == {True, False}
+
+
+@pytest.mark.linux
+@pytest.mark.toolchain
+def test_macho(tmp_path):
+    text = (FIXTURES / "c" / "plugin.c").read_text() + "int g(void); int f(void) { return g(); }"
+    path = apple.build(tmp_path / "plugin.dylib", text, "-rpath", "@loader_path")
+    universal = tmp_path / "universal.dylib"
+    apple.tool("llvm-lipo", "-create", path, "-output", universal)
+    assert survive_mutations("binary", universal.read_bytes()) == {True, False}
 
 
 @pytest.mark.parametrize(

@@ -1,37 +1,307 @@
-"""Read the header of a Mach-O file, thin or universal."""
+"""Read a Mach-O file, or the slice of a universal one that this process would use."""
 
 from __future__ import annotations
 
+import os
+
 from pyrtmod.binary.layout import Layout
-from pyrtmod.binary.records import Header, Tables
-from pyrtmod.binary.source import Source
+from pyrtmod.binary.records import Header, Segment, Symbol, Tables
+from pyrtmod.binary.source import MAX_NAME_BYTES, MAX_SYMBOLS, corrupt, decode_name
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from types import SimpleNamespace
+
+    from pyrtmod.binary.source import Source
 
 _MACHINES = {7: "x86", 12: "arm", 18: "powerpc", 0x1000007: "x86-64", 0x100000C: "aarch64"}
-_ROLES = {1: "object file", 2: "executable"}
-_BITS = {0xFEEDFACE: 32, 0xFEEDFACF: 64}
+_MACHINES_BY_UNAME = {"x86_64": 0x1000007, "arm64": 0x100000C, "aarch64": 0x100000C}
+_ROLES = {
+    1: "object file", 2: "executable", 4: "core dump", 6: "library", 8: "library",
+    10: "debug-information file",
+}  # fmt: skip
+_THIN_MAGICS = {
+    b"\xce\xfa\xed\xfe": (32, "<"), b"\xcf\xfa\xed\xfe": (64, "<"),
+    b"\xfe\xed\xfa\xce": (32, ">"), b"\xfe\xed\xfa\xcf": (64, ">"),
+}  # fmt: skip
 _UNIVERSAL = Layout(">", "magic:I slices:I")
-_SLICE = Layout(">", "machine:I subtype:I offset:I size:I alignment:I")
+_SLICES = {
+    0xCAFEBABE: Layout(">", "machine:I subtype:I offset:I size:I alignment:I"),
+    0xCAFEBABF: Layout(">", "machine:I subtype:I offset:Q size:Q alignment:I reserved:I"),
+}
 _MAX_SLICES = 19  # a Java class has the same magic, and a version of 45 or more in this place
+_MAX_COMMANDS = 8192
+_MAX_COMMAND_BYTES = 1 << 20
+_MAX_SECTIONS = 255  # a symbol gives its section in one byte
+
+LC_SEGMENT, LC_SYMTAB, LC_LOAD_DYLIB, LC_ID_DYLIB, LC_LOAD_WEAK_DYLIB = 1, 2, 0xC, 0xD, 0x18
+LC_SEGMENT_64, LC_RPATH, LC_REEXPORT_DYLIB, LC_DYLD_INFO = 0x19, 0x1C, 0x1F, 0x22
+LC_LOAD_UPWARD_DYLIB, LC_DYLD_EXPORTS_TRIE, LC_REQ_DYLD = 0x23, 0x33, 0x80000000
+N_STAB, N_PEXT, N_TYPE, N_EXT, N_UNDF, N_SECT, N_INDR = 0xE0, 0x10, 0xE, 1, 0, 0xE, 0xA
+N_WEAK_REF, N_WEAK_DEF, MH_TWOLEVEL, VM_PROT_EXECUTE = 0x40, 0x80, 0x80, 4
+_HOLDS_INSTRUCTIONS = 0x80000400
+_LINKS = (LC_LOAD_DYLIB, LC_LOAD_WEAK_DYLIB, LC_REEXPORT_DYLIB, LC_LOAD_UPWARD_DYLIB)
+_RUNS_CODE_LATER = frozenset((
+    "pthread_create", "pthread_create_suspended_np", "PyThread_start_new_thread", "aio_read",
+    "aio_write", "lio_listio", "pthread_key_create", "_tlv_atexit", "__cxa_thread_atexit",
+    "signal", "sigaction", "sigset", "bsd_signal",
+))  # fmt: skip
+_QUEUES_WORK = (
+    "dispatch_async", "dispatch_after", "dispatch_barrier_async", "dispatch_group_async",
+    "dispatch_group_notify", "dispatch_source_", "dispatch_io_", "_ZNSt6thread15_M_start_thread",
+)  # fmt: skip
+
+
+class _Layouts:
+    """Mach-O's records for one word size and byte order."""
+
+    def __init__(self, bits: int, order: str) -> None:
+        def layout(fields: str, more_in_64: str = "") -> Layout:
+            if bits == 64:
+                return Layout(order, f"{fields} {more_in_64}".replace(":word", ":Q"))
+            return Layout(order, fields.replace(":word", ":I"))
+
+        self.header = layout(
+            "magic:I machine:I subtype:I kind:I commands:I commands_size:I flags:I", "reserved:I"
+        )
+        self.command = layout("kind:I size:I")
+        self.named = layout("name:I")
+        self.segment = layout(
+            "name:16s address:word memory_size:word offset:word size:word most_rights:I rights:I "
+            "sections:I flags:I"
+        )
+        self.section = layout(
+            "name:16s segment:16s address:word size:word offset:I alignment:I relocations:8s "
+            "flags:I reserved:8s",
+            "padding:I",
+        )
+        self.symbol_table = layout("offset:I count:I strings_at:I strings_size:I")
+        self.tries = {
+            LC_DYLD_INFO: layout("fixups:32s offset:I size:I"),
+            LC_DYLD_EXPORTS_TRIE: layout("offset:I size:I"),
+        }
+        self.symbol = layout("name:I kind:B section:B details:H address:word")
+
+
+_layouts: dict[tuple[int, str], _Layouts] = {}
+
+
+def _layouts_for(bits: int, order: str) -> _Layouts:
+    return _layouts.get((bits, order)) or _layouts.setdefault((bits, order), _Layouts(bits, order))
+
+
+def _own_slice(source: Source) -> tuple[int, int] | None:
+    """Offset and size of the part for this process, or of the first if none is."""
+    head = source.peek(0, _UNIVERSAL.size)
+    if head[:4] in _THIN_MAGICS:
+        return 0, source.size
+    universal = _UNIVERSAL.unpack(head.ljust(_UNIVERSAL.size, b"\0"))
+    if universal.magic not in _SLICES or not 0 < universal.slices <= _MAX_SLICES:
+        return None
+    layout = _SLICES[universal.magic]
+    slices = source.records(layout, _UNIVERSAL.size, universal.slices, "its list of slices")
+    source.require(max(part.offset + part.size for part in slices), "its last slice")
+    # macOS answers with the architecture of the process, so with x86_64 under Rosetta.
+    running = _MACHINES_BY_UNAME.get(os.uname().machine) if hasattr(os, "uname") else None
+    fitting = [part for part in slices if part.machine == running]
+    # The lowest subtype is the plain one: arm64 rather than arm64e.
+    chosen = min(fitting, key=lambda part: part.subtype & 0xFFFFFF, default=slices[0])
+    return chosen.offset, chosen.size
 
 
 def read_header(source: Source) -> Header | None:
-    head = source.peek(0, 16)
-    if len(head) < 16:
+    extent = _own_slice(source)
+    shape = _THIN_MAGICS.get(source.peek(extent[0], 4)) if extent else None
+    if extent is None or shape is None:  # a universal file may hold static archives
         return None
-    for order in "<>":
-        thin = Layout(order, "magic:I machine:I subtype:I kind:I").unpack(head)
-        if thin.magic in _BITS:
-            machine = _MACHINES.get(thin.machine, f"machine {thin.machine:#x}")
-            role = _ROLES.get(thin.kind, "library")
-            return Header("Mach-O", machine, _BITS[thin.magic], order, role)
-    universal = _UNIVERSAL.unpack(head)
-    if universal.magic != 0xCAFEBABE or not 0 < universal.slices <= _MAX_SLICES:
-        return None
-    slices = source.records(_SLICE, _UNIVERSAL.size, universal.slices, "its list of slices")
-    machines = "+".join(_MACHINES.get(part.machine, "other") for part in slices)
-    return Header("Mach-O", machines, 64, "<", "library")
+    fields = source.record(_layouts_for(*shape).header, extent[0], "its header")
+    machine = _MACHINES.get(fields.machine, f"machine {fields.machine:#x}")
+    return Header("Mach-O", machine, *shape, _ROLES.get(fields.kind, "system file"))
 
 
-def read_tables(source: Source, header: Header, with_symbols: bool) -> Tables:
-    """Its load commands are not read."""
-    return Tables()
+class MachOTables(Tables):
+    """Checks all extents. Symbols are read if `with_symbols`, and decoded when first asked for.
+
+    Their names are C's, without the leading underscore. Libraries are known by install name.
+    """
+
+    readable = True
+
+    def __init__(self, source: Source, header: Header, with_symbols: bool) -> None:
+        self._path = source.path
+        self._start, self._size = _own_slice(source) or (0, source.size)
+        self._layouts = layouts = _layouts_for(header.bits, ">" if header.big_endian else "<")
+        self._sections: list[SimpleNamespace] = []
+        self._image_base = 0
+        self._libraries: list[str] = []  # in the order by which imports refer to them
+        self._symbols = self._strings = b""
+        self._trie: bytes | None = None
+        self._exports: list[Symbol] | None = None
+        self._imports: list[Symbol] | None = None
+        self.segments: list[Segment] = []
+        self.needed: list[str] = []
+        self.auxiliaries: list[str] = []
+        self.run_paths: list[str] = []
+        fields = source.record(layouts.header, self._start, "its header")
+        self._names_libraries = bool(fields.flags & MH_TWOLEVEL)
+        tables = {}
+        for kind, body in self._commands(source, fields):
+            if kind in (LC_SEGMENT, LC_SEGMENT_64):
+                self._add_segment(source, body)
+            elif kind in _LINKS:
+                self._libraries.append(name := self._name_in(body))
+                (self.auxiliaries if kind == LC_LOAD_WEAK_DYLIB else self.needed).append(name)
+            elif kind == LC_ID_DYLIB:
+                self.soname = self._name_in(body)
+            elif kind == LC_RPATH:
+                self.run_paths.append(self._name_in(body))
+            elif kind == LC_SYMTAB or kind in layouts.tries:
+                tables[kind] = body
+        if with_symbols:
+            self._read_symbols(source, tables)
+
+    def _commands(self, source: Source, header: SimpleNamespace) -> Iterator[tuple[int, bytes]]:
+        """The kind of each load command, and what follows its kind and size."""
+        layout, what = self._layouts.command, "its list of load commands"
+        if header.commands > _MAX_COMMANDS or header.commands_size > _MAX_COMMAND_BYTES:
+            raise corrupt(self._path, f"{what} is too long")
+        data = self._read(source, self._layouts.header.size, header.commands_size, what)
+        start = 0
+        for _ in range(header.commands):
+            command = self._record(layout, data, start)
+            if not layout.size <= command.size <= len(data) - start:
+                raise corrupt(self._path, f"a load command claims {command.size} bytes")
+            yield command.kind & ~LC_REQ_DYLD, data[start + layout.size : start + command.size]
+            start += command.size
+
+    def _record(self, layout: Layout, data: bytes, start: int = 0) -> SimpleNamespace:
+        if start + layout.size > len(data):
+            raise corrupt(self._path, "a load command is too short")
+        return layout.unpack(data, start)
+
+    def _name_in(self, body: bytes) -> str:
+        start = self._record(self._layouts.named, body).name - self._layouts.command.size
+        raw, terminator, _ = body[start:].partition(b"\0")
+        if start < self._layouts.named.size or not terminator:
+            raise corrupt(self._path, "a name lies outside its load command")
+        return decode_name(raw)
+
+    def _require(self, source: Source, end: int, what: str) -> None:
+        source.require(self._start + end, what)
+        if end > self._size:
+            raise corrupt(self._path, f"{what} lies outside its slice")
+
+    def _read(self, source: Source, offset: int, size: int, what: str) -> bytes:
+        self._require(source, offset + size, what)
+        return source.read(self._start + offset, size, what)
+
+    def _add_segment(self, source: Source, body: bytes) -> None:
+        row, section = self._record(self._layouts.segment, body), self._layouts.section
+        if len(self._sections) + row.sections > _MAX_SECTIONS:
+            raise corrupt(self._path, f"it claims more than {_MAX_SECTIONS} sections")
+        self._sections += [
+            self._record(section, body, self._layouts.segment.size + index * section.size)
+            for index in range(row.sections)
+        ]
+        if row.size:
+            self._require(source, row.offset + row.size, "its code")
+            executable = bool(row.rights & VM_PROT_EXECUTE)
+            self.segments.append(
+                Segment(row.address, self._start + row.offset, row.size, executable)
+            )
+            if not row.offset:
+                self._image_base = row.address
+
+    def _read_symbols(self, source: Source, commands: dict[int, bytes]) -> None:
+        for kind, layout in self._layouts.tries.items():
+            if kind in commands:
+                trie = self._record(layout, commands[kind])
+                self._trie = self._read(source, trie.offset, trie.size, "its export trie")
+        if LC_SYMTAB not in commands:
+            return
+        table = self._record(self._layouts.symbol_table, commands[LC_SYMTAB])
+        if table.count > MAX_SYMBOLS:
+            detail = f"it claims {table.count} symbols; the limit is {MAX_SYMBOLS}"
+            raise corrupt(self._path, detail)
+        size = table.count * self._layouts.symbol.size
+        self._symbols = self._read(source, table.offset, size, "its symbol table")
+        self._strings = self._read(source, table.strings_at, table.strings_size, "its string table")
+
+    def _external_symbols(self) -> Iterator[tuple[bytes, int, int, int]]:
+        """Name, type, details and address."""
+        strings = self._strings
+        budget = 16 * len(strings) + MAX_NAME_BYTES  # names may share their tails, within reason
+        rows = self._layouts.symbol.columns(self._symbols, "name kind details address")
+        for start, kind, details, address in rows:
+            if kind & (N_STAB | N_PEXT | N_EXT) == N_EXT:
+                end = strings.find(b"\0", start, start + MAX_NAME_BYTES)
+                budget -= end - start
+                if end < 0 or budget < 0:
+                    raise corrupt(self._path, "a symbol's name is out of bounds or too long")
+                yield strings[start:end], kind & N_TYPE, details, address
+
+    def _definitions(self) -> Iterator[tuple[bytes, Symbol]]:
+        """Exports that are yet to be named, sized and, if they have an address, classified."""
+        if self._trie is None:  # linked for Mac OS X 10.5 or older
+            for raw, kind, details, address in self._external_symbols():
+                if kind != N_UNDF:
+                    at = address if kind == N_SECT else 0
+                    yield raw, Symbol("", kind == N_INDR, at, weak=bool(details & N_WEAK_DEF))
+            return
+        from pyrtmod.binary.macho_trie import walk_trie
+
+        for raw, export in walk_trie(self._trie, self._path):
+            at = 0 if export.offset is None else self._image_base + export.offset
+            yield raw, Symbol("", export.is_forwarded, at, weak=export.is_weak)
+
+    def exports(self) -> list[Symbol]:
+        if self._exports is None:
+            exports = []
+            for raw, symbol in self._definitions():
+                if raw.startswith(b"_"):  # dlsym can ask for no other name
+                    symbol.name = decode_name(raw[1:])
+                    exports.append(symbol)
+            self._place_in_sections(exports)
+            self._exports = exports
+        return self._exports
+
+    def _place_in_sections(self, exports: list[Symbol]) -> None:
+        """Mach-O records neither types nor sizes, and keeps constants in the segment of the code.
+
+        So a symbol is what its section holds, and reaches to the next export at most.
+        """
+        from bisect import bisect_right
+
+        sections = sorted((s for s in self._sections if s.size), key=lambda s: s.address)
+        starts = [section.address for section in sections]
+        ends = sorted({*(s.address for s in exports), *(s.address + s.size for s in sections)})
+        for symbol in exports:
+            position = bisect_right(starts, symbol.address)
+            section = sections[position - 1] if position and symbol.address else None
+            if section and symbol.address < section.address + section.size:
+                symbol.is_function = bool(section.flags & _HOLDS_INSTRUCTIONS)
+                symbol.size = ends[bisect_right(ends, symbol.address)] - symbol.address
+
+    def imports(self) -> list[Symbol]:
+        """`library` is None for one that any library in the process may provide."""
+        if self._imports is None:
+            by_ordinal = dict(enumerate(self._libraries[:253], 1)) if self._names_libraries else {}
+            self._imports = [
+                Symbol(
+                    decode_name(raw[1:]),
+                    is_function=False,  # there is no telling
+                    weak=bool(details & N_WEAK_REF),
+                    library=by_ordinal.get(details >> 8),
+                )
+                for raw, kind, details, _ in self._external_symbols()
+                if kind == N_UNDF and raw.startswith(b"_")
+            ]
+        return self._imports
+
+    def runs_by_itself(self) -> bool:
+        names = (symbol.name for symbol in self.imports())
+        return any(n in _RUNS_CODE_LATER or n.startswith(_QUEUES_WORK) for n in names)
+
+
+read_tables = MachOTables

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import ctypes
 import os
+import sys
 from collections.abc import Iterator
 
+from pyrtmod.binary.macho import MachOTables, read_header
+from pyrtmod.binary.source import Source
 from pyrtmod.dso.systems.posix import Posix, bind
 
 TYPE_CHECKING = False
@@ -13,12 +16,15 @@ if TYPE_CHECKING:
     from pyrtmod.dso.dependencies import Node
     from pyrtmod.dso.images import Request
 
+_PATH_MAX = 1024
 _in_shared_cache = bind("_dyld_shared_cache_contains_path", ctypes.c_bool, ctypes.c_char_p)
+_get_executable_path = bind("_NSGetExecutablePath", ctypes.c_int, ctypes.c_char_p, ctypes.c_void_p)
 
 
 class MacOS(Posix):
     format = "Mach-O"
     suffixes = (".dylib", ".so")
+    symbol_remedy = "link the library that defines them, or load it first with local=False"
 
     def deepbind_flag(self) -> int:
         return 0  # Mach-O binds each name to its own library anyway
@@ -26,19 +32,63 @@ class MacOS(Posix):
     def open_stub(self, path: str, request: Request) -> None:
         return None
 
+    def is_runtime(self, name: str) -> bool:
+        return os.path.basename(name).startswith("libSystem.") or super().is_runtime(name)
+
     def has_builtin(self, path: str) -> bool:
         return bool(_in_shared_cache and _in_shared_cache(os.fsencode(path)))
 
     def library_places(self) -> list[str]:
-        return [*_library_path(), "/usr/lib", "/usr/local/lib", "/opt/homebrew/lib"]
+        return [*_folders("DYLD_LIBRARY_PATH"), "/usr/lib", "/usr/local/lib", "/opt/homebrew/lib"]
 
     def candidates(self, name: str, parent: Node) -> Iterator[tuple[str, list[str]]]:
-        yield "DYLD_LIBRARY_PATH", _library_path()
-        yield "path", [os.path.dirname(name)]
+        yield "DYLD_LIBRARY_PATH", _folders("DYLD_LIBRARY_PATH")
+        folder = os.path.dirname(name)
+        token, _, rest = folder.partition("/")
+        if token == "@rpath":
+            yield "LC_RPATH", [os.path.join(root, rest) for root in _run_paths(parent)]
+        else:
+            yield "path", [_expand(folder, parent.path or "")]
+        yield "fallback", _folders("DYLD_FALLBACK_LIBRARY_PATH") or ["/usr/local/lib", "/usr/lib"]
 
     def dependency_remedy(self, is_installed: bool) -> list[str]:
-        return ["add its folder to DYLD_LIBRARY_PATH before Python starts"]
+        return [
+            f"{'add' if is_installed else 'install it, add'} its folder to DYLD_LIBRARY_PATH "
+            "before Python starts, or link with -Wl,-rpath,@loader_path and ship it alongside"
+        ]
 
 
-def _library_path() -> list[str]:
-    return list(filter(None, os.environ.get("DYLD_LIBRARY_PATH", "").split(":")))
+def _folders(variable: str) -> list[str]:
+    return list(filter(None, os.environ.get(variable, "").split(":")))
+
+
+def _executable() -> str:
+    """In a framework build, `sys.executable` is only a launcher for this."""
+    path, size = ctypes.create_string_buffer(_PATH_MAX), ctypes.c_uint32(_PATH_MAX)
+    if _get_executable_path and _get_executable_path(path, ctypes.byref(size)) == 0:
+        return os.fsdecode(path.value)
+    return sys.executable
+
+
+def _expand(folder: str, library: str) -> str:
+    token, _, rest = folder.partition("/")
+    if token not in ("@loader_path", "@executable_path"):
+        return folder
+    file = library if token == "@loader_path" else _executable()
+    return os.path.realpath(os.path.join(os.path.dirname(os.path.realpath(file)), rest))
+
+
+def _run_paths(library: Node) -> Iterator[str]:
+    """Its own, those of each library that led to it, and last the interpreter's."""
+    for node in library.ancestry():
+        if isinstance(node.tables, MachOTables):
+            yield from (_expand(folder, node.path or "") for folder in node.tables.run_paths)
+    executable = _executable()
+    try:
+        with open(executable, "rb") as file:
+            source = Source(file, executable)
+            header = read_header(source)
+            folders = MachOTables(source, header, with_symbols=False).run_paths if header else []
+    except OSError:
+        return
+    yield from (_expand(folder, executable) for folder in folders)
