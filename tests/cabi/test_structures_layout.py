@@ -77,6 +77,16 @@ def test_sizes_alignments_and_offsets_are_the_compilers(probe, records):
             assert ctypes.addressof((cls * 2)()) % expected[1] == 0
 
 
+def test_c_text_gives_the_compilers_layout(lib, probe):
+    descriptions, mod = generator["generate"](), pyrtmod.load_module(lib("layouts"))
+    mod.define(generator["header"](descriptions))
+    for made in descriptions:
+        cls = mod.type(made.name)
+        offsets = [getattr(cls, m.name).offset for m in made.named() if m.bits is None]
+        expected = list((ctypes.c_longlong * (2 + len(offsets))).in_dll(probe, f"facts_{made.tag}"))
+        assert [ctypes.sizeof(cls), cls.__layout__.alignment, *offsets] == expected, made
+
+
 def test_bit_fields_hold_the_same_bits_as_the_compilers(probe, records):
     rng, compared = random.Random(0), 0
     for made, record in records:
