@@ -1,17 +1,24 @@
-"""The tests that cannot apply to musl, by reason. New ones can be marked `glibc` instead."""
+"""The tests that cannot apply to musl, by reason. A test can also be marked `glibc`."""
 
+import inspect
 import sys
 import sysconfig
 
 IS_MUSL = sys.platform == "linux" and "musl" in sysconfig.get_config_var("HOST_GNU_TYPE")
-# A name is a file under tests/, a test in it, or the start of one with its parameters.
-NOT_ON_MUSL = {}
+# An entry is a piece of a test's source, or of its id if it begins with "test_".
+NOT_ON_MUSL = {
+    "musl never unmaps a library": ["not is_mapped("],
+    "musl has no RTLD_DEEPBIND": ["deepbind=True"],
+    "musl ignores symbol versions": ["--version-script"],
+    "Debian has no C++ or OpenMP runtime for musl": ['language="cc"', "-fopenmp"],
+}
+_ENTRIES = [entry for entries in NOT_ON_MUSL.values() for entry in entries]
 
 
 def is_listed(item):
-    name = item.nodeid.removeprefix("tests/")
+    if item.get_closest_marker("musl"):
+        return False
+    source = inspect.getsource(item.function)
     return any(
-        name == entry or name.startswith((f"{entry}::", f"{entry}[", f"{entry}-", f"{entry}]"))
-        for entries in NOT_ON_MUSL.values()
-        for entry in entries
+        entry in (item.nodeid if entry.startswith("test_") else source) for entry in _ENTRIES
     )

@@ -1,0 +1,104 @@
+"""What is particular to musl's loader."""
+
+import ctypes
+import os
+
+import pytest
+
+from pyrtmod import DSOLibrary, LoadError, find_library, load_module
+from support import child, is_mapped, usage
+
+pytestmark = pytest.mark.musl
+NEEDY = "int host(void); extern int limit; int ask(void) { return host() + limit; }"
+
+
+@pytest.mark.parametrize("name", ["c", "m", "pthread", "libm.so.6", "libc.musl-x86_64.so.1"])
+def test_the_names_of_libc(name):
+    module = load_module(name)
+    assert module.declare("double cos(double)")(0) == 1
+    assert "cos" in module.function_names()
+    assert is_mapped(os.path.realpath(find_library(name)))
+
+
+@pytest.mark.parametrize("binding", ["-Wl,-z,lazy", "-Wl,-z,now"])
+def test_each_library_gets_its_own_symbols(cc, binding):
+    limit = ctypes.c_int(100)
+    for value in (1, 2):
+        host = ctypes.CFUNCTYPE(ctypes.c_int)(lambda value=value: value)
+        symbols = {"host": host, "limit": ctypes.pointer(limit)}
+        module = load_module(cc(NEEDY, binding), symbols=symbols)
+        assert module.declare("int ask(void)")() == 100 + value
+    assert not hasattr(ctypes.CDLL(None), "host")
+
+
+def test_loading_again_maps_no_more_stubs(lib):
+    path = lib("ffi_symbols")
+    load_module(path).close()
+    before = usage()[0]
+    for _ in range(30):
+        load_module(path).close()
+    assert usage()[0] - before < 10
+
+
+def test_a_kernel_that_is_mapped_without_its_services_is_refused(lib):
+    path = lib("ffi_symbols")
+    ctypes.CDLL(str(path), mode=os.RTLD_LAZY)
+    with pytest.raises(LoadError, match="already mapped without .*TVMFFI"):
+        load_module(path)
+
+
+def test_deepbind_is_refused(lib):
+    with pytest.raises(LoadError, match="deepbind=True needs glibc"):
+        DSOLibrary(lib("basics"), deepbind=True)
+
+
+def test_touched_is_not_overwritten(lib):
+    path = lib("plugin")
+    module = load_module(path)
+    os.utime(path, (1, 1))
+    with pytest.warns(Warning, match="changed on disk"):
+        assert load_module(path)["version"]() == module["version"]() == 1
+
+
+def test_overwritten_by_a_build_of_the_same_size(lib):
+    old, new = lib("plugin"), lib("plugin_v2")
+    assert old.stat().st_size == new.stat().st_size
+    code = """
+        import shutil, warnings
+        warnings.simplefilter("ignore")
+        module = pyrtmod.load_module(old)
+        shutil.copy(new, old)
+        try:
+            pyrtmod.load_module(old)
+        except pyrtmod.LoadError as error:
+            print(error.problems[0].kind, flush=True)
+        os._exit(0)
+    """
+    assert child(code, old=old, new=new) == "overwritten"
+
+
+def test_a_closed_library_that_was_rebuilt_gives_the_new_code(lib):
+    path = lib("plugin")
+    load_module(path).close()
+    os.replace(lib("plugin_v2"), path)
+    assert load_module(path)["version"]() == 2
+
+
+@pytest.mark.parametrize("reloadable", [False, True])
+@pytest.mark.parametrize(("more", "loads"), [("", True), (":$LIB", False)])
+def test_a_runpath_is_inherited_unless_it_has_another_token(cc, tmp_path, more, loads, reloadable):
+    link = f"-L{tmp_path}/deps", "-Wl,--enable-new-dtags"
+    leaf = cc("int leaf(void) { return 7; }", name="deps/libinner.so")
+    mid = cc("int leaf(); int mid() { return leaf(); }", *link, "-linner", name="deps/libouter.so")
+    runpath = f"-Wl,-rpath,$ORIGIN/deps{more}"
+    top = cc("int mid(); int top() { return mid(); }", *link, "-louter", runpath)
+    code = """
+        files = [d.path for d in pyrtmod.inspect_library(top).dependencies]
+        try:
+            result = pyrtmod.load_module(top, reloadable=reloadable).declare("int top(void)")()
+        except pyrtmod.LoadError:
+            result = None
+        print(result, leaf in files, mid in files)
+    """
+    output = child(code, top=top, mid=mid, leaf=leaf, reloadable=reloadable)
+    assert output == ("7 True True" if loads else "None False False")
