@@ -43,7 +43,7 @@ def test_loading_again_maps_no_more_stubs(lib):
 def test_a_kernel_that_is_mapped_without_its_services_is_refused(lib):
     path = lib("ffi_symbols")
     ctypes.CDLL(str(path), mode=os.RTLD_LAZY)
-    with pytest.raises(LoadError, match="already mapped without .*TVMFFI"):
+    with pytest.raises(LoadError, match=r"already mapped without .*TVMFFI"):
         load_module(path)
 
 

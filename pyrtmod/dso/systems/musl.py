@@ -7,7 +7,9 @@ import os
 import struct
 from collections.abc import Iterator, Mapping
 
+from pyrtmod.binary import read_binary, read_with_symbols
 from pyrtmod.dso.systems.posix import ElfSystem, link_map
+from pyrtmod.errors import cannot_load
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -42,6 +44,20 @@ class Musl(ElfSystem):
         libc = self.mapped_path("libc.so") or ""
         self._loader = libc if "musl" in libc else None
         self.supplies_symbols = self._loader is not None
+
+    def open(self, path: str, request: Request) -> int:
+        """musl maps what glibc refuses: programs, other processors' code, and missing data."""
+        from pyrtmod.dso.fitness import examine
+
+        binary, problem = examine(path)
+        if binary and binary.header and problem:
+            raise cannot_load(request.path, problem)
+        try:
+            return super().open(path, request.replace(lazy=False))
+        except OSError:
+            if not request.lazy or binary is None or _lacks_data(path):
+                raise
+        return super().open(path, request)
 
     def open_stub(self, path: str, request: Request) -> int | None:
         if not (request.symbols or request.services):
@@ -81,6 +97,9 @@ class Musl(ElfSystem):
             rule = "RUNPATH" if node.tables.runpath else "RPATH"
             if search_path := node.tables.runpath or node.tables.rpath:
                 yield rule, self.folders_in(search_path, node.path or "")
+        interpreter = os.path.realpath("/proc/self/exe")  # which every chain ends with
+        if search_path := _search_path_of(interpreter):
+            yield "interpreter's RPATH", self.folders_in(search_path, interpreter)
         yield "system", self.default_places()
 
     def folders_in(self, search_path: str, library: str) -> list[str]:
@@ -107,6 +126,23 @@ class Musl(ElfSystem):
                 return bool(tag) and word(record.base + word(entry + _WORD)) < record.base
         except (OSError, ValueError, OverflowError, struct.error):
             return False
+
+
+def _lacks_data(path: str) -> bool:
+    """Whether something is undefined that is not merely a function to be called."""
+    from pyrtmod.dso.dependencies import dependency_tree
+    from pyrtmod.dso.unresolved import find_unresolved, relocated
+
+    tree = dependency_tree(path, read_with_symbols(path).tables)
+    return bool(relocated(find_unresolved(tree), lazy=True))
+
+
+def _search_path_of(program: str) -> str | None:
+    try:
+        tables = read_binary(program).tables
+    except OSError:
+        return None
+    return tables.runpath or tables.rpath
 
 
 def _split(folders: str) -> list[str]:
