@@ -5,11 +5,32 @@ import sys
 import sysconfig
 
 IS_MUSL = sys.platform == "linux" and "musl" in sysconfig.get_config_var("HOST_GNU_TYPE")
-# An entry is a piece of a test's source, or of its id if it begins with "test_".
+# An entry is a piece of a test's source, or its name if it begins with "test_".
 NOT_ON_MUSL = {
-    "musl never unmaps a library": ["not is_mapped("],
+    "musl never unmaps a library": [
+        "not is_mapped(",
+        "test_a_callback_outlives_its_library_while_the_user_keeps_it",
+        "test_thunks_do_not_pile_up",
+        "test_a_library_stays_once_an_address_came_out",
+        "test_closing_during_another_threads_call",
+        "test_a_finalizer_in_a_cycle_can_still_call",
+        "test_a_mapped_library_refuses_other_symbols",
+    ],
     "musl has no RTLD_DEEPBIND": ["deepbind=True"],
     "musl ignores symbol versions": ["--version-script"],
+    "musl does not know a library by its SONAME": ["test_a_preload_serves_a_later_library"],
+    "musl's dlsym passes over a symbol whose value is 0": ["test_a_symbol_whose_value_is_null"],
+    "musl binds a file only once, so that is refused": [
+        "test_a_library_that_was_mapped_plainly_still_gets_its_services"
+    ],
+    "it expects the words of glibc's loader": [
+        "test_a_missing_dependency_at_depth",
+        "test_static_tls_exhaustion",
+    ],
+    "musl's start-up files export _init and _fini": ["test_cli.py::test_inspect"],
+    "musl's math.h has too few integer constants for it": [
+        "test_sizes_offsets_and_constants_equal_the_compilers[m]"
+    ],
     "Debian has no C++ or OpenMP runtime for musl": ['language="cc"', "-fopenmp"],
 }
 _ENTRIES = [entry for entries in NOT_ON_MUSL.values() for entry in entries]
@@ -19,6 +40,5 @@ def is_listed(item):
     if item.get_closest_marker("musl"):
         return False
     source = inspect.getsource(item.function)
-    return any(
-        entry in (item.nodeid if entry.startswith("test_") else source) for entry in _ENTRIES
-    )
+    names = item.name, item.originalname, f"{item.path.name}::{item.originalname}"
+    return any(entry in (names if entry.startswith("test_") else source) for entry in _ENTRIES)

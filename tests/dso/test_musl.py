@@ -102,3 +102,12 @@ def test_a_runpath_is_inherited_unless_it_has_another_token(cc, tmp_path, more, 
     """
     output = child(code, top=top, mid=mid, leaf=leaf, reloadable=reloadable)
     assert output == ("7 True True" if loads else "None False False")
+
+
+def test_headers_give_musls_own_types(cc, tmp_path):
+    header = tmp_path / "fast.h"
+    header.write_text("#include <stdint.h>\nstruct pair { int_fast16_t a; int_fast32_t b; };\n")
+    path = cc(f'#include "{header}"\nint size(void) {{ return sizeof(struct pair); }}')
+    module = load_module(path, header=header)
+    module.define("enum { SIZE = sizeof(struct pair) };")
+    assert module.c.SIZE == module.declare("int size(void)")() == 8

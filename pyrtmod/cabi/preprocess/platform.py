@@ -28,7 +28,7 @@ _COMPILER = {
 }  # fmt: skip
 # These are all defined as 1.
 _FLAGS = {
-    "linux": "__linux__ __linux linux __gnu_linux__ __unix__ __unix unix __ELF__",
+    "linux": "__linux__ __linux linux __unix__ __unix unix __ELF__",
     "darwin": "__APPLE__ __MACH__ __APPLE_CC__ __DYNAMIC__",
     "win32": "_WIN32 __WIN32 __WIN32__ WIN32 __WINNT __WINNT__ WINNT __MINGW32__ __MSVCRT__",
     "win64": "_WIN64 __WIN64 __WIN64__ WIN64 __MINGW64__ __SEH__",
@@ -62,13 +62,20 @@ class Target:
     """A system, named as in `sys.platform`; a processor; and the sizes that differ among them."""
 
     def __init__(
-        self, system: str, processor: str, pointer: int, long: int, long_double: int
+        self,
+        system: str,
+        processor: str,
+        pointer: int,
+        long: int,
+        long_double: int,
+        is_musl: bool = False,
     ) -> None:
         self.system = system
         self.processor = processor
         self.pointer = pointer
         self.long = long
         self.long_double = long_double
+        self.is_musl = is_musl
 
 
 def this_target() -> Target:
@@ -81,7 +88,8 @@ def this_target() -> Target:
     if processor == "x86_64" and pointer == 4:
         processor = "i386"
     long, long_double = ctypes.sizeof(ctypes.c_long), ctypes.sizeof(ctypes.c_longdouble)
-    return Target(sys.platform, processor, pointer, long, long_double)
+    is_musl = sys.platform == "linux" and not hasattr(ctypes.pythonapi, "gnu_get_libc_version")
+    return Target(sys.platform, processor, pointer, long, long_double, is_musl)
 
 
 def predefined(target: Target | None = None) -> dict[str, str]:
@@ -102,6 +110,8 @@ def predefined(target: Target | None = None) -> dict[str, str]:
 def _system_macros(target: Target) -> Iterator[tuple[str, object]]:
     flags = _FLAGS.get(target.system, "__unix__ __ELF__").split()
     flags += _FLAGS.get(target.processor, f"__{target.processor}__").split()
+    if target.system == "linux" and not target.is_musl:
+        flags.append("__gnu_linux__")
     if target.long == 8:
         flags += ["__LP64__", "_LP64"]
     if target.processor == "x86_64":
@@ -132,7 +142,8 @@ def _integer_macros(target: Target) -> Iterator[tuple[str, object]]:
     exact = {8: "char", 16: "short", 32: "int", 64: widest}
     if target.system == "darwin":
         exact[64] = "long long"
-    fast = {**exact, 16: word, 32: word} if target.system == "linux" else exact
+    fastest = "int" if target.is_musl else word
+    fast = {**exact, 16: fastest, 32: fastest} if target.system == "linux" else exact
     if target.system == "win32":
         wchar = wint = "unsigned short"
     elif target.system == "linux":

@@ -38,7 +38,9 @@ class Search:
         # As in gcc, the compiler's headers come after the user's and before the C library's.
         for index, folder in enumerate(self._folders):
             if os.path.isfile(os.path.join(folder, "stdio.h")):
-                self._folders.insert(index, _COMPILER)
+                # musl has its own stddef.h and stdint.h, which differ, and its gcc lets them win.
+                is_musl = os.path.isfile(os.path.join(folder, "bits", "alltypes.h"))
+                self._folders.insert(index + 1 if is_musl else index, _COMPILER)
                 break
         else:
             self._folders += [_COMPILER, _STAND_INS]
