@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import struct
 import sys
 
@@ -62,13 +63,18 @@ class TvmAbi:
         supplied = self._from_python + self._from_runtime if system.supplies_symbols else []
         if not self._uses_runtime:
             # Without deepbind, a real TVM in the process would get this library's calls for help.
-            deepbind = bool(supplied) and binding.may_deepbind()
+            deepbind = bool(supplied) and hasattr(os, "RTLD_DEEPBIND") and binding.may_deepbind()
             return LinkPlan(tree, services=supplied, deepbind=deepbind)
+        from pyrtmod.tvm.bridge import foreseen_clashes
         from pyrtmod.tvm.runtime import PROVIDER
 
         runtime = next((n.path for n in tree if n.name in RUNTIME_NAMES), None) or PROVIDER.find()
         return LinkPlan(
-            tree, services=supplied, preloads={PROVIDER: runtime}, keep_loaded=_registers(tree)
+            tree,
+            services=supplied,
+            preloads={PROVIDER: runtime},
+            keep_loaded=_registers(tree),
+            problems=foreseen_clashes(tree),
         )
 
     def link(self, plan: LinkPlan, request: Request) -> LibraryClaim:
@@ -81,7 +87,8 @@ class TvmAbi:
 
             runtime = loaded_runtime()
             theirs = {name: at for name in plan.services if (at := runtime.address(name))}
-            with connect(runtime).withdrawn(plan.keep_loaded):
+            bridge = connect(runtime)
+            with bridge.withdrawn(plan.keep_loaded), bridge.refusing_clashes(plan.tree, request):
                 claim = open_library(request.replace(services=theirs | own))
         elif plan.deepbind:
             replacements = binding.replacements_of_libc(plan.tree)

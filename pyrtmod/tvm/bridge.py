@@ -9,7 +9,11 @@ from typing import Any
 
 from pyrtmod import registry
 from pyrtmod.arrays.staging import Policy
+from pyrtmod.dso.dependencies import Node
+from pyrtmod.dso.images import Request
+from pyrtmod.errors import Problem, cannot_load
 from pyrtmod.guards.locks import ForkSafeLock
+from pyrtmod.tvm import taken_names
 from pyrtmod.tvm.codec import Reference
 from pyrtmod.tvm.conventions import FFI, byte_array
 from pyrtmod.tvm.objects import RuntimeHost, offer_allocator
@@ -63,6 +67,24 @@ class Bridge:
             finally:
                 self.update_all()
 
+    def taken(self) -> set[str]:
+        """The names that a library cannot register. Mirrors give way to it."""
+        with _lock.held():
+            return set(self.names()).difference(self._mirrors)
+
+    @contextlib.contextmanager
+    def refusing_clashes(self, tree: list[Node], request: Request) -> Iterator[None]:
+        """Around a load, with the mirrors withdrawn."""
+        files = taken_names.newcomers(tree, request.copy)
+        if not files:
+            yield
+            return
+        before = self.taken()
+        if problems := taken_names.taken_name_problems(files, before):
+            raise cannot_load(request.path, *problems)
+        yield
+        taken_names.note_registered(files, self.taken() - before)
+
     def _native(self, name: str) -> Callable[..., Any]:
         function = self.find(name)
         assert function is not None, f"the runtime lacks {name}"
@@ -84,6 +106,15 @@ class Bridge:
         current = mirror and self._host.find_global(name)
         if mirror and current and current.address == mirror.address:
             self._native("ffi.FunctionRemoveGlobal")(name)
+
+
+def foreseen_clashes(tree: list[Node]) -> list[Problem]:
+    """For a plan. It does not know of private copies, so it leaves a known file to the load."""
+    if not _connected:
+        return []
+    files = taken_names.newcomers(tree)
+    files = {node: file for node, file in files.items() if not taken_names.has_registered(node)}
+    return taken_names.taken_name_problems(files, _connected[0].taken()) if files else []
 
 
 def connect(runtime: Runtime) -> Bridge:
