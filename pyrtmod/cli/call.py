@@ -24,6 +24,7 @@ _OUTPUT = re.compile(r"(?P<path>.+\.npy)=(?P<dtype>\w+)(?::(?P<shape>.*))?", re.
 def run(options: argparse.Namespace) -> int:
     isolated = options.isolated or options.timeout is not None or None
     settings = {"abi": options.abi, "timeout": options.timeout, "isolated": isolated}
+    settings["search"] = options.search
     settings = {name: value for name, value in settings.items() if value is not None}
     module: Any = pyrtmod.load_module(options.library, **settings, **header_options(options))
     function = _find(module, options)

@@ -38,6 +38,17 @@ class _Parser(argparse.ArgumentParser):
         super().error(printable(message.replace(_SHIELD, "")))
 
 
+def _add_search(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-L",
+        dest="search",
+        action="append",
+        type=_unshielded,
+        metavar="FOLDER",
+        help="search it first for the library and its dependencies; may be repeated",
+    )
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="pyrtmod", description=pyrtmod.__doc__)
     parser.add_argument("--version", action="version", version=f"pyrtmod {pyrtmod.__version__}")
@@ -76,6 +87,7 @@ def _parser() -> argparse.ArgumentParser:
         help="a name such as zlib.h, or a path; may be repeated",
     )
     add_header_options(calling)
+    _add_search(calling)
     calling.add_argument("--abi", choices=sorted(registry.ABIS), help="where detection cannot tell")
     calling.add_argument(
         "--isolated", action="store_true", help="report a crash instead of sharing it"
@@ -96,7 +108,14 @@ def _parser() -> argparse.ArgumentParser:
     )
 
     inspecting = command("inspect", "describe a library without running it", reports.inspect)
-    inspecting.add_argument("library", help="a path, or a name such as z")
+    subject = inspecting.add_mutually_exclusive_group(required=True)
+    subject.add_argument("library", nargs="?", help="a path, or a name such as z")
+    subject.add_argument(
+        "--package",
+        metavar="NAME",
+        help="check every native file of an installed package, without importing it",
+    )
+    _add_search(inspecting)
     inspecting.add_argument("--json", action="store_true", help="print the whole report as JSON")
 
     command("plugins", "list the plugins that would be loaded", reports.plugins)

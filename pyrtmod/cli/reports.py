@@ -18,7 +18,11 @@ _MAX_LISTED = 40
 
 
 def inspect(options: argparse.Namespace) -> int:
-    report = pyrtmod.inspect_library(options.library)
+    if options.package is not None:
+        from pyrtmod.cli import package_report
+
+        return package_report.show(options.package, options.search, options.json)
+    report = pyrtmod.inspect_library(options.library, search=options.search)
     if options.json:
         import json
 
