@@ -8,12 +8,13 @@ from pyrtmod.arrays import loans
 from pyrtmod.arrays.tensor import lend
 from pyrtmod.cabi.callbacks import callback_for, guarded
 from pyrtmod.cabi.fast_path import with_fast_path
+from pyrtmod.cabi.lengths import require_lengths
 from pyrtmod.cabi.releasers import Releaser, releaser_for
 from pyrtmod.cabi.types import Pointer
 from pyrtmod.cabi.types.aggregates import Composite
 from pyrtmod.cabi.types.base import MACHINE
 from pyrtmod.cabi.types.functions import NativeFunction
-from pyrtmod.errors import ARGUMENT_ERRORS, ClosedError, in_context
+from pyrtmod.errors import ClosedError, in_context
 from pyrtmod.guards import HeldSignals
 from pyrtmod.resources.handles import Handle, InUse, owner_of
 
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
     from pyrtmod.arrays.tensor import Tensor
     from pyrtmod.cabi.callbacks import Callback
     from pyrtmod.cabi.declaration import Declaration
-    from pyrtmod.cabi.types import Signature
+    from pyrtmod.cabi.types import CType, Signature
     from pyrtmod.cabi.types.pointers import Memory
     from pyrtmod.dso.images import LibraryClaim
     from pyrtmod.dso.library import Lease
@@ -50,24 +51,24 @@ class Arguments:
         self.claim = claim
         self.converted: list[Any] = []
         self.kept: list[Memory] = []
-        memories: dict[int, Memory] = {}
+        self._values = values  # one may own what its `_as_parameter_` points to
+        self._memories: dict[int, Memory] = {}
         self.exposes_addresses = self.passes_records = False
         self.handles: list[tuple[int, Handle]] = []
         self.callbacks: list[Callback] = []
         self.to_lend: list[tuple[int, Tensor, bool]] = []
         try:
-            for position, given in enumerate(values):
-                type, value = declaration.type_and_value(position, given)
-                self.converted.append(type.to_c(value, self))
-                if len(self.kept) > len(memories) and isinstance(type, Pointer):
-                    memories[position] = self.kept[-1]
-                    self.exposes_addresses |= type.exposes_through(self.kept[-1])
-        except ARGUMENT_ERRORS as error:
-            raise in_context(error, declaration.label(len(self.converted))) from None
+            taken = declaration.convert_each(values, self._add)
         finally:
             del self.claim  # a bound call must not keep a closed library mapped
-        if memories:
-            declaration.require_lengths(values, memories)
+        if self._memories:
+            require_lengths(declaration, taken, self._memories)
+
+    def _add(self, position: int, type: CType, value: Any) -> None:
+        self.converted.append(type.to_c(value, self))
+        if len(self.kept) > len(self._memories) and isinstance(type, Pointer):
+            self._memories[position] = self.kept[-1]
+            self.exposes_addresses |= type.exposes_through(self.kept[-1])
 
     def add_handle(self, handle: Handle) -> None:
         self.handles.append((len(self.converted), handle))

@@ -4,16 +4,22 @@ from __future__ import annotations
 
 from pyrtmod.cabi.parse.prototype import GivenTypes, parse_prototype, split_prototypes
 from pyrtmod.cabi.types import FunctionPointer, Pointer, Signature
+from pyrtmod.cabi.types.text import CString
 from pyrtmod.errors import ARGUMENT_ERRORS, in_context, plural, require_flags, warn
+from pyrtmod.function import Function
+from pyrtmod.resources.handles import Handle
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
+    from collections.abc import Callable, Mapping, Sequence
     from typing import Any
 
     from pyrtmod.cabi.scope import Scope
     from pyrtmod.cabi.types import CType
-    from pyrtmod.cabi.types.pointers import Memory
+
+    Converter = Callable[[int, CType, Any], None]
+
+_OURS = Handle, Function, CString
 
 
 class Declaration:
@@ -97,23 +103,30 @@ class Declaration:
             return self.labels[position]
         return f"{self.name}() argument {position + 1}"
 
-    def type_and_value(self, position: int, value: Any) -> tuple[CType, Any]:
-        if position < len(self.parameters):
-            return self.parameters[position], value
-        from pyrtmod.cabi.types.variadic import promoted
+    def convert_each(self, values: Sequence[Any], convert: Converter) -> list[Any]:
+        """Give `convert` each argument. Returns the values that it took."""
+        taken: list[Any] = []
+        try:
+            for position, value in enumerate(values):
+                taken.append(self._convert(position, value, convert))
+        except ARGUMENT_ERRORS as error:
+            raise in_context(error, self.label(len(taken))) from None
+        return taken
 
-        return promoted(value)
+    def _convert(self, position: int, value: Any, convert: Converter) -> Any:
+        try:
+            if position < len(self.parameters):
+                convert(position, self.parameters[position], value)
+            else:
+                from pyrtmod.cabi.types.variadic import promoted
 
-    def require_lengths(self, values: Sequence[Any], memories: Mapping[int, Memory]) -> None:
-        """Refuse a call whose counts go beyond the `memories` of its pointers, by position."""
-        for position, parameter in enumerate(self.signature.parameters):
-            if parameter.counted_by and position in memories:
-                assert isinstance(parameter.type, Pointer)
-                try:
-                    count = self.signature.count_for(position, values)
-                    parameter.type.require_elements(memories[position], count)
-                except ARGUMENT_ERRORS as error:
-                    raise in_context(error, self.labels[position]) from None
+                convert(position, *promoted(value))
+            return value
+        except TypeError:
+            # Ours have that for ctypes' sake, and it would get them past the check of their type.
+            if isinstance(value, _OURS) or not hasattr(value, "_as_parameter_"):
+                raise
+        return self._convert(position, value._as_parameter_, convert)
 
     def record(self, by_layout: bool = False) -> tuple[Any, ...]:
         """As plain data. Pickles store this, so its format is fixed."""

@@ -66,5 +66,6 @@ def _length_conditions(declaration: Declaration, steps: list[tuple[str, str, str
             name = f"arg{index + 1}"
             factors = [f"arg{factor + 1}" for factor in parameter.counted_by]
             size = f"len({name}) if type({name}) is bytes else memoryview({name}).nbytes"
-            conditions.append(f"{' * '.join(factors)} * {parameter.type.element_size} <= ({size})")
+            unit = parameter.type.row * parameter.type.element_size
+            conditions.append(f"{' * '.join(factors)} * {unit} <= ({size})")
     return conditions

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 from time import monotonic
 
+from pyrtmod.cabi.types import Pointer
 from pyrtmod.errors import ARGUMENT_ERRORS, in_context, log_failure
 from pyrtmod.guards import thread
 from pyrtmod.guards.scopes import deliver_signals, run_callback
@@ -31,6 +32,7 @@ class Target:
         self.find: Callable[[], Callable[..., Any] | None] = lambda: function
         # The latest call that was given this callback, which answers for C's own threads.
         self.latest: CallScope | None = None
+        self._texts: dict[tuple[type, str | bytes], str | bytes] = {}
 
     def enter(self, *arguments: Any) -> Any:
         scope = thread.scope
@@ -45,10 +47,17 @@ class Target:
             if function is None:
                 raise ReferenceError("its function and the library that it was given to are gone")
             value = run_callback(function, self.signature.arguments_from_c(arguments))
-            return checked(self.signature.result, value, "the callback's result")
+            return checked(self.signature.result, self._kept(value), "the callback's result")
         except BaseException as error:
             self._report(error, scope)
             return self.on_error
+
+    def _kept(self, value: Any) -> Any:
+        """For text, the address of a copy that stays, since nothing says when C is done with it."""
+        result = self.signature.result.type
+        if type(value) in (str, bytes) and isinstance(result, Pointer) and result.const:
+            return result.memory_of(self._texts.setdefault((type(value), value), value)).address
+        return value
 
     def _report(self, error: BaseException, scope: CallScope | None) -> None:
         if scope is None:

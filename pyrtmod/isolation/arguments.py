@@ -9,10 +9,11 @@ from typing import Any
 
 from pyrtmod.arrays.dtypes import DataType, Device
 from pyrtmod.arrays.exchange import as_tensor, is_foreign_dtype, plain_scalar
-from pyrtmod.arrays.memory import ALIGNMENT, bytes_at
+from pyrtmod.arrays.memory import ALIGNMENT, address_of, bytes_at
 from pyrtmod.arrays.staging import Policy, Staging, identity
 from pyrtmod.arrays.tensor import Tensor, view
 from pyrtmod.cabi.declaration import Declaration
+from pyrtmod.cabi.lengths import require_lengths
 from pyrtmod.cabi.types import CType, FunctionPointer, Pointer, Record, TensorPointer
 from pyrtmod.cabi.types.base import FUNCTION_POINTER
 from pyrtmod.cabi.types.functions import NativeFunction
@@ -53,19 +54,17 @@ class Crossing:
 
     def for_c(self, declaration: Declaration, values: Sequence[Any]) -> list[Any]:
         crossed = []
-        for position, given in enumerate(values):
-            label = declaration.label(position)
-            try:
-                type, value = declaration.type_and_value(position, given)
-                if isinstance(type, Pointer):
-                    crossed.append(self._pointer(type, value, label, position))
-                elif position < len(declaration.parameters):
-                    crossed.append(self._scalar(type, value))
-                else:
-                    crossed.append(_with_its_type(type, value))
-            except ARGUMENT_ERRORS as error:
-                raise in_context(error, label) from None
-        declaration.require_lengths(values, self._memories)  # the worker sees only addresses
+
+        def cross(position: int, type: CType, value: Any) -> None:
+            if isinstance(type, Pointer):
+                crossed.append(self._pointer(type, value, declaration.label(position), position))
+            elif position < len(declaration.parameters):
+                crossed.append(self._scalar(type, value))
+            else:
+                crossed.append(_with_its_type(type, value))
+
+        taken = declaration.convert_each(values, cross)
+        require_lengths(declaration, taken, self._memories)  # the worker sees only addresses
         return crossed
 
     def for_any(self, value: Any, label: str) -> Any:
@@ -122,11 +121,16 @@ class Crossing:
         if isinstance(value, CString):  # its address is of this process, but its text can cross
             value = _string(value)
         memory = self._memories[position] = type.memory_of(value)
+        memory.room = memory.size  # no more than that is copied
         if isinstance(value, (list, tuple)):
             return [_string(item) for item in value]
         if memory.size is None:
             if isinstance(value, ctypes.c_char_p) and value.value is not None:
-                return self._pointer(type, value.value, label, position)
+                whole = value._objects  # the bytes that it was made of, which may hold NULs
+                is_whole = (
+                    isinstance(whole, bytes) and address_of(memoryview(whole)) == memory.address
+                )
+                return self._pointer(type, whole if is_whole else value.value, label, position)
             if memory.address and not (type.typed and is_marker(memory.address)):
                 self._require_issued(value)
             return memory.address

@@ -31,7 +31,10 @@ def pointer_to(target: CType, const: bool = False, length: int = 0, typed: bool 
         element = target.element
         if isinstance(element, Float) and target.length == 2:
             element = PairedFloat(element)
-        return pointer_to(element, const, length * target.length, typed)
+        pointer = pointer_to(element, const, length * target.length, typed)
+        if not pointer.length:
+            pointer.row *= target.length or 1
+        return pointer
     if isinstance(target, Signature):
         return FunctionPointer(target, const, length, typed)
     is_tensor = target.name in DLPACK_STRUCTS and (typed or target.ctype is None)

@@ -75,8 +75,10 @@ class Signature(CType):
 
     def count_for(self, position: int, values: Sequence[Any]) -> int:
         """How many elements the checked `values` of a call say that a counted pointer has."""
-        count = 1
-        for factor in self.parameters[position].counted_by:
+        parameter = self.parameters[position]
+        assert isinstance(parameter.type, Pointer)
+        count = parameter.type.row
+        for factor in parameter.counted_by:
             count *= self.parameters[factor].type.check(values[factor])
         return count
 
@@ -160,7 +162,7 @@ class Signature(CType):
     @functools.cached_property
     def callback_key(self) -> object:
         """Equal for signatures that hand a callback the same values."""
-        counts = tuple(parameter.counted_by for parameter in self.parameters)
+        counts = tuple((p.counted_by, getattr(p.type, "row", 1)) for p in self.parameters)
         typed = tuple(_is_typed(part.type) for part in (self.result, *self.parameters))
         return self.name, counts, typed, *self.argument_ctypes()
 

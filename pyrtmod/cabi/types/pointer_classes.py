@@ -37,3 +37,16 @@ def pointee_class(ctype: Any) -> Any:
     if issubclass(ctype, FUNCTION_POINTER):
         return Code
     return {"z": ctypes.c_char, "Z": ctypes.c_wchar}.get(letter_of(ctype) or "")
+
+
+def room_at(address: int, value: Any) -> int | None:
+    """The bytes from `address` in a ctypes object to the end of the array that it is part of.
+
+    None for one element that was laid over other memory, since that may go on.
+    """
+    while isinstance(value._b_base_, ctypes.Array):
+        value = value._b_base_
+    is_member = isinstance(value._b_base_, (ctypes.Structure, ctypes.Union))
+    if value._b_needsfree_ or is_member or isinstance(value, ctypes.Array):
+        return ctypes.addressof(value) + ctypes.sizeof(value) - address
+    return None

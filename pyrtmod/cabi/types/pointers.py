@@ -10,7 +10,7 @@ from pyrtmod.arrays.exchange import as_tensor, plain_scalar
 from pyrtmod.arrays.memory import address_of
 from pyrtmod.arrays.tensor import COPIED, is_contiguous, is_producers_copy
 from pyrtmod.cabi.types.aggregates import Record
-from pyrtmod.cabi.types.base import CType, element_of, has_c_type, letter_of
+from pyrtmod.cabi.types.base import FUNCTION_POINTER, VOID, CType, element_of, has_c_type, letter_of
 from pyrtmod.cabi.types.members import holds_pointers
 from pyrtmod.cabi.types.numbers import Character
 from pyrtmod.cabi.types.pointer_classes import (
@@ -18,10 +18,11 @@ from pyrtmod.cabi.types.pointer_classes import (
     REFERENCE,
     depth_of,
     pointee_class,
+    room_at,
     spelling_of,
 )
 from pyrtmod.cabi.types.text import CString, text_at
-from pyrtmod.errors import ARGUMENT_ERRORS, in_context, plural
+from pyrtmod.errors import ARGUMENT_ERRORS, in_context
 from pyrtmod.function import Function
 from pyrtmod.resources.handles import Handle, RemoteOwner, local_address, owner_of
 
@@ -54,15 +55,18 @@ _NOTHING = (ctypes.c_longdouble * 1)()  # where empty arrays lie, if their own p
 
 
 class Memory:
-    """`size` bytes that `owner` keeps at `address`. The size is None for a bare address."""
+    """`size` bytes that `owner` keeps at `address`. The size is None for a bare address.
 
-    __slots__ = ("address", "size", "readonly", "owner")
+    `room` is how far C may go from there, which is further for an element of an array.
+    """
+
+    __slots__ = ("address", "size", "room", "readonly", "owner")
 
     def __init__(
         self, address: int, size: int | None, owner: object = None, readonly: bool = False
     ) -> None:
         self.address = address
-        self.size = size
+        self.size = self.room = size
         self.owner = owner
         self.readonly = readonly
 
@@ -71,6 +75,7 @@ class Pointer(CType):
     """`const` is said of the target. One written as an array needs `length` elements."""
 
     dtype_codes, buffer_letters = (INT, UINT), "P"
+    row = 1  # the elements that each of `n` stands for, which is 3 in `T x[n][3]`
 
     def __init__(
         self, target: CType, const: bool = False, length: int = 0, typed: bool = False
@@ -137,7 +142,7 @@ class Pointer(CType):
     def from_c(self, raw: Any, lease: Lease | None = None) -> Any:
         if isinstance(raw, ctypes._Pointer) and raw and isinstance(self.target, Character):
             return text_at(raw)
-        return None if isinstance(raw, ctypes._Pointer) and not raw else raw
+        return self.argument_from_c(raw)
 
     def result_reader(self, lease: Lease | None) -> Callable[[Any], Any] | None:
         is_text = isinstance(self.target, Character)
@@ -193,35 +198,18 @@ class Pointer(CType):
         return memory.address
 
     def exposes_through(self, memory: Memory) -> bool:
-        """Whether C may write addresses there, though the prototype does not say what it holds."""
+        """Whether C may give addresses that way, though the prototype does not say so."""
+        if isinstance(memory.owner, FUNCTION_POINTER):
+            return any(map(holds_pointers, getattr(memory.owner, "_argtypes_", None) or ()))
         if self.const or not isinstance(memory.owner, CTYPES_DATA) or self.target.ctype:
             return False
         given = type(memory.owner)
         written = given if memory.size is not None else pointee_class(given)
         return bool(written) and holds_pointers(written)
 
-    def require_elements(self, memory: Memory, count: int) -> None:
-        """Refuse memory that is too short for a parameter's count."""
-        needed = count * self.element_size
-        if memory.size is None or needed <= memory.size or self._is_whole_string(memory):
-            return
-        unit = "byte" if self.element_size == 1 else "element"
-        available = plural(memory.size // self.element_size, unit)
-        raise ValueError(f"the length is given as {count}, but there is only room for {available}")
-
     @property
     def element_size(self) -> int:
         return ctypes.sizeof(self.target.ctype) if self.target.ctype else 1
-
-    def _is_whole_string(self, memory: Memory) -> bool:
-        """A count of const text is often just a limit, as in strncmp, and C stops at the NUL."""
-        if not (self.const and isinstance(self.target, Character)):
-            return False
-        owner = memory.owner.obj if isinstance(memory.owner, memoryview) else memory.owner
-        if isinstance(owner, (bytes, bytearray)) and len(owner) == memory.size:
-            return True  # a NUL follows
-        count = (memory.size or 0) // self.element_size
-        return not all((self.target.ctype * count).from_address(memory.address))
 
     def fast_step(self, name: str) -> tuple[str, str, str] | None:
         if self.length:
@@ -263,7 +251,10 @@ class Pointer(CType):
             return Memory(0, None)
         if isinstance(value, int) and not isinstance(value, bool):
             if not 0 <= value <= MAX_ADDRESS:
-                raise OverflowError(f"{value} is not an address")
+                raise OverflowError(
+                    f"{value} is not an address; for a marker such as (void *)-1, "
+                    "pass ctypes.c_void_p(-1)"
+                )
             if layout and 0 < value < _FIRST_PAGE:
                 raise ValueError(f"{value} is not an address; pass a buffer that holds the value")
             return Memory(value, None)
@@ -354,6 +345,8 @@ class Pointer(CType):
             raise TypeError(f"expected a pointer to {self.target_name}, not {type(value).__name__}")
 
     def _memory_of_ctypes(self, value: Any) -> Memory:
+        if letter_of(type(value)) == "O":
+            raise TypeError("a py_object is ambiguous; pass ctypes.byref() of it, or id(object)")
         if isinstance(value, REFERENCE):
             address, value = ctypes.cast(value, ctypes.c_void_p).value or 0, value._obj
         elif self._is_own_value(type(value)):
@@ -363,16 +356,20 @@ class Pointer(CType):
         else:
             address = ctypes.addressof(value)
         element = element_of(type(value))
-        if not (has_c_type(element) and self._may_point_to(element)):
+        if not ((has_c_type(element) or self.target is VOID) and self._may_point_to(element)):
             if self.typed and depth_of(element):
                 self.require_pointer(ctypes.pointer(element()))
             raise TypeError(f"expected elements of type {self.target_name}, not {element.__name__}")
-        return Memory(address, ctypes.addressof(value) + ctypes.sizeof(value) - address, value)
+        memory = Memory(address, ctypes.addressof(value) + ctypes.sizeof(value) - address, value)
+        memory.room = room_at(address, value)
+        return memory
 
     def _is_own_value(self, given: Any) -> bool:
         """As in ctypes, a pointer that is given for a pointer to it is passed by reference."""
-        if not (pointee_class(given) or letter_of(given) == "P") or not has_c_type(given):
+        if not (pointee_class(given) or letter_of(given) == "P"):
             return False
+        if not has_c_type(given):  # such as a pointer to a py_object
+            return self.target is VOID or issubclass(given, FUNCTION_POINTER)
         if depth_of(given) >= self.depth:
             return True
         return not self.target.accepts_ctypes(given)
