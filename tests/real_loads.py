@@ -34,12 +34,12 @@ LinkMap._fields_ = [
 ]
 
 
-def libraries(folders=()):
+def libraries(folders=(), pattern="*.so*"):
     if not folders:
         places = system.default_places()
         listed = [p for place in places for ps in (system.index(place) or {}).values() for p in ps]
         folders = {*map(os.path.dirname, listed), os.path.join(sys.base_prefix, "lib")}
-    files = (path for folder in folders for path in Path(folder).glob("*.so*"))
+    files = (path for folder in folders for path in Path(folder).glob(pattern))
     return sorted(path for path in set(map(os.path.realpath, files)) if not examine(path)[1])
 
 
@@ -107,6 +107,6 @@ def survey(paths):
 
 
 if __name__ == "__main__":
-    counts = survey(libraries(sys.argv[1:]))
+    counts = survey(libraries(sys.argv[1:], "**/*.so*"))
     print(dict(counts))
     sys.exit(bool(counts["wrong"]))

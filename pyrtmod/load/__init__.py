@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 def load_module(path: Name, fmt: str = "", **options: Any) -> Module:
     """Load a file through `runtime.module.loadfile_<fmt>`; by default `fmt` is the file's suffix.
 
-    Shared libraries take DSOLibrary's options, and:
+    Shared libraries take DSOLibrary's options, `search` among them, and:
 
     - `header`: one or a list, whose names `mod.c` then has; with `include_dirs` and `defines`.
     - `abi`: the calling convention, where detection cannot tell.

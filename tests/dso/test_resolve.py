@@ -11,17 +11,22 @@ from support import SUFFIX, child
 linux = pytest.mark.linux
 LINK = "-Wl,--no-as-needed"
 TOOLS = """
-import ctypes, pickle, pytest, warnings
+import ctypes, pickle, warnings
 from pyrtmod import DSOLibrary, LoadError, find_library, inspect_library, load_module
-from support import is_mapped
+def is_mapped(path):  # importing support would import pytest, in each of many processes
+    if sys.platform == "win32":
+        return bool(ctypes.windll.kernel32.GetModuleHandleW(path))
+    with open("/proc/self/maps") as maps:
+        return path in maps.read()
 def call(library, name="top"):
     if isinstance(library, DSOLibrary):
         return ctypes.CFUNCTYPE(ctypes.c_int)(library.get_symbol(name))()
     return library.declare(f"int {name}(void)")()
 def refusal(load, *arguments, **options):
-    with pytest.raises(LoadError) as caught:
-        load(*arguments, **options)
-    return f"{caught.value.problems[0].kind} {caught.value}"
+    try:
+        return f"loaded {load(*arguments, **options)}"
+    except LoadError as error:
+        return f"{error.problems[0].kind} {error}"
 """
 both_ways = pytest.mark.parametrize("load", ["DSOLibrary", "load_module"])
 
