@@ -11,7 +11,7 @@ import pytest
 from pyrtmod import DSOLibrary, LoadError, inspect_library, load_module
 from support import child, unavailable
 
-pytestmark = [pytest.mark.linux, pytest.mark.toolchain]
+pytestmark = [pytest.mark.glibc, pytest.mark.toolchain]
 LINK = "-Wl,--no-as-needed"
 
 
@@ -47,6 +47,35 @@ def test_builds_for_processor_levels(cc, tmp_path, monkeypatch, tunables, rpath)
     top = cc("int top;", LINK, f"-L{plain.parent}", "-llevel", *flags)
     monkeypatch.setenv("PYRTMOD_LIBRARY_PATH", str(plain.parent))
     assert_agrees(top, env={"GLIBC_TUNABLES": tunables})
+
+
+def test_the_loader_cache_prefers_what_a_folder_would(cc, tmp_path):
+    """A cache that ldconfig makes for a root of the test's own."""
+    from pyrtmod.dso.systems import glibc, system
+
+    plain = cc("int level;", "-Wl,-soname,liblevel.so.1", name="root/opt/liblevel.so.1")
+    for level in ("x86-64-v2", "x86-64-v3", "x86-64-v99"):
+        (folder := plain.parent / "glibc-hwcaps" / level).mkdir(parents=True)
+        shutil.copy(plain, folder)
+    root = tmp_path / "root"
+    (root / "conf").write_text("/opt")
+    subprocess.run(["/sbin/ldconfig", "-r", root, "-f", "/conf", "-C", "/cache"], check=True)
+    listed = glibc._cache_entries((root / "cache").read_bytes())["liblevel.so.1"]
+    folders = filter(os.path.isdir, system.with_variants(str(plain.parent)))
+    assert [f"{root}{os.path.dirname(path)}" for path in listed] == list(folders)
+
+
+def test_a_library_that_forbids_the_default_folders(cc):
+    top = cc(
+        "int top;", LINK, "-l:libsqlite3.so.0", "-Wl,-z,nodefaultlib,--enable-new-dtags,-rpath,/no"
+    )
+    code = """
+        import real_loads
+        sys.prefix = sys.base_prefix = "/no"
+        os.environ.pop("CONDA_PREFIX", None)
+        print(real_loads.compare(path)[0])
+    """
+    assert child(code, path=top) == "refused"
 
 
 def test_the_interpreters_rpath(cc, tmp_path):

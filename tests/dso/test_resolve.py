@@ -8,7 +8,7 @@ import pytest
 from pyrtmod import DSOLibrary, LoadError, find_library, load_module
 from support import SUFFIX, child
 
-linux = pytest.mark.linux
+linux, glibc = pytest.mark.linux, pytest.mark.glibc
 LINK = "-Wl,--no-as-needed"
 TOOLS = """
 import ctypes, pickle, warnings
@@ -277,7 +277,7 @@ def test_runtimes_are_shared_in_silence(builds):
     assert fresh(SHARE, **builds(name="libgomp.so.99")) == "[1, 1]"
 
 
-@linux
+@glibc
 @both_ways
 @pytest.mark.parametrize("version", [None, "V_1"])
 def test_own_dependencies(builds, load, version):
@@ -290,7 +290,7 @@ def test_own_dependencies(builds, load, version):
     assert fresh(code, load, **builds([version] * 2)).splitlines() == ["[1, 2, 2, 2]", "2"]
 
 
-@linux
+@glibc
 def test_own_dependencies_of_a_private_copy(builds):
     code = """
         modules = [load(path, own_dependencies=True, reloadable=True) for path in (first, second)]
@@ -299,7 +299,7 @@ def test_own_dependencies_of_a_private_copy(builds):
     assert fresh(code, **builds()) == "[1, 2]"
 
 
-@linux
+@glibc
 @both_ways
 @pytest.mark.parametrize(
     ("versions", "before", "options", "reason"),

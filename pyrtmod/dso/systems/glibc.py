@@ -39,6 +39,7 @@ class Glibc(ElfSystem):
         self.supplies_symbols = version >= (2, 28)  # since when it honours absolute symbols
         self.refuses_executable_stack = version >= (2, 41)
         self._cache: tuple[Signature | None, dict[str, list[str]]] = None, {}
+        self._inherited: list[str] | None = None
 
     def default_places(self) -> list[str]:
         return [LOADER_CACHE, *_system_folders()]
@@ -61,8 +62,7 @@ class Glibc(ElfSystem):
             for node in parent.ancestry():
                 if node.tables.rpath and node.tables.runpath is None:
                     yield "RPATH", self.folders_in(node.tables.rpath, node.path or "")
-            if rpath := _interpreter_rpath():
-                yield "interpreter's RPATH", self.folders_in(rpath, _interpreter())
+            yield "interpreter's RPATH", self._interpreter_folders()
         if variable := self.library_path_at_start():
             yield "LD_LIBRARY_PATH", variable.replace(";", ":").split(":")
         if runpath:
@@ -75,6 +75,12 @@ class Glibc(ElfSystem):
             defaults = tuple(f"{folder}/" for folder in _system_folders())
             others = (os.path.dirname(path) for path in listed if not path.startswith(defaults))
             yield "ld.so.cache", list(dict.fromkeys(others))
+
+    def _interpreter_folders(self) -> list[str]:
+        if self._inherited is None:
+            rpath = _interpreter_rpath()
+            self._inherited = self.folders_in(rpath, _interpreter()) if rpath else []
+        return self._inherited
 
     def tokens(self, library: str) -> dict[str, str]:
         lib = next(filter(os.path.isdir, _system_folders()), "/lib").removeprefix("/")
