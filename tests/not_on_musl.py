@@ -31,6 +31,7 @@ NOT_ON_MUSL = {
     "musl's math.h has too few integer constants for it": [
         "test_sizes_offsets_and_constants_equal_the_compilers[m]"
     ],
+    "on musl, calling an undefined function is a SIGSEGV": ["status 127"],
     "musl ignores a request for an executable stack": ["test_a_refused_executable_stack"],
     "musl-gcc links no 32-bit code": ['"-m32"'],
     "Debian has no C++ or OpenMP runtime for musl": ['language="cc"', "-fopenmp"],
