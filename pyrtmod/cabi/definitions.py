@@ -134,6 +134,9 @@ class _Macros(MutableMapping[str, "Macro"]):
         """Asked of every name in a header, so without Mapping's exception for each miss."""
         return self[name] if name in self.rows else default
 
+    def __contains__(self, name: object) -> bool:
+        return name in self.rows
+
     def __setitem__(self, name: str, macro: Macro) -> None:
         self._made[name] = macro
         self.rows[name] = self._definitions.row_of(

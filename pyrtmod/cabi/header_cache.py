@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping
 
 # Raise it when the parser or a built-in header changes, so that older entries are passed over.
-_READER_VERSION = 1
+_READER_VERSION = 2
 
 
 def key_for(*request: object) -> str:

@@ -27,8 +27,8 @@ def read_headers(
 
         definitions = Definitions()
         reader = _preprocessor(definitions, folders)
-        directives = "".join(f"#define {name} {value}\n" for name, value in defines.items())
-        add_declarations(definitions, reader.read(directives, "<defines>"))
+        for name, value in defines.items():  # one by one, so that none runs on into the next
+            add_declarations(definitions, reader.read(f"#define {name} {value}", "<defines>"))
         for name in names:
             add_declarations(definitions, reader.include(name))
         header_cache.store(key, definitions, reader.files, reader.absent)

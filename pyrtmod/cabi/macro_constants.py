@@ -23,10 +23,11 @@ class _Evaluator(ConstantEvaluator):
         super().__init__(Cursor(tokens), module.scope)
         self._module = module
 
-    def address_of(self, name: str) -> Value:
+    def address(self) -> Value:
+        name = self.cursor.take()
         found = self.scope.find(name)
         if not isinstance(found, Export):
-            return super().address_of(name)
+            return super().address()
         if self._module.library is None:
             self.cursor.fail("an address means nothing outside an isolated module's process")
         self._module.require_variable(name)

@@ -2,45 +2,116 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import inspect
 import keyword
+import os
 from collections.abc import Callable, Sequence
 from inspect import Parameter
 from typing import Any
 
 from pyrtmod.arrays.exchange import plain_scalar
+from pyrtmod.cabi.from_ctypes import from_ctypes
+from pyrtmod.cabi.module import CModule
 from pyrtmod.cabi.parse.arithmetic import Value
 from pyrtmod.cabi.parse.constants import ConstantEvaluator
 from pyrtmod.cabi.parse.cursor import Cursor
-from pyrtmod.cabi.parse.expressions import Evaluator
-from pyrtmod.cabi.preprocess.macros import expand
+from pyrtmod.cabi.preprocess.macros import Macro, expand
 from pyrtmod.cabi.scope import Export, Scope
+from pyrtmod.cabi.structures.layout import layout_of
 from pyrtmod.cabi.types import Signature
 from pyrtmod.errors import plural
 
 _ARGUMENT = "__pyrtmod_argument_"
+_RECORDS = (ctypes.Structure, ctypes.Union)
+_SEQUENCES = (ctypes._Pointer, ctypes.Array)
+
+Readers = dict[str, Callable[[], Value]]
 
 
 class _MacroEvaluator(ConstantEvaluator):
-    def __init__(
-        self, tokens: Sequence[str], scope: Scope, values: dict[str, Value], is_live: bool
-    ) -> None:
+    """Works on Python objects too: the macro's arguments, and what the library gives."""
+
+    def __init__(self, tokens: Sequence[str], scope: Scope, names: Readers, is_live: bool) -> None:
         super().__init__(Cursor(tokens), scope, is_live)
-        self._values = values
+        self._names = names
 
     def named(self, name: str) -> Value:
-        return self._values.get(name) or super().named(name)
+        is_passed_over = not self.is_live and isinstance(self.scope.find(name), Export)
+        if name in self._names and not is_passed_over:
+            return self._names[name]()
+        return super().named(name)
 
-    def result(self) -> Any:
-        """Errors of the functions that it calls come out as they are."""
-        return Evaluator.whole(self).as_python()
+    def builtin(self, name: str) -> Value | None:
+        if name != "__builtin_constant_p":
+            return super().builtin(name)
+        self.cursor.group()
+        return Value.of(0)  # the branch for values that are known only at run time
+
+    def address(self) -> Value:
+        content = self.operand().content
+        if not self.is_live:
+            return Value(0, None)
+        if not isinstance(content, (*_RECORDS, *_SEQUENCES, ctypes._SimpleCData)):
+            raise TypeError(f"& needs a ctypes object, not {content.__class__.__name__}")
+        return Value(
+            content if isinstance(content, ctypes.Array) else ctypes.pointer(content), None
+        )
+
+    def element(self, value: Value, index: int) -> Value:
+        content = value.content
+        if not self.is_live or isinstance(content, bytes):
+            return super().element(value, index)
+        if index == 0 and (isinstance(content, _RECORDS) or callable(content)):
+            return value  # either is passed for a pointer to it
+        if index < 0 and not isinstance(content, ctypes._Pointer):
+            raise IndexError(f"the index {index} is before the start of the array")
+        element = Value.of(plain_scalar(content[index]))
+        if isinstance(content, _SEQUENCES):
+            return element.read_from(from_ctypes(content._type_))
+        return element
+
+    def member(self, value: Value, name: str) -> Value:
+        if not self.is_live:
+            return super().member(value, name)
+        record = value.content[0] if isinstance(value.content, _SEQUENCES) else value.content
+        if not isinstance(record, _RECORDS):
+            raise TypeError(f"expected a structure with {name!r}, not {record.__class__.__name__}")
+        found = Value.of(getattr(record, name))
+        for member, _ in layout_of(from_ctypes(type(record))).named():
+            if member.name == name and (member.bits is None or member.bits >= 32):
+                return found.read_from(member.type)
+        return found
+
+    def call(self, function: Value, arguments: list[Value]) -> Value:
+        if not self.is_live or not callable(function.content):
+            return super().call(function, arguments)
+        result = Value.of(function.content(*(argument.content for argument in arguments)))
+        if isinstance(function.type, Signature):
+            return result.read_from(function.type.result.type)
+        return result
 
 
-def callable_macro(
-    name: str, scope: Scope, function_named: Callable[[str], Any]
-) -> Callable[..., Any]:
-    """Raises ValueError unless its body is an expression over its arguments and functions."""
+def _reader(module: CModule, name: str, export: Export) -> Callable[[], Value]:
+    """A function's does not refer to the module, which could then be freed only by a collection."""
+    if isinstance(export.type, Signature):
+        return functools.partial(Value, module.get_function(name), export.type)
+    module.require_variable(name)
+    return lambda: Value.of(module.variable(name).get()).read_from(export.type)
+
+
+def _bound(name: str, macro: Macro, arguments: Sequence[Any]) -> Readers:
+    """The arguments, and the place of the call, for which the macro's own stands in."""
+    values = {f"{_ARGUMENT}{index}": plain_scalar(value) for index, value in enumerate(arguments)}
+    values |= {"__FILE__": os.fsencode(macro.file), "__LINE__": macro.line}
+    values |= dict.fromkeys(("__func__", "__FUNCTION__", "__PRETTY_FUNCTION__"), name.encode())
+    return {word: functools.partial(Value.of, value) for word, value in values.items()}
+
+
+def callable_macro(name: str, module: CModule) -> Callable[..., Any]:
+    """Raises ValueError unless its body is an expression over its arguments and the library."""
+    scope = module.scope
     macro = scope.definitions.macros[name]
     parameters = list(macro.parameters or ())
     fixed = len(parameters) - macro.is_variadic
@@ -51,21 +122,24 @@ def callable_macro(
         return expand([name, "(", *arguments, ")"], scope.definitions.macros)
 
     body = body_for(len(parameters))
-    examples = {f"{_ARGUMENT}{index}": Value.of(1) for index in range(len(parameters))}
+    examples = _bound(name, macro, [1] * len(parameters))
     if any(_ARGUMENT in token and token not in examples for token in body):
         raise ValueError("it works on the spelling of its arguments, with # or ##")
-    functions = {
-        token: Value(function_named(token), None)
+    exports = {
+        token: _reader(module, token, found)
         for token in body
-        if isinstance(found := scope.find(token), Export) and isinstance(found.type, Signature)
+        if isinstance(found := scope.find(token), Export)
     }
-    _MacroEvaluator(body, scope, examples | functions, is_live=False).whole()
+    _MacroEvaluator(body, scope, examples | exports, is_live=False).whole()
 
     def call(*arguments: Any) -> Any:
         if len(arguments) < fixed or (len(arguments) > fixed and not macro.is_variadic):
             raise TypeError(f"{name}() takes {plural(fixed, 'argument')}, not {len(arguments)}")
-        values = {f"{_ARGUMENT}{i}": Value.of(plain_scalar(a)) for i, a in enumerate(arguments)}
-        return _MacroEvaluator(body_for(len(arguments)), scope, values | functions, True).result()
+        names = _bound(name, macro, arguments) | exports
+        # Not whole(), so that errors of the functions that it calls come out as they are.
+        return (
+            _MacroEvaluator(body_for(len(arguments)), scope, names, True).expression().as_python()
+        )
 
     shown = [Parameter(_python_name(p), Parameter.POSITIONAL_ONLY) for p in parameters[:fixed]]
     if macro.is_variadic:

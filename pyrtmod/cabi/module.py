@@ -81,7 +81,12 @@ class CModule(NativeModule):
         from pyrtmod.cabi.declaration import Declaration
 
         self.require_open()
-        declaration = Declaration(self.scope, prototype, types, release, errno, address is ...)
+        scope = self.scope
+        if isinstance(prototype, str):
+            prototype = scope.real_name(prototype)
+        if isinstance(release, str):
+            release = scope.symbol_for(scope.real_name(release))
+        declaration = Declaration(scope, prototype, types, release, errno, address is ...)
         return (
             self.add_declared(declaration) if address is ... else self.make_at(declaration, address)
         )
@@ -119,18 +124,21 @@ class CModule(NativeModule):
         return class_of(parse_type(spelling, self.scope), spelling)
 
     def find_function(self, name: str) -> Callable[..., Any] | None:
-        if name in self.declared or not self._scope or not self._scope.declares_function(name):
+        scope = self._scope
+        if scope and name not in self.declared:
+            name = scope.real_name(name)
+        if name in self.declared or not scope or not scope.declares_function(name):
             return super().find_function(name)
-        if name not in self._from_headers:
-            from pyrtmod.cabi.declaration import Declaration
+        if known := self._from_headers.get(name):
+            return known
+        from pyrtmod.cabi.declaration import Declaration
 
-            declaration = Declaration(self._scope, name)
-            try:
-                self._from_headers.setdefault(name, self.make_declared(declaration))
-            except NotFoundError as error:
-                where = self._scope.find(name).source.where
-                raise NotFoundError(f"{where} declares {name}, but {error}") from None
-        return self._from_headers[name]
+        declaration = Declaration(scope, name)
+        try:
+            return self._from_headers.setdefault(name, self.make_declared(declaration))
+        except NotFoundError as error:
+            where = scope.find(name).source.where
+            raise NotFoundError(f"{where} declares {name}, but {error}") from None
 
     def close(self) -> None:
         super().close()

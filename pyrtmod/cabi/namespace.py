@@ -145,7 +145,7 @@ def _of_macro(module: CModule, name: str) -> Any:
         if target and target.parameters is not None:
             from pyrtmod.cabi.macro_functions import callable_macro
 
-            return callable_macro(tokens[0], scope, module.get_function)
+            return callable_macro(tokens[0], module)
         if (found := _declared(module, tokens[0])) is not _UNKNOWN:
             return found
     from pyrtmod.cabi.macro_constants import constant_or_type

@@ -21,6 +21,7 @@ class Qualified:
 
     counted_by: tuple[str, ...] = ()  # the names in an array's brackets
     problem: str | None = None  # why an array has no layout; a parameter needs none
+    is_atomic = False
     passed_as: CType | None = None  # the first member of a transparent union
 
     def __init__(
@@ -52,6 +53,12 @@ class Export:
 
 class Unusable(ValueError):
     """A declaration that cannot be used, with its file, line and reason."""
+
+
+def _may_be_function(entity: object) -> bool:
+    if isinstance(entity, Export):
+        return isinstance(entity.type, Signature)
+    return isinstance(entity, Unusable)
 
 
 def class_of(type: CType, spelling: str, may_be_opaque: bool = False) -> Any:
@@ -93,15 +100,33 @@ class Scope:
         """Go on with these, which extend the present ones. Types keep their identity."""
         with layout_lock.held():
             old, self.definitions = self.definitions.index, definitions
-            for key in [key for key in self.entities if old[key] != definitions.index.get(key)]:
-                del self.entities[key]
+            for key, entity in list(self.entities.items()):
+                # A function is read anew, since a type that it lacked may be defined now.
+                if old[key] != definitions.index.get(key) or _may_be_function(entity):
+                    del self.entities[key]
 
     def find(self, key: str) -> Any:
-        if key not in self.entities and key in self.definitions.index:
-            with layout_lock.held():  # parsing may need a layout, and a layout parsing
-                for needed in self._unread_behind(key):
-                    self._read(needed)
-        return self.entities.get(key)
+        found = self.entities.get(key)
+        if found is not None or key not in self.definitions.index:
+            return found
+        with layout_lock.held():  # parsing may need a layout, and a layout parsing
+            for needed in self._unread_behind(key):
+                self._read(needed)
+            return self.entities.get(key)
+
+    def real_name(self, name: str) -> str:
+        """After `#define mpz_init __gmpz_init`, the second name for the first."""
+        if name not in self.definitions.macros:
+            return name
+        from pyrtmod.cabi.preprocess.macros import expand
+
+        words = [word for word in expand([name], self.definitions.macros) if word not in ("(", ")")]
+        return words[0] if len(words) == 1 and words[0] in self.definitions.index else name
+
+    def symbol_for(self, name: str) -> str:
+        """What the library exports it as, which `__asm__("name")` changes."""
+        found = self.find(name)
+        return found.symbol if isinstance(found, Export) else name
 
     def typedef(self, name: str) -> Qualified | None:
         found: Qualified | Unusable | None = self.find(f"typedef {name}")
@@ -123,10 +148,7 @@ class Scope:
 
     def declares_function(self, name: str) -> bool:
         """A declaration that cannot be used counts, so that asking for it gives the reason."""
-        found = self.find(name)
-        return isinstance(found, Unusable) or (
-            isinstance(found, Export) and isinstance(found.type, Signature)
-        )
+        return _may_be_function(self.find(name))
 
     def function(self, name: str) -> Export:
         """One that it declares. Raises Unusable if that cannot be called."""

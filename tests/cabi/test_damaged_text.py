@@ -39,7 +39,7 @@ def test_mutations(lib, seed):
             module.define(" ".join(tokens))
             usable += len(dir(module.c))
             module.type("struct b")
-    assert usable > 300
+    assert usable > 200  # a text with an unmatched bracket is refused whole
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import ctypes
 import math
 import operator
 
+from pyrtmod.cabi.from_ctypes import from_ctypes
 from pyrtmod.cabi.standard_types import STANDARD_TYPES
 from pyrtmod.cabi.types import Bool, CType, Float, Integer, Pointer, Void
 
@@ -25,6 +26,7 @@ _COMPARISONS = {
 }  # fmt: skip
 _ON_NUMBERS = {"+": operator.add, "-": operator.sub, "*": operator.mul}
 _ON_BITS = {"&": operator.and_, "|": operator.or_, "^": operator.xor}
+_CTYPES_SCALARS = (ctypes._SimpleCData, ctypes._Pointer, ctypes._CFuncPtr)  # type: ignore[attr-defined]
 
 
 class Value:
@@ -45,11 +47,20 @@ class Value:
             return integer(int(content), INTEGERS)
         return cls(content, None)
 
+    def read_from(self, type: CType) -> Value:
+        """A number takes the type of the member, variable or result that it was."""
+        is_number = isinstance(self.content, (int, float)) and isinstance(type, (Integer, Float))
+        return Value(self.content, type) if is_number else self
+
     def as_python(self) -> Any:
         return None if isinstance(self.type, Pointer) and self.content == 0 else self.content
 
     def is_true(self) -> bool:
-        return bool(self.content) or isinstance(self.content, (str, bytes))
+        """Text and buffers are pointers, and so true even if they are empty."""
+        content = self.content
+        if content is None or isinstance(content, (int, float, *_CTYPES_SCALARS)):
+            return bool(content)
+        return True
 
 
 def wrapped(number: int, type: CType) -> int:
@@ -86,6 +97,8 @@ def converted(value: Value, type: CType) -> Value:
 def promoted(value: Value) -> Value:
     """As an operand: a number, and no narrower than an int."""
     content, type = value.content, value.type
+    if isinstance(content, ctypes._SimpleCData):
+        return promoted(Value.of(content.value).read_from(from_ctypes(content.__class__)))
     if type is None and isinstance(content, (str, bytes)) and len(content) == 1:
         return Value(ord(content), INT)
     if content is None and not isinstance(type, Void):
@@ -118,6 +131,8 @@ def binary(symbol: str, left: Value, right: Value, truth: CType = INT) -> Value:
     """`truth` is the type of a comparison. Raises ZeroDivisionError."""
     if symbol not in _COMPARISONS and any(isinstance(v.type, Pointer) for v in (left, right)):
         raise ValueError("arithmetic on pointers is not supported")
+    if symbol in ("==", "!="):
+        left, right = _comparable(left, right), _comparable(right, left)
     is_shift = symbol in ("<<", ">>")
     type = common_type(left, left if is_shift else right)
     a, b = (
@@ -140,6 +155,15 @@ def binary(symbol: str, left: Value, right: Value, truth: CType = INT) -> Value:
         quotient = abs(a) // abs(b) if (a < 0) == (b < 0) else -(abs(a) // abs(b))  # toward zero
         result = quotient if symbol == "/" else a - quotient * b
     return converted(Value(result, type), type)
+
+
+def _comparable(value: Value, other: Value) -> Value:
+    """A pointer as its address. Of another object it is only known that it is not NULL."""
+    content = value.content
+    if isinstance(content, (ctypes._Pointer, ctypes.c_void_p)):
+        return Value.of(ctypes.c_void_p.from_buffer(content).value)
+    is_null = not other.is_true() and (other.content is None or isinstance(other.type, Pointer))
+    return Value(int(value.is_true()), INT) if is_null else value
 
 
 def _shifted(number: int, left: int) -> int:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pyrtmod.cabi.parse.arithmetic import Value
-from pyrtmod.cabi.parse.cursor import Cursor, ParseError
+from pyrtmod.cabi.parse.cursor import Cursor
 from pyrtmod.cabi.parse.declarators import TypeParser
 from pyrtmod.cabi.parse.expressions import Evaluator
 from pyrtmod.cabi.scope import Export, Scope
@@ -17,12 +17,6 @@ class ConstantEvaluator(Evaluator):
         super().__init__(cursor)
         self.scope = scope
         self.is_live = is_live
-
-    def whole(self) -> Value:
-        try:
-            return super().whole()
-        except (TypeError, LookupError, OverflowError) as error:
-            raise ParseError(str(error)) from None
 
     def type_name(self) -> CType | None:
         parser = TypeParser(self.cursor, self.scope)

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from pyrtmod.cabi.parse.arithmetic import Value
     from pyrtmod.cabi.parse.attributes import Attributes
     from pyrtmod.cabi.scope import Scope
+    from pyrtmod.cabi.types import CType
 
     Step = Callable[[Qualified], Qualified]
 
@@ -70,11 +71,11 @@ class TypeParser:
 
     def tagged_type(self, keyword: str) -> Qualified:
         """The keyword has been read."""
-        attributes = read_attributes(self.cursor)
+        read_attributes(self.cursor)
         if "{" in (self.cursor.token, self.cursor.ahead(1)):
             self.cursor.until("{")
             self.cursor.fail("a body cannot stand here; give it to define() first")
-        if attributes or not self.cursor.token.isidentifier():
+        if not self.cursor.token.isidentifier():
             self.cursor.fail(f"expected a name after {keyword!r}")
         return self.tag(keyword, self.cursor.take())
 
@@ -83,6 +84,9 @@ class TypeParser:
 
     def accept_parameter(self, parameter: Declarator) -> None:
         """A chance to refuse one."""
+
+    def is_basic_word(self, token: str) -> bool:
+        return token in basic_types.WORDS
 
     def starts_type(self, token: str) -> bool:
         if token in basic_types.WORDS or token in TAGS or token in _TYPEOF:
@@ -114,7 +118,7 @@ class TypeParser:
         attributes = read_attributes(cursor)
         while True:
             token = cursor.token
-            if token in basic_types.WORDS and base is None and not self._is_declared(words):
+            if self.is_basic_word(token) and base is None and not self._is_declared(words):
                 words.append(cursor.take())
             elif words or base:
                 break
@@ -134,7 +138,9 @@ class TypeParser:
             if basic is None:
                 cursor.fail(f"{' '.join(words)!r} is not a C type", start)
             base = Qualified(basic)
-        return base.but(const=base.const or has(attributes, "const")), attributes
+        const = base.const or has(attributes, "const")
+        is_atomic = base.is_atomic or has(attributes, "Atomic")
+        return base.but(const=const, is_atomic=is_atomic), attributes
 
     def _is_declared(self, words: list[str]) -> bool:
         """As in `typedef float _Float32`, written for compilers that lack that keyword."""
@@ -142,7 +148,7 @@ class TypeParser:
 
     def _type_of(self) -> Qualified:
         cursor = self.cursor
-        cursor.take()
+        keyword = cursor.take()
         if not self.starts_type(cursor.ahead(1)):
             type = self.value_of(cursor.group(), is_live=False).type
             return Qualified(type or VOID, typed=True)
@@ -150,7 +156,7 @@ class TypeParser:
         with cursor:
             declared = self.declaration()
         cursor.expect(")")
-        return declared
+        return declared.but(is_atomic=declared.is_atomic or keyword == "_Atomic")
 
     def declarator(self, base: Qualified, shared: Attributes, position: int) -> Declarator:
         attributes = list(shared)
@@ -161,18 +167,12 @@ class TypeParser:
         return Declarator(declared, name, attributes, position)
 
     def _with_machine_type(self, base: Qualified, attributes: Attributes) -> Qualified:
-        for name, arguments in attributes:
-            if name == "mode" and arguments:
-                base = base.but(
-                    type=basic_types.in_mode(base.type, "".join(arguments[0]).strip("_"))
-                )
-            elif name == "vector_size" and arguments:
-                size = self.integer_of(arguments[0])
-                reason = "vectors are not supported"
-                base = base.but(
-                    type=Unsupported(f"vector of {base.type}", reason, size, min(size, 16))
-                )
-        return base
+        type = in_given_mode(base.type, attributes)
+        for arguments in filter(None, arguments_of(attributes, "vector_size")):
+            size = self.integer_of(arguments[0])
+            reason = "vectors are not supported"
+            type = Unsupported(f"vector of {type}", reason, size, min(size, 16))
+        return base.but(type=type)
 
     def _steps(self, attributes: Attributes) -> tuple[str, list[Step]]:
         """The declared name, and the steps that lead from the base type to its type."""
@@ -310,8 +310,14 @@ def with_access_checks(signature: Signature, attributes: Attributes) -> Signatur
     return Signature(signature.result, parameters, signature.variadic)
 
 
-def symbol_of(declarator: Declarator) -> str:
-    """The exported name, which `__asm__("name")` changes."""
+def in_given_mode(type: CType, attributes: Attributes) -> CType:
+    for arguments in filter(None, arguments_of(attributes, "mode")):
+        type = basic_types.in_mode(type, "".join(arguments[0]).strip("_"))
+    return type
+
+
+def renamed_to(declarator: Declarator) -> str | None:
+    """The exported name, if `__asm__("name")` gives one."""
     for arguments in arguments_of(declarator.attributes, "asm"):
         return "".join(token.strip('"') for part in arguments for token in part)
-    return declarator.name
+    return None

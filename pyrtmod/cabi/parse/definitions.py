@@ -9,10 +9,26 @@ import sys
 from pyrtmod.cabi.parse.arithmetic import INTEGERS, converted, integer
 from pyrtmod.cabi.parse.attributes import arguments_of, has, read_attributes
 from pyrtmod.cabi.parse.cursor import Cursor
-from pyrtmod.cabi.parse.declarators import Declarator, TypeParser, symbol_of, with_access_checks
+from pyrtmod.cabi.parse.declarators import (
+    Declarator,
+    TypeParser,
+    in_given_mode,
+    renamed_to,
+    with_access_checks,
+)
 from pyrtmod.cabi.scope import Export, Qualified, Scope, Unusable
 from pyrtmod.cabi.standard_types import STANDARD_TYPES
-from pyrtmod.cabi.types import Array, CType, Enum, Integer, Record, Signature, Unsupported, WideChar
+from pyrtmod.cabi.types import (
+    Array,
+    Complex,
+    CType,
+    Enum,
+    Integer,
+    Record,
+    Signature,
+    Unsupported,
+    WideChar,
+)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -80,6 +96,7 @@ class DefinitionParser(TypeParser):
             type.name = declared.name
         alignment = self._alignment(declared.attributes) or declared.alignment
         named = Qualified(type, declared.const, typed=True, alignment=alignment)
+        named.is_atomic = declared.is_atomic
         if members and has(declared.attributes, "transparent_union"):
             return named.but(passed_as=members[0].type)
         return named.but(passed_as=declared.passed_as)
@@ -92,7 +109,7 @@ class DefinitionParser(TypeParser):
                     return self._unusable(f"ctypes cannot call with {convention}")
             type = with_access_checks(type, attributes)
         if not has(attributes, "static"):
-            return Export(type, declared.const, symbol_of(declared), self._source)
+            return Export(type, declared.const, renamed_to(declared) or declared.name, self._source)
         if initial is None or not declared.const:
             return self._unusable("it is static, so it is in the header and not in the library")
         try:
@@ -156,10 +173,10 @@ class DefinitionParser(TypeParser):
                 self._publish(name, following)
             if cursor.token != "}":
                 cursor.expect(",")
-        is_packed = has(attributes + self._trailing_attributes(), "packed")
+        attributes = attributes + self._trailing_attributes()
         if not isinstance(underlying, Integer):
-            underlying = _type_for(list(numbers.values()), is_packed)
-        enum = Enum(spelling, numbers, underlying.ctype)
+            underlying = _type_for(list(numbers.values()), has(attributes, "packed"))
+        enum = Enum(spelling, numbers, in_given_mode(underlying, attributes).ctype)
         if not spelling.endswith("}"):
             self._publish(spelling, enum)
         return enum
@@ -220,7 +237,7 @@ class DefinitionParser(TypeParser):
                         widths[0] if widths else None,
                         has(member.attributes, "packed"),
                         self._alignment(member.attributes),
-                        natural_alignment=member.alignment,
+                        natural_alignment=member.alignment or _atomic_alignment(member),
                     )
                 )
             rules = {"ms_struct": True, "gcc_struct": False}
@@ -238,6 +255,18 @@ class DefinitionParser(TypeParser):
             )
         except (ValueError, OverflowError, RecursionError) as error:
             raise self._unusable(f"{record} has no known layout: {error}") from None
+
+
+def _atomic_alignment(member: Declarator) -> int:
+    """What the processor can swap in one step is aligned to its size. Numbers are so anyway."""
+    from pyrtmod.cabi.structures.layout import size_of
+
+    size = (
+        size_of(member.type)
+        if member.is_atomic and isinstance(member.type, (Record, Complex))
+        else 0
+    )
+    return size if size in (2, 4, 8, 16) else 0
 
 
 def _type_for(numbers: list[int], is_packed: bool) -> CType:

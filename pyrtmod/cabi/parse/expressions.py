@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import ctypes
 import math
 
 from pyrtmod.cabi.parse import arithmetic, literals
 from pyrtmod.cabi.parse.arithmetic import DOUBLE, INT, Value, converted
 from pyrtmod.cabi.parse.cursor import Cursor, ParseError
 from pyrtmod.cabi.standard_types import STANDARD_TYPES
-from pyrtmod.cabi.types import Array, CType, Float, Integer, Pointer, Record
+from pyrtmod.cabi.types import Array, CType, Float, Integer, Pointer, Record, Signature
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
-    from typing import Any
 
 _LEVELS = ("||", "&&", "|", "^", "&", "== !=", "< > <= >=", "<< >>", "+ -", "* / %")
 _PRECEDENCE = {symbol: level for level, row in enumerate(_LEVELS) for symbol in row.split()}
@@ -43,14 +41,37 @@ class Evaluator:
         """Read a type, if one is next."""
         return None
 
-    def address_of(self, name: str) -> Value:
-        self.cursor.fail(f"the address of {name!r} is not known")
+    def address(self) -> Value:
+        """The `&` has been read."""
+        self.cursor.fail("it takes an address that is not known")
+
+    def element(self, value: Value, index: int) -> Value:
+        if not self.is_live:
+            return Value(0, _pointed_to(value.type) or INT)
+        if not isinstance(value.content, bytes) or not 0 <= index <= len(value.content):
+            self.cursor.fail("it reads memory, so it is not a constant")
+        return converted(Value.of((value.content + b"\0")[index]), STANDARD_TYPES["char"])
+
+    def member(self, value: Value, name: str) -> Value:
+        if self.is_live:
+            self.cursor.fail("it reads memory, so it is not a constant")
+        record = _pointed_to(value.type) or value.type
+        return Value(0, _member_type(record, name) if isinstance(record, Record) else INT)
+
+    def call(self, function: Value, arguments: list[Value]) -> Value:
+        if self.is_live:
+            self.cursor.fail("it calls what is not a function")
+        return Value(0, function.type.result.type if isinstance(function.type, Signature) else INT)
 
     def literal(self, value: Value) -> Value:
         return value
 
     def whole(self) -> Value:
-        value = self.expression()
+        """Raises only ValueError."""
+        try:
+            value = self.expression()
+        except (TypeError, LookupError, OverflowError) as error:
+            raise ParseError(str(error)) from None
         self.cursor.expect("")
         return value
 
@@ -66,7 +87,7 @@ class Evaluator:
             return condition
         holds = condition.is_true()
         with self.cursor:
-            yes = self.only_if(holds, self.expression)
+            yes = condition if self.cursor.token == ":" else self.only_if(holds, self.expression)
             self.cursor.expect(":")
             no = self.only_if(not holds, self.conditional)
         chosen = yes if holds else no
@@ -83,7 +104,7 @@ class Evaluator:
 
     def _binary(self, lowest: int) -> Value:
         cursor = self.cursor
-        left = self._unary()
+        left = self.operand()
         while (level := _PRECEDENCE.get(cursor.token, -1)) >= lowest:
             symbol = cursor.take()
             is_logical = symbol in ("&&", "||")
@@ -100,21 +121,23 @@ class Evaluator:
                 cursor.fail("it divides by zero")
         return left
 
-    def _unary(self) -> Value:
+    def operand(self) -> Value:
         cursor = self.cursor
         with cursor:
             while cursor.accept("__extension__"):
                 pass
             if cursor.token in ("+", "-", "~"):
-                return arithmetic.unary(cursor.take(), self._unary())
+                return arithmetic.unary(cursor.take(), self.operand())
             if cursor.accept("&"):
-                return self.address_of(cursor.take())
+                return self.address()
+            if cursor.accept("*"):
+                return self.element(self.operand(), 0)
             if cursor.accept("!"):
-                return Value(int(not self._unary().is_true()), self.truth)
+                return Value(int(not self.operand().is_true()), self.truth)
             if cursor.token == "sizeof" or cursor.token in _ALIGNOF:
                 return self._measure(cursor.take())
             if type := self._parenthesized_type():
-                return converted(self._unary(), type)
+                return converted(self.operand(), type)
             return self._postfix(self._primary())
 
     def _parenthesized_type(self) -> CType | None:
@@ -128,7 +151,7 @@ class Evaluator:
     def _measure(self, keyword: str) -> Value:
         from pyrtmod.cabi.structures.layout import alignment_of, size_of
 
-        type = self._parenthesized_type() or self.only_if(False, self._unary).type
+        type = self._parenthesized_type() or self.only_if(False, self.operand).type
         if type is None:
             self.cursor.fail(f"{keyword} needs a C type")
         return Value(size_of(type) if keyword == "sizeof" else alignment_of(type), _SIZE)
@@ -151,16 +174,22 @@ class Evaluator:
         if not token.isidentifier():
             cursor.fail(f"expected a value, not {token!r}" if token else "expected a value")
         cursor.take()
-        if token == "__builtin_offsetof":
+        return self.builtin(token) or self.named(token)
+
+    def builtin(self, name: str) -> Value | None:
+        """One of the compiler's own functions, whose name has been read."""
+        if name == "__builtin_offsetof":
             return self._offset()
+        if name == "__builtin_expect" and (arguments := self._arguments()):
+            return converted(arguments[0], STANDARD_TYPES["long"])
         for builtin, number in _FLOAT_BUILTINS.items():
-            if token.startswith(builtin):
-                cursor.group()
+            if name.startswith(builtin):
+                self.cursor.group()
                 return Value(number, DOUBLE)
-        return self.named(token)
+        return None
 
     def _offset(self) -> Value:
-        from pyrtmod.cabi.structures.layout import size_of
+        from pyrtmod.cabi.structures.layout import offset_of, size_of
 
         cursor, total = self.cursor, 0
         cursor.expect("(")
@@ -170,59 +199,50 @@ class Evaluator:
                 type = type.element
                 total += self.expression().content * size_of(type)
                 cursor.expect("]")
-            elif cursor.accept(",") or cursor.accept("."):
-                offset, type = self._member_of(type, cursor.take())
+            elif type and (cursor.accept(",") or cursor.accept(".")):
+                offset, type = offset_of(type, cursor.take())
                 total += offset
             else:
                 cursor.fail("expected a member")
         return Value(total, _SIZE)
 
-    def _member_of(self, record: CType | None, name: str) -> tuple[int, CType]:
-        from pyrtmod.cabi.structures.layout import offset_of
-
-        if not isinstance(record, Record):
-            self.cursor.fail(f"{record} has no member {name!r}")
-        return offset_of(record, name)
-
     def _postfix(self, value: Value) -> Value:
         cursor = self.cursor
         while cursor.token in ("(", "[", ".", "->"):
-            if cursor.accept("("):
-                value = self._call(value.content)
+            if cursor.token == "(":
+                value = self.call(value, self._arguments())
             elif cursor.accept("["):
-                index = arithmetic.promoted(self.expression()).content
+                value = self.element(value, arithmetic.promoted(self.expression()).content)
                 cursor.expect("]")
-                element = value.type.element if isinstance(value.type, Array) else INT
-                value = Value.of(value.content[index]) if self.is_live else Value(0, element)
             else:
                 cursor.take()
-                value = self._member(value, cursor.take())
+                value = self.member(value, cursor.take())
         return value
 
-    def _member(self, value: Value, name: str) -> Value:
-        content, type = value.content, value.type
-        if self.is_live:
-            record = content.contents if isinstance(content, ctypes._Pointer) else content
-            if not isinstance(record, (ctypes.Structure, ctypes.Union)):
-                raise TypeError(
-                    f"expected a structure with {name!r}, not {record.__class__.__name__}"
-                )
-            return Value.of(getattr(record, name))
-        record = type.target if isinstance(type, Pointer) else type
-        return Value(0, self._member_of(record, name)[1] if isinstance(record, Record) else INT)
-
-    def _call(self, function: Any) -> Value:
+    def _arguments(self) -> list[Value]:
         cursor = self.cursor
-        arguments: list[Any] = []
+        arguments: list[Value] = []
+        cursor.expect("(")
         while not cursor.accept(")"):
             if arguments:
                 cursor.expect(",")
-            arguments.append(self.conditional().content)
-        if not self.is_live:
-            return Value(0, INT)
-        if not callable(function):
-            cursor.fail("it calls what is not a function")
-        return Value.of(function(*arguments))
+            arguments.append(self.conditional())
+        return arguments
+
+
+def _pointed_to(type: CType | None) -> CType | None:
+    if isinstance(type, Array):
+        return type.element
+    return type.target if isinstance(type, Pointer) else None
+
+
+def _member_type(record: Record, name: str) -> CType:
+    from pyrtmod.cabi.structures.layout import layout_of
+
+    for member, _ in layout_of(record).named():
+        if member.name == name:
+            return member.type
+    raise ValueError(f"{record} has no member {name!r}")
 
 
 class _Condition(Evaluator):
@@ -243,7 +263,4 @@ class _Condition(Evaluator):
 
 def is_true(tokens: Sequence[str]) -> bool:
     """The condition of an #if, with its macros expanded. Raises ValueError."""
-    try:
-        return _Condition(Cursor(tokens)).whole().is_true()
-    except (TypeError, LookupError, OverflowError) as error:
-        raise ParseError(str(error)) from None
+    return _Condition(Cursor(tokens)).whole().is_true()

@@ -14,6 +14,7 @@ _FLOAT = r"(?i)(0x[\da-f.]+p[-+]?\d+|[\d.]+(?:e[-+]?\d+)?)(f|f32|l|f64x?|f32x|f1
 _ESCAPE = r"\\(?:([0-7]{1,3})|x([\da-fA-F]+)|u([\da-fA-F]{4})|U([\da-fA-F]{8})|(.))"
 _SIMPLE_ESCAPES = dict(zip("abefnrtv", "\a\b\x1b\f\n\r\t\v", strict=True))
 _WIDE_TYPES = {"L": "wchar_t", "u": "char16_t", "U": "char32_t"}
+_FLOAT_SUFFIXES = {"f": "float", "f32": "float", "l": "long double", "f64x": "long double"}
 _MAX_DIGITS = 1000
 
 
@@ -29,12 +30,9 @@ def number(token: str) -> Value:
             types = [*types[::2], types[-1]]
         return integer(int(digits, 8 if digits.isdecimal() and not is_decimal else 0), types)
     if match := re.fullmatch(_FLOAT, text):
-        value = Value(
-            float.fromhex(match[1]) if "x" in match[1].lower() else float(match[1]), DOUBLE
-        )
-        return (
-            converted(value, STANDARD_TYPES["float"]) if match[2].lower() in ("f", "f32") else value
-        )
+        real = float.fromhex(match[1]) if "x" in match[1].lower() else float(match[1])
+        type = STANDARD_TYPES[_FLOAT_SUFFIXES.get(match[2].lower(), "double")]
+        return converted(Value(real, DOUBLE), type)
     raise ValueError(f"{token!r} is not a number that can be used")
 
 

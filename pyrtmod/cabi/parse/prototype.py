@@ -6,7 +6,7 @@ import re
 
 from pyrtmod.cabi.parse.basic_types import COMMON_WORDS
 from pyrtmod.cabi.parse.cursor import Cursor, ParseError
-from pyrtmod.cabi.parse.declarators import Declarator, TypeParser, symbol_of, with_access_checks
+from pyrtmod.cabi.parse.declarators import Declarator, TypeParser, renamed_to, with_access_checks
 from pyrtmod.cabi.preprocess.lexer import located_tokens
 from pyrtmod.cabi.scope import Qualified
 from pyrtmod.cabi.standard_types import STANDARD_TYPES
@@ -84,9 +84,13 @@ def _tokens_of(text: str) -> list[tuple[str, int]]:
     """With their offsets, less the `#` lines that manual pages put above a prototype."""
     tokens, resume_at = [], 0
     for token, offset in located_tokens(text):
-        if token == "#" and offset >= resume_at:
+        if offset < resume_at:
+            continue
+        if text.startswith("/*", offset):  # a comment whose end was not pasted
+            break
+        if token == "#":
             resume_at = text.find("\n", offset) + 1 or len(text)
-        elif offset >= resume_at:
+        else:
             tokens.append((token, offset))
     return tokens
 
@@ -166,6 +170,13 @@ class _Parser(TypeParser):
     def function(self, needs_name: bool) -> tuple[str, str, Signature]:
         if self.cursor.token == "typedef":
             self.cursor.fail("give typedefs to define(), or through types=")
+        name = self.cursor.token
+        if needs_name and name.isidentifier() and not self.cursor.ahead(1):
+            hint = did_you_mean(name, self.scope.definitions.index)
+            self.cursor.fail(
+                "expected a function with its result type and name, as in 'double cos(double)', "
+                f"or the name of one that a header declares{hint}"
+            )
         declared = self.declaration()
         signature = declared.type
         if isinstance(signature, FunctionPointer) and not needs_name:
@@ -176,11 +187,8 @@ class _Parser(TypeParser):
             )
         if reason := signature.why_not_callable():
             self.cursor.fail(reason, 0)
-        return (
-            declared.name,
-            symbol_of(declared),
-            with_access_checks(signature, declared.attributes),
-        )
+        symbol = renamed_to(declared) or self.scope.symbol_for(declared.name)
+        return declared.name, symbol, with_access_checks(signature, declared.attributes)
 
     def lone_type(self) -> CType:
         declared = self.declaration()
@@ -196,10 +204,16 @@ class _Parser(TypeParser):
         spelling = f"{keyword} {name}"
         if spelling in self._types or isinstance(self._types.get(name), type):
             return self._given(spelling if spelling in self._types else name)
+        if self.is_typed and keyword == "enum" and not self.scope.knows_tag(spelling):
+            self.cursor.fail(f"{spelling} is not defined", self.cursor.position - 1)
         if self.is_typed or keyword == "enum" or self.scope.knows_tag(spelling):
             return Qualified(self.scope.tag(spelling), typed=self.scope.knows_tag(spelling))
         standard = STANDARD_TYPES.get(name)
         return Qualified(standard if isinstance(standard, Record) else Record(spelling))
+
+    def is_basic_word(self, token: str) -> bool:
+        """`types=` may stand in for a keyword that only some compilers have, such as _Float16."""
+        return token in COMMON_WORDS or (super().is_basic_word(token) and token not in self._types)
 
     def named_type(self, name: str) -> Qualified | None:
         return self._given(name) if name in self._types else super().named_type(name)
@@ -212,6 +226,8 @@ class _Parser(TypeParser):
         # A near miss among typedefs is usually another type, of another width.
         typo = did_you_mean(name, COMMON_WORDS) if name.islower() and "_" not in name else ""
         remedy = f"load its header, or define it as in types={{{name!r}: {example!r}}}"
+        if self.is_typed:  # mod.type() has no types=
+            remedy = "load its header, or give it to define()"
         cursor.fail(f"unknown type {name!r}; {remedy}{typo}")
 
     def _given(self, name: str) -> Qualified:

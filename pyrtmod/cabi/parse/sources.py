@@ -15,6 +15,8 @@ from pyrtmod.cabi.scope import Export, Qualified, Scope
 if TYPE_CHECKING:
     from pyrtmod.cabi.preprocess.reader import Line
 
+_BRACKETS = ("()", "[]", "{}")
+
 
 def add_declarations(definitions: Definitions, lines: Iterable[Line], own_file: str = "") -> None:
     """A declaration that cannot be read is kept under its likely name, and fails when it is used.
@@ -40,7 +42,8 @@ class _Indexer:
             DefinitionParser(tokens, self._source, self._scope, self._publish).read()
         except (ValueError, RecursionError) as error:
             keys = _likely_keys(tokens)
-            if self._is_strict and (not keys or tokens.count("{") != tokens.count("}")):
+            is_balanced = all(tokens.count(pair[0]) == tokens.count(pair[1]) for pair in _BRACKETS)
+            if self._is_strict and not (keys and is_balanced):
                 raise ValueError(f"{self._source.where}: {error}") from None
             for key in keys:
                 index.setdefault(key, self._position)
@@ -49,21 +52,33 @@ class _Indexer:
 
     def _publish(self, key: str, entity: object) -> None:
         scope, earlier = self._scope, self._scope.definitions.source_of(key)
-        # A function is often declared again to rename it. An inline body adds nothing.
-        if earlier is None or (
-            isinstance(entity, Export) and not self._source.text.endswith("{ }")
-        ):
+        if earlier is None:
             scope.definitions.index[key] = self._position
             scope.entities[key] = entity
-        elif (
-            self._is_strict and earlier.text != self._source.text and not isinstance(entity, Export)
-        ):
+        elif isinstance(entity, Export):
+            self._declare_again(key, entity)
+        elif self._is_strict and earlier.text != self._source.text:
             known = scope.typedef(key.removeprefix("typedef "))
             is_same = (
                 isinstance(entity, Qualified) and known and known.type.name == entity.type.name
             )
             if not is_same or "{" in self._source.text:
                 self._conflict = f"{key} is defined differently at {earlier.where}"
+
+    def _declare_again(self, name: str, export: Export) -> None:
+        """The later declaration counts, but as in C it keeps what it is silent about."""
+        scope, source = self._scope, self._source
+        if source.text.endswith("{ }") or f" {name} ( )" in source.text:
+            return
+        position, symbol = self._position, scope.symbol_for(name)
+        if export.symbol == name != symbol:
+            text = source.text.replace(f" {name} (", f' {name} __asm__ ( "{symbol}" ) (', 1)
+            position = scope.definitions.add_source(
+                Source(source.file, source.line, source.pack, text)
+            )
+            export.symbol = symbol
+        scope.definitions.index[name] = position
+        scope.entities[name] = export
 
 
 def _split(lines: Iterable[Line]) -> Iterator[tuple[Line, Line, list[str]]]:
