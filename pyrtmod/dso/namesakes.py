@@ -38,7 +38,7 @@ def cannot_own(node: Node, reason: str) -> Problem:
 
 def _obstacle(node: Node, rival: str, tree: list[Node]) -> str | None:
     if not system.supplies_symbols:
-        return "only glibc 2.28 or newer can tell the two apart"
+        return "this system's loader cannot tell the two apart"
     binary = examine(rival, read_with_symbols)[0]
     if binary is None:
         return "that file can no longer be read, so there is no telling which of them would win"

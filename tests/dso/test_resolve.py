@@ -8,7 +8,7 @@ import pytest
 from pyrtmod import DSOLibrary, LoadError, find_library, load_module
 from support import SUFFIX, child
 
-linux, glibc = pytest.mark.linux, pytest.mark.glibc
+linux = pytest.mark.linux
 LINK = "-Wl,--no-as-needed"
 TOOLS = """
 import ctypes, pickle, warnings
@@ -116,8 +116,10 @@ def test_a_library_path_that_was_set_too_late(scattered, load):
 def test_what_the_system_finds_comes_before_the_fallback_and_after_search(lib, tmp_path, load):
     top, _, near, far = lib("top"), lib("mid"), lib("leaf"), lib("leaf", f"far/libleaf{SUFFIX}")
     code = """
+        opened = []
+        sys.addaudithook(lambda event, details: event == "open" and opened.append(details[0]))
         library = load(top, search=search)
-        print(is_mapped(near), is_mapped(far), "pyrtmod.dso.distributions" in sys.modules)
+        print(is_mapped(near), is_mapped(far), "RECORD" in repr(opened))
     """
     values = {"top": top, "near": near, "far": far, "env": {"PYRTMOD_LIBRARY_PATH": far.parent}}
     assert fresh(code, load, search=None, **values) == "True False False"
@@ -277,7 +279,7 @@ def test_runtimes_are_shared_in_silence(builds):
     assert fresh(SHARE, **builds(name="libgomp.so.99")) == "[1, 1]"
 
 
-@glibc
+@linux
 @both_ways
 @pytest.mark.parametrize("version", [None, "V_1"])
 def test_own_dependencies(builds, load, version):
@@ -290,7 +292,7 @@ def test_own_dependencies(builds, load, version):
     assert fresh(code, load, **builds([version] * 2)).splitlines() == ["[1, 2, 2, 2]", "2"]
 
 
-@glibc
+@linux
 def test_own_dependencies_of_a_private_copy(builds):
     code = """
         modules = [load(path, own_dependencies=True, reloadable=True) for path in (first, second)]
@@ -299,7 +301,7 @@ def test_own_dependencies_of_a_private_copy(builds):
     assert fresh(code, **builds()) == "[1, 2]"
 
 
-@glibc
+@linux
 @both_ways
 @pytest.mark.parametrize(
     ("versions", "before", "options", "reason"),
