@@ -50,10 +50,16 @@ def required_files(name: str) -> list[str]:
 
 
 def _owners(name: str) -> list[importlib.metadata.Distribution]:
-    if distributions := _distributions(name):
-        return distributions
-    owners = importlib.metadata.packages_distributions().get(name, [])
-    return [found for owner in owners for found in _distributions(owner)]
+    return _distributions(name) or [
+        found for found in importlib.metadata.distributions() if name in _top_names(found)
+    ]
+
+
+def _top_names(distribution: importlib.metadata.Distribution) -> set[str]:
+    """Before Python 3.11, `packages_distributions` knows only those that setuptools declares."""
+    paths = (distribution.read_text("RECORD") or "").splitlines()
+    recorded = {path.partition("/")[0].partition(".")[0] for path in paths}
+    return recorded.union((distribution.read_text("top_level.txt") or "").split())
 
 
 def _files_of(distribution: importlib.metadata.Distribution) -> list[str]:
