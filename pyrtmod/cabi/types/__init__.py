@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pyrtmod.cabi.types.aggregates import Array, Record
 from pyrtmod.cabi.types.base import VOID, CType, Unsupported, Void
-from pyrtmod.cabi.types.functions import FunctionPointer, Parameter, Signature
+from pyrtmod.cabi.types.functions import FunctionPointer
 from pyrtmod.cabi.types.numbers import (
     Bool,
     Char,
@@ -16,6 +16,7 @@ from pyrtmod.cabi.types.numbers import (
     WideChar,
 )
 from pyrtmod.cabi.types.pointers import DLPACK_STRUCTS, Pointer
+from pyrtmod.cabi.types.signatures import Parameter, Signature
 from pyrtmod.cabi.types.tensors import TensorPointer
 
 __all__ = [

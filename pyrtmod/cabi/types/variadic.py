@@ -8,11 +8,12 @@ import os
 from pyrtmod.arrays.exchange import plain_scalar
 from pyrtmod.cabi.types.aggregates import Record
 from pyrtmod.cabi.types.base import FUNCTION_POINTER, VOID, CType, letter_of
-from pyrtmod.cabi.types.functions import FunctionPointer, NativeFunction, Parameter, Signature
+from pyrtmod.cabi.types.functions import FunctionPointer, NativeFunction
 from pyrtmod.cabi.types.members import RECORDS
 from pyrtmod.cabi.types.numbers import Char, Float, Integer
 from pyrtmod.cabi.types.pointer_classes import REFERENCE
 from pyrtmod.cabi.types.pointers import Pointer
+from pyrtmod.cabi.types.signatures import Parameter, Signature
 from pyrtmod.cabi.types.text import CString
 
 TYPE_CHECKING = False
