@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from pyrtmod.resources.handles import Handle, release_all
     from pyrtmod.resources.manager import ResourceManager, default_resources
     from pyrtmod.tvm.models.graph_files import load_graph_model
+    from pyrtmod.tvm.weights import load_params as load_params
 
 __version__ = "0.1.0"
 __all__ = [
@@ -67,6 +68,7 @@ _ON_FIRST_USE = {
     "resources.handles": ("Handle", "release_all"),
     "resources.manager": ("ResourceManager", "default_resources"),
     "tvm.models.graph_files": ("load_graph_model",),
+    "tvm.weights": ("load_params",),
 }
 # The parts that the generic ones know nothing of. Nothing is imported until it is used.
 _registry.ABIS.update(  # in the order of detection
@@ -87,6 +89,7 @@ _registry.FALLBACKS += [
     ("tvm.contrib.sort.", "pyrtmod.tvm.builtins.sorting:TABLE"),
     ("relax.run.", "pyrtmod.tvm.builtins.operators:TABLE"),
     ("vm.builtin.", "pyrtmod.tvm.builtins.weights:TABLE"),
+    ("vm.builtin.", "pyrtmod.tvm.builtins.python_functions:TABLE"),
     ("vm.builtin.", "pyrtmod.tvm.builtins.language:TABLE"),
 ]
 _registry.register_defaults(
