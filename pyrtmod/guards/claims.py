@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import sys
 from _functools import partial  # type: ignore[import-not-found]  # `functools` is slow
-from itertools import starmap
 
 from pyrtmod.errors import log_failure
 from pyrtmod.guards import HeldSignals, python_api
@@ -80,7 +79,7 @@ class Claim:
     def __init__(self, release: Callable[..., object], *arguments: Any) -> None:
         self._last_finalizer: list[object] = []
         is_native = isinstance(release, ctypes._CFuncPtr)  # type: ignore[attr-defined]
-        once = starmap(release, (arguments,))
+        once = map(partial.__call__, [partial(release, *arguments)])
         self._finalizer = finalizer(_outlast_the_rest, self._last_finalizer, once, is_native)
 
 
