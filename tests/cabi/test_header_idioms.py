@@ -131,6 +131,32 @@ def test_macros_that_ask_the_compiler(basics):
     assert (c.QUICK(2), c.OR_NINE(0), c.OR_NINE(3)) == (3, 9, 3)
 
 
+def test_a_macro_that_names_a_member_is_a_field(basics):
+    basics.define("""
+        typedef struct { int kind; union { short halves[2]; char *text; } u; } event;
+        #define high u.halves[1]
+        #define beyond u.halves[99]
+        #define label u.text
+        #define ANSWER 42
+    """)
+    event = basics.c.event(high=7)
+    assert event.high == event.u.halves[1] == 7
+    with pytest.raises(OverflowError, match=r"event\.high"):
+        event.high = 1 << 20
+    event.label = "kept " + "alive"
+    assert event.u.text == b"kept alive"
+    assert not hasattr(event, "beyond") and not hasattr(event, "ANSWER")
+
+
+@pytest.mark.linux
+@pytest.mark.toolchain
+def test_posix_members_that_are_macros(tmp_path):
+    libc = load_module("c", header="sys/stat.h")
+    os.utime(tmp_path, (1, 12345))
+    status = libc.type("struct stat")()
+    assert libc.c.stat(tmp_path, status) == 0 and status.st_mtime == 12345
+
+
 @pytest.mark.linux
 @pytest.mark.toolchain
 @pytest.mark.parametrize(

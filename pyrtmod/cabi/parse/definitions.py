@@ -221,6 +221,7 @@ class DefinitionParser(TypeParser):
         self, declared: list[Declarator], attributes: Attributes, is_union: bool, record: Record
     ) -> Any:
         """The record's class, made when it is first needed."""
+        from pyrtmod.cabi.macro_members import member_by_macro
         from pyrtmod.cabi.structures.classes import make_class
         from pyrtmod.cabi.structures.layout import Member
 
@@ -252,6 +253,7 @@ class DefinitionParser(TypeParser):
                 alignment,
                 ms_bitfields,
                 self.scope.lease(),
+                functools.partial(member_by_macro, self.scope, record),
             )
         except (ValueError, OverflowError, RecursionError) as error:
             raise self._unusable(f"{record} has no known layout: {error}") from None

@@ -48,8 +48,10 @@ class Evaluator:
     def element(self, value: Value, index: int) -> Value:
         if not self.is_live:
             return Value(0, _pointed_to(value.type) or INT)
-        if not isinstance(value.content, bytes) or not 0 <= index <= len(value.content):
+        if not isinstance(value.content, bytes):
             self.cursor.fail("it reads memory, so it is not a constant")
+        if not 0 <= index <= len(value.content):
+            raise IndexError(f"the index {index} is outside text of {len(value.content)} bytes")
         return converted(Value.of((value.content + b"\0")[index]), STANDARD_TYPES["char"])
 
     def member(self, value: Value, name: str) -> Value:
@@ -189,22 +191,29 @@ class Evaluator:
         return None
 
     def _offset(self) -> Value:
+        self.cursor.expect("(")
+        record = self.type_name() or self.cursor.fail("expected a type")
+        self.cursor.expect(",")
+        offset, _ = self.designated(record)
+        self.cursor.expect(")")
+        return Value(offset, _SIZE)
+
+    def designated(self, record: CType) -> tuple[int, CType]:
+        """Read the way to a member, such as `a.b[2]`, and give its offset and type."""
         from pyrtmod.cabi.structures.layout import offset_of, size_of
 
-        cursor, total = self.cursor, 0
-        cursor.expect("(")
-        type = self.type_name()
-        while not cursor.accept(")"):
+        cursor = self.cursor
+        total, type = offset_of(record, cursor.take())
+        while True:
             if isinstance(type, Array) and cursor.accept("["):
                 type = type.element
                 total += self.expression().content * size_of(type)
                 cursor.expect("]")
-            elif type and (cursor.accept(",") or cursor.accept(".")):
+            elif cursor.accept("."):
                 offset, type = offset_of(type, cursor.take())
                 total += offset
             else:
-                cursor.fail("expected a member")
-        return Value(total, _SIZE)
+                return total, type
 
     def _postfix(self, value: Value) -> Value:
         cursor = self.cursor

@@ -8,12 +8,12 @@ storage of the right size and alignment. Either way, our own descriptors do the 
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from pyrtmod.cabi.structures.fields import Field
 from pyrtmod.cabi.structures.instances import CheckedRecord, metaclass_for
-from pyrtmod.cabi.structures.layout import Layout, Member, lay_out
+from pyrtmod.cabi.structures.layout import Layout, Member, Placed, lay_out
 from pyrtmod.cabi.structures.passing import passing_attributes
 from pyrtmod.cabi.types import Array, CType, Record
 from pyrtmod.dso.library import Lease
@@ -30,8 +30,12 @@ def make_class(
     alignment: int = 0,
     ms_bitfields: bool | None = None,
     lease: Lease | None = None,
+    find_alias: Callable[[str], Placed | None] = lambda name: None,
 ) -> type:
-    """`lease` is the library whose calls raise the exceptions of callbacks stored in fields."""
+    """`lease` is the library whose calls raise the exceptions of callbacks stored in fields.
+
+    `find_alias` is asked about each name that is no member's.
+    """
     layout = lay_out(members, is_union, pack, packed, alignment, ms_bitfields)
     name = record.name.split()[-1]
     direct = [
@@ -44,6 +48,11 @@ def make_class(
         if placed.member.name in named:
             raise ValueError(f"{record} has two members named {placed.member.name!r}")
         named[placed.member.name] = Field(name, placed, lease)
+
+    def alias(wanted: str) -> Field | None:
+        placed = find_alias(wanted)
+        return placed and Field(name, placed, lease)
+
     base: Any = ctypes.Union if is_union else ctypes.Structure
     true_fields = _true_fields(layout, direct, base)
     namespace = {
@@ -52,6 +61,7 @@ def make_class(
         "__layout__": layout,
         "__members__": named,
         "__positional__": direct,
+        "__alias__": staticmethod(alias),
         "__holds_pointers__": any(_holds_pointers(member.type) for member in members),
         **passing_attributes(layout, direct),
         **(_storage(layout) if true_fields is None else {"_fields_": true_fields}),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from pyrtmod.cabi.structures.aggregates import (
@@ -52,6 +52,7 @@ class CheckedRecord:
     __layout__: Layout
     __members__: Mapping[str, Field]  # with those of anonymous members
     __positional__: Sequence[Field]
+    __alias__: Callable[[str], Field | None]
     __not_by_value__: str  # what it is, if that cannot be passed by value
     __holds_pointers__: bool
 
@@ -79,14 +80,14 @@ class CheckedRecord:
                 raise TypeError(f"{cls.__name__}() got two values for {field.name!r}")
             field.__set__(self, value)
         for name, value in named.items():
-            if name not in self.__members__ and not hasattr(cls, name):
+            if not hasattr(cls, name) and not _alias(cls, name):
                 raise TypeError(_no_field(cls, name))
             setattr(self, name, value)
 
     def __setattr__(self, name: str, value: Any) -> None:
         cls = type(self)
         is_users_subclass = "__layout__" not in vars(cls)
-        if name in self.__members__ or is_users_subclass or hasattr(cls, name):
+        if name in self.__members__ or hasattr(cls, name) or _alias(cls, name) or is_users_subclass:
             super().__setattr__(name, value)
         else:
             raise AttributeError(_no_field(cls, name))
@@ -94,6 +95,8 @@ class CheckedRecord:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):  # ctypes and NumPy ask for such names on every call
             raise AttributeError(f"{type(self).__name__} has no field {name!r}")
+        if field := _alias(type(self), name):
+            return field.__get__(self)
         raise AttributeError(_no_field(type(self), name))
 
     def __copy__(self: Any) -> Any:
@@ -116,6 +119,13 @@ class CheckedRecord:
         fields = self.__members__.values()
         shown = (f"{field.name}={field.access.shown(self, field.offset)}" for field in fields)
         return f"{type(self).__name__}({', '.join(shown)})"
+
+
+def _alias(cls: type[CheckedRecord], name: str) -> Field | None:
+    """It joins the class when it is first used, since a header has too many macros to search."""
+    if field := cls.__alias__(name):
+        setattr(cls, name, field)
+    return field
 
 
 def _zeroed(cls: Any, size: int) -> Any:
