@@ -31,6 +31,9 @@ class ModelModule(NativeModule):
     def has(self, name: str) -> bool:
         return name in self.signatures
 
+    def obstacles(self) -> dict[str, str]:
+        return {name: reason for name in self.signatures if (reason := self.obstacle(name))}
+
     def obstacle(self, name: str) -> str | None:
         """Why the function `name` cannot run, if it cannot. The library need not be open."""
         raise NotImplementedError
