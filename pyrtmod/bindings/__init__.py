@@ -15,6 +15,7 @@ from pyrtmod.load import load_module
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Sequence
     from typing import Any
 
     from pyrtmod.cabi.definitions import Definitions
@@ -29,23 +30,32 @@ def install(version: int, /, *arguments: Any, **fields: Any) -> None:
     _install(*arguments, **fields)
 
 
-def _install(namespace: dict[str, Any], library: str, platform: str, files: Any) -> None:
+def _install(
+    namespace: dict[str, Any], library: str, platform: str, files: Any, search: Sequence[str] = ()
+) -> None:
     name = namespace["__name__"]
     bound = sys.modules.get(name)
     if bound is None or vars(bound) is not namespace:
         raise ImportError(f"put {name} in sys.modules before executing it, as `import` does")
     definitions = definitions_from(platform, files, f"the module {name}")
-    if not is_bare(library) and not library.startswith("~"):
-        library = os.path.join(os.path.dirname(os.path.realpath(namespace["__file__"])), library)
-    module = load_with(library, definitions)
+    if not is_bare(library):
+        library = _located(library, namespace)
+    module = load_with(library, definitions, [_located(folder, namespace) for folder in search])
     module.c_values = _Resolved(namespace)
     module.c_values.clear()  # the file's own names would hide C's
     namespace["__pyrtmod__"] = module
     bound.__class__ = _Bindings
 
 
-def load_with(library: str, definitions: Definitions) -> CModule:
-    module = load_module(library)
+def _located(path: str, namespace: dict[str, Any]) -> str:
+    """A relative path starts from the file of the bindings."""
+    if path.startswith("~"):
+        return path
+    return os.path.join(os.path.dirname(os.path.realpath(namespace["__file__"])), path)
+
+
+def load_with(library: str, definitions: Definitions, search: Sequence[str] = ()) -> CModule:
+    module = load_module(library, search=list(search)) if search else load_module(library)
     if not isinstance(module, CModule):
         module.close()
         raise TypeError(f"{printable(library)} has no C names for a header to describe")

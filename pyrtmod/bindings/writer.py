@@ -14,7 +14,7 @@ from pyrtmod.bindings.stubs import stub_lines
 from pyrtmod.cabi.definitions import platform_name
 from pyrtmod.cabi.headers import read_headers
 from pyrtmod.cabi.preprocess.platform import header_folders
-from pyrtmod.dso.search import is_bare, normalize, resolve
+from pyrtmod.dso.search import is_bare, normalize, resolve, search_folders
 from pyrtmod.load.header_options import normalized
 from pyrtmod.load.inspection import inspect_library
 
@@ -33,10 +33,13 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:'''
 
 
-def bindings_source(library: str, options: Mapping[str, Any], folder: str) -> str:
+def bindings_source(
+    library: str, options: Mapping[str, Any], folder: str, search: Sequence[str] = ()
+) -> str:
     """`options` are the header options of `load_module`. The file will lie in `folder`."""
     headers, include_dirs, defines = normalized(options)
-    path = resolve(normalize(library))
+    folders = search_folders("bind", list(search))
+    path = resolve(normalize(library), folders)
     definitions = read_headers(path, headers, include_dirs, defines)
     read, default_folders = definitions.stored()["files"], header_folders(path)
     own = own_files(read, headers, default_folders)
@@ -45,8 +48,11 @@ def bindings_source(library: str, options: Mapping[str, Any], folder: str) -> st
     names = short_names(read, [*include_dirs, *default_folders, *beside])
     files = files_from(definitions, chosen.keys, chosen.macros, names)
     # The types describe what the file will hold, and not all that was read.
-    stubs = stub_lines(load_with(library, definitions_from(platform_name(), files, library)))
-    data = _data_lines(_stored_name(library, folder), files)
+    stubs = stub_lines(
+        load_with(library, definitions_from(platform_name(), files, library), folders)
+    )
+    stored = library if is_bare(library) else _stored_path(library, folder)
+    data = _data_lines(stored, [_stored_path(place, folder) for place in search], files)
     return "\n".join([_HEAD, *map(_indented, stubs), "else:", *map(_indented, data), ""])
 
 
@@ -54,18 +60,20 @@ def _indented(line: str) -> str:
     return f"    {line}".rstrip()
 
 
-def _stored_name(library: str, folder: str) -> str:
-    if is_bare(library) or os.path.isabs(library) or library.startswith("~"):
-        return library
-    parent, name = os.path.split(normalize(library))
+def _stored_path(path: str, folder: str) -> str:
+    if os.path.isabs(path) or path.startswith("~"):
+        return path
+    parent, name = os.path.split(normalize(os.path.join(os.curdir, path)))
     relative = os.path.relpath(os.path.realpath(parent), os.path.realpath(folder))
     return f"{relative.replace(os.sep, '/')}/{name}"
 
 
-def _data_lines(library: str, files: Sequence[File]) -> Iterator[str]:
+def _data_lines(library: str, search: list[str], files: Sequence[File]) -> Iterator[str]:
     yield "from pyrtmod.bindings import install"
     yield ""
     fields = f"library={library!a}, platform={platform_name()!a}"
+    if search:
+        fields += f", search={search!a}"
     yield f"install({FORMAT_VERSION}, globals(), {fields}, files=("
     for name, lines, rows in files:
         yield f"    ({name!a}, {lines!a}, ("

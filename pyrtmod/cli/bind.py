@@ -21,7 +21,8 @@ def run(options: argparse.Namespace) -> int:
             raise ValueError(f"cannot write {printable(output)}: it is one of the inputs")
         if not files.is_stream(output):
             folder = os.path.dirname(os.path.realpath(output))
-    source = bindings_source(options.library, header_options(options), folder).encode()
+    search = options.search or ()
+    source = bindings_source(options.library, header_options(options), folder, search).encode()
     if output is None:
         sys.stdout.buffer.write(source)
     else:

@@ -103,6 +103,7 @@ def _parser() -> argparse.ArgumentParser:
     binding.add_argument("library", help="a path, or a name such as z")
     binding.add_argument("header", nargs="+", help="a name such as zlib.h, or a path")
     add_header_options(binding)
+    _add_search(binding)
     binding.add_argument(
         "-o", "--output", type=_unshielded, metavar="FILE.py", help="by default it is printed"
     )
