@@ -48,9 +48,10 @@ class StructBytes(NamedTuple):
 
 def map_leaves(convert: Callable[[Any], Any], value: Any) -> Any:
     """`value` with `convert` applied to all that is not a plain tuple, list or dict."""
-    if type(value) in (tuple, list):
-        return type(value)(map_leaves(convert, item) for item in value)
-    if type(value) is dict:
+    kind = getattr(type(value), "plain_type", type(value))  # a subclass may ask to count as plain
+    if kind in (tuple, list):
+        return kind(map_leaves(convert, item) for item in value)
+    if kind is dict:
         return {map_leaves(convert, key): map_leaves(convert, item) for key, item in value.items()}
     return convert(value)
 

@@ -211,9 +211,10 @@ def test_ctrl_c_at_any_moment_leaks_nothing(path, ending):
             try:
                 sys.setprofile(interrupt)
                 life()
+                sys.setprofile(None)
+                gc.collect()  # an interrupt in a finalizer is raised just after it
             except KeyboardInterrupt:
                 pass
-            sys.setprofile(None)
             gc.collect()
             where = list(places)[moment]
             assert os.listdir("/proc/self/fd") == before, where
@@ -224,4 +225,4 @@ def test_ctrl_c_at_any_moment_leaks_nothing(path, ending):
         print(len(places) > 100)
     """
     done = run("-c", script(code, path=path, ending=ending))
-    assert (done.stdout.strip(), done.stderr) == ("True", "")
+    assert (done.stdout.strip(), done.stderr) == ("True", ""), done.stderr

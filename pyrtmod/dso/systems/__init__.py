@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import sys
 
 TYPE_CHECKING = False
@@ -86,11 +87,11 @@ def _this_system() -> System:
         from pyrtmod.dso.systems.macos import MacOS
 
         return MacOS()
-    else:
+    elif hasattr(ctypes.pythonapi, "gnu_get_libc_version"):
         from pyrtmod.dso.systems.glibc import Glibc, glibc_version
 
-        if version := glibc_version():
-            return Glibc(version)
+        return Glibc(glibc_version())
+    else:
         from pyrtmod.dso.systems.musl import Musl
 
         return Musl()
