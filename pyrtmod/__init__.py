@@ -39,7 +39,7 @@ if TYPE_CHECKING:
     from pyrtmod.tvm.models.graph_files import load_graph_model
     from pyrtmod.tvm.weights import load_params as load_params
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "DSOLibrary", "find_library", "dlopen_flags", "set_dlopen_flags", "reset_dlopen_flags",
     "register_func", "get_global_func", "list_global_func_names", "remove_global_func",

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 import os
+import sys
 import zlib
 
 from pyrtmod.binary import open_regular
@@ -18,12 +19,10 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping
 
-# Raise it when the parser or a built-in header changes, so that older entries are passed over.
-_READER_VERSION = 2
-
 
 def key_for(*request: object) -> str:
-    return json.dumps([FORMAT_VERSION, _READER_VERSION, platform_name(), *request])
+    release = sys.modules["pyrtmod"].__version__  # another may parse the same files differently
+    return json.dumps([FORMAT_VERSION, release, platform_name(), *request])
 
 
 def _checksum(content: bytes) -> str:

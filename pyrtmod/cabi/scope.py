@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 class Qualified:
     """A type as it was written, with what C says of it that is not part of the type itself."""
 
-    counted_by: tuple[str, ...] = ()  # the names in an array's brackets
+    counted_by: tuple[str, ...] = ()  # the factors in the brackets of an array of variable length
     problem: str | None = None  # why an array has no layout; a parameter needs none
     is_atomic = False
     passed_as: CType | None = None  # the first member of a transparent union

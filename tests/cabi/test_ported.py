@@ -126,3 +126,12 @@ def test_a_ctypes_callback_may_take_a_py_object(cc):
     give, got = pyrtmod.load_module(path).declare("void give(void (*)(void *), void *)"), []
     give(ctypes.CFUNCTYPE(None, ctypes.py_object)(got.append), id(give))
     assert got == [give]
+
+
+@pytest.mark.parametrize("length", ["2 * count", ".count * 2", "TWO * count"])
+def test_a_constant_factor_in_a_length_counts(basics, length):
+    basics.define("enum { TWO = 2 };")
+    total = basics.declare(f"double sum(const double values[{length}], long count)")
+    assert total((ctypes.c_double * 4)(1, 2), 2) == 3
+    with pytest.raises(ValueError, match="given as 4"):
+        total((ctypes.c_double * 3)(), 2)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from pyrtmod.cabi.parse import basic_types
 from pyrtmod.cabi.parse.attributes import KEYWORDS, arguments_of, has, read_attributes
 from pyrtmod.cabi.parse.cursor import Cursor
@@ -219,18 +221,19 @@ class TypeParser:
 
     def _array(self, inside: Sequence[str]) -> Step:
         size = [token for token in inside if token not in KEYWORDS]
-        factors = [token for token in size if token != "."]  # manual pages write [.count]
-        is_product = len(factors) % 2 and set(factors[1::2]) <= {"*"}
-        names = [name for name in factors[::2] if name.isidentifier()] if is_product else []
+        factors: Sequence[str] = ()
         try:
             length, problem = self.integer_of(size) if size else 0, None
             if length < 0:
                 raise ValueError("it is negative")
         except ValueError as error:
             length, problem = 0, f"the length of an array is unknown: {error}"
+            product = [token for token in size if token != "."]  # manual pages write [.count]
+            if len(product) % 2 and set(product[1::2]) <= {"*"}:
+                factors = product[::2]
 
         def step(element: Qualified) -> Qualified:
-            counted_by = (*names, *element.counted_by)
+            counted_by = (*factors, *element.counted_by)
             array = Array(element.type, length)
             return element.but(
                 type=array, counted_by=counted_by, problem=problem or element.problem
@@ -243,10 +246,7 @@ class TypeParser:
         cursor.take()
         declared, is_variadic = self._parameter_list()
         counts = {d.name: i for i, d in enumerate(declared) if isinstance(d.type, Integer)}
-        parameters = [
-            Parameter(d.type, d.name, d.const, [counts[n] for n in d.counted_by if n in counts])
-            for d in declared
-        ]
+        parameters = [self._counted(parameter, counts) for parameter in declared]
 
         def step(result: Qualified) -> Qualified:
             returned = Parameter(decayed(result.type, result.const), "", result.const)
@@ -256,6 +256,18 @@ class TypeParser:
             return Qualified(signature, typed=result.typed or any(d.typed for d in declared))
 
         return step
+
+    def _counted(self, declared: Declarator, counts: dict[str, int]) -> Parameter:
+        """With its length, if each factor of that is one of the `counts` or a constant."""
+        type, factors = declared.type, declared.counted_by
+        positions = [counts[factor] for factor in factors if factor in counts]
+        try:
+            constants = [self.integer_of([factor]) for factor in factors if factor not in counts]
+        except ValueError:
+            positions = []
+        if positions and isinstance(type, Pointer):
+            type.row *= math.prod(constants)
+        return Parameter(type, declared.name, declared.const, positions)
 
     def _parameter_list(self) -> tuple[list[Declarator], bool]:
         cursor = self.cursor
