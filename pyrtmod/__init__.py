@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from pyrtmod.resources.handles import Handle, release_all
     from pyrtmod.resources.manager import ResourceManager, default_resources
     from pyrtmod.tvm.models.graph_files import load_graph_model
+    from pyrtmod.tvm.objects import get_object_type as get_object_type
     from pyrtmod.tvm.weights import load_params as load_params
 
 __version__ = "0.2.0"
@@ -68,6 +69,7 @@ _ON_FIRST_USE = {
     "resources.handles": ("Handle", "release_all"),
     "resources.manager": ("ResourceManager", "default_resources"),
     "tvm.models.graph_files": ("load_graph_model",),
+    "tvm.objects": ("get_object_type",),
     "tvm.weights": ("load_params",),
 }
 # The parts that the generic ones know nothing of. Nothing is imported until it is used.
