@@ -32,6 +32,7 @@ _REGISTERING = (
     "TVMFFIFunctionSetGlobal", "TVMFFITypeRegister", "TVMFFITypeGetOrAlloc", "TVMFFIEnvModRegister",
 )  # fmt: skip
 _CONTEXT, _LOOKUP = "__tvm_ffi__library_ctx", "TVMFFIEnvModLookupFromImports"
+_CHECK_SIGNALS = "TVMFFIEnvCheckSignals"
 _GENERATED_MARKS = (_CONTEXT, "__truncsfhf2", *BLOB_SYMBOLS.values())
 
 
@@ -45,6 +46,7 @@ class TvmAbi:
         self._uses_runtime = name == "ffi" and (
             links_runtime or not all(map(services.is_service, of_runtime))
         )
+        self._checks_signals = _CHECK_SIGNALS in imports
         self._has_context = _CONTEXT in file.exports
         # The runtime's own lookup knows neither this module's imports nor all of the registry.
         self._looks_up = self._has_context and _LOOKUP in imports
@@ -93,6 +95,7 @@ class TvmAbi:
             own = binding.replacements_of_libc(plan.tree) | own
         if self._uses_runtime:
             from pyrtmod.tvm.bridge import connect
+            from pyrtmod.tvm.objects import offer_interrupts
             from pyrtmod.tvm.runtime import loaded_runtime
 
             runtime = loaded_runtime()
@@ -102,6 +105,8 @@ class TvmAbi:
                 claim = open_library(request.replace(services=theirs | own))
             if self._has_context and (slot := claim.find_symbol(_CONTEXT)):
                 bridge.fill_context(slot)
+            if self._checks_signals or _any_imports(plan.tree, _CHECK_SIGNALS):
+                offer_interrupts()
         elif plan.deepbind:
             claim = open_library(request.replace(services=own))
         else:
@@ -131,6 +136,12 @@ class TvmAbi:
         code = next(module for module in modules if isinstance(module, KernelModule))
         return dict.fromkeys(code.function_names())
 
+    def obstacles(self, file: LibraryFile) -> Mapping[str, str]:
+        from pyrtmod.tvm.models.model import ModelModule
+
+        root = self.modules(file, Lease(file.path, None), outline=True)[0]
+        return root.obstacles() if isinstance(root, ModelModule) else {}
+
 
 def _open_eagerly(request: Request) -> LibraryClaim:
     """Bind the services now if that can be done, before a real TVM is imported."""
@@ -144,8 +155,13 @@ def _open_eagerly(request: Request) -> LibraryClaim:
 
 def _registers(tree: list[Node]) -> bool:
     """Whether loading these may leave pointers to their code in the runtime's tables."""
+    return _any_imports(tree, *_REGISTERING)
+
+
+def _any_imports(tree: list[Node], *prefixes: str) -> bool:
+    """Whether a file that is not loaded yet imports a symbol that begins so."""
     return any(
-        symbol.name.startswith(_REGISTERING)
+        symbol.name.startswith(prefixes)
         for node in tree
         if node.found_by != ALREADY_LOADED
         for symbol in node.tables.imports()

@@ -47,7 +47,6 @@ class FunctionObject(Function):
 
 class RuntimeHost(Host):
     has_runtime = True
-    scope_type = InterruptibleScope
 
     @functools.cached_property
     def runtime(self) -> Runtime:
@@ -256,6 +255,11 @@ def _allocate_output(prototype: int, out: int, context: int, set_error: int) -> 
         ctypes.CFUNCTYPE(None)(set_error)(c_void_p(context), *texts)
         return -1
     return 0
+
+
+def offer_interrupts() -> None:
+    """From now on, answer TVMFFIEnvCheckSignals. Every call pays a little for that."""
+    RuntimeHost.scope_type = InterruptibleScope
 
 
 def offer_allocator(runtime: Runtime) -> None:

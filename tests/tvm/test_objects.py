@@ -254,3 +254,11 @@ def test_xgrammar_compiles_a_grammar_and_accepts_tokens(python):
     print(matcher.is_terminated(), [n for n in sys.modules if n.startswith(("tvm", "xgrammar"))])
     """
     assert child(PRELUDE + code, python=python, folder=folder) == "y no; es; !; </s>; True []"
+
+
+def test_isolated_containers_arrive_as_values(check):
+    code = """
+    with pyrtmod.load_module(classes, isolated=True) as worker:
+        print(worker["new_dict"]() == {}, worker["echo"]([1]))
+    """
+    assert check(code) == "True (1,)"
