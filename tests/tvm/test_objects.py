@@ -11,7 +11,7 @@ from support import FIXTURES, build, child, need, unavailable
 pytestmark = [pytest.mark.linux, pytest.mark.peers]
 PRELUDE = """
     import copy, pickle, pydoc, signal, numpy as np, pytest
-    from pyrtmod.tvm.objects import get_object_type
+    from pyrtmod import get_object_type
 """
 LOAD = """
     mod = pyrtmod.load_module(classes)
