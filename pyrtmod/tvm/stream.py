@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import math
 import struct
 
 from pyrtmod.arrays.dlpack import MAX_DIMENSIONS
@@ -146,8 +147,8 @@ class Reader:
         except ValueError as error:
             raise self.fail(str(error)) from None
 
-    def tensor_header(self) -> tuple[tuple[int, ...], DataType]:
-        """The shape and dtype of a stored tensor, whose data comes next."""
+    def tensor_header(self) -> tuple[tuple[int, ...], DataType, int]:
+        """The shape and dtype of a stored tensor, and the bytes that its data, next, takes."""
         header = self.record(_TENSOR_HEADER, "a tensor")
         if header.magic != _TENSOR_MAGIC or not 0 <= header.rank <= MAX_DIMENSIONS:
             raise self.fail("a tensor's header is wrong")
@@ -157,21 +158,24 @@ class Reader:
             expected = size_of(shape, dtype)
         except ValueError as error:
             raise self.fail(str(error)) from None
-        if size != expected:
+        # TVM stores packed elements, such as int4, with filler up to a whole byte for each.
+        if size not in (expected, math.prod(shape) * dtype.itemsize):
             raise self.fail(f"a {dtype} tensor of shape {shape} claims {size} bytes")
         self.require(size, "a tensor")
-        return shape, dtype
+        return shape, dtype, size
 
     def tensor(self) -> Tensor:
         """A stored tensor, read straight into aligned memory."""
-        shape, dtype = self.tensor_header()
+        shape, dtype, size = self.tensor_header()
         if home_of(self.stream).outline:
-            self.stream.seek(size_of(shape, dtype), 1)
+            self.stream.seek(size, 1)
             return view(None, 0, shape, dtype)
         try:
-            return read_into(allocate(shape, dtype), self.stream)
+            tensor = read_into(allocate(shape, dtype), self.stream)
         except EOFError as error:
             raise self.fail(str(error)) from None
+        self.stream.seek(size - tensor.nbytes, 1)
+        return tensor
 
 
 def read_into(tensor: Tensor, stream: Any) -> Tensor:

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from pyrtmod import NotFoundError, get_global_func
+from pyrtmod import DataType, NotFoundError, empty, get_global_func
 
 
 def call(name, *arguments):
@@ -27,6 +27,11 @@ def test_arrays_and_sequences_are_taken():
         call("check_tensor_info", array, 1, "int8", None)
     with pytest.raises(TypeError, match="reshape: expected an array, not list"):
         call("reshape", [1, 2], (2,))
+
+
+def test_uint1_is_bool():
+    call("check_tensor_info", np.zeros(2, bool), 1, DataType("uint1"), None)
+    assert empty(3, "uint1").numpy().dtype == bool
 
 
 def test_python_functions():

@@ -1,7 +1,9 @@
 """What models leave to their host, against TVM's own results."""
 
+import ctypes
 import pickle
 import shutil
+import subprocess
 
 import numpy as np
 import pytest
@@ -108,6 +110,39 @@ def test_a_models_own_view_needs_no_staging(folder):
     shifted = pyrtmod.load_module(folder / "operators.so", staging="error")["shifted"]
     x = np.arange(32, dtype="float32")
     assert np.array_equal(shifted(pyrtmod.tensor(x)), 2 * x[1:17])
+
+
+def test_inspection_lists_what_each_function_lacks(folder):
+    report = pyrtmod.inspect_library(folder / "operators.so")
+    (problem,) = report.problems
+    assert report.loadable and problem.kind == "unusable-function"
+    assert problem.message.startswith("unready needs demo.absent, demo.missing, which")
+    printed = run("-m", "pyrtmod", "inspect", folder / "operators.so").stdout
+    assert printed.endswith("it would load, but 1 function cannot run\n")
+    for name in ("demo.absent", "demo.missing"):
+        pyrtmod.register_func(name, print)
+    assert not pyrtmod.inspect_library(folder / "operators.so").problems
+
+
+def test_a_packed_constant(folder):
+    constant = pyrtmod.load_module(folder / "packed.so")()
+    assert (constant.dtype, constant.shape) == ("int4", (6,))
+    assert ctypes.string_at(constant.data_ptr, constant.nbytes) == b"abc"
+    with pytest.raises(ValueError, match="whole bytes"):
+        np.asarray(constant)
+    with pytest.raises(ValueError, match="whole bytes"):
+        pyrtmod.tensor(np.zeros(6, __import__("ml_dtypes").int4))
+
+
+@pytest.mark.toolchain
+def test_the_advice_for_a_tar_export_works(folder, tmp_path):
+    with pytest.raises(pyrtmod.LoadError, match="tar archive of object files") as error:
+        pyrtmod.load_module(folder / "operators.tar")
+    unpack, link = str(error.value).split("`")[1::2]
+    subprocess.run([*unpack.split(), folder / "operators.tar"], cwd=tmp_path, check=True)
+    subprocess.run(link, shell=True, cwd=tmp_path, check=True)
+    count = pyrtmod.load_module(tmp_path / "library.so")["count"]
+    assert count(np.array(3, "int32")).numpy() == 6
 
 
 def test_a_missing_input_among_many_is_reported_briefly(model):

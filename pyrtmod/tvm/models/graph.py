@@ -53,7 +53,7 @@ class Entry:
         self.shape = tuple(_index(length, 1 << 63) for length in _listed(shape))
         if len(self.shape) > MAX_DIMENSIONS:
             raise ValueError(f"a shape has {len(self.shape)} dimensions")
-        self.dtype = DataType("bool" if dtype == "uint1" else _text(dtype))
+        self.dtype = DataType(_text(dtype))
         self.storage = _index(storage, 1 << 31)
         self.size = size_of(self.shape, self.dtype)
 

@@ -19,9 +19,9 @@ def read(file: WeightFile) -> dict[str, Tensor]:
         raise reader.fail(f"it has {len(names)} names for {count} weights")
 
     def next_tensor(name: str) -> Tensor:
-        shape, dtype = reader.tensor_header()
-        start, size = file.stream.tell(), size_of(shape, dtype)
-        tensor = file.tensor(name, start, size, shape, dtype)
+        shape, dtype, size = reader.tensor_header()
+        start = file.stream.tell()
+        tensor = file.tensor(name, start, size_of(shape, dtype), shape, dtype)
         file.stream.seek(start + size)
         return tensor
 

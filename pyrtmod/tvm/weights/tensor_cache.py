@@ -62,8 +62,7 @@ def _read_shard(folder: str, shard: Any) -> Iterator[tuple[str, Tensor]]:
 class _Record:
     def __init__(self, entry: Any) -> None:
         self.name, self.shape = checked(entry["name"], str), shape_from(entry["shape"])
-        spelling = checked(entry["dtype"], str)
-        self.dtype = DataType("bool" if spelling == "uint1" else spelling)
+        self.dtype = DataType(checked(entry["dtype"], str))
         self.offset, self.size = checked(entry["byteOffset"], int), checked(entry["nbytes"], int)
         if entry["format"] not in ("raw", "f32-to-bf16"):
             raise ValueError(f"{self.name!r} has the unknown format {entry['format']!r:.40}")
