@@ -115,16 +115,14 @@ class PagedKVCache(SequenceState[Tokens, Batch]):
 
     def begin(self, records: list[Tokens], lengths: tuple[int, ...]) -> Batch:
         layout, size = self.layout, sum(lengths)
-        if size > layout.chunk_size:
-            raise ValueError(
-                f"a step of {size} tokens exceeds the cache's prefill chunk size of "
-                f"{layout.chunk_size}; feed the prompt in pieces"
-            )
+        self._check_lengths(records, lengths)
         scratch = self.scratch if size == self.scratch.size else Scratch(layout, size)
         decoding = size == len(records)
         store_first = decoding and not layout.sliding
         starts = [tokens.length for tokens in records]
-        earlier = None if store_first else self._pasts(records)
+        # A token's window includes itself. Given one token more, the kernel would mask it, and
+        # then read a variable that it has not set.
+        earlier = None if store_first else self._pasts(records, layout.layer_window - 1)
         slots = self.table.extend(zip(records, lengths, strict=True), layout.sliding)
         self.scratch = scratch
         return Batch(
@@ -135,15 +133,32 @@ class PagedKVCache(SequenceState[Tokens, Batch]):
             indices(starts),
             batches.positions_of(starts, lengths),
             indices(slots),
-            earlier or self._pasts(records),
+            earlier or self._pasts(records, layout.layer_window),
         )
 
-    def _pasts(self, records: list[Tokens]) -> dict[int, Past]:
+    def _check_lengths(self, records: list[Tokens], lengths: tuple[int, ...]) -> None:
+        layout = self.layout
+        if sum(lengths) > layout.chunk_size:
+            raise ValueError(
+                f"a step of {sum(lengths)} tokens exceeds the cache's prefill chunk size of "
+                f"{layout.chunk_size}; feed the prompt in pieces"
+            )
+        if SLIDING_LAYER not in layout.layers.values():
+            return
+        # The kernels ignore the window within a step, and give NaN for a token that sees no past.
+        for tokens, length in zip(records, lengths, strict=True):
+            longest = max(layout.layer_window - bool(tokens.length), 1)
+            if length > longest:
+                raise ValueError(
+                    f"layers with a window of {layout.layer_window} can take {longest} tokens of "
+                    f"this sequence in a step, not {length}; feed the prompt in pieces"
+                )
+
+    def _pasts(self, records: list[Tokens], window: int) -> dict[int, Past]:
         layout = self.layout
         pasts = {FULL_LAYER: batches.whole_past(records, layout.page_size, layout.sliding)}
         if SLIDING_LAYER in layout.layers.values():
-            recent = batches.recent_past(records, layout.page_size, layout.layer_window)
-            pasts[SLIDING_LAYER] = recent
+            pasts[SLIDING_LAYER] = batches.recent_past(records, layout.page_size, window)
         return pasts
 
 

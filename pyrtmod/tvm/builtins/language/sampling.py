@@ -106,6 +106,8 @@ def sample_top_p_from_prob(probabilities: Any, top_p: float, uniform: float) -> 
     if not tokens.size:
         raise ValueError("cannot sample from probabilities that are all zero, negative or NaN")
     tokens = tokens[_descending(row[tokens])]
+    if uniform * top_p < row[tokens[0]].item():  # TVM's shortcut, which favours the likeliest a bit
+        return int(tokens[0])
     return int(tokens[_draw(row[tokens].cumsum(), top_p, uniform)])
 
 
