@@ -83,13 +83,13 @@ def test_no_file_uses_anothers_private_names():
 
 
 @pytest.mark.linux
-@pytest.mark.parametrize("name", ["a path", "z"])
-def test_a_dso_library_takes_19_imports(lib, name):
+@pytest.mark.parametrize(("name", "limit"), [("a path", 19), ("z", 21)])
+def test_a_dso_library_takes_few_imports(lib, name, limit):
     code = """
         pyrtmod.DSOLibrary(name).get_symbol("x")
         print(sum(module.startswith("pyrtmod") for module in sys.modules))
     """
-    assert int(child(code, name=lib("basics") if name == "a path" else name)) <= 19
+    assert int(child(code, name=lib("basics") if name == "a path" else name)) <= limit
 
 
 def test_a_first_call_imports_little(lib):

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 
+from pyrtmod.binary import Header, Segment, Symbol, Tables
 from pyrtmod.binary.layout import Layout
-from pyrtmod.binary.records import Header, Segment, Symbol, Tables
 from pyrtmod.binary.source import MAX_NAME_BYTES, MAX_SYMBOLS, corrupt, decode_name
 
 TYPE_CHECKING = False

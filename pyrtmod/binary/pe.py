@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from pyrtmod.binary import Header, Segment, Symbol, Tables
 from pyrtmod.binary.layout import Layout
-from pyrtmod.binary.records import Header, Segment, Symbol, Tables
 from pyrtmod.binary.source import Source, corrupt
 
 _MACHINES = {0x14C: "x86", 0x1C4: "arm", 0x8664: "x86-64", 0xAA64: "aarch64"}

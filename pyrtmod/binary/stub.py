@@ -11,6 +11,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
 
+ENTRY_AT = 24  # in the header, for both word sizes
 _READ_WRITE = 6
 _GLOBAL_FUNCTION = 0x12
 
@@ -20,10 +21,12 @@ def build_stub(
     needed: Sequence[str],
     symbols: Mapping[str, int],
     search_paths: Mapping[int, str],
+    relocates_entry: bool = False,
 ) -> bytes:
     """A stub for the same machine as the ELF file that begins with `model`.
 
-    `search_paths` maps DT_RPATH or DT_RUNPATH to its value.
+    `search_paths` maps DT_RPATH or DT_RUNPATH to its value. With `relocates_entry`, a packed
+    relocation adds the stub's address to the `entry` of its header, which is 0.
     """
     layouts = elf.layouts_for(model)
     strings = bytearray(1)
@@ -50,8 +53,13 @@ def build_stub(
     entries += [(tag, string(value)) for tag, value in search_paths.items()]
 
     dynamic_at = layouts.header.size + 3 * layouts.segment.size
-    dynamic_size = (len(entries) + 6) * layouts.dynamic.size
-    table_at = dynamic_at + dynamic_size
+    dynamic_size = (len(entries) + 9) * layouts.dynamic.size  # with room for those below
+    packed = layouts.layout("address:word").pack(address=ENTRY_AT)
+    packed_at = dynamic_at + dynamic_size
+    table_at = packed_at + len(packed)
+    if relocates_entry:
+        size = len(packed)
+        entries += [(elf.DT_RELR, packed_at), (elf.DT_RELRSZ, size), (elf.DT_RELRENT, size)]
     hashes_at = table_at + len(table)
     strings_at = hashes_at + len(hashes)
     entries += [
@@ -60,8 +68,8 @@ def build_stub(
         (elf.DT_HASH, hashes_at),
         (elf.DT_STRTAB, strings_at),
         (elf.DT_STRSZ, len(strings)),
-        (0, 0),
     ]
+    dynamic = b"".join(layouts.dynamic.pack(tag=tag, value=value) for tag, value in entries)
     header = layouts.header.unpack(model)
     header.entry = header.sections_at = 0
     header.sections = header.section_size = header.section_names = 0
@@ -73,7 +81,8 @@ def build_stub(
             segment(elf.PT_LOAD, 0, strings_at + len(strings), 1 << 16),
             segment(elf.PT_DYNAMIC, dynamic_at, dynamic_size, 8),
             segment(elf.PT_GNU_STACK, 0, 0, 16),
-            *(layouts.dynamic.pack(tag=tag, value=value) for tag, value in entries),
+            dynamic.ljust(dynamic_size, b"\0"),
+            packed,
             table,
             hashes,
             strings,

@@ -6,8 +6,7 @@ import functools
 import os
 
 from pyrtmod import registry
-from pyrtmod.binary import read_with_symbols, signature_of
-from pyrtmod.binary.records import Tables
+from pyrtmod.binary import Tables, read_with_symbols, signature_of
 from pyrtmod.dso.fitness import FOREIGN, examine
 from pyrtmod.dso.search import environment_folders, files_in, folders_in, is_bare
 from pyrtmod.dso.systems import system
@@ -160,10 +159,14 @@ def _is_meant_to_be_shared(name: str) -> bool:
 
 def _settle_namesake(node: Node, own: bool) -> Node:
     """Compare a loaded dependency with the file that a search would have given."""
-    if not _can_be_supplied(node) or _is_meant_to_be_shared(node.name):
+    if _is_meant_to_be_shared(node.name):
         return node
     searched = Node(node.name, node.parent)
-    if not _search(searched) or _is_same_file(searched.path or "", node.path or ""):
+    if _can_be_supplied(node):
+        is_found = _search(searched)
+    else:  # its user is bound already, which matters only if the caller asked for another file
+        is_found = _search_given_folders(searched) and not system.is_mapped(searched.path or "")
+    if not is_found or _is_same_file(searched.path or "", node.path or ""):
         return node
     if own:
         searched.rival = node.path
@@ -186,15 +189,19 @@ def _take_loaded(node: Node) -> bool:
 
 def _search(node: Node) -> bool:
     assert node.parent
-    if node.search and _can_be_supplied(node):
-        node.is_supplied = _search_in(node, [(_BY_SEARCH, _with_variants(node.search))])
+    node.is_supplied = _can_be_supplied(node) and _search_given_folders(node)
     return node.is_supplied or _search_in(node, system.candidates(node.name, node.parent))
+
+
+def _search_given_folders(node: Node) -> bool:
+    return _search_in(node, [(_BY_SEARCH, _with_variants(node.search))])
 
 
 def _search_in(node: Node, rules: Iterable[tuple[str, list[str]]]) -> bool:
     for rule, places in rules:
         for place in places:
-            note = rule
+            is_mistaken = rule == _BY_SEARCH and not os.path.isdir(place)
+            note = f"{rule}; there is no such folder" if is_mistaken else rule
             for path in filter(os.path.isfile, files_in(place, os.path.basename(node.name))):
                 problem = examine(path, _read)[1]
                 if problem is None or problem.kind not in (*FOREIGN, "unreadable"):

@@ -7,8 +7,7 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 
-from pyrtmod.binary import read_with_symbols
-from pyrtmod.binary.records import Symbol
+from pyrtmod.binary import Symbol, read_with_symbols
 from pyrtmod.dso.c_library import c_library_problems, is_glibc
 from pyrtmod.dso.demangle import MAX_TWIN_SEARCHES, demangle, twins
 from pyrtmod.dso.dependencies import ALREADY_LOADED, Node, dependency_tree

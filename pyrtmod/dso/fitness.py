@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
-from pyrtmod.binary import read_binary
+from pyrtmod.binary import header_of, read_binary
 from pyrtmod.dso.systems import system
 from pyrtmod.errors import LoadError, Problem
 
@@ -13,11 +13,12 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from pyrtmod.binary import Binary
-    from pyrtmod.binary.records import Header
+    from pyrtmod.binary import Binary, Header
 
 # With these the process could end, or the system loader never return, so it is not asked.
-DANGEROUS = ("truncated", "corrupt", "special-file", "sanitizer", "newer-processor")
+DANGEROUS = (
+    "truncated", "corrupt", "special-file", "sanitizer", "newer-processor", "packed-relocations",
+)  # fmt: skip
 # The system loader passes over these and goes on searching.
 FOREIGN = ("wrong-processor", "wrong-format")
 
@@ -86,6 +87,12 @@ def content_problem(binary: Binary) -> Problem | None:
 
         if problem := runtime_problem(tables):
             return problem
+    if tables.has_packed_relocations and system.ignores_packed_relocations():
+        return Problem(
+            "packed-relocations",
+            "it has packed relocations (DT_RELR), on which this version of musl would crash",
+            "use musl 1.2.4 or newer, or a build linked without -z pack-relative-relocs",
+        )
     if tables.x86_level > 1:
         from pyrtmod.dso.processor import level_problem
 
@@ -103,9 +110,7 @@ def _this_process() -> Header | None:
     if not _own_header:
         path = "/proc/self/exe" if os.path.exists("/proc/self/exe") else sys.executable
         try:
-            _own_header.append(
-                read_binary(getattr(sys.modules["_ctypes"], "__file__", path)).header
-            )
+            _own_header.append(header_of(getattr(sys.modules["_ctypes"], "__file__", path)))
         except OSError:
             _own_header.append(None)
     return _own_header[0]

@@ -8,7 +8,7 @@ from pyrtmod.binary import read_with_symbols, signature_of
 from pyrtmod.dso.fitness import DANGEROUS, examine
 from pyrtmod.dso.search import follow_script
 from pyrtmod.dso.systems import system
-from pyrtmod.errors import LoadError, Problem, cannot_load, warn
+from pyrtmod.errors import LoadError, cannot_load
 from pyrtmod.guards import HeldSignals
 from pyrtmod.guards.claims import Claim, immortalize
 from pyrtmod.guards.locks import ForkSafeLock
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from pyrtmod.dso.plan import LinkPlan
 
 _MAX_CHECKED = 4096
-_STALE_REMEDY = "use load_module(path, reloadable=True) to pick up new builds"
 _lock = ForkSafeLock()
 _images: dict[str, Image] = {}
 _checked: dict[str, Signature] = {}  # files that were found sound
@@ -170,10 +169,9 @@ def check_dependencies(image: Image, paths: list[str]) -> None:
             continue
         image.dependencies.setdefault(path, signature)
         if any(old.dependencies.get(path, signature) != signature for old in staying):
-            warn(
-                f"{path} changed on disk, but {image.file} was dropped without close() and keeps "
-                "the old build mapped, so the old code will run"
-            )
+            from pyrtmod.dso.rebuilds import warn_of_old_dependency
+
+            warn_of_old_dependency(image, path)
 
 
 def check_file(path: str) -> tuple[str, Signature | None]:
@@ -209,10 +207,9 @@ def claim_library(request: Request) -> LibraryClaim:
             image = _image_for(mapped, signature, request)
             is_stale = signature not in (None, image.signature) and request.copy is None
             if is_stale:
-                warn(
-                    f"{path} changed on disk while the old build is still mapped, "
-                    f"so the old code will run; {_STALE_REMEDY}"
-                )
+                from pyrtmod.dso.rebuilds import warn_of_old_build
+
+                warn_of_old_build(path)
             if request.symbols:
                 from pyrtmod.dso.host_symbols import require_effect
 
@@ -306,12 +303,7 @@ def _release(image: Image, kept: dict[Any, Any], pins: set[str]) -> None:
 def refuse_if_overwritten(path: str, signature: Signature | None) -> None:
     """To be asked before the system loader is: it crashes on a mapping that was overwritten."""
     image = _images.get(path)
-    if not image or signature == image.signature or not image.is_same_file(signature):
-        return
-    assert signature and image.signature
-    is_resized = signature[2] != image.signature[2]
-    if system.is_mapped(image.path) and (is_resized or system.lost_relocations(image.path)):
-        warn(f"{path} changed on disk while the old build is still mapped; {_STALE_REMEDY}")
-        cause = "it was overwritten in place while mapped, so its code in memory is damaged"
-        remedy = "restart Python, which may crash on its way out"
-        raise cannot_load(path, Problem("overwritten", cause, remedy))
+    if image and signature != image.signature and image.is_same_file(signature):
+        from pyrtmod.dso.rebuilds import refuse_if_damaged
+
+        refuse_if_damaged(image, signature)

@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 import sys
 
+from pyrtmod.dso.bare_names import choices_among
 from pyrtmod.dso.dependencies import Node
 from pyrtmod.dso.distributions import SITE_FOLDERS
-from pyrtmod.dso.search import absolute, choices_among, is_bare
+from pyrtmod.dso.search import absolute, is_bare
 from pyrtmod.dso.systems import system
 from pyrtmod.errors import Problem
 

@@ -39,6 +39,8 @@ def cannot_own(node: Node, reason: str) -> Problem:
 def _obstacle(node: Node, rival: str, tree: list[Node]) -> str | None:
     if not system.supplies_symbols:
         return "this system's loader cannot tell the two apart"
+    if node.parent and node.parent.is_loaded():
+        return f"{node.parent.path} is mapped already, and bound to that file"
     binary = examine(rival, read_with_symbols)[0]
     if binary is None:
         return "that file can no longer be read, so there is no telling which of them would win"

@@ -9,7 +9,7 @@ from pyrtmod.errors import Problem
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from pyrtmod.binary.records import Tables
+    from pyrtmod.binary import Tables
 
 # UBSan is not among them: its runtime loads at any time.
 _FLAGS = {"asan": "address", "hwasan": "hwaddress", "tsan": "thread", "lsan": "leak"}

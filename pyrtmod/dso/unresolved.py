@@ -12,7 +12,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Container
 
-    from pyrtmod.binary.records import Symbol
+    from pyrtmod.binary import Symbol
     from pyrtmod.dso.dependencies import Node
     from pyrtmod.dso.images import LibraryClaim
 

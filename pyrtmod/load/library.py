@@ -28,8 +28,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import IO, NoReturn
 
-    from pyrtmod.binary import Signature
-    from pyrtmod.binary.records import Tables
+    from pyrtmod.binary import Signature, Tables
     from pyrtmod.dso.images import LibraryClaim
     from pyrtmod.dso.plan import LinkPlan
     from pyrtmod.dso.private_copy import PrivateCopy

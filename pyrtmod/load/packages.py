@@ -132,7 +132,7 @@ def _missing(tree: list[Node], nodes: list[Node]) -> list[Problem]:
             f"its dependency {node.name} was not found",
             f"needed by: {node.chain()}",
             *(f"a copy lies at {copy}, where an import does not look" for copy in node.candidates),
-            *system.dependency_remedy(bool(node.candidates)),
+            *system.dependency_remedy(bool(node.candidates), for_import=True),
         )
         for node in nodes
     ]

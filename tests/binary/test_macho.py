@@ -1,8 +1,8 @@
 """Mach-O files from Apple's linker and from LLVM's, against LLVM's readers."""
 
 import os
-import platform
 import struct
+import sysconfig
 import zipfile
 
 import apple
@@ -13,7 +13,7 @@ from pyrtmod.binary import read_binary, read_with_symbols
 from support import FIXTURES, run
 
 pytestmark = [pytest.mark.linux, pytest.mark.toolchain]
-OWN_ARCH = {"x86_64": "x86_64", "aarch64": "arm64"}.get(platform.machine())
+OWN_ARCH = {"x86_64": "x86_64", "aarch64": "arm64"}.get(sysconfig.get_platform().rpartition("-")[2])
 SAMPLE = """
     extern int optional(void) __attribute__((weak_import)), required(void);
     const char text[] = "constant";

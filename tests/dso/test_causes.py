@@ -1,10 +1,10 @@
 """Causes that would end the process, or go unnoticed, if the loader did not look for them."""
 
 import ctypes
-import platform
 import re
 import struct
 import subprocess
+import sysconfig
 
 import pytest
 
@@ -21,7 +21,7 @@ from support import child, run, script
 
 pytestmark = [pytest.mark.linux, pytest.mark.toolchain]
 glibc = pytest.mark.glibc
-X86 = platform.machine() == "x86_64"
+X86 = sysconfig.get_platform().rpartition("-")[2] == "x86_64"
 
 ONE = "int one(void) { return 1; }"
 READS = "int first(int *p) { return *p; }"

@@ -1,7 +1,7 @@
 """dyld's search and the diagnosis of real Mach-O files. Inspection loads nothing, so Linux will do."""
 
 import ast
-import platform
+import sysconfig
 
 import apple
 import pytest
@@ -9,7 +9,7 @@ import pytest
 from support import child
 
 pytestmark = [pytest.mark.linux, pytest.mark.toolchain]
-ARCH = {"x86_64": "x86_64", "aarch64": "arm64"}.get(platform.machine())
+ARCH = {"x86_64": "x86_64", "aarch64": "arm64"}.get(sysconfig.get_platform().rpartition("-")[2])
 
 
 def inspect_as_macos(path, executable=None, env=None):

@@ -6,7 +6,7 @@ import os
 import pytest
 
 from pyrtmod import DSOLibrary, LoadError, find_library, load_module
-from support import child, is_mapped, usage
+from support import child, is_mapped, run, usage
 
 pytestmark = pytest.mark.musl
 NEEDY = "int host(void); extern int limit; int ask(void) { return host() + limit; }"
@@ -111,3 +111,23 @@ def test_headers_give_musls_own_types(cc, tmp_path):
     module = load_module(path, header=header)
     module.define("enum { SIZE = sizeof(struct pair) };")
     assert module.c.SIZE == module.declare("int size(void)")() == 8
+
+
+@pytest.mark.parametrize("as_dependency", [False, True])
+def test_packed_relocations_work_or_are_refused(cc, tmp_path, as_dependency):
+    """ctypes tells whether this musl applies them."""
+    source = "static int n = 7; int *volatile p = &n; int seven(void) { return *p; }"
+    path = cc(source, "-Wl,-z,pack-relative-relocs", name="libpacked.so")
+    if as_dependency:
+        link = f"-L{tmp_path}", "-lpacked", f"-Wl,-rpath,{tmp_path}"
+        path = cc("int seven(); int top() { return seven(); }", *link)
+    works = run("-c", f"import ctypes; ctypes.CDLL({str(path)!r}).seven()").returncode == 0
+    code = """
+        try:
+            print(pyrtmod.load_module(path).declare("int seven(void)")())
+        except pyrtmod.LoadError as error:
+            print(error.problems[0].kind)
+        print(pyrtmod.inspect_library(path).loadable)
+    """
+    expected = ["7", "True"] if works else ["packed-relocations", "False"]
+    assert child(code, path=path).split() == expected

@@ -329,3 +329,37 @@ def test_own_dependencies_refused_on_windows(lib):
     lib("leaf", "a/libleaf.dll"), lib("leaf", "b/libleaf.dll")
     code = "kept = load(first); print(refusal(load, second, own_dependencies=True))"
     assert "isolated=True" in fresh(code, first=first, second=second)
+
+
+@both_ways
+def test_search_that_comes_too_late_for_a_loaded_dependency(scattered, tmp_path, load):
+    (other := tmp_path / "other").mkdir()
+    shutil.copy(scattered["leaf"], other)
+    with open(other / scattered["leaf"].name, "ab") as file:
+        file.write(b"another build")
+    code = """
+        first = load(mid, search=folders)
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            load(top, search=folders).close()
+            assert not caught
+            load(top, search=[other, *folders]).close()
+        assert [other in str(warning.message) for warning in caught] == [True]
+        print(refusal(load, top, search=[other, *folders], own_dependencies=True))
+    """
+    assert fresh(code, load, other=other, **scattered).startswith("shared-dependency")
+
+
+@linux
+def test_a_late_library_path_is_advised_and_works(scattered):
+    code = """
+        assert "its folder to LD_LIBRARY_PATH, or" in refusal(load, top)
+        os.environ["LD_LIBRARY_PATH"] = ":".join(folders)
+        print(call(load(top)))
+    """
+    assert fresh(code, **scattered) == "3"
+
+
+def test_a_mistaken_folder_is_pointed_out(scattered):
+    output = fresh("print(refusal(load, top, search=mid))", **scattered)
+    assert f"{scattered['mid']} (search=; there is no such folder)" in output

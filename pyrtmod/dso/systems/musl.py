@@ -66,6 +66,11 @@ class Musl(ElfSystem):
 
         return open_with_symbols(self, path, request)
 
+    def ignores_packed_relocations(self) -> bool:
+        from pyrtmod.dso.systems.stubs import applies_packed_relocations
+
+        return self._loader is not None and not applies_packed_relocations(self)
+
     def is_runtime(self, name: str) -> bool:
         return name == self._loader or super().is_runtime(name)
 

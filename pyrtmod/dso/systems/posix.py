@@ -168,6 +168,9 @@ class Posix:
     def lost_relocations(self, path: str) -> bool:
         return False
 
+    def ignores_packed_relocations(self) -> bool:
+        return False
+
     def has_builtin(self, path: str) -> bool:
         return False
 
@@ -235,8 +238,10 @@ class ElfSystem(Posix):
             return os.environ.get("LD_LIBRARY_PATH", "")
         return os.fsdecode(variables.partition(b"\0LD_LIBRARY_PATH=")[2].partition(b"\0")[0])
 
-    def dependency_remedy(self, is_installed: bool) -> list[str]:
+    def dependency_remedy(self, is_installed: bool, for_import: bool = False) -> list[str]:
+        action = "add" if is_installed else "install it, add"
+        when = " before Python starts" if for_import else ""
         return [
-            f"{'add' if is_installed else 'install it, add'} its folder to LD_LIBRARY_PATH before "
-            "Python starts, or link with -Wl,-rpath,'$ORIGIN' and ship it alongside"
+            f"{action} its folder to LD_LIBRARY_PATH{when}, "
+            "or link with -Wl,-rpath,'$ORIGIN' and ship it alongside"
         ]

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import itertools
 import os
+import sys
 
+from pyrtmod.binary import read_binary
 from pyrtmod.binary.elf import DT_RPATH, DT_RUNPATH
-from pyrtmod.binary.stub import build_stub
+from pyrtmod.binary.stub import ENTRY_AT, build_stub
 from pyrtmod.dso.fitness import examine
+from pyrtmod.dso.systems.posix import link_map
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,6 +22,7 @@ if TYPE_CHECKING:
     from pyrtmod.dso.images import Request
     from pyrtmod.dso.systems.posix import ElfSystem
 
+_applies_packed: list[bool] = []
 _serial = itertools.count(1)
 _open_folders: dict[tuple[int, int], int] = {}  # descriptors by device and inode
 
@@ -53,6 +58,18 @@ def open_stub(
             needed += tables.needed
         stub = build_stub(binary.head, [*first, *needed], symbols, search_paths)
         return system.open(files.enter_context(stub_file(system, stub)), request)
+
+
+def applies_packed_relocations(system: ElfSystem) -> bool:
+    """The loader is tried, since musl does not tell its version and Alpine patches old ones."""
+    if not _applies_packed:
+        model = read_binary("/proc/self/exe" if os.path.isdir("/proc/self") else sys.executable)
+        with stub_file(system, build_stub(model.head, [], {}, {}, relocates_entry=True)) as path:
+            ctypes.PyDLL(path)  # not `system.open`, which would ask this very question
+            record = link_map(path)
+        assert record
+        _applies_packed.append(ctypes.c_size_t.from_address(record.base + ENTRY_AT).value != 0)
+    return _applies_packed[0]
 
 
 def _reference(node: Node) -> str:

@@ -145,6 +145,9 @@ class Windows:
     def lost_relocations(self, path: str) -> bool:
         return False  # nobody can write to a mapped DLL
 
+    def ignores_packed_relocations(self) -> bool:
+        return False
+
     def has_builtin(self, path: str) -> bool:
         """API sets are names that the system maps to its own DLLs."""
         return os.path.basename(path).lower().startswith(("api-ms-", "ext-ms-"))
@@ -171,5 +174,5 @@ class Windows:
     def canonical(self, name: str) -> str:
         return name.lower()
 
-    def dependency_remedy(self, is_installed: bool) -> list[str]:
+    def dependency_remedy(self, is_installed: bool, for_import: bool = False) -> list[str]:
         return ["put it beside the library, or pass its folder to os.add_dll_directory()"]

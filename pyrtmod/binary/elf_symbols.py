@@ -1,0 +1,196 @@
+"""An ELF library's symbols, with their versions and the relocations that name them."""
+
+from __future__ import annotations
+
+import struct
+from _weakref import proxy
+
+from pyrtmod.binary import Symbol, elf
+from pyrtmod.binary.source import MAX_NAME_BYTES, MAX_SYMBOLS, MAX_TABLE_BYTES, corrupt, decode_name
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from types import SimpleNamespace
+
+    from pyrtmod.binary import Header
+    from pyrtmod.binary.layout import Layout
+    from pyrtmod.binary.source import Source
+
+STT_NOTYPE, STT_FUNC, STT_GNU_IFUNC, STB_WEAK = 0, 2, 10, 2
+_RUNS_CODE_LATER = frozenset((
+    "pthread_create", "thrd_create", "clone", "timer_create", "mq_notify", "getaddrinfo_a",
+    "aio_read", "aio_read64", "aio_write", "aio_write64", "lio_listio", "lio_listio64",
+    "PyThread_start_new_thread",
+    "pthread_key_create", "__pthread_key_create", "tss_create", "__cxa_thread_atexit",
+    "__cxa_thread_atexit_impl",
+    "signal", "sigaction", "__sigaction", "sigset", "ssignal", "bsd_signal", "sysv_signal",
+    "__sysv_signal",
+))  # fmt: skip
+_STARTS_STD_THREAD = "_ZNSt6thread15_M_start_thread"  # libc++ calls pthread_create instead
+
+
+class _Records:
+    """The layouts that only this file reads."""
+
+    def __init__(self, layouts: elf.Layouts) -> None:
+        layout = layouts.layout
+        self.relocations = {
+            elf.DT_REL: layout("offset:word info:word"),
+            elf.DT_RELA: layout("offset:word info:word addend:word"),
+        }
+        self.defined = layout("revision:H flags:H index:H count:H hash:I names:I next:I")
+        self.defined_name = layout("name:I next:I")
+        self.needed = layout("revision:H count:H file:I versions:I next:I")
+        self.needed_version = layout("hash:I flags:H index:H name:I next:I")
+
+
+_records: dict[elf.Layouts, _Records] = {}
+
+
+class SymbolTable:
+    """Read at once, and decoded when first asked for."""
+
+    def __init__(
+        self, source: Source, header: Header, dynamic: elf.ElfTables, strings: bytes
+    ) -> None:
+        self._path, self._strings = source.path, strings
+        self._dynamic: elf.ElfTables = proxy(dynamic)  # its owner: a cycle would hold megabytes
+        self._tags, self._layouts = dynamic.tags, dynamic.layouts
+        if self._layouts not in _records:
+            _records[self._layouts] = _Records(self._layouts)
+        self._records = _records[self._layouts]
+        self.versions_defined: list[str] = []
+        self.versions_needed: list[tuple[str, str]] = []
+        self._version_names: dict[int, str] = {}
+        self._decoded: dict[bool, list[Symbol]] = {}
+        self._read_versions(source)
+        self._read_symbols(source, header)
+
+    def _read_versions(self, source: Source) -> None:
+        layouts, what = self._records, "a version table"
+        budget = iter(range(2 * elf.MAX_ENTRIES))
+
+        def linked(address: int | None, layout: Layout) -> Iterator[tuple[int, SimpleNamespace]]:
+            """Records that each give the distance to the next, with their addresses."""
+            while address is not None:
+                if next(budget, None) is None:
+                    raise corrupt(self._path, f"{what} has no end")
+                record = source.record(layout, self._dynamic.offset(address, what), what)
+                yield address, record
+                address = address + record.next if record.next else None
+
+        for address, version in linked(self._tags.get(elf.DT_VERDEF), layouts.defined):
+            if not version.flags & 1:  # the base entry names the file itself
+                _, first = next(linked(address + version.names, layouts.defined_name))
+                name = self._version_names[version.index] = self._dynamic.string(source, first.name)
+                self.versions_defined.append(name)
+        for address, library in linked(self._tags.get(elf.DT_VERNEED), layouts.needed):
+            file = self._dynamic.string(source, library.file)
+            for _, version in linked(address + library.versions, layouts.needed_version):
+                name = self._dynamic.string(source, version.name)
+                self._version_names[version.index & 0x7FFF] = name
+                if not version.flags & 2:  # a weak need may go unmet
+                    self.versions_needed.append((file, name))
+
+    def _count_symbols(self, source: Source, header: Header) -> int:
+        """ELF stores no symbol count: it follows from the hash table."""
+        word, what = self._layouts.order + "I", "its hash table"
+        if elf.DT_GNU_HASH in self._tags:
+            start = self._dynamic.offset(self._tags[elf.DT_GNU_HASH], what)
+            buckets, first, bloom_words = source.numbers(word, start, 3, what)
+            if buckets > MAX_SYMBOLS:
+                raise corrupt(self._path, f"{what} claims {buckets} buckets")
+            start += 16 + bloom_words * header.bits // 8
+            last = max(source.numbers(word, start, buckets, what), default=0)
+            while first <= last <= MAX_SYMBOLS and last:
+                offset = start + 4 * (buckets + last - first)
+                count = max(1, min(1024, (source.size - offset) // 4))
+                for link in source.numbers(word, offset, count, what):
+                    last += 1
+                    if link & 1:  # the end of the last chain
+                        return last
+        elif elf.DT_HASH in self._tags:
+            if (header.machine, header.bits) == ("s390", 64):
+                word = self._layouts.order + "Q"
+            _, chains = source.numbers(
+                word, self._dynamic.offset(self._tags[elf.DT_HASH], what), 2, what
+            )
+            return chains
+        # With no exports the hash table is empty, and the symbols end where the next table begins.
+        start = self._tags[elf.DT_SYMTAB]
+        later = [self._tags[tag] for tag in elf.TABLE_TAGS if self._tags.get(tag, 0) > start]
+        return (min(later, default=start) - start) // self._layouts.symbol.size
+
+    def _read_symbols(self, source: Source, header: Header) -> None:
+        def table(tag: int, size: int, what: str) -> bytes:
+            return source.read(self._dynamic.offset(self._tags[tag], what, size), size, what)
+
+        count = self._count_symbols(source, header)
+        if count > MAX_SYMBOLS:
+            raise corrupt(self._path, f"it claims {count} symbols; the limit is {MAX_SYMBOLS}")
+        self._symbols = table(elf.DT_SYMTAB, count * self._layouts.symbol.size, "its symbol table")
+        if self._tags[elf.DT_STRSZ] > MAX_TABLE_BYTES:
+            raise corrupt(self._path, f"its string table claims {self._tags[elf.DT_STRSZ]} bytes")
+        self._symbol_versions = (
+            table(elf.DT_VERSYM, 2 * count, "a version table")
+            if elf.DT_VERSYM in self._tags
+            else bytes(2 * count)
+        )
+
+    def relocated(self, source: Source, lazy: bool) -> set[str]:
+        """The names that a load resolves. A lazy one leaves out functions that are only called."""
+        tables = [(elf.DT_RELA, elf.DT_RELASZ, elf.DT_RELA), (elf.DT_REL, elf.DT_RELSZ, elf.DT_REL)]
+        if not lazy:
+            kind = elf.DT_RELA if self._tags.get(elf.DT_PLTREL) == elf.DT_RELA else elf.DT_REL
+            tables.append((elf.DT_JMPREL, elf.DT_PLTRELSZ, kind))
+        shift, what = 32 if self._layouts.bits == 64 else 8, "its relocation table"
+        indices = set()
+        for tag, size_tag, kind in tables:
+            layout = self._records.relocations[kind]
+            size = self._tags.get(size_tag, 0) // layout.size * layout.size
+            if size and tag in self._tags:
+                rows = source.read(self._dynamic.offset(self._tags[tag], what), size, what)
+                indices |= {info >> shift for info in layout.columns(rows, "info")}
+        names = enumerate(self._layouts.symbol.columns(self._symbols, "name"))
+        return {self._dynamic.string(source, name) for index, name in names if index in indices}
+
+    def runs_by_itself(self) -> bool:
+        names = (symbol.name for symbol in self.decode(defined=False))
+        return any(n in _RUNS_CODE_LATER or n.startswith(_STARTS_STD_THREAD) for n in names)
+
+    def decode(self, defined: bool) -> list[Symbol]:
+        if defined in self._decoded:
+            return self._decoded[defined]
+        strings = self._strings
+        budget = 16 * len(strings) + MAX_NAME_BYTES  # names may share their tails, within reason
+        rows = self._layouts.symbol.columns(
+            self._symbols, "section name info visibility address size"
+        )
+        versions = struct.iter_unpack(self._layouts.order + "H", self._symbol_versions)
+        current: list[Symbol] = []
+        superseded: list[Symbol] = []
+        for row, (version_index,) in zip(rows, versions, strict=True):
+            if bool(row[0]) != defined:
+                continue
+            section, start, info, visibility, address, size = row
+            if not start or not info >> 4 or visibility & 3 in (1, 2):  # nameless, local, hidden
+                continue
+            end = strings.find(b"\0", start, start + MAX_NAME_BYTES)
+            budget -= end - start
+            if end < 0 or budget < 0:
+                raise corrupt(self._path, "a symbol's name is out of bounds or too long")
+            name = decode_name(strings[start:end])
+            version = self._version_names.get(version_index & 0x7FFF)
+            if section == elf.SHN_ABS and name == version:  # a marker for the version itself
+                continue
+            is_function = info & 15 in (STT_FUNC, STT_GNU_IFUNC)
+            if (
+                info & 15 == STT_NOTYPE and defined and section != elf.SHN_ABS
+            ):  # hand-written assembly
+                segment = self._dynamic.segment_at(address)
+                is_function = segment is not None and segment.executable
+            symbol = Symbol(name, is_function, address, size, version, info >> 4 == STB_WEAK)
+            symbol.superseded = bool(version_index & 0x8000)
+            (superseded if symbol.superseded else current).append(symbol)
+        return self._decoded.setdefault(defined, superseded + current)
