@@ -37,7 +37,7 @@ def addresses_of(symbols: Mapping[str, object]) -> dict[str, int]:
 def require_effect(request: Request, image: Image) -> None:
     """Refuse or warn if the library would not get the request's symbols."""
     if not system.supplies_symbols:
-        cause = "symbols= needs Linux with glibc 2.28 or newer"
+        cause = "symbols= needs Linux with musl, or with glibc 2.28 or newer"
         remedy = "pass callbacks as arguments instead"
         raise cannot_load(request.path, Problem("unsupported", cause, remedy))
     if image.symbols != request.symbols and system.is_mapped(image.path):
