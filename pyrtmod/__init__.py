@@ -37,15 +37,15 @@ if TYPE_CHECKING:
     from pyrtmod.resources.handles import Handle, release_all
     from pyrtmod.resources.manager import ResourceManager, default_resources
     from pyrtmod.tvm.models.graph_files import load_graph_model
-    from pyrtmod.tvm.objects import get_object_type as get_object_type
-    from pyrtmod.tvm.weights import load_params as load_params
+    from pyrtmod.tvm.objects import get_object_type
+    from pyrtmod.tvm.weights import load_params
 
 __version__ = "0.2.0"
 __all__ = [
     "DSOLibrary", "find_library", "dlopen_flags", "set_dlopen_flags", "reset_dlopen_flags",
     "register_func", "get_global_func", "list_global_func_names", "remove_global_func",
     "Module", "Function", "load_module", "load_graph_model", "inspect_library", "Problem",
-    "callback",
+    "callback", "load_params", "get_object_type",
     "Tensor", "DataType", "Device", "empty", "tensor", "from_dlpack",
     "Plugin", "discover_plugins", "load_plugins",
     "Handle", "release_all", "ResourceManager", "default_resources",
