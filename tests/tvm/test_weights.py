@@ -47,7 +47,7 @@ def assert_holds(path, arrays):
     loaded = load_params(path)
     assert list(loaded) == list(arrays)
     for name, tensor in loaded.items():
-        np.testing.assert_array_equal(tensor.numpy(), arrays[name], strict=True)
+        assert np.array_equal(tensor, arrays[name]) and tensor.dtype == arrays[name].dtype.name
         assert tensor.data_ptr % 128 == 0 and tensor.numpy().flags.carray
 
 
