@@ -32,6 +32,7 @@ def failure(path, kind, *phrases, **options):
         (b"", "an empty file"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n", "git lfs pull"),
         (b"libreal.so.1.2", "symbolic link checked out as text"),
+        (b"INPUT(libstatic.a)", "a linker script"),
         (b"\xef\xbb\xbf\r\n<!DOCTYPE HTML><title>404</title>", "an HTML page"),
         (b"!<arch>\n", "static archive"),
         (b"PK\x03\x04", "zip archive"),

@@ -205,7 +205,10 @@ def test_100_000_round_trips_stay_flat(check):
 @pytest.mark.stress
 def test_10_000_loads_stay_flat(check):
     code = """
-    assert_flat(lambda: pyrtmod.load_module(objects)["arange"](1), 10_000)
+    def cycle():
+        with pyrtmod.load_module(objects) as module:  # it can start threads, so it has to be closed
+            module["arange"](1)
+    assert_flat(cycle, 10_000)
     print(is_mapped(objects))
     """
     assert check(code) == "False"
