@@ -45,7 +45,7 @@ def describe_other(head: bytes) -> tuple[str, str]:
     if b"\0" in head:
         return "data in an unknown format", "give the path of a compiled library"
     if b"INPUT(" in text.replace(b" ", b"") or b"GROUP(" in text.replace(b" ", b""):
-        return "a linker script", "use the library that it names in its place"
+        return "a linker script (a text file)", "use the library that it names in its place"
     if len(text.split()) == 1 and len(text) < 256 and (b".so" in text or b".dylib" in text):
         target = text.decode(errors="replace")
         return (
