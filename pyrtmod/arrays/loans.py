@@ -39,10 +39,12 @@ immortalize((_recent, _old, _lasting, _reports))  # C's exit handlers may read w
 
 
 def lend(loan: Loan, lasting: bool = False) -> None:
-    """A `lasting` loan is looked at only after full collections, and so costs calls nothing."""
+    """A `lasting` loan costs calls nothing: only others like it and full collections look at it."""
     if _reports.__setitem__ not in gc.callbacks:
         _await_collection()
         gc.callbacks.append(_reports.__setitem__)
+    if lasting and not thread.is_foreign:
+        _review(_lasting, 2, _lasting)  # more than are added, so that they cannot pile up
     (_lasting if lasting else _recent).append(loan)
 
 
