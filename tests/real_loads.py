@@ -5,6 +5,7 @@ inspected and then loaded in a forked process, which runs its constructors.
 """
 
 import ctypes
+import importlib
 import json
 import os
 import signal
@@ -16,6 +17,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 from pyrtmod import DSOLibrary, LoadError, inspect_library
+from pyrtmod.dso import cache
 from pyrtmod.dso.fitness import examine
 from pyrtmod.dso.systems import system
 
@@ -49,12 +51,15 @@ def mapped_files():
     while link:
         paths.add(os.fsdecode(link.contents.path))
         link = link.contents.next
-    return {os.path.realpath(p) for p in paths if os.path.isfile(p) and not p.startswith("/proc/")}
+    stubs = ("/proc/", cache.folder())
+    return {os.path.realpath(p) for p in paths if os.path.isfile(p) and not p.startswith(stubs)}
 
 
 def compare(path):
     report = inspect_library(path)
     named = {os.path.realpath(d.path) for d in report.dependencies if d.path} | {path}
+    for name in ("hashlib", "tempfile"):  # a stub on disk needs them, and they map libraries
+        importlib.import_module(name)
     before = mapped_files()
     try:
         library = DSOLibrary(path)

@@ -54,12 +54,12 @@ def definitions_from(platform: str, files: Iterable[File], what: str) -> Definit
         for line, row in zip(map(int, lines.split()), rows, strict=True):
             if len(row) == 2:
                 name, text = row
-                macros[name] = definitions.row_of(Source(file, line, 0, text))
+                macros[name] = definitions.table.row_of(Source(file, line, 0, text))
             else:
                 keys, pack, text = row
                 position = definitions.add_source(Source(file, line, pack, text))
                 definitions.index.update(dict.fromkeys(keys.split(","), position))
     for name, text in predefined().items():  # for what `define` may read later
         if name not in macros and name not in definitions.index:
-            macros[name] = definitions.row_of(Source(BUILT_IN, 0, 0, text))
+            macros[name] = definitions.table.row_of(Source(BUILT_IN, 0, 0, text))
     return definitions

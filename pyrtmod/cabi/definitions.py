@@ -62,16 +62,33 @@ class Source:
         return f"{self.file}:{self.line}"
 
 
+class FileTable:
+    """Stores a source as "file line pack text", where the file is a position in `files`."""
+
+    def __init__(self, files: list[str]) -> None:
+        self.files = files
+        self._file_numbers = {file: number for number, file in enumerate(files)}
+
+    def row_of(self, source: Source) -> str:
+        number = self._file_numbers.setdefault(source.file, len(self.files))
+        if number == len(self.files):
+            self.files.append(source.file)
+        return f"{number} {source.line} {source.pack} {source.text}"
+
+    def source_in(self, row: str) -> Source:
+        number, line, pack, text = row.split(" ", 3)
+        return Source(self.files[int(number)], int(line), int(pack), text)
+
+
 class Definitions:
-    """`index` has the position of the source of each key. Rows are "file line pack text"."""
+    """`index` has the position of the source of each key."""
 
     def __init__(self, data: dict[str, Any] | None = None) -> None:
         data = data or {}
-        self._files: list[str] = list(data.get("files", ()))
-        self._file_numbers = {file: number for number, file in enumerate(self._files)}
+        self.table = FileTable(list(data.get("files", ())))
         self._sources: list[str] = list(data.get("sources", ()))
         self.index: dict[str, int] = dict(data.get("index", ()))
-        self.macros = _Macros(self, dict(data.get("macros", ())))
+        self.macros = _Macros(self.table, dict(data.get("macros", ())))
         self.once: set[str] = set(data.get("once", ()))
 
     @classmethod
@@ -90,7 +107,7 @@ class Definitions:
         return {
             "format": FORMAT_VERSION,
             "platform": platform_name(),
-            "files": self._files,
+            "files": self.table.files,
             "once": sorted(self.once),
             "macros": self.macros.rows,
             "sources": self._sources,
@@ -98,35 +115,25 @@ class Definitions:
         }
 
     def add_source(self, source: Source) -> int:
-        self._sources.append(self.row_of(source))
+        self._sources.append(self.table.row_of(source))
         return len(self._sources) - 1
 
     def source_of(self, key: str) -> Source | None:
         position = self.index.get(key)
-        return None if position is None else self.source_in(self._sources[position])
-
-    def row_of(self, source: Source) -> str:
-        number = self._file_numbers.setdefault(source.file, len(self._files))
-        if number == len(self._files):
-            self._files.append(source.file)
-        return f"{number} {source.line} {source.pack} {source.text}"
-
-    def source_in(self, row: str) -> Source:
-        number, line, pack, text = row.split(" ", 3)
-        return Source(self._files[int(number)], int(line), int(pack), text)
+        return None if position is None else self.table.source_in(self._sources[position])
 
 
 class _Macros(MutableMapping[str, "Macro"]):
-    def __init__(self, definitions: Definitions, rows: dict[str, str]) -> None:
+    def __init__(self, table: FileTable, rows: dict[str, str]) -> None:
         self.rows = rows
-        self._definitions = definitions
+        self._table = table
         self._made: dict[str, Macro] = {}
 
     def __getitem__(self, name: str) -> Macro:
         if name not in self._made:
             from pyrtmod.cabi.preprocess.macros import Macro
 
-            source = self._definitions.source_in(self.rows[name])
+            source = self._table.source_in(self.rows[name])
             self._made[name] = Macro(source.text, source.file, source.line)
         return self._made[name]
 
@@ -139,7 +146,7 @@ class _Macros(MutableMapping[str, "Macro"]):
 
     def __setitem__(self, name: str, macro: Macro) -> None:
         self._made[name] = macro
-        self.rows[name] = self._definitions.row_of(
+        self.rows[name] = self._table.row_of(
             Source(macro.file, macro.line, 0, macro.definition)
         )
 

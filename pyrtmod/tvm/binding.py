@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 
 from pyrtmod.dso.dependencies import ALREADY_LOADED
 from pyrtmod.dso.systems import system
@@ -23,9 +24,15 @@ def may_deepbind() -> bool:
     return not any(map(is_global, _SANITIZER_MARKS))
 
 
+@functools.cache
+def _libc() -> ctypes.CDLL:
+    """Made once, since each CDLL has a class of its own, which only the collector frees."""
+    return ctypes.CDLL("libc.so.6")
+
+
 def replacements_of_libc(tree: list[Node]) -> dict[str, int]:
     """What the process uses in libc's place, such as a preloaded malloc. Deepbind would skip it."""
-    libc = ctypes.CDLL("libc.so.6")._handle
+    libc = _libc()._handle
     names = {
         symbol.name
         for node in tree

@@ -43,7 +43,7 @@ def gcc(compiler, text, *options):
 @functools.cache
 def libc_folders(compiler):
     if compiler == "gcc":
-        return header_folders(None)
+        return header_folders("/usr/lib/libc.so")
     listed = re.findall(r"^ (/\S+)$", gcc(compiler, "", "-E", "-v").stderr, re.MULTILINE)
     return [folder for folder in map(os.path.realpath, listed) if "/lib/gcc" not in folder]
 

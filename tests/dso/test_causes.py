@@ -60,8 +60,10 @@ def test_address_sanitizer_and_the_line_that_it_gives(cc):
     call = "print(pyrtmod.load_module(path).declare('int first(const void *)')(b'\\7\\0\\0\\0'))"
     advised = dict(re.findall(r"([A-Z_]+)=(\S+)", message))
     assert "LD_PRELOAD" in advised and child(call, env=advised, path=path) == "7"
-    waived = {"ASAN_OPTIONS": "verify_asan_link_order=0:detect_leaks=0"}
-    assert child(call, env=waived, path=path) == "7"
+    # Free-threaded Python's allocator has taken the addresses that a late sanitizer needs.
+    if not sysconfig.get_config_var("Py_GIL_DISABLED"):
+        waived = {"ASAN_OPTIONS": "verify_asan_link_order=0:detect_leaks=0"}
+        assert child(call, env=waived, path=path) == "7"
 
 
 @glibc

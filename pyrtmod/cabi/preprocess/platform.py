@@ -228,16 +228,21 @@ def header_folders(library_path: str | None) -> list[str]:
     if library_path:
         for path in (os.path.abspath(library_path), os.path.realpath(library_path)):
             folders += _folders_beside(os.path.dirname(path))
+    system = _system_folders()
+    is_system_library = any(folder in system for folder in folders)
     for variable in ("CPATH", "C_INCLUDE_PATH"):
         folders += filter(None, os.environ.get(variable, "").split(os.pathsep))
+    environment = []
     for prefix in filter(None, (sys.prefix, sys.base_prefix, os.environ.get("CONDA_PREFIX"))):
-        folders.append(os.path.join(prefix, "include"))
+        environment.append(os.path.join(prefix, "include"))
         if sys.platform == "win32":
-            folders.append(os.path.join(prefix, "Library", "include"))
+            environment.append(os.path.join(prefix, "Library", "include"))
+    # The environment may hold the header of another version of a system library.
+    if not is_system_library:
+        folders += environment
     # As in gcc, a system folder keeps its place even if it was named earlier.
-    system = _system_folders()
     own = [folder for folder in map(os.path.abspath, folders) if folder not in system]
-    return list(dict.fromkeys(own + system))
+    return list(dict.fromkeys(own + system + environment))
 
 
 def _folders_beside(folder: str) -> list[str]:
