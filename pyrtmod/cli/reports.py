@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import pyrtmod
 from pyrtmod import registry
-from pyrtmod.errors import plural, printable
+from pyrtmod.errors import printable
 
 if TYPE_CHECKING:
     from pyrtmod.load.inspection import Dependency, Report
@@ -36,8 +36,6 @@ def inspect(options: argparse.Namespace) -> int:
 
 
 def _lines(report: Report) -> Iterator[str]:
-    from pyrtmod.load.inspection import UNUSABLE
-
     yield report.path
     if report.format:
         yield f"format: {report.format}, {report.processor}"
@@ -55,13 +53,7 @@ def _lines(report: Report) -> Iterator[str]:
     yield from _section("unresolved symbols", report.unresolved)
     for problem in report.problems:
         yield from f"problem [{problem.kind}]: {problem.message}".split("\n")
-    unusable = sum(problem.kind == UNUSABLE for problem in report.problems)
-    if not report.loadable:
-        yield "it would not load"
-    elif unusable:
-        yield f"it would load, but {plural(unusable, 'function')} cannot run"
-    else:
-        yield "it would load"
+    yield "it would load" if report.loadable else "it would not load"
 
 
 def _is_foreign(report: Report) -> bool:
