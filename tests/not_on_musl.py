@@ -16,6 +16,10 @@ NOT_ON_MUSL = {
         "test_closing_during_another_threads_call",
         "test_a_finalizer_in_a_cycle_can_still_call",
         "test_a_mapped_library_refuses_other_symbols",
+        "test_host_symbols_leak_nothing",  # each round gives the same file other symbols
+        "test_16_threads_load_call_reload_and_close",
+        "test_10_000_loads_stay_flat",
+        "test_10_000_graph_models_stay_flat",
     ],
     "musl has no RTLD_DEEPBIND": ["deepbind=True"],
     "musl ignores symbol versions": ["--version-script"],
