@@ -37,13 +37,15 @@ if TYPE_CHECKING:
     from pyrtmod.resources.handles import Handle, release_all
     from pyrtmod.resources.manager import ResourceManager, default_resources
     from pyrtmod.tvm.models.graph_files import load_graph_model
+    from pyrtmod.tvm.objects import get_object_type
+    from pyrtmod.tvm.weights import load_params
 
 __version__ = "0.2.0"
 __all__ = [
     "DSOLibrary", "find_library", "dlopen_flags", "set_dlopen_flags", "reset_dlopen_flags",
     "register_func", "get_global_func", "list_global_func_names", "remove_global_func",
     "Module", "Function", "load_module", "load_graph_model", "inspect_library", "Problem",
-    "callback",
+    "callback", "load_params", "get_object_type",
     "Tensor", "DataType", "Device", "empty", "tensor", "from_dlpack",
     "Plugin", "discover_plugins", "load_plugins",
     "Handle", "release_all", "ResourceManager", "default_resources",
@@ -67,6 +69,8 @@ _ON_FIRST_USE = {
     "resources.handles": ("Handle", "release_all"),
     "resources.manager": ("ResourceManager", "default_resources"),
     "tvm.models.graph_files": ("load_graph_model",),
+    "tvm.objects": ("get_object_type",),
+    "tvm.weights": ("load_params",),
 }
 # The parts that the generic ones know nothing of. Nothing is imported until it is used.
 _registry.ABIS.update(  # in the order of detection
@@ -83,6 +87,13 @@ _registry.TABLES.update(
         "vm.builtin.": "pyrtmod.tvm.builtins:TABLE",
     }
 )
+_registry.FALLBACKS += [
+    ("tvm.contrib.sort.", "pyrtmod.tvm.builtins.sorting:TABLE"),
+    ("relax.run.", "pyrtmod.tvm.builtins.operators:TABLE"),
+    ("vm.builtin.", "pyrtmod.tvm.builtins.weights:TABLE"),
+    ("vm.builtin.", "pyrtmod.tvm.builtins.python_functions:TABLE"),
+    ("vm.builtin.", "pyrtmod.tvm.builtins.language:TABLE"),
+]
 _registry.register_defaults(
     {
         "runtime.module.loadfile_so": "pyrtmod.so_loader:loadfile_so",

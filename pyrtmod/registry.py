@@ -23,12 +23,15 @@ if TYPE_CHECKING:
 # The package's own parts, which its __init__ lists. Each is a "module:attribute" that is imported
 # on first use, so that a part which nobody uses costs nothing.
 TABLES: dict[str, str] = {}  # for a prefix, the table of the entries that begin with it
+# The same for functions that users may have been supplying: any other source of the name wins.
+FALLBACKS: list[tuple[str, str]] = []
 ABIS: dict[str, tuple[str, str]] = {}  # for a calling convention, its title and its `detect`
 PROVIDERS: dict[str, str] = {}  # for a dependency's name, who supplies it when the system cannot
 
 _lock = ForkSafeLock()
 # These hide the entries of TABLES. None stands for one of those that was removed.
 _entries: dict[str, AnyFunction | str | None] = {}
+_fallbacks_in_use: dict[str, AnyFunction] = {}  # resolvers are too slow to ask at each call
 _resolvers: list[Resolver | str] = []
 _observers: list[Callable[[str], None]] = []
 
@@ -77,6 +80,8 @@ def get_global_func(name: str, allow_missing: bool = False) -> AnyFunction | Non
     """The function registered as `name`, or provided by a plugin or a native runtime."""
     _check_name(name)
     entry = _entry(name)
+    if entry is None:
+        entry = _fallbacks_in_use.get(name)
     if entry is not None:
         function: AnyFunction = imported(entry)
         return function
@@ -84,6 +89,8 @@ def get_global_func(name: str, allow_missing: bool = False) -> AnyFunction | Non
         found: AnyFunction | None = imported(resolver).find(name)
         if found is not None:
             return found
+    if fallback := _look_in(FALLBACKS, name):
+        return _fallbacks_in_use.setdefault(name, imported(fallback))
     if allow_missing:
         return None
     raise missing(name, list_global_func_names())
@@ -93,6 +100,7 @@ def list_global_func_names() -> list[str]:
     """Every name that `get_global_func` knows, sorted. Runs no plugin code."""
     built_in = (name for table in TABLES.values() for name in imported(table))
     names = {*registered_names(), *filter(is_registered, built_in)}
+    names.update(name for _, table in FALLBACKS for name in imported(table))
     for resolver in _resolvers:
         names.update(imported(resolver).names())
     return sorted(names)
@@ -159,8 +167,12 @@ def _entry(name: str) -> AnyFunction | str | None:
 
 
 def _built_in(name: str) -> AnyFunction | str | None:
-    tables = (imported(table) for prefix, table in TABLES.items() if name.startswith(prefix))
-    return next((table[name] for table in tables if name in table), None)
+    return _look_in(TABLES.items(), name)
+
+
+def _look_in(tables: Iterable[tuple[str, str]], name: str) -> AnyFunction | str | None:
+    fitting = (imported(table) for prefix, table in tables if name.startswith(prefix))
+    return next((table[name] for table in fitting if name in table), None)
 
 
 def imported(entry: object) -> Any:

@@ -2,8 +2,9 @@
 
     python3 tests/run.py [--all] [PYTEST_ARGUMENT...]
 
---all also installs the large peers (TVM in three versions, torch, dask, and with micromamba ONNX
-Runtime's C package), without which some tests skip. CI=true implies it, and makes a skip a failure.
+--all also installs the large peers (TVM in three versions, torch, dask, xgrammar, and with
+micromamba ONNX Runtime's C package), without which some tests skip. CI=true implies it, and makes a
+skip a failure.
 """
 
 import os
@@ -14,6 +15,7 @@ import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+XGRAMMAR = "xgrammar==0.2.9"
 OLDER_TVM = {
     "tvm-0.25": ["apache-tvm==0.25.0.post1", "apache-tvm-ffi==0.1.12", "pytest"],
     "tvm-0.26": ["apache-tvm==0.26.0", "pytest"],
@@ -37,6 +39,14 @@ def onnx_runtime(folder):
     return str(folder)
 
 
+def xgrammar(python, folder):
+    """Only its library is wanted. Its dependencies would change the environment's own."""
+    if not folder.exists():
+        install = [python, "-m", "pip", "install", "-q", "--no-deps", "--target", folder]
+        subprocess.run([*install, XGRAMMAR], check=True)
+    return str(folder)
+
+
 def main(arguments):
     everything = "--all" in arguments or os.environ.get("CI") == "true"
     groups = ["--group", "test", *["--group", "peers"] * everything]
@@ -44,6 +54,7 @@ def main(arguments):
     if everything:
         older = [environment(ROOT / ".venv" / name, *pins) for name, pins in OLDER_TVM.items()]
         os.environ["PYRTMOD_TEST_OLDER_TVM"] = os.pathsep.join(older)
+        os.environ["PYRTMOD_TEST_XGRAMMAR"] = xgrammar(python, ROOT / ".venv" / "xgrammar")
         if shutil.which("micromamba"):
             os.environ["PYRTMOD_TEST_ONNXRUNTIME"] = onnx_runtime(ROOT / ".venv" / "onnxruntime")
     rest = [argument for argument in arguments if argument != "--all"]

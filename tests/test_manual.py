@@ -9,7 +9,7 @@ import pytest
 from support import FIXTURES, ROOT, need, run
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-NEED_TVM = ("tvm.md", "deploying.md")
+NEED_TVM = ("tvm.md", "tvm-ffi.md", "models.md", "language-models.md", "deploying.md")
 
 
 @pytest.mark.linux

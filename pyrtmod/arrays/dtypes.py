@@ -57,6 +57,8 @@ class DataType(str):
         known = _known.get(text)
         if known is not None:
             return known
+        if text == "uint1":  # an older spelling
+            return DataType("bool")
         scalar, marker, lanes = text.rpartition("x")
         numbers: tuple[int, ...]
         if text == "void":
@@ -105,8 +107,6 @@ def _foreign_name(dtype: Any) -> str:
 def dtype_of_numbers(code: int, bits: int, lanes: int) -> DataType:
     if (code, bits, lanes) == (HANDLE, 0, 0):
         return DataType("void")
-    if (code, bits, lanes) == (UINT, 1, 1):  # an older spelling
-        return DataType("bool")
     if (code, bits) not in _NAMES:
         raise ValueError(f"unknown dtype: code {code} with {bits} bits")
     return DataType(_NAMES[code, bits] + (f"x{lanes}" if lanes != 1 else ""))

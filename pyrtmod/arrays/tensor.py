@@ -71,6 +71,7 @@ class Tensor:
         """A NumPy view of the same memory. bfloat16 and float8 need the ml_dtypes package."""
         numpy = __import__("numpy")
         dtype = self._dtype
+        _require_whole_bytes(dtype)
         if _numpy_typestr(dtype):
             return numpy.asarray(self)
         try:
@@ -139,22 +140,33 @@ def is_contiguous(tensor: Tensor) -> bool:
 
 
 def _numpy_typestr(dtype: DataType) -> str | None:
-    if dtype.code not in _NUMPY_KINDS or dtype.lanes != 1 or dtype == "complex32":
+    if dtype.code not in _NUMPY_KINDS or dtype.lanes != 1 or dtype.bits < 8 or dtype == "complex32":
         return None
     return f"{_BYTE_ORDER}{_NUMPY_KINDS[dtype.code]}{dtype.itemsize}"
 
 
 def size_of(shape: Iterable[int], dtype: DataType) -> int:
-    """The bytes that a compact tensor takes."""
-    if dtype.bits * dtype.lanes % 8 or not dtype.itemsize:
-        raise ValueError(f"tensors of {dtype} are not supported: elements must be whole bytes")
+    """The bytes that a compact tensor takes. Elements such as int4 are packed."""
+    bits = dtype.bits * dtype.lanes
+    if not bits:
+        raise _not_whole_bytes(dtype)
     size = span = dtype.itemsize
     for length in shape:
         size *= length
         span *= length or 1
         if not 0 < span <= sys.maxsize:
             raise ValueError(f"the shape {shape} is negative or too large")
-    return size
+    return (size // dtype.itemsize * bits + 7) // 8 if bits % 8 else size
+
+
+def _require_whole_bytes(dtype: DataType) -> None:
+    """Packed elements have no address, so only a model's own tensors may have them."""
+    if dtype.bits * dtype.lanes % 8:
+        raise _not_whole_bytes(dtype)
+
+
+def _not_whole_bytes(dtype: DataType) -> ValueError:
+    return ValueError(f"arrays of {dtype} are not supported: elements must be whole bytes")
 
 
 def view(
@@ -170,6 +182,7 @@ def view(
     self.nbytes = size_of(shape, dtype)
     steps = dlpack.compact_strides(shape)
     if strides is not None:
+        _require_whole_bytes(dtype)
         itemsize = dtype.itemsize
         axes = zip(shape, strides, steps, strict=True)
         if not self.nbytes or all(n == 1 or given == step * itemsize for n, given, step in axes):
@@ -187,6 +200,7 @@ def view(
 
 
 def retyped(tensor: Tensor, dtype: DataType) -> Tensor:
+    _require_whole_bytes(dtype)
     return view(tensor, tensor.data_ptr, tensor.shape, dtype, tensor.byte_strides, tensor.readonly)
 
 
@@ -248,6 +262,7 @@ def empty(shape: int | Iterable[int], dtype: Any = "float32") -> Tensor:
     if len(lengths) > dlpack.MAX_DIMENSIONS:
         raise ValueError(f"empty(): shape has more than {dlpack.MAX_DIMENSIONS} dimensions")
     element = DataType(dtype)
+    _require_whole_bytes(element)
     loans.collect()
     block = Block(size_of(lengths, element), zeroed=True)
     return view(block, block.address, lengths, element)

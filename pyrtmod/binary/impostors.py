@@ -1,6 +1,9 @@
 """Name the files that people take for a library."""
 
+import zlib
+
 _UNPACK = "unpack it and load the library inside"
+_LINK = "unpack it with `tar xf`, and link the files with `cc -shared *.o -lm -o library.so`"
 _IMPOSTORS = (
     (b"version https://git-lfs", "a Git LFS pointer", "run `git lfs pull` to fetch the real file"),
     (b"!<arch>", "a static archive", "link it into a shared library (cc -shared)"),
@@ -14,15 +17,28 @@ _IMPOSTORS = (
 )
 
 
+def _first_tar_member(head: bytes) -> bytes:
+    """Its name, which is empty unless `head` begins a tar archive, perhaps a gzipped one."""
+    if head.startswith(b"\x1f\x8b"):
+        try:
+            head = zlib.decompressobj(16 + zlib.MAX_WBITS).decompress(head, 512)
+        except zlib.error:
+            return b""
+    return head[:100].rstrip(b"\0") if head[257:262] == b"ustar" else b""
+
+
 def describe_other(head: bytes) -> tuple[str, str]:
     """What a file that holds no native code is, and what to do about it."""
     if not head:
         return "an empty file", "rebuild or download it again"
+    member = _first_tar_member(head)
+    if member.endswith(b".o"):
+        return "a tar archive of object files", _LINK
     text = head.removeprefix(b"\xef\xbb\xbf").strip()
     for magic, what, remedy in _IMPOSTORS:
         if text.startswith(magic):
             return what, remedy
-    if head[257:262] == b"ustar":
+    if member or head[257:262] == b"ustar":
         return "a tar archive", _UNPACK
     if text.startswith(b"<") and b"html" in text.lower():
         return "an HTML page", "a download saved a web page; fetch the raw file"

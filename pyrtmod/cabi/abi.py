@@ -37,3 +37,6 @@ class PlainC:
 
     def outline(self, file: LibraryFile) -> dict[str, None]:
         return dict.fromkeys(self.modules(file, Lease(file.path, None))[0].function_names())
+
+    def obstacles(self, file: LibraryFile) -> dict[str, str]:
+        return {}

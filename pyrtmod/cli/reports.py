@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import pyrtmod
 from pyrtmod import registry
-from pyrtmod.errors import printable
+from pyrtmod.errors import plural, printable
 
 if TYPE_CHECKING:
     from pyrtmod.load.inspection import Dependency, Report
@@ -36,6 +36,8 @@ def inspect(options: argparse.Namespace) -> int:
 
 
 def _lines(report: Report) -> Iterator[str]:
+    from pyrtmod.load.inspection import UNUSABLE
+
     yield report.path
     if report.format:
         yield f"format: {report.format}, {report.processor}"
@@ -53,7 +55,13 @@ def _lines(report: Report) -> Iterator[str]:
     yield from _section("unresolved symbols", report.unresolved)
     for problem in report.problems:
         yield from f"problem [{problem.kind}]: {problem.message}".split("\n")
-    yield "it would load" if report.loadable else "it would not load"
+    unusable = sum(problem.kind == UNUSABLE for problem in report.problems)
+    if not report.loadable:
+        yield "it would not load"
+    elif unusable:
+        yield f"it would load, but {plural(unusable, 'function')} cannot run"
+    else:
+        yield "it would load"
 
 
 def _is_foreign(report: Report) -> bool:

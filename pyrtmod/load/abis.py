@@ -34,6 +34,9 @@ if TYPE_CHECKING:
         def outline(self, file: LibraryFile) -> Mapping[str, Sequence[str] | None]:
             """The root's functions, with their inputs where known. It loads no large data."""
 
+        def obstacles(self, file: LibraryFile) -> Mapping[str, str]:
+            """For each of those that cannot run, why, in words that follow its name."""
+
 
 def choose_abi(file: LibraryFile, options: Options) -> Abi:
     chosen = options.get("abi")

@@ -24,7 +24,8 @@ if TYPE_CHECKING:
 
 _LAZY = "unresolved-function"
 _SHARED = "shared-dependency"
-_STILL_LOADABLE = (_LAZY, REPLACED, _SHARED)
+UNUSABLE = "unusable-function"
+_STILL_LOADABLE = (_LAZY, UNUSABLE, REPLACED, _SHARED)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,6 +98,8 @@ def _describe(report: Report, file: LibraryFile, search: tuple[str, ...]) -> Non
         _report_plan(report, abi.plan(dependency_tree(report.path, tables, search=search)))
     outline = sorted(abi.outline(file).items())
     report.functions = {name: None if inputs is None else list(inputs) for name, inputs in outline}
+    obstacles = sorted(abi.obstacles(file).items())
+    report.problems += [Problem(UNUSABLE, f"{name} {reason}") for name, reason in obstacles]
 
 
 def dependencies_in(tree: list[Node]) -> list[Dependency]:

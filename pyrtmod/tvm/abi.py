@@ -31,7 +31,9 @@ _RUNTIME_PREFIXES = ("TVMFFI", "_ZN3tvm3ffi", "_ZNK3tvm3ffi")
 _REGISTERING = (
     "TVMFFIFunctionSetGlobal", "TVMFFITypeRegister", "TVMFFITypeGetOrAlloc", "TVMFFIEnvModRegister",
 )  # fmt: skip
-_GENERATED_MARKS = ("__tvm_ffi__library_ctx", "__truncsfhf2", *BLOB_SYMBOLS.values())
+_CONTEXT, _LOOKUP = "__tvm_ffi__library_ctx", "TVMFFIEnvModLookupFromImports"
+_CHECK_SIGNALS = "TVMFFIEnvCheckSignals"
+_GENERATED_MARKS = (_CONTEXT, "__truncsfhf2", *BLOB_SYMBOLS.values())
 
 
 class TvmAbi:
@@ -44,6 +46,12 @@ class TvmAbi:
         self._uses_runtime = name == "ffi" and (
             links_runtime or not all(map(services.is_service, of_runtime))
         )
+        self._checks_signals = _CHECK_SIGNALS in imports
+        self._has_context = _CONTEXT in file.exports
+        # The runtime's own lookup knows neither this module's imports nor all of the registry.
+        self._looks_up = self._has_context and _LOOKUP in imports
+        if self._looks_up:
+            of_runtime = [symbol for symbol in of_runtime if symbol != _LOOKUP]
         self._from_runtime = of_runtime if self._uses_runtime and not links_runtime else []
         self._from_python = [
             symbol
@@ -61,9 +69,10 @@ class TvmAbi:
             cause = "TVM libraries need a 64-bit little-endian Python"
             return LinkPlan(tree, problems=[Problem("unsupported", cause)])
         supplied = self._from_python + self._from_runtime if system.supplies_symbols else []
+        # Without deepbind, a real TVM in the process would get this library's calls for help.
+        is_served_here = bool(supplied) and (self._looks_up or not self._uses_runtime)
+        deepbind = is_served_here and hasattr(os, "RTLD_DEEPBIND") and binding.may_deepbind()
         if not self._uses_runtime:
-            # Without deepbind, a real TVM in the process would get this library's calls for help.
-            deepbind = bool(supplied) and hasattr(os, "RTLD_DEEPBIND") and binding.may_deepbind()
             return LinkPlan(tree, services=supplied, deepbind=deepbind)
         from pyrtmod.tvm.bridge import foreseen_clashes
         from pyrtmod.tvm.runtime import PROVIDER
@@ -72,6 +81,7 @@ class TvmAbi:
         return LinkPlan(
             tree,
             services=supplied,
+            deepbind=deepbind,
             preloads={PROVIDER: runtime},
             keep_loaded=_registers(tree),
             problems=foreseen_clashes(tree),
@@ -81,8 +91,11 @@ class TvmAbi:
         own = {
             name: services.address_of(name) for name in plan.services if name in self._from_python
         }
+        if plan.deepbind:
+            own = binding.replacements_of_libc(plan.tree) | own
         if self._uses_runtime:
             from pyrtmod.tvm.bridge import connect
+            from pyrtmod.tvm.objects import offer_interrupts
             from pyrtmod.tvm.runtime import loaded_runtime
 
             runtime = loaded_runtime()
@@ -90,9 +103,12 @@ class TvmAbi:
             bridge = connect(runtime)
             with bridge.withdrawn(plan.keep_loaded), bridge.refusing_clashes(plan.tree, request):
                 claim = open_library(request.replace(services=theirs | own))
+            if self._has_context and (slot := claim.find_symbol(_CONTEXT)):
+                bridge.fill_context(slot)
+            if self._checks_signals or _any_imports(plan.tree, _CHECK_SIGNALS):
+                offer_interrupts()
         elif plan.deepbind:
-            replacements = binding.replacements_of_libc(plan.tree)
-            claim = open_library(request.replace(services=replacements | own))
+            claim = open_library(request.replace(services=own))
         else:
             claim = _open_eagerly(request.replace(services=own))
         services.fill_slots(claim, self._slots)
@@ -120,6 +136,12 @@ class TvmAbi:
         code = next(module for module in modules if isinstance(module, KernelModule))
         return dict.fromkeys(code.function_names())
 
+    def obstacles(self, file: LibraryFile) -> Mapping[str, str]:
+        from pyrtmod.tvm.models.model import ModelModule
+
+        root = self.modules(file, Lease(file.path, None), outline=True)[0]
+        return root.obstacles() if isinstance(root, ModelModule) else {}
+
 
 def _open_eagerly(request: Request) -> LibraryClaim:
     """Bind the services now if that can be done, before a real TVM is imported."""
@@ -133,8 +155,13 @@ def _open_eagerly(request: Request) -> LibraryClaim:
 
 def _registers(tree: list[Node]) -> bool:
     """Whether loading these may leave pointers to their code in the runtime's tables."""
+    return _any_imports(tree, *_REGISTERING)
+
+
+def _any_imports(tree: list[Node], *prefixes: str) -> bool:
+    """Whether a file that is not loaded yet imports a symbol that begins so."""
     return any(
-        symbol.name.startswith(_REGISTERING)
+        symbol.name.startswith(prefixes)
         for node in tree
         if node.found_by != ALREADY_LOADED
         for symbol in node.tables.imports()

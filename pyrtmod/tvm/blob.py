@@ -8,11 +8,18 @@ import itertools
 from pyrtmod import registry
 from pyrtmod.errors import LoadError, Problem, cannot_load
 from pyrtmod.module import Module, imports_of
-from pyrtmod.tvm.stream import Reader, Window
+from pyrtmod.tvm.stream import RECOMPILE, Reader, Window
 
 MAX_MODULES = 1 << 16
 LOADER_PREFIX = "runtime.module.loadbinary_"
 _DEVICE_KINDS = ("cuda", "opencl", "vulkan", "metal", "rocm", "hip", "webgpu", "hexagon")
+_OLDER_KINDS = {
+    "relax.Executable": "a Relax model from an older TVM",
+    "VMExecutable": "a model for an older TVM's Relay VM",
+    "AotExecutorFactory": "a model for an older TVM's AOT executor",
+    "metadata_module": "a model for an older TVM's AOT executor",
+    "metadata": "a model from an older TVM",
+}
 
 
 def load_embedded(path: str, blob: Window, abi: str, code: Module) -> list[Module]:
@@ -96,6 +103,8 @@ def _load(key: str, payload: Window) -> Module:
             remedy = (
                 "this is device code, and pyrtmod runs the CPU only; compile for an llvm target"
             )
+        elif key in _OLDER_KINDS:
+            remedy = f"this is {_OLDER_KINDS[key]}; {RECOMPILE}"
         cause = f"it embeds a module of kind {key[:200]!r}, and there is no loader {name}"
         raise LoadError(
             "", None, [Problem("missing-loader", cause, f"available: {', '.join(known)}", remedy)]

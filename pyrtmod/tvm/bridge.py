@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
-from ctypes import c_void_p
+from ctypes import c_void_p, sizeof
 from typing import Any
 
 from pyrtmod import registry
@@ -12,10 +13,12 @@ from pyrtmod.arrays.staging import Policy
 from pyrtmod.dso.dependencies import Node
 from pyrtmod.dso.images import Request
 from pyrtmod.errors import Problem, cannot_load
+from pyrtmod.guards.claims import immortalize
 from pyrtmod.guards.locks import ForkSafeLock
 from pyrtmod.tvm import taken_names
 from pyrtmod.tvm.codec import Reference
 from pyrtmod.tvm.conventions import FFI, byte_array
+from pyrtmod.tvm.native_object import reference_of
 from pyrtmod.tvm.objects import RuntimeHost, offer_allocator
 from pyrtmod.tvm.runtime import Runtime
 
@@ -84,6 +87,22 @@ class Bridge:
             raise cannot_load(request.path, *problems)
         yield
         taken_names.note_registered(files, self.taken() - before)
+
+    def fill_context(self, address: int) -> None:
+        """Give generated code a module to look names up in, should it ask the runtime itself.
+
+        This one is empty, so the runtime goes on to its table of global functions.
+        """
+        slot = c_void_p.from_address(address)
+        if not slot.value:  # otherwise another runtime loaded it first
+            # It wants the C++ object, whose pointer to virtual functions precedes the header.
+            slot.value = reference_of(self._empty_module).address - sizeof(c_void_p)
+
+    @functools.cached_property
+    def _empty_module(self) -> Any:
+        module = self._native("ffi.SystemLib")("pyrtmod.nothing.")
+        immortalize(module)
+        return module
 
     def _native(self, name: str) -> Callable[..., Any]:
         function = self.find(name)

@@ -11,7 +11,6 @@ from pyrtmod.arrays.tensor import copy_of
 from pyrtmod.errors import CallError
 from pyrtmod.function import Function
 from pyrtmod.guards import thread
-from pyrtmod.guards.scopes import CallScope
 from pyrtmod.resources.handles import InUse
 from pyrtmod.tvm import conventions as codes
 from pyrtmod.tvm.codec import Outgoing
@@ -151,14 +150,16 @@ class Kernel:
             if self.native(*arguments):
                 raise self.failure()
             return self.finish(result, claim, outgoing)
-        with CallScope((host, claim)) as scope:
+        with host.scope_type((host, claim)) as scope:
             thread.reported = None
             if self.native(*arguments):
                 scope.fail(self.failure())  # a callback's own exception, if any, came first
                 raise scope.error  # type: ignore[misc]
             value = self.finish(result, claim, outgoing)
             # The library may recover from a callback's failure, but not from Ctrl-C.
-            if scope.error is not None and not isinstance(scope.error, Exception):
+            if scope.error is not None and (
+                scope.is_interruption(scope.error) or not isinstance(scope.error, Exception)
+            ):
                 raise scope.error
             return value
 

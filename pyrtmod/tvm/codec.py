@@ -19,6 +19,7 @@ from pyrtmod.dso.systems import system
 from pyrtmod.errors import ARGUMENT_ERRORS, CallError, in_context, log_failure
 from pyrtmod.guards import thread
 from pyrtmod.guards.claims import Claim
+from pyrtmod.guards.scopes import CallScope
 from pyrtmod.resources.handles import Handle, local_address
 from pyrtmod.tvm import conventions as codes
 from pyrtmod.tvm.conventions import CODE_MASK, OBJECT_HEADER, byte_array, header_at, read_bytes
@@ -127,6 +128,7 @@ class Host:
     """One module's side of the boundary: its convention, its settings and its services."""
 
     has_runtime = False
+    scope_type = CallScope
 
     def __init__(
         self,

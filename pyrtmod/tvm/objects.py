@@ -12,17 +12,22 @@ from typing import TYPE_CHECKING, Any
 from pyrtmod.arrays import loans
 from pyrtmod.arrays.dlpack import device_type_of, read_layout
 from pyrtmod.arrays.dtypes import CPU
+from pyrtmod.arrays.staging import Policy
 from pyrtmod.arrays.tensor import Tensor, allocate, lend
 from pyrtmod.dso.systems import system
-from pyrtmod.errors import CallError
+from pyrtmod.errors import CallError, NotFoundError, did_you_mean
 from pyrtmod.function import Function
 from pyrtmod.guards import thread
-from pyrtmod.tvm import callbacks
+from pyrtmod.tvm import callbacks, reflection
 from pyrtmod.tvm import conventions as codes
 from pyrtmod.tvm.calls import Kernel
+from pyrtmod.tvm.classes import Classes
 from pyrtmod.tvm.codec import Host, Outgoing, Reference
+from pyrtmod.tvm.containers import NativeContainer, NativeDict, NativeList
 from pyrtmod.tvm.conventions import OBJECT_HEADER, byte_array, header_at, read_values
-from pyrtmod.tvm.runtime import Proxy, Runtime, loaded_runtime
+from pyrtmod.tvm.interrupts import InterruptibleScope
+from pyrtmod.tvm.native_object import NativeObject, reference_of
+from pyrtmod.tvm.runtime import Proxy, Runtime, is_runtime_loaded, loaded_runtime
 
 if TYPE_CHECKING:
     from pyrtmod.dso.images import LibraryClaim
@@ -30,30 +35,6 @@ if TYPE_CHECKING:
 
 _KEY, _VALUE, _ADVANCE = range(3)  # the commands of a map's iterator
 _pin = functools.cache(system.pin)
-
-
-class NativeObject:
-    """An object of the tvm-ffi runtime. It can only be passed back; `type_key` names its type."""
-
-    __slots__ = ("_reference", "type_key", "__weakref__")
-
-    def __init__(self, reference: Reference, type_key: str) -> None:
-        self._reference = reference
-        self.type_key = type_key
-
-    def __eq__(self, other: object) -> bool:
-        return (
-            isinstance(other, NativeObject) and other._reference.address == self._reference.address
-        )
-
-    def __hash__(self) -> int:
-        return self._reference.address
-
-    def __repr__(self) -> str:
-        return f"<{self.type_key} at {self._reference.address:#x}>"
-
-    def __reduce__(self) -> str:
-        raise TypeError(f"a native {self.type_key} cannot be pickled or copied")
 
 
 class FunctionObject(Function):
@@ -109,14 +90,16 @@ class RuntimeHost(Host):
 
     def encode_object(self, value: Any, outgoing: Outgoing) -> Value:
         if isinstance(value, NativeObject):
-            return self._pass_back(value._reference, outgoing)
+            return self._pass_back(reference_of(value), outgoing)
+        if isinstance(value, NativeContainer) and (original := value.original()):
+            return self._pass_back(original, outgoing)
         if isinstance(value, FunctionObject):
             return self._pass_back(value.reference, outgoing)
         if isinstance(value, Mapping):
             items = itertools.chain.from_iterable(value.items())
-            return self._own(self._call("ffi.Map", map(outgoing.encode, items)), outgoing)
+            return self._own(self.call_encoded("ffi.Map", map(outgoing.encode, items)), outgoing)
         if isinstance(value, (Sequence, range)):
-            return self._own(self._call("ffi.Array", map(outgoing.encode, value)), outgoing)
+            return self._own(self.call_encoded("ffi.Array", map(outgoing.encode, value)), outgoing)
         if callable(value):
             return self._own((codes.FUNCTION, self.wrap_callable(value, outgoing.claim)), outgoing)
         # The handle is the object's address, which is also how the tvm_ffi package reads it.
@@ -142,6 +125,10 @@ class RuntimeHost(Host):
         self.runtime.call("TVMFFIAnyViewToOwnedAny", codes.Result(*value), owned)
         return owned[0], owned[1]
 
+    def as_owned(self, value: Value, outgoing: Outgoing) -> Value:
+        """With text as a string object, for a callee that takes no borrowed text."""
+        return self._own(self.hand_over(value, outgoing), outgoing)
+
     def decode_object(self, code: int, reference: Reference) -> Any:
         address, claim = reference.address, reference.claim
         content = address + OBJECT_HEADER
@@ -151,9 +138,12 @@ class RuntimeHost(Host):
             _pin(deleter)  # no call says which library it came from, but its deleter does
         if code in (codes.ARRAY, codes.LIST):
             items = read_values(*codes.Result.from_address(content))
-            return tuple(self.decode(item, claim, owned=False) for item in items)
-        if code in (codes.MAP, codes.DICT):
-            return self._decode_map("ffi.Map" if code == codes.MAP else "ffi.Dict", code, reference)
+            values = tuple(self.decode(item, claim, owned=False) for item in items)
+            return values if code == codes.ARRAY else NativeList(values).remember(reference)
+        if code == codes.MAP:
+            return self._decode_map("ffi.Map", code, reference)
+        if code == codes.DICT:
+            return NativeDict(self._decode_map("ffi.Dict", code, reference)).remember(reference)
         if code == codes.FUNCTION:
             return self.as_function("function", reference)
         if code == codes.PYTHON_OBJECT:
@@ -161,7 +151,7 @@ class RuntimeHost(Host):
         is_on_device = code == codes.TENSOR and device_type_of(content) != CPU
         if code in (codes.STR, codes.BYTES, codes.SHAPE, codes.TENSOR) and not is_on_device:
             return super().decode_object(code, reference)
-        return NativeObject(reference, self.runtime.type_key(code))
+        return _classes.wrap(code, reference)
 
     def as_function(self, name: str, reference: Reference) -> Function:
         entry = self.runtime.address("TVMFFIFunctionCall") or 0
@@ -175,11 +165,13 @@ class RuntimeHost(Host):
 
     def _decode_map(self, prefix: str, code: int, reference: Reference) -> dict[Any, Any]:
         this = [(code, reference.address)]
-        size = self._call(prefix + "Size", this)[1]
-        iterator = Reference(self.release, self._call(prefix + "ForwardIterFunctor", this)[1], None)
+        size = self.call_encoded(prefix + "Size", this)[1]
+        iterator = Reference(
+            self.release, self.call_encoded(prefix + "ForwardIterFunctor", this)[1], None
+        )
 
         def command(number: int) -> Any:
-            value = self._call(iterator.address, [(codes.INT, number)])
+            value = self.call_encoded(iterator.address, [(codes.INT, number)])
             return self.decode(value, reference.claim, owned=True)
 
         entries = {}
@@ -189,7 +181,10 @@ class RuntimeHost(Host):
             command(_ADVANCE)
         return entries
 
-    def _call(self, function: str | int, values: Iterable[Value]) -> Value:
+    def call_own(self, name: str) -> Any:
+        return self.decode(self.call_encoded(name, ()), None, owned=True)
+
+    def call_encoded(self, function: str | int, values: Iterable[Value]) -> Value:
         """Call one of the runtime's own functions on values that are encoded already."""
         address = _own_function(function) if isinstance(function, str) else function
         result = codes.Result()
@@ -210,6 +205,26 @@ class RuntimeHost(Host):
             source.keep_for_ever()
         outgoing.kept.append(reference)
         return header_at(reference.address).code, reference.address
+
+
+_shared_host = RuntimeHost(codes.FFI, Policy(1))  # a type belongs to no module
+_classes = Classes(_shared_host)
+
+
+def get_object_type(type_key: str) -> type[Any]:
+    """The class of a tvm-ffi type that a loaded library has registered, such as "demo.Counter".
+
+    Call it to construct an object. It has the type's fields, methods and static methods.
+    """
+    if not isinstance(type_key, str):
+        raise TypeError(f"a type key is a str, not {type(type_key).__name__}")
+    known = _shared_host.call_own("ffi.GetRegisteredTypeKeys") if is_runtime_loaded() else ()
+    if type_key not in known:
+        remedy = did_you_mean(type_key, known) or "; load the library that defines it first"
+        raise NotFoundError(f"no tvm-ffi type {type_key!r} is registered{remedy}")
+    code = ctypes.c_int32()
+    loaded_runtime().call("TVMFFITypeKeyToIndex", byte_array(type_key.encode()), ctypes.byref(code))
+    return _classes.class_of(reflection.type_info(code.value))
 
 
 @functools.cache
@@ -240,6 +255,11 @@ def _allocate_output(prototype: int, out: int, context: int, set_error: int) -> 
         ctypes.CFUNCTYPE(None)(set_error)(c_void_p(context), *texts)
         return -1
     return 0
+
+
+def offer_interrupts() -> None:
+    """From now on, answer TVMFFIEnvCheckSignals. Every call pays a little for that."""
+    RuntimeHost.scope_type = InterruptibleScope
 
 
 def offer_allocator(runtime: Runtime) -> None:

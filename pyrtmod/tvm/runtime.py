@@ -18,7 +18,6 @@ from pyrtmod.guards.locks import ForkSafeLock
 from pyrtmod.tvm.conventions import (
     OBJECT_HEADER,
     NativeFunction,
-    Result,
     byte_array,
     header_at,
     read_bytes,
@@ -35,10 +34,6 @@ _SUPPORTED_SERIES = (0, 1)
 _INSTALL = "run `pip install apache-tvm-ffi`, or add the runtime's folder to PYRTMOD_LIBRARY_PATH"
 _lock = ForkSafeLock()
 _attached: list[Runtime] = []
-
-
-class _TypeInfo(ctypes.Structure):
-    _fields_ = (("code", ctypes.c_int32), ("depth", ctypes.c_int32), ("key", Result))
 
 
 class Proxy(loans.Loan):
@@ -101,12 +96,6 @@ class Runtime:
         key = byte_array(name.encode("utf-8", "surrogateescape"))
         return self.create("TVMFFIFunctionGetGlobal", key)
 
-    def type_key(self, code: int) -> str:
-        get_info = ctypes.CFUNCTYPE(ctypes.POINTER(_TypeInfo))(
-            self.address("TVMFFIGetTypeInfo") or 0
-        )
-        return text_of(read_bytes(ctypes.addressof(get_info(code).contents.key)))
-
     def call(self, name: str, *arguments: Any) -> None:
         if self.function(name)(*arguments):
             raise self.take_error() or CallError(f"{name} failed")
@@ -165,6 +154,10 @@ class _Provider:
 
 
 PROVIDER = _Provider()
+
+
+def is_runtime_loaded() -> bool:
+    return bool(_attached or system.mapped_path(_FILE_NAME))
 
 
 def loaded_runtime() -> Runtime:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import math
 import struct
 
 from pyrtmod.arrays.dlpack import MAX_DIMENSIONS
@@ -27,6 +28,9 @@ if TYPE_CHECKING:
 
 MAX_ITEMS = 1 << 24
 MAX_TEXT_BYTES = 256 << 20
+RECOMPILE = "recompile it with TVM 0.25 or newer"
+PARAMS_MAGIC = 0xF7E58D4F05049CB7
+_PIECE = 1 << 20
 _TENSOR_MAGIC = 0xDD5E40F096B4A13F
 _TENSOR_HEADER = Layout("<", "magic:Q reserved:Q device:i index:i rank:i")
 
@@ -143,8 +147,8 @@ class Reader:
         except ValueError as error:
             raise self.fail(str(error)) from None
 
-    def tensor(self) -> Tensor:
-        """A stored tensor, read straight into aligned memory."""
+    def tensor_header(self) -> tuple[tuple[int, ...], DataType, int]:
+        """The shape and dtype of a stored tensor, and the bytes that its data, next, takes."""
         header = self.record(_TENSOR_HEADER, "a tensor")
         if header.magic != _TENSOR_MAGIC or not 0 <= header.rank <= MAX_DIMENSIONS:
             raise self.fail("a tensor's header is wrong")
@@ -154,17 +158,32 @@ class Reader:
             expected = size_of(shape, dtype)
         except ValueError as error:
             raise self.fail(str(error)) from None
-        if size != expected:
+        # TVM stores packed elements, such as int4, with filler up to a whole byte for each.
+        if size not in (expected, math.prod(shape) * dtype.itemsize):
             raise self.fail(f"a {dtype} tensor of shape {shape} claims {size} bytes")
         self.require(size, "a tensor")
+        return shape, dtype, size
+
+    def tensor(self) -> Tensor:
+        """A stored tensor, read straight into aligned memory."""
+        shape, dtype, size = self.tensor_header()
         if home_of(self.stream).outline:
             self.stream.seek(size, 1)
             return view(None, 0, shape, dtype)
-        tensor = allocate(shape, dtype)
-        target = bytes_at(tensor.data_ptr, size)
-        while target:
-            count = self.stream.readinto(target)
-            if not count:
-                raise self.fail("it shrank while being read")
-            target = target[count:]
+        try:
+            tensor = read_into(allocate(shape, dtype), self.stream)
+        except EOFError as error:
+            raise self.fail(str(error)) from None
+        self.stream.seek(size - tensor.nbytes, 1)
         return tensor
+
+
+def read_into(tensor: Tensor, stream: Any) -> Tensor:
+    """Fill `tensor`. A stream that decompresses holds only one piece at a time."""
+    target = bytes_at(tensor.data_ptr, tensor.nbytes)
+    while target:
+        count = stream.readinto(target[:_PIECE])
+        if not count:
+            raise EOFError("it ends in the middle of a tensor")
+        target = target[count:]
+    return tensor

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import weakref
+
 from pyrtmod.arrays.dtypes import Device
 from pyrtmod.arrays.exchange import as_tensor, plain_scalar
+from pyrtmod.arrays.memory import ALIGNMENT
 from pyrtmod.arrays.staging import Policy, Staging
 from pyrtmod.arrays.storage import Storage
 from pyrtmod.arrays.tensor import Tensor, copy_of
+from pyrtmod.errors import warn
 from pyrtmod.tvm.conventions import require_fits_word
 
 TYPE_CHECKING = False
@@ -14,8 +18,44 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
     from typing import Any
 
+_LARGE_BYTES = 1 << 20
+_TIMES_BEFORE_WARNING = 4
+
+
+class _Repeats:
+    """Warns, once in the process, of a large array that is staged for call after call."""
+
+    def __init__(self) -> None:
+        self._has_warned = False
+        # By the object, since a fresh array often gets the address of the last one.
+        self._counts: dict[int, tuple[object, int]] = {}
+
+    def count(self, array: object, size: int, label: str) -> None:
+        if self._has_warned:
+            return
+        key, counts = id(array), self._counts
+        try:
+            watch, times = counts.get(key) or (weakref.ref(array, lambda _: counts.pop(key, 0)), 0)
+        except TypeError:  # such an array cannot be told from its successor
+            return
+        counts[key] = watch, times + 1
+        if times + 1 >= _TIMES_BEFORE_WARNING:
+            self._has_warned = True
+            warn(
+                f"{label}: the same array of {size / 2**20:.1f} MiB is copied at every call, "
+                "because it is not aligned, compact and writable; read weights with "
+                "pyrtmod.load_params(), or convert an array once with pyrtmod.tensor()"
+            )
+
+
+_repeats = _Repeats()
+
 
 def entering(value: Any, staging: Staging | None = None, label: str = "") -> Any:
+    if type(value) is Tensor and value.alignment >= (
+        staging.policy.alignment if staging else ALIGNMENT
+    ):
+        return value
     value = plain_scalar(value)
     if isinstance(value, (tuple, list)) and not isinstance(value, Device):
         return tuple(entering(item, staging, label) for item in value)
@@ -24,7 +64,10 @@ def entering(value: Any, staging: Staging | None = None, label: str = "") -> Any
     tensor = None if value is None or isinstance(value, (int, float, bytes)) else as_tensor(value)
     if tensor is None:
         return value
-    return (staging or Staging(Policy())).admit(tensor, label)
+    admitted = (staging or Staging(Policy())).admit(tensor, label)
+    if staging and admitted is not tensor and tensor.nbytes >= _LARGE_BYTES:
+        _repeats.count(value, tensor.nbytes, label)
+    return admitted
 
 
 def leaving(value: Any, inputs: Sequence[Any]) -> Any:

@@ -35,6 +35,13 @@ def minilm(folder):
     return folder / "minilm.so"
 
 
+def smollm(folder):
+    if not (folder / "smollm.json").exists():
+        script = ROOT / "fixtures" / "tvm" / "compile_smollm.py"
+        subprocess.run([sys.executable, script, folder], check=True, capture_output=True)
+    return folder / "smollm.so"
+
+
 def _compile_kernels(folder):
     import tvm
     from tvm import te

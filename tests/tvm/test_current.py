@@ -152,9 +152,9 @@ def test_results_stay_and_threads_are_safe(compiled):
 def test_a_missing_builtin_is_named_at_fetch(compiled):
     module = pyrtmod.load_module(compiled / "needs_cache.so")
     assert module.function_names() == ["decode", "main"] and "decode" in module
-    with pytest.raises(pyrtmod.NotFoundError, match=r"vm\.builtin\.attention_kv_cache_view"):
+    with pytest.raises(pyrtmod.NotFoundError, match=r"vm\.builtin\.of_a_fork"):
         module["decode"]
-    pyrtmod.register_func("vm.builtin.attention_kv_cache_view", lambda x: "supplied")
+    pyrtmod.register_func("vm.builtin.of_a_fork", lambda x: "supplied")
     assert module["decode"](np.zeros(4, "float32")) == "supplied"
 
 

@@ -23,6 +23,13 @@ def embed(cc):
 
 
 @pytest.mark.linux
+def test_a_model_from_an_older_tvm(embed):
+    path = embed("packed", blob("packed", [("relax.Executable", b"")], rows=()))
+    with pytest.raises(LoadError, match="Relax model from an older TVM; recompile it"):
+        load_module(path)
+
+
+@pytest.mark.linux
 @pytest.mark.parametrize("abi", ["packed", "ffi"])
 def test_a_plugin_adds_a_kind(embed, abi):
     path = embed(

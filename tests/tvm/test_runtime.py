@@ -150,7 +150,8 @@ def test_the_two_registries(check):
     assert get("objects.greet")("me") == "hello, me" and is_mapped(registering)
     assert "objects.greet" in pyrtmod.list_global_func_names()
     import tvm
-    print(get("vm.builtin.attention_kv_cache_view", allow_missing=True))
+    tvm.register_global_func("vm.builtin.only_in_tvm", lambda: 1)
+    print(get("vm.builtin.only_in_tvm", allow_missing=True))
     """
     assert check(code) == "None"
 

@@ -1,5 +1,10 @@
 """The functions that models call by name. Each file gives its own table."""
 
 from pyrtmod.tvm.builtins import checks, control, memory, shapes
+from pyrtmod.tvm.builtins.arguments import for_users
 
-TABLE = checks.TABLE | control.TABLE | memory.TABLE | shapes.TABLE
+_ON_TENSORS = checks.TABLE | memory.TABLE | shapes.TABLE
+
+# What the registry hands out, and the same without conversions, for models.
+TABLE = control.TABLE | {name: for_users(name, f) for name, f in _ON_TENSORS.items()}
+DIRECT = control.TABLE | _ON_TENSORS

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pyrtmod import registry
+from pyrtmod.tvm.builtins.python_functions import get_py_func
 from pyrtmod.tvm.builtins.table import Table
 from pyrtmod.tvm.values import entering
 
@@ -16,9 +17,17 @@ if TYPE_CHECKING:
 TABLE = Table()
 
 
+class Closure:
+    def __init__(self, function: Callable[..., Any], captured: tuple[Any, ...]) -> None:
+        self.function, self.captured = function, captured
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.function(*arguments, *self.captured)
+
+
 @TABLE.builtin
 def make_closure(function: Callable[..., Any], *captured: Any) -> Callable[..., Any]:
-    return lambda *arguments: function(*arguments, *captured)
+    return Closure(function, captured)
 
 
 @TABLE.builtin
@@ -33,7 +42,7 @@ def call_tir_dyn(function: Callable[..., Any], *arguments: Any) -> Any:
 
 @TABLE.builtin
 def call_py_func(call: tuple[str, tuple[Any, ...]]) -> Any:
-    return entering(registry.get_global_func(call[0])(*call[1]))
+    return entering(get_py_func(call[0])(*call[1]))
 
 
 @TABLE.builtin

@@ -8,6 +8,7 @@ from pyrtmod.arrays.storage import Storage
 from pyrtmod.arrays.tensor import Tensor, compacted, copy_of, size_of, view
 from pyrtmod.errors import CallError
 from pyrtmod.tvm.builtins.table import Table
+from pyrtmod.tvm.conventions import FFI
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -63,5 +64,5 @@ def to_device(tensor: Tensor, device_type: int, index: int, *scope: str) -> Tens
 
 @TABLE.builtin
 def ensure_zero_offset(tensor: Tensor) -> Tensor:
-    """A Tensor's address already includes its offset."""
-    return tensor
+    """A Tensor's address includes its offset, so what is left to ensure is its alignment."""
+    return copy_of(tensor) if tensor.data_ptr % FFI.alignment else tensor

@@ -80,7 +80,11 @@ def shape_of(tensor: Tensor) -> Shape:
 @TABLE.builtin
 def tensor_to_shape(tensor: Tensor) -> Shape:
     dtype = tensor.dtype
-    if dtype.code not in (dtypes.INT, dtypes.UINT, dtypes.BOOL) or dtype.lanes != 1:
+    if (
+        dtype.code not in (dtypes.INT, dtypes.UINT, dtypes.BOOL)
+        or dtype.lanes != 1
+        or dtype.bits < 8
+    ):
         raise TypeError(f"expected a tensor of integers, not {dtype}")
     compact = compacted(tensor)
     layout = f"{tensor.nbytes // dtype.itemsize}{_INTEGER_FORMATS[dtype.itemsize]}"

@@ -15,3 +15,12 @@ class Table(dict[str, "Callable[..., Any]"]):
         """A decorator that lists `function` as `vm.builtin.<its name>`."""
         self[f"vm.builtin.{function.__name__}"] = function
         return function
+
+    def under(self, prefix: str) -> Callable[[F], F]:
+        """The same for names that begin with another prefix."""
+
+        def add(function: F) -> F:
+            self[prefix + function.__name__] = function
+            return function
+
+        return add

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pyrtmod.tvm import conventions as codes
-from pyrtmod.tvm.stream import Reader
+from pyrtmod.tvm.stream import RECOMPILE, Reader
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -88,7 +88,7 @@ class Executable:
         if kind in (codes.INT, codes.FLOAT):
             return reader.unpack("<q" if kind == codes.INT else "<d", "a number")[0]
         raise reader.fail(
-            f"a constant is of unknown type {kind}; is it from a TVM older than 0.25?"
+            f"a constant is of unknown type {kind}; if it is from an older TVM, {RECOMPILE}"
         )
 
     def _take(self, start: int, count: int) -> tuple[int, ...]:

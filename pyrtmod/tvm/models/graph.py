@@ -9,7 +9,7 @@ from pyrtmod.arrays.dtypes import CPU, DataType
 from pyrtmod.arrays.tensor import size_of
 from pyrtmod.binary.layout import Layout
 from pyrtmod.errors import LoadError, Problem
-from pyrtmod.tvm.stream import MAX_TEXT_BYTES, Reader, malformed
+from pyrtmod.tvm.stream import MAX_TEXT_BYTES, PARAMS_MAGIC, Reader, malformed
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from pyrtmod.tvm.stream import Stream
 
 MAX_STORAGE_BYTES = 64 << 30
-_PARAMS_MAGIC = 0xF7E58D4F05049CB7
 _PARAMS_HEADER = Layout("<", "magic:Q reserved:Q")
 _WHAT = "the graph JSON"
 
@@ -34,7 +33,7 @@ def read_weights(reader: Reader, names: list[str], count: int) -> dict[str, Tens
 def read_params(stream: Stream) -> dict[str, Tensor]:
     """A .params file."""
     reader = Reader(stream, "the .params data")
-    if reader.record(_PARAMS_HEADER, "its header").magic != _PARAMS_MAGIC:
+    if reader.record(_PARAMS_HEADER, "its header").magic != PARAMS_MAGIC:
         raise reader.fail("it does not begin as TVM's parameter files do")
     return read_weights(reader, reader.texts("the weight names"), reader.integer("the weights"))
 
@@ -54,7 +53,7 @@ class Entry:
         self.shape = tuple(_index(length, 1 << 63) for length in _listed(shape))
         if len(self.shape) > MAX_DIMENSIONS:
             raise ValueError(f"a shape has {len(self.shape)} dimensions")
-        self.dtype = DataType("bool" if dtype == "uint1" else _text(dtype))
+        self.dtype = DataType(_text(dtype))
         self.storage = _index(storage, 1 << 31)
         self.size = size_of(self.shape, self.dtype)
 

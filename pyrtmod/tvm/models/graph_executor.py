@@ -74,6 +74,10 @@ class GraphModule(ModelModule):
         super().close()
         vars(self).pop("_graph", None)  # the weights
 
+    def obstacle(self, name: str) -> str | None:
+        absent = self.not_imported({step for step, *_ in self._graph.steps} - {"__copy"})
+        return _calling(sorted(absent)) if absent else None
+
     def make_function(self, name: str) -> Function:
         graph, imports = self._graph, self.imported_modules
         found = {
@@ -81,10 +85,7 @@ class GraphModule(ModelModule):
         }
         kernels = {step: kernel for step, kernel in found.items() if kernel is not None}
         if absent := sorted(found.keys() - kernels.keys()):
-            raise NotFoundError(
-                f"the graph calls {', '.join(absent)}, which the library lacks; "
-                "are they from the same build?"
-            )
+            raise NotFoundError(f"the graph {_calling(absent)}")
         policies = [kernel.policy for kernel in kernels.values() if isinstance(kernel, Function)]
         alignment = max((policy.alignment for policy in policies if policy), default=1)
         idle: list[_Workspace] = []
@@ -113,6 +114,10 @@ class GraphModule(ModelModule):
             return outputs[0] if len(outputs) == 1 else outputs
 
         return self.function_of(name, run, prepare)
+
+
+def _calling(absent: Sequence[str]) -> str:
+    return f"calls {', '.join(absent)}, which the library lacks; are they from the same build?"
 
 
 def _checked(label: str, entry: Entry, value: Any) -> Tensor:

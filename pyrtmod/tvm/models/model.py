@@ -10,10 +10,12 @@ from pyrtmod.tvm.calls import as_one_call
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping, Sequence
+    from collections.abc import Callable, Iterable, Mapping, Sequence
     from typing import Any
 
     from pyrtmod.tvm.stream import Home
+
+_NAMES_SHOWN = 6
 
 
 class ModelModule(NativeModule):
@@ -29,6 +31,16 @@ class ModelModule(NativeModule):
     def has(self, name: str) -> bool:
         return name in self.signatures
 
+    def obstacles(self) -> dict[str, str]:
+        return {name: reason for name in self.signatures if (reason := self.obstacle(name))}
+
+    def obstacle(self, name: str) -> str | None:
+        """Why the function `name` cannot run, if it cannot. The library need not be open."""
+        raise NotImplementedError
+
+    def not_imported(self, names: Iterable[str]) -> set[str]:
+        return {name for name in names if not any(name in m for m in self.imported_modules)}
+
     def function_of(
         self,
         name: str,
@@ -38,15 +50,23 @@ class ModelModule(NativeModule):
         """`run` takes the inputs in order. `prepare` converts them once, for `bind`."""
         lease, inputs = self.home.lease, tuple(self.signatures[name])
         signature = f"{name}({', '.join(inputs)})"
+        brief = f"{name}({_some_of(inputs)})"
 
         def call(*values: Any, **named: Any) -> Any:
-            return as_one_call(lease, run, _in_order(signature, inputs, values, named))
+            return as_one_call(lease, run, _in_order(brief, inputs, values, named))
 
         def bind(*values: Any) -> Callable[[], Any]:
-            prepared = as_one_call(lease, prepare, _in_order(signature, inputs, values, {}))
+            prepared = as_one_call(lease, prepare, _in_order(brief, inputs, values, {}))
             return lambda: as_one_call(lease, run, prepared)
 
         return Function(name, call, bind, signature, policy=self.home.policy, input_names=inputs)
+
+
+def _some_of(names: Sequence[str]) -> str:
+    """A model that takes its weights as inputs has hundreds."""
+    if len(names) <= _NAMES_SHOWN:
+        return ", ".join(names)
+    return f"{', '.join(names[: _NAMES_SHOWN - 1])} and {len(names) - _NAMES_SHOWN + 1} more"
 
 
 def _in_order(
@@ -61,5 +81,5 @@ def _in_order(
         if key not in rest:
             raise TypeError(f"{signature} got the input {key!r} twice")
     if absent := [key for key in rest if key not in named]:
-        raise TypeError(f"{signature} is missing the input {', '.join(map(repr, absent))}")
+        raise TypeError(f"{signature} is missing the input {_some_of([*map(repr, absent)])}")
     return [*values, *(named[key] for key in rest)]

@@ -11,10 +11,11 @@ from pyrtmod.errors import ARGUMENT_ERRORS, NotFoundError, in_context
 from pyrtmod.function import Function
 from pyrtmod.module import find_in
 from pyrtmod.tvm import builtins
+from pyrtmod.tvm.builtins.control import invoke_closure
 from pyrtmod.tvm.builtins.memory import UNREGISTERED
-from pyrtmod.tvm.builtins.shapes import read_if_cond
 from pyrtmod.tvm.models import bytecode
 from pyrtmod.tvm.models.model import ModelModule
+from pyrtmod.tvm.models.routine import INVOKE, Routine
 from pyrtmod.tvm.stream import home_of
 from pyrtmod.tvm.values import entering, leaving
 
@@ -27,37 +28,15 @@ if TYPE_CHECKING:
     from pyrtmod.tvm.stream import Home, Stream
 
 _SCRATCH_BYTES = 2 << 30  # kept between calls, at most
+_COMPILED = (
+    "was built with exec_mode='compiled', which needs TVM's own runtime; "
+    "export it with the default, 'bytecode'"
+)
 
 
 def load_executable(stream: Stream) -> RelaxModule:
     """The loader `runtime.module.loadbinary_relax.VMExecutable`."""
     return RelaxModule(home_of(stream), bytecode.Executable(stream))
-
-
-class _Routine:
-    """A bytecode function. Its frame is the registers followed by every literal that it uses."""
-
-    def __init__(self, info: FunctionInfo) -> None:
-        self.info = info
-        self.frame: list[Any] = [None] * (info.registers + 1)  # the extra one takes unused results
-        self.steps: list[tuple[Any, Any, int]] = []
-
-    def __call__(self, *arguments: Any) -> Any:
-        if len(arguments) != self.info.arity:
-            raise TypeError(
-                f"{self.info.name}() takes {self.info.arity} input(s), not {len(arguments)}"
-            )
-        frame, steps, position = self.frame.copy(), self.steps, 0
-        frame[: len(arguments)] = arguments
-        while True:
-            action, operands, target = steps[position]
-            position += 1
-            if type(action) is not int:
-                frame[target] = action(*operands(frame))
-            elif action == bytecode.RETURN:
-                return operands(frame)[0]
-            elif action == bytecode.GOTO or not read_if_cond(*operands(frame)):
-                position = target
 
 
 class RelaxModule(ModelModule):
@@ -100,35 +79,41 @@ class RelaxModule(ModelModule):
 
         return self.function_of(name, run, prepare)
 
-    def _link_reachable(self, root: int, pool: StoragePool) -> Callable[..., Any]:
-        """Resolve all that `root` can call, so that nothing goes missing halfway through a run."""
-        functions = self._executable.functions
-        linked: dict[int, Any] = {}
+    def obstacle(self, name: str) -> str | None:
+        functions = [self._executable.functions[i] for i in self._reachable(self._indices[name])]
+        if any(function.kind == bytecode.COMPILED for function in functions):
+            return _COMPILED
+        called = {f.name for f in functions if f.kind == bytecode.EXTERNAL} - UNREGISTERED.keys()
+        absent = self.not_imported(called).difference(registry.list_global_func_names())
+        return _needing(sorted(absent)) if absent else None
+
+    def _reachable(self, root: int) -> list[int]:
         reachable, seen = [root], {root}
         for index in reachable:
-            info = functions[index]
-            if info.kind == bytecode.COMPILED:
-                raise NotFoundError(
-                    f"{info.name} was built with exec_mode='compiled', which needs TVM's own "
-                    "runtime; export it with the default, 'bytecode'"
-                )
-            linked[index] = (
-                _Routine(info) if info.kind == bytecode.BYTECODE else self._external(info.name)
-            )
-            for opcode, target, operands, _ in info.code:
+            for opcode, target, operands, _ in self._executable.functions[index].code:
                 used = [value for kind, value in operands if kind == bytecode.FUNCTION]
                 if opcode == bytecode.CALL:
                     used.append(target)
                 reachable += set(used) - seen
                 seen.update(reachable[len(seen) :])
+        return reachable
+
+    def _link_reachable(self, root: int, pool: StoragePool) -> Callable[..., Any]:
+        """Resolve all that `root` can call, so that nothing goes missing halfway through a run."""
+        functions = self._executable.functions
+        linked: dict[int, Any] = {}
+        for index in self._reachable(root):
+            info = functions[index]
+            if info.kind == bytecode.COMPILED:
+                raise NotFoundError(f"{info.name} {_COMPILED}")
+            linked[index] = (
+                Routine(info) if info.kind == bytecode.BYTECODE else self._external(info.name)
+            )
         absent = sorted(functions[index].name for index in linked if linked[index] is None)
         if absent:
-            raise NotFoundError(
-                f"{functions[root].name} needs {', '.join(absent)}, which neither the library nor "
-                "the registry has; supply what is missing with register_func"
-            )
+            raise NotFoundError(f"{functions[root].name} {_needing(absent)}")
         for routine in linked.values():
-            if isinstance(routine, _Routine):
+            if isinstance(routine, Routine):
                 self._assemble(routine, linked, pool)
         entry: Callable[..., Any] = linked[root]
         return entry
@@ -138,14 +123,16 @@ class RelaxModule(ModelModule):
         function = imported or (
             registry.get_global_func(name, allow_missing=True) if name else None
         )
-        function = function or UNREGISTERED.get(name)
-        own = builtins.TABLE.get(name) or UNREGISTERED.get(name)
-        if function is None or function is own or isinstance(function, Function):
+        if function is None:
+            return UNREGISTERED.get(name)
+        if function is builtins.TABLE.get(name):
+            return builtins.DIRECT[name]
+        if isinstance(function, Function):
             return function
         # A registered function is looked up at each call, so that it can be replaced.
         return lambda *arguments: entering((imported or registry.get_global_func(name))(*arguments))
 
-    def _assemble(self, routine: _Routine, linked: dict[int, Any], pool: StoragePool) -> None:
+    def _assemble(self, routine: Routine, linked: dict[int, Any], pool: StoragePool) -> None:
         frame, constants = routine.frame, self._executable.constants
         literals: dict[Operand, int] = {}
 
@@ -162,19 +149,27 @@ class RelaxModule(ModelModule):
             return literals[operand]
 
         for opcode, target, operands, destination in routine.info.code:
+            action: Any = opcode
+            if opcode == bytecode.CALL:
+                if type(linked[target]) is Routine:
+                    operands = ((bytecode.FUNCTION, target), *operands)
+                else:
+                    action = INVOKE if linked[target] is invoke_closure else linked[target]
+                target = routine.info.registers if destination is None else destination
             places = [place(operand) for operand in operands]
             start = places[0] if places else 0
             # With one index, itemgetter would return the item itself and not a sequence.
             fetch = (
                 itemgetter(*places) if places[1:] else itemgetter(slice(start, start + len(places)))
             )
-            if opcode == bytecode.CALL:
-                unused = routine.info.registers
-                routine.steps.append(
-                    (linked[target], fetch, unused if destination is None else destination)
-                )
-            else:
-                routine.steps.append((opcode, fetch, target))
+            routine.steps.append((action, fetch, target))
+
+
+def _needing(names: Sequence[str]) -> str:
+    return (
+        f"needs {', '.join(names)}, which neither the library nor the registry has; "
+        "supply what is missing with register_func"
+    )
 
 
 def _input_names(info: FunctionInfo) -> Sequence[str]:

@@ -1,0 +1,149 @@
+"""The `kv_state_*` builtins, which serve both the paged KV cache and the RNN state."""
+
+from __future__ import annotations
+
+from typing import Any, Generic, TypeVar
+
+from pyrtmod.errors import CallError, NotFoundError
+from pyrtmod.tvm.builtins.language.arguments import instance, integer, integers, positive
+from pyrtmod.tvm.builtins.table import Table
+
+TABLE = Table()
+Record = TypeVar("Record")
+Step = TypeVar("Step")
+
+
+class SequenceState(Generic[Record, Step]):
+    """A `Record` for each sequence, and the `Step` from `begin_forward` to `end_forward`.
+
+    An operation that raises has changed nothing.
+    """
+
+    def __init__(self) -> None:
+        self.sequences: dict[int, Record] = {}
+        self.running: tuple[int, ...] = ()
+        self.step: Step | None = None
+
+    def __reduce__(self) -> tuple[object, ...]:
+        raise TypeError(
+            f"a {type(self).__name__} belongs to the process that made it: it cannot be pickled, "
+            "copied, or returned from an isolated module"
+        )
+
+    def find(self, sequence_id: int) -> Record:
+        return self.sequences[self.known(sequence_id)]
+
+    def known(self, sequence_id: int) -> int:
+        number = integer(sequence_id, "a sequence id")
+        if number not in self.sequences:
+            raise NotFoundError(f"there is no sequence {number}; kv_state_add_sequence makes one")
+        return number
+
+    def unused(self, sequence_id: int) -> int:
+        number = integer(sequence_id, "a sequence id")
+        if number in self.sequences:
+            raise ValueError(f"there already is a sequence {number}")
+        return number
+
+    def current_step(self) -> Step:
+        if self.step is None:
+            raise CallError("no step is under way: call kv_state_begin_forward before the model")
+        return self.step
+
+    def leave_step(self) -> None:
+        self.running, self.step = (), None
+
+    def invalidate(self, sequence_id: int) -> None:
+        """A step must not write to memory that one of its sequences has given up."""
+        if sequence_id in self.running:
+            self.leave_step()
+
+    def create(self) -> Record:
+        raise NotImplementedError
+
+    def release(self, record: Record) -> None:
+        raise NotImplementedError
+
+    def fork(self, parent: Record, position: int) -> Record:
+        raise NotImplementedError
+
+    def pop(self, record: Record, count: int) -> None:
+        raise NotImplementedError
+
+    def begin(self, records: list[Record], lengths: tuple[int, ...]) -> Step:
+        raise NotImplementedError
+
+    def end(self, step: Step) -> None:
+        """What remains to be done once the model has run."""
+
+
+def _state(value: object) -> SequenceState[Any, Any]:
+    return instance(value, SequenceState, "a paged KV cache or an RNN state")
+
+
+@TABLE.builtin
+def kv_state_add_sequence(cache: object, sequence_id: int) -> None:
+    state = _state(cache)
+    number = state.unused(sequence_id)
+    state.sequences[number] = state.create()
+
+
+@TABLE.builtin
+def kv_state_remove_sequence(cache: object, sequence_id: int) -> None:
+    state = _state(cache)
+    state.release(state.sequences.pop(state.known(sequence_id)))
+    state.invalidate(sequence_id)
+
+
+@TABLE.builtin
+def kv_state_clear(cache: object) -> None:
+    for sequence_id in list(_state(cache).sequences):
+        kv_state_remove_sequence(cache, sequence_id)
+
+
+@TABLE.builtin
+def kv_state_fork_sequence(
+    cache: object, parent_id: int, child_id: int, position: int = -1
+) -> None:
+    state = _state(cache)
+    parent, number = state.find(parent_id), state.unused(child_id)
+    state.sequences[number] = state.fork(parent, integer(position, "the position of a fork"))
+
+
+@TABLE.builtin
+def kv_state_popn(cache: object, sequence_id: int, count: int) -> None:
+    state = _state(cache)
+    state.pop(state.find(sequence_id), count)
+    if count:
+        state.invalidate(sequence_id)
+
+
+@TABLE.builtin
+def kv_state_begin_forward(
+    cache: object, sequence_ids: Any, append_lengths: Any, token_tree: Any = None
+) -> None:
+    state = _state(cache)
+    ids = integers(sequence_ids, "sequence_ids")
+    lengths = integers(append_lengths, "append_lengths")
+    if not ids or len(ids) != len(lengths):
+        raise ValueError(
+            f"a step needs a length for each of its sequences, and at least one, not {lengths} "
+            f"for {ids}"
+        )
+    if len(set(ids)) != len(ids):
+        raise ValueError(f"a sequence can be in a step only once, not as in {ids}")
+    positive(min(lengths), "each of append_lengths")
+    if token_tree is not None:
+        chains = tuple(parent for length in lengths for parent in range(-1, length - 1))
+        if integers(token_tree, "token_tree") != chains:
+            raise CallError("tree attention is not supported: each token must follow the last")
+    state.step = state.begin([state.find(number) for number in ids], lengths)
+    state.running = ids
+
+
+@TABLE.builtin
+def kv_state_end_forward(cache: object) -> None:
+    state = _state(cache)
+    if state.step is not None:
+        state.end(state.step)
+    state.leave_step()
