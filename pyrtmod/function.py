@@ -30,6 +30,7 @@ class Function:
         doc: str | None = None,
         *,
         declaration: Any = None,
+        kernel: Any = None,
         policy: Policy | None = None,
         input_names: tuple[str, ...] | None = None,
     ) -> None:
@@ -38,6 +39,7 @@ class Function:
         self.__call__ = call
         self._binder = binder
         self.declaration = declaration  # of a C function
+        self.kernel = kernel  # of a function that describes its own arguments
         self.policy = policy  # for the arrays of a function that may need them staged
         if input_names is not None:
             self.input_names = input_names

@@ -146,9 +146,7 @@ class _Macros(MutableMapping[str, "Macro"]):
 
     def __setitem__(self, name: str, macro: Macro) -> None:
         self._made[name] = macro
-        self.rows[name] = self._table.row_of(
-            Source(macro.file, macro.line, 0, macro.definition)
-        )
+        self.rows[name] = self._table.row_of(Source(macro.file, macro.line, 0, macro.definition))
 
     def __delitem__(self, name: str) -> None:
         del self.rows[name]

@@ -11,6 +11,7 @@ from pyrtmod.arrays.tensor import copy_of
 from pyrtmod.errors import CallError
 from pyrtmod.function import Function
 from pyrtmod.guards import thread
+from pyrtmod.guards.scopes import CallScope
 from pyrtmod.resources.handles import InUse
 from pyrtmod.tvm import conventions as codes
 from pyrtmod.tvm.codec import Outgoing
@@ -18,7 +19,7 @@ from pyrtmod.tvm.fast_path import specialized
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Sequence
     from typing import Any
 
     from pyrtmod.dso.images import LibraryClaim
@@ -50,6 +51,26 @@ def as_one_call(lease: Lease | None, function: Callable[..., Any], *arguments: A
         _running.claims = outer
 
 
+class SharedScope(CallScope):
+    """One scope for a run of calls to a module's kernels, which saves each opening its own."""
+
+    __slots__ = ("idle_for",)
+
+    def __init__(self, host: Host | None = None, claim: LibraryClaim | None = None) -> None:
+        CallScope.__init__(self, (host, claim))
+        self.idle_for = host  # None during a call, so that one nested in it takes another scope
+        self.waiting = []
+
+    def tidy(self) -> None:
+        """Do between two calls what the end of a scope would."""
+        self.error = None
+        self.kept.clear()
+        self.deliver_signals()
+
+
+_NO_SCOPE = SharedScope()
+
+
 class Kernel:
     """A function that a library exports, or with no `lease`, a function object of the runtime."""
 
@@ -74,7 +95,9 @@ class Kernel:
         self._specializations_left = 0 if host.has_runtime else _MAX_SPECIALIZATIONS
 
     def as_function(self, doc: str | None = None) -> Function:
-        function = Function(self.name, self.call, self.bind, doc, policy=self.host.policy)
+        function = Function(
+            self.name, self.call, self.bind, doc, kernel=self, policy=self.host.policy
+        )
         self._function = ref(function)
         return function
 
@@ -101,11 +124,17 @@ class Kernel:
             self._adapt(values)
         return result
 
-    def bind(self, *values: Any) -> Callable[[], Any]:
-        host, lease, native = self.host, self.lease, self.native
+    def pack(self, values: Sequence[Any]) -> tuple[Frame, Outgoing]:
+        """Arguments for many calls, and what keeps them alive."""
+        host = self.host
         outgoing = Outgoing(host, self.acquire(), host.policy.without_copies())
         frame = host.convention.frame(outgoing.encode_arguments(self.name, values))
         outgoing.claim = None  # close() must still be able to unmap
+        return frame, outgoing
+
+    def bind(self, *values: Any) -> Callable[[], Any]:
+        host, lease, native = self.host, self.lease, self.native
+        frame, outgoing = self.pack(values)
 
         def bound_in_general() -> Any:
             return self._run_with(self.acquire(), frame, outgoing)
@@ -133,35 +162,59 @@ class Kernel:
         return bound
 
     def _run_with(self, claim: LibraryClaim | None, frame: Frame, outgoing: Outgoing) -> Any:
+        result = self.host.convention.new_result()
+        arguments = self.host.convention.arguments(self.handle, frame, result)
         if not outgoing.handles:
-            return self.run(claim, frame, outgoing)
+            return self.run(claim, arguments, result, outgoing)
         with InUse() as in_use:
             for handle in outgoing.handles:
                 in_use.add(handle)
-            return self.run(claim, frame, outgoing)
+            return self.run(claim, arguments, result, outgoing)
 
     def run(
-        self, claim: LibraryClaim | None, frame: Frame, outgoing: Outgoing | None = None
+        self,
+        claim: LibraryClaim | None,
+        arguments: Sequence[Any],
+        result: Any,
+        outgoing: Outgoing | None = None,
     ) -> Any:
-        host = self.host
-        result = host.convention.new_result()
-        arguments = host.convention.arguments(self.handle, frame, result)
+        host, scope = self.host, thread.hold
         if not host.calls_back:
-            if self.native(*arguments):
+            return self.conclude(_NO_SCOPE, self.native(*arguments), result, claim, outgoing)
+        thread.reported = None
+        if type(scope) is not SharedScope or scope.idle_for is not host:
+            with host.scope_type((host, claim)) as scope:
+                return self.conclude(scope, self.native(*arguments), result, claim, outgoing)
+        scope.idle_for = None
+        value = self.conclude(scope, self.native(*arguments), result, claim, outgoing)
+        if scope.waiting or scope.kept or scope.error is not None:
+            scope.tidy()
+        scope.idle_for = host
+        return value
+
+    def conclude(
+        self,
+        scope: CallScope,
+        status: int,
+        result: Any,
+        claim: LibraryClaim | None,
+        outgoing: Outgoing | None = None,
+    ) -> Any:
+        """The value or the exception of the call that has just returned `status`."""
+        if status:
+            if scope is _NO_SCOPE:
                 raise self.failure()
-            return self.finish(result, claim, outgoing)
-        with host.scope_type((host, claim)) as scope:
-            thread.reported = None
-            if self.native(*arguments):
-                scope.fail(self.failure())  # a callback's own exception, if any, came first
-                raise scope.error  # type: ignore[misc]
-            value = self.finish(result, claim, outgoing)
-            # The library may recover from a callback's failure, but not from Ctrl-C.
-            if scope.error is not None and (
-                scope.is_interruption(scope.error) or not isinstance(scope.error, Exception)
-            ):
-                raise scope.error
-            return value
+            scope.fail(self.failure())  # a callback's own exception, if any, came first
+            raise scope.error  # type: ignore[misc]
+        none = self.host.convention.outgoing(codes.NONE)
+        value = None if result[0] == none else self.finish(result, claim, outgoing)
+        result[0] = none
+        # The library may recover from a callback's failure, but not from Ctrl-C.
+        if scope.error is not None and (
+            scope.is_interruption(scope.error) or not isinstance(scope.error, Exception)
+        ):
+            raise scope.error
+        return value
 
     def failure(self) -> BaseException:
         return self.host.take_error() or CallError(f"{self.name}() failed without giving a reason")
@@ -193,3 +246,32 @@ class Kernel:
         if call is not None:
             call.__qualname__ = self.name
             function.__call__ = call
+
+
+class Series:
+    """Calls to one module's tvm-ffi kernels, whose arguments are packed once.
+
+    One thread at a time runs it, inside a `SharedScope` if the module calls back.
+    """
+
+    def __init__(self) -> None:
+        self._calls: list[tuple[Kernel, Any, Sequence[Any], Any]] = []
+        self._kept: list[Outgoing] = []
+
+    def add(self, kernel: Kernel, frame: Frame, outgoing: Outgoing) -> None:
+        _, _, result, arguments = codes.prepare(codes.FFI, frame)
+        self._calls.append((kernel, kernel.native, arguments, result))
+        self._kept.append(outgoing)
+
+    def __call__(self) -> None:
+        first = self._calls[0][0]
+        claim, scope = first.acquire(), thread.hold
+        if type(scope) is not SharedScope or not first.host.calls_back:
+            scope = _NO_SCOPE
+        host, scope.idle_for, thread.reported = scope.idle_for, None, None
+        for kernel, native, arguments, result in self._calls:
+            status = native(*arguments)
+            if status or result[0] or scope.waiting or scope.error is not None:
+                kernel.conclude(scope, status, result, claim)
+                scope.tidy()
+        scope.idle_for = host

@@ -47,7 +47,7 @@ def call({parameters}/, *rest):
     return value
 """
 _INVOKE_IN_SCOPE = """
-    value = run(claim, (ints.obj, *after_words))"""
+    value = run(claim, arguments, result)"""
 _INVOKE = """
     if native(*arguments):
         raise failure()
@@ -142,7 +142,6 @@ def specialized(
         unusual=(TypeError, ValueError, AttributeError, KeyError, BufferError, struct.error),
         spare=deque(),
         prepare=lambda: codes.prepare(convention, frame),
-        after_words=frame[1:],
         descriptors=_descriptors_for(host.policy.alignment),
         addressof=ctypes.addressof,
         first_byte=ctypes.c_char.from_buffer,

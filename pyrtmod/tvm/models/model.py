@@ -44,7 +44,7 @@ class ModelModule(NativeModule):
     def function_of(
         self,
         name: str,
-        run: Callable[[list[Any]], Any],
+        run: Callable[[Any], Any],
         prepare: Callable[[Sequence[Any]], list[Any]],
     ) -> Function:
         """`run` takes the inputs in order. `prepare` converts them once, for `bind`."""
@@ -53,7 +53,9 @@ class ModelModule(NativeModule):
         brief = f"{name}({_some_of(inputs)})"
 
         def call(*values: Any, **named: Any) -> Any:
-            return as_one_call(lease, run, _in_order(brief, inputs, values, named))
+            if named or len(values) != len(inputs):
+                return as_one_call(lease, run, _in_order(brief, inputs, values, named))
+            return as_one_call(lease, run, values)
 
         def bind(*values: Any) -> Callable[[], Any]:
             prepared = as_one_call(lease, prepare, _in_order(brief, inputs, values, {}))

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from operator import itemgetter
+
+from pyrtmod import registry
 from pyrtmod.tvm.builtins.control import Closure, invoke_closure
 from pyrtmod.tvm.builtins.shapes import read_if_cond
 from pyrtmod.tvm.models.bytecode import CALL, GOTO, IF, RETURN
+from pyrtmod.tvm.values import entering
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Callable, Sequence
     from typing import Any
 
     from pyrtmod.tvm.models.bytecode import FunctionInfo
@@ -18,6 +22,27 @@ if TYPE_CHECKING:
 
 MAX_DEPTH = 1_000_000
 INVOKE = 0  # like CALL, whose first operand is a Routine, but with invoke_closure's operands
+
+
+class ByName:
+    """A Python function. A registered one is looked up at each call, so that it can be replaced."""
+
+    def __init__(self, name: str, imported: Callable[..., Any] | None) -> None:
+        self.name, self._imported = name, imported
+
+    def current(self) -> Callable[..., Any]:
+        return self._imported or registry.get_global_func(self.name)
+
+    def __call__(self, *arguments: Any) -> Any:
+        return entering(self.current()(*arguments))
+
+
+def fetcher(places: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
+    """What takes the operands at `places` from a frame."""
+    if len(places) > 1:
+        return itemgetter(*places)
+    # With one index, itemgetter would return the item itself and not a sequence.
+    return itemgetter(slice(places[0], places[0] + 1) if places else slice(0))
 
 
 class Routine:

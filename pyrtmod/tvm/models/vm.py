@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from operator import itemgetter
-
 from pyrtmod import registry
 from pyrtmod.arrays.staging import Staging
 from pyrtmod.arrays.storage import StoragePool
@@ -15,7 +13,8 @@ from pyrtmod.tvm.builtins.control import invoke_closure
 from pyrtmod.tvm.builtins.memory import UNREGISTERED
 from pyrtmod.tvm.models import bytecode
 from pyrtmod.tvm.models.model import ModelModule
-from pyrtmod.tvm.models.routine import INVOKE, Routine
+from pyrtmod.tvm.models.replay import with_replays
+from pyrtmod.tvm.models.routine import INVOKE, ByName, Routine, fetcher
 from pyrtmod.tvm.stream import home_of
 from pyrtmod.tvm.values import entering, leaving
 
@@ -55,22 +54,22 @@ class RelaxModule(ModelModule):
     def make_function(self, name: str) -> Function:
         policy, names = self.home.policy, self.signatures[name]
         pool = StoragePool(policy.alignment, _SCRATCH_BYTES)
-        routine = self._link_reachable(self._indices[name], pool)
+        execute = with_replays(self._link_reachable(self._indices[name], pool))
+        labels = [f"{name}() input {input_name!r}" for input_name in names]
 
         def admit(inputs: Sequence[Any], staging: Staging) -> list[Any]:
             admitted = []
-            for input_name, value in zip(names, inputs, strict=True):
-                label = f"{name}() input {input_name!r}"
+            for label, value in zip(labels, inputs, strict=True):
                 try:
                     admitted.append(entering(value, staging, label))
                 except ARGUMENT_ERRORS as error:
                     raise in_context(error, label) from None
             return admitted
 
-        def run(inputs: list[Any]) -> Any:
+        def run(inputs: Sequence[Any]) -> Any:
             staging = Staging(policy, pool)
             admitted = admit(inputs, staging)
-            result = leaving(routine(*admitted), admitted)
+            result = leaving(execute(admitted), admitted)
             staging.finish()
             return result
 
@@ -98,7 +97,7 @@ class RelaxModule(ModelModule):
                 seen.update(reachable[len(seen) :])
         return reachable
 
-    def _link_reachable(self, root: int, pool: StoragePool) -> Callable[..., Any]:
+    def _link_reachable(self, root: int, pool: StoragePool) -> Routine:
         """Resolve all that `root` can call, so that nothing goes missing halfway through a run."""
         functions = self._executable.functions
         linked: dict[int, Any] = {}
@@ -115,7 +114,7 @@ class RelaxModule(ModelModule):
         for routine in linked.values():
             if isinstance(routine, Routine):
                 self._assemble(routine, linked, pool)
-        entry: Callable[..., Any] = linked[root]
+        entry: Routine = linked[root]
         return entry
 
     def _external(self, name: str) -> Callable[..., Any] | None:
@@ -127,10 +126,7 @@ class RelaxModule(ModelModule):
             return UNREGISTERED.get(name)
         if function is builtins.TABLE.get(name):
             return builtins.DIRECT[name]
-        if isinstance(function, Function):
-            return function
-        # A registered function is looked up at each call, so that it can be replaced.
-        return lambda *arguments: entering((imported or registry.get_global_func(name))(*arguments))
+        return function if isinstance(function, Function) else ByName(name, imported)
 
     def _assemble(self, routine: Routine, linked: dict[int, Any], pool: StoragePool) -> None:
         frame, constants = routine.frame, self._executable.constants
@@ -156,13 +152,7 @@ class RelaxModule(ModelModule):
                 else:
                     action = INVOKE if linked[target] is invoke_closure else linked[target]
                 target = routine.info.registers if destination is None else destination
-            places = [place(operand) for operand in operands]
-            start = places[0] if places else 0
-            # With one index, itemgetter would return the item itself and not a sequence.
-            fetch = (
-                itemgetter(*places) if places[1:] else itemgetter(slice(start, start + len(places)))
-            )
-            routine.steps.append((action, fetch, target))
+            routine.steps.append((action, fetcher([*map(place, operands)]), target))
 
 
 def _needing(names: Sequence[str]) -> str:
