@@ -110,21 +110,25 @@ def test_a_large_call_gives_its_memory_back(remote):
         assert data[-1] == 7 and resident("self") - before < 150 << 20
 
 
-def test_declaring_again_and_again_leaves_the_worker_flat(remote):
+def test_declaring_again_and_again_leaves_the_worker_flat(tmp_path):
+    """Counts what survives a collection: resident size also follows the collector's schedule."""
+
     class Pair(ctypes.Structure):
         _fields_ = (("x", ctypes.c_int), ("y", ctypes.c_int * 2))
 
-    kept, worker = remote.declare("int twice(int)"), remote.declare("int process_id(void)")()
+    path = build["compile_library"](FIXTURES / "c" / "python_heap.c", tmp_path / "libheap.so")
+    with load_module(path, isolated=True) as remote:
+        live_blocks = remote.declare("long live_blocks(void)")
 
-    def resident_after(count):
-        for _ in range(count):
-            remote.declare("int twice(int)")
-            remote.declare("void mark_last(P *, long)", types={"P": Pair})
-        return resident(worker)
+        def blocks_after(rounds):
+            for _ in range(rounds):
+                remote.declare("long live_blocks(void)")
+                remote.declare("void live_blocks(P *, long)", types={"P": Pair})
+            return live_blocks()
 
-    before = resident_after(200)
-    assert resident_after(600) - before < 1 << 20
-    assert kept(2) == 4
+        before = blocks_after(550)  # 3.10 gives a function its caches on the 1024th run
+        growth = blocks_after(400) - before
+        assert before > 0 and growth < 200  # half a block a round
 
 
 @pytest.mark.parametrize("error", ["OSError", "BrokenPipeError", "EOFError"])
