@@ -39,6 +39,16 @@ _names: dict[int, str] = {}
 immortalize(_handles)
 
 
+class RawCallback:
+    """Reads its native arguments itself, as a device's launch has no time for decoding."""
+
+    def __init__(self, serve: Callable[[int, int], None]) -> None:
+        self.serve = serve
+
+    def __call__(self, *values: object) -> None:
+        raise TypeError("only its library can call this; call the library's own function")
+
+
 def context(abi: str = "ffi") -> Context:
     """The host and mapping of the call that is in progress on this thread."""
     scope = thread.scope
@@ -88,6 +98,8 @@ def serve(function: Callable[..., Any], values: Sequence[Value], caller: Context
 
 def serve_ffi(function: Callable[..., Any], caller: Context, *call: int) -> None:
     arguments, count, result = call
+    if type(function) is RawCallback:
+        return function.serve(arguments, count)
     value = serve(function, codes.read_values(arguments, count), caller)
     if result:
         codes.Result.from_address(result)[:] = list(value)

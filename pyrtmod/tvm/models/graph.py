@@ -1,45 +1,90 @@
-"""Parse and check the graph executor's JSON and its stored weights."""
+"""Relay's graph executor: check a model's JSON, and run it."""
 
 from __future__ import annotations
 
+import functools
+import io
 import json
+import math
+import os
 
-from pyrtmod.arrays.dlpack import MAX_DIMENSIONS
 from pyrtmod.arrays.dtypes import CPU, DataType
-from pyrtmod.arrays.tensor import size_of
-from pyrtmod.binary.layout import Layout
-from pyrtmod.errors import LoadError, Problem
-from pyrtmod.tvm.stream import MAX_TEXT_BYTES, PARAMS_MAGIC, Reader, malformed
+from pyrtmod.arrays.exchange import as_tensor
+from pyrtmod.arrays.memory import Block
+from pyrtmod.arrays.tensor import Tensor, copy_of, size_of, transfer, view
+from pyrtmod.dso.formats import choose_loader
+from pyrtmod.dso.library import lease_of
+from pyrtmod.dso.search import normalize
+from pyrtmod.errors import ARGUMENT_ERRORS, LoadError, NotFoundError, Problem, in_context
+from pyrtmod.function import Function
+from pyrtmod.module import Module, find_in
+from pyrtmod.tvm.models.model import ModelModule
+from pyrtmod.tvm.stream import MAX_TEXT_BYTES, Home, Reader, home_of
+from pyrtmod.tvm.weights import (
+    checked,
+    checking,
+    opened,
+    read_params_from,
+    read_weights,
+    shape_from,
+)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping
+    from collections.abc import Callable, Sequence
     from typing import Any
 
-    from pyrtmod.arrays.tensor import Tensor
+    from pyrtmod.dso.search import Name
     from pyrtmod.tvm.stream import Stream
+    from pyrtmod.tvm.weights import Weights
 
 MAX_STORAGE_BYTES = 64 << 30
-_PARAMS_HEADER = Layout("<", "magic:Q reserved:Q")
 _WHAT = "the graph JSON"
 
 
-def read_weights(reader: Reader, names: list[str], count: int) -> dict[str, Tensor]:
-    if count != len(names):
-        raise reader.fail(f"it has {len(names)} names for {count} weights")
-    return {name: reader.tensor() for name in names}
+def load_factory(stream: Stream) -> GraphModule:
+    """The loader for the kinds GraphExecutorFactory and GraphRuntimeFactory."""
+    reader = Reader(stream, "its graph model")
+    text, count = reader.data("the graph"), reader.integer("the weights")
+    weights = read_weights(reader, reader.texts("the weight names"), count)
+    return GraphModule(home_of(stream), Graph(text, weights), reader.text("the model's name"))
 
 
-def read_params(stream: Stream) -> dict[str, Tensor]:
-    """A .params file."""
-    reader = Reader(stream, "the .params data")
-    if reader.record(_PARAMS_HEADER, "its header").magic != PARAMS_MAGIC:
-        raise reader.fail("it does not begin as TVM's parameter files do")
-    return read_weights(reader, reader.texts("the weight names"), reader.integer("the weights"))
+def load_graph_model(
+    library: Name | Module, graph_json: Name, params: Name | None
+) -> Callable[..., Any]:
+    """The function of a model that was exported as a library, a graph and a .params file.
+
+    `library` is a path or a Module. `graph_json` is a path or the JSON itself. `params` is a path,
+    the file's bytes, or None if the weights are to be passed as inputs.
+    """
+    weights = {} if params is None else _read(params, read_params)
+    graph = _read(graph_json, lambda stream: read_graph(stream, weights))
+    if isinstance(library, Module):
+        code = library
+    else:
+        loader, fmt = choose_loader(name := normalize(library), "")
+        code = loader(name, fmt, abi="packed")
+    model = GraphModule(Home(lease_of(code.library) if code.library else None), graph, "default")
+    model.import_module(code)
+    return model["default"]
 
 
-def read_graph(stream: Stream, weights: Mapping[str, Tensor]) -> Graph:
-    """A file of graph JSON."""
+def _read(source: Name, parse: Callable[[Stream], Any]) -> Any:
+    content = source.encode("utf-8", "surrogateescape") if isinstance(source, str) else source
+    if isinstance(content, (bytes, bytearray, memoryview)):
+        start = bytes(content[:4096])
+        if b"\0" in start or start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{"):  # not a path
+            return parse(io.BytesIO(content))
+    with opened(os.path.abspath(normalize(source))) as stream:
+        return parse(stream)
+
+
+def read_params(stream: Stream) -> Weights:
+    return read_params_from(Reader(stream, "the .params data"))
+
+
+def read_graph(stream: Stream, weights: Weights) -> Graph:
     reader = Reader(stream, _WHAT)
     if reader.remaining() > MAX_TEXT_BYTES:
         raise reader.fail(f"it is larger than {MAX_TEXT_BYTES} bytes")
@@ -50,10 +95,7 @@ class Entry:
     """One tensor of the graph. Entries with the same `storage` share memory."""
 
     def __init__(self, shape: Any, dtype: Any, storage: Any) -> None:
-        self.shape = tuple(_index(length, 1 << 63) for length in _listed(shape))
-        if len(self.shape) > MAX_DIMENSIONS:
-            raise ValueError(f"a shape has {len(self.shape)} dimensions")
-        self.dtype = DataType(_text(dtype))
+        self.shape, self.dtype = shape_from(shape), DataType(checked(dtype, str))
         self.storage = _index(storage, 1 << 31)
         self.size = size_of(self.shape, self.dtype)
 
@@ -61,28 +103,21 @@ class Entry:
 class Graph:
     """`inputs`, `outputs` and the `steps`' operands are positions in `entries`."""
 
-    def __init__(self, text: bytes, weights: Mapping[str, Tensor]) -> None:
-        try:
+    def __init__(self, text: bytes, weights: Weights) -> None:
+        with checking(_WHAT):
             self._read(json.loads(text), weights)
-        except KeyError as error:
-            raise malformed(_WHAT, f"it lacks the key {error}") from None
-        except (ValueError, TypeError, IndexError, AttributeError, RecursionError) as error:
-            raise malformed(_WHAT, str(error)) from None
 
-    def _read(self, document: Any, weights: Mapping[str, Tensor]) -> None:
-        attributes, nodes = document["attrs"], _listed(document["nodes"])
-        columns = [_listed(attributes[key][1]) for key in ("shape", "dltype", "storage_id")]
+    def _read(self, document: Any, weights: Weights) -> None:
+        attributes, nodes = document["attrs"], checked(document["nodes"], list)
+        columns = [checked(attributes[key][1], list) for key in ("shape", "dltype", "storage_id")]
         if len({len(column) for column in columns}) != 1:
             raise ValueError("its shapes, dtypes and storage ids differ in number")
         self.entries = [Entry(*row) for row in zip(*columns, strict=True)]
         if set(attributes.get("device_index", [0, []])[1]) - {CPU}:
-            problem = Problem(
-                "unsupported", "the graph places tensors on a device; only the CPU is supported"
-            )
-            raise LoadError(problem.message, None, [problem])
-        starts = [
-            _index(start, len(self.entries) + 1) for start in _listed(document["node_row_ptr"])
-        ]
+            cause = "the graph places tensors on a device; only the CPU is supported"
+            raise LoadError(cause, None, [Problem("unsupported", cause)])
+        rows = checked(document["node_row_ptr"], list)
+        starts = [_index(start, len(self.entries) + 1) for start in rows]
         if len(starts) != len(nodes) + 1 or starts != sorted(starts):
             raise ValueError("node_row_ptr does not match the nodes")
 
@@ -95,28 +130,27 @@ class Graph:
         self.steps: list[tuple[str, list[int], bool]] = []
         for index, node in enumerate(nodes):
             if node["op"] == "null":
-                self._add_source(_text(node["name"]), entry_at([index, 0]), weights)
+                self._add_source(checked(node["name"], str), entry_at([index, 0]), weights)
             elif node["op"] != "tvm_op":
                 raise ValueError(f"node {index} has the unknown op {node['op']!r}")
             elif node["attrs"]["func_name"] != "__nop":  # its output shares its input's storage
                 operands = [
-                    *map(entry_at, _listed(node["inputs"])),
+                    *map(entry_at, checked(node["inputs"], list)),
                     *range(starts[index], starts[index + 1]),
                 ]
                 flatten = node["attrs"].get("flatten_data", "0") not in ("0", 0)
-                self.steps.append((_text(node["attrs"]["func_name"]), operands, flatten))
-        self.outputs = [entry_at(head) for head in _listed(document["heads"])]
+                self.steps.append((checked(node["attrs"]["func_name"], str), operands, flatten))
+        self.outputs = [entry_at(head) for head in checked(document["heads"], list)]
         self.storage_sizes: dict[int, int] = {}
         for entry in self.entries:
-            self.storage_sizes[entry.storage] = max(
-                entry.size, self.storage_sizes.get(entry.storage, 0)
-            )
+            so_far = self.storage_sizes.get(entry.storage, 0)
+            self.storage_sizes[entry.storage] = max(entry.size, so_far)
         if any(weight.nbytes < self.storage_sizes[key] for key, weight in self.weights.items()):
             raise ValueError("a weight shares its storage with a larger tensor")
         if sum(self.storage_sizes.values()) > MAX_STORAGE_BYTES:
             raise ValueError(f"it asks for more than {MAX_STORAGE_BYTES >> 30} GiB of storage")
 
-    def _add_source(self, name: str, position: int, weights: Mapping[str, Tensor]) -> None:
+    def _add_source(self, name: str, position: int, weights: Weights) -> None:
         entry, weight = self.entries[position], weights.get(name)
         if weight is None:
             if self.inputs.setdefault(name, position) != position:
@@ -132,17 +166,111 @@ class Graph:
 
 def _index(value: Any, limit: int) -> int:
     if type(value) is not int or not 0 <= value < limit:
-        raise ValueError(f"{value!r:.40} is not a valid index or length")
+        raise ValueError(f"{value!r:.40} is not a valid index")
     return value
 
 
-def _listed(value: Any) -> list[Any]:
-    if not isinstance(value, list):
-        raise TypeError(f"expected a list, not {value!r:.40}")
-    return value
+class _Workspace:
+    """One caller's storage, with every kernel bound to its tensors."""
+
+    def __init__(
+        self, graph: Graph, kernels: dict[str, Callable[..., Any]], alignment: int
+    ) -> None:
+        owners: dict[int, tuple[object, int]] = {
+            key: (w, w.data_ptr) for key, w in graph.weights.items()
+        }
+        for key in graph.storage_sizes.keys() - owners.keys():
+            block = Block(graph.storage_sizes[key], alignment, zeroed=True)
+            owners[key] = block, block.address
+
+        def tensor_at(position: int, flatten: bool = False) -> Tensor:
+            entry = graph.entries[position]
+            shape = (math.prod(entry.shape),) if flatten else entry.shape
+            return view(*owners[entry.storage], shape, entry.dtype)
+
+        self.inputs = [tensor_at(position) for position in graph.inputs.values()]
+        self.outputs = [tensor_at(position) for position in graph.outputs]
+        self.steps: list[Callable[[], Any]] = []
+        for name, operands, flatten in graph.steps:
+            kernel, tensors = kernels[name], [tensor_at(position, flatten) for position in operands]
+            if isinstance(kernel, Function) and all(t.alignment >= alignment for t in tensors):
+                self.steps.append(kernel.bind(*tensors))
+            else:
+                self.steps.append(functools.partial(kernel, *tensors))
 
 
-def _text(value: Any) -> str:
-    if not isinstance(value, str):
-        raise TypeError(f"expected a string, not {value!r:.40}")
-    return value
+class GraphModule(ModelModule):
+    def __init__(self, home: Home, graph: Graph, name: str) -> None:
+        super().__init__(home, {name: list(graph.inputs)}, name)
+        self._graph = graph
+
+    def close(self) -> None:
+        super().close()
+        vars(self).pop("_graph", None)  # the weights
+
+    def obstacle(self, name: str) -> str | None:
+        absent = self.not_imported({step for step, *_ in self._graph.steps} - {"__copy"})
+        return _calling(sorted(absent)) if absent else None
+
+    def make_function(self, name: str) -> Function:
+        graph, imports = self._graph, self.imported_modules
+        found = {
+            step: _copy if step == "__copy" else find_in(imports, step) for step, *_ in graph.steps
+        }
+        kernels = {step: kernel for step, kernel in found.items() if kernel is not None}
+        if absent := sorted(found.keys() - kernels.keys()):
+            raise NotFoundError(f"the graph {_calling(absent)}")
+        policies = [kernel.policy for kernel in kernels.values() if isinstance(kernel, Function)]
+        alignment = max((policy.alignment for policy in policies if policy), default=1)
+        idle: list[_Workspace] = []
+
+        def prepare(values: Sequence[Any]) -> list[Tensor]:
+            pairs = zip(graph.inputs.items(), values, strict=True)
+            return [
+                _as_input(f"{name}() input {key!r}", graph.entries[at], value)
+                for (key, at), value in pairs
+            ]
+
+        def run(values: list[Any]) -> Any:
+            inputs = prepare(values)
+            try:
+                workspace = idle.pop()
+            except IndexError:
+                workspace = _Workspace(graph, kernels, alignment)
+            try:
+                for given, own in zip(inputs, workspace.inputs, strict=True):
+                    transfer(given, own.data_ptr, gather=True)
+                for step in workspace.steps:
+                    step()
+                outputs = tuple(map(copy_of, workspace.outputs))
+            finally:
+                idle.append(workspace)
+            return outputs[0] if len(outputs) == 1 else outputs
+
+        return self.function_of(name, run, prepare)
+
+
+def _calling(absent: Sequence[str]) -> str:
+    return f"calls {', '.join(absent)}, which the library lacks; are they from the same build?"
+
+
+def _as_input(label: str, entry: Entry, value: Any) -> Tensor:
+    try:
+        tensor = as_tensor(value)
+        if tensor is None:
+            raise TypeError(
+                f"expected a {entry.dtype} array of shape {entry.shape}, not {type(value).__name__}"
+            )
+        if tensor.dtype != entry.dtype:
+            raise TypeError(f"expected dtype {entry.dtype}, not {tensor.dtype}")
+        if tensor.shape != entry.shape:
+            raise ValueError(f"expected shape {entry.shape}, not {tensor.shape}")
+    except ARGUMENT_ERRORS as error:
+        raise in_context(error, label) from None
+    return tensor
+
+
+def _copy(source: Tensor, destination: Tensor) -> None:
+    if source.nbytes != destination.nbytes:
+        raise ValueError(f"the graph copies {source!r} into {destination!r}")
+    transfer(source, destination.data_ptr, gather=True)
