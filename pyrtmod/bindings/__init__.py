@@ -1,4 +1,10 @@
-"""What a module written by `pyrtmod bind` runs. Users commit those, so `install` keeps its name."""
+"""What a module written by `pyrtmod bind` runs. Users commit those, so `install` keeps its name.
+
+Their data is a stored format, which every later release must read. `files` has (name, lines, rows)
+for each header. A row is (keys, pack, text) for a declaration, with the keys of `Definitions.index`
+joined by commas, and (name, text) for a macro. `lines` has the line number of each row. They are
+kept apart so that an addition to a header changes no other row.
+"""
 
 from __future__ import annotations
 
@@ -6,19 +12,21 @@ import os
 import sys
 from types import ModuleType
 
-from pyrtmod.bindings.stored import FORMAT_VERSION, definitions_from
+from pyrtmod.cabi import scope
 from pyrtmod.cabi.module import CModule
 from pyrtmod.cabi.namespace import resolve
+from pyrtmod.cabi.preprocess.platform import predefined
+from pyrtmod.cabi.scope import BUILT_IN, Definitions, Source
 from pyrtmod.dso.search import is_bare
 from pyrtmod.errors import LoadError, Problem, printable
 from pyrtmod.load import load_module
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Iterable, Sequence
     from typing import Any
 
-    from pyrtmod.cabi.definitions import Definitions
+    from pyrtmod.cabi.scope import Definitions
 
 
 def install(version: int, /, *arguments: Any, **fields: Any) -> None:
@@ -105,3 +113,25 @@ class _Bindings(ModuleType):
     def __dir__(self) -> list[str]:
         module = self.__pyrtmod__
         return [*filter(_is_pythons, vars(self)), *(() if module.closed else dir(module.c))]
+
+
+FORMAT_VERSION = 1
+
+
+def definitions_from(platform: str, files: Iterable[Any], what: str) -> Definitions:
+    empty = {"format": scope.FORMAT_VERSION, "platform": platform}
+    definitions = Definitions.from_stored(empty, what, "run `pyrtmod bind` on this platform")
+    macros = definitions.macros.rows
+    for file, lines, rows in files:
+        for line, row in zip(map(int, lines.split()), rows, strict=True):
+            if len(row) == 2:
+                name, text = row
+                macros[name] = definitions.table.row_of(Source(file, line, 0, text))
+            else:
+                keys, pack, text = row
+                position = definitions.add_source(Source(file, line, pack, text))
+                definitions.index.update(dict.fromkeys(keys.split(","), position))
+    for name, text in predefined().items():  # for what `define` may read later
+        if name not in macros and name not in definitions.index:
+            macros[name] = definitions.table.row_of(Source(BUILT_IN, 0, 0, text))
+    return definitions

@@ -15,12 +15,11 @@ import unicodedata
 from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import Any
 
-from pyrtmod.bindings.forwarding import forwarded_types
+from pyrtmod.cabi.macros import forwarded_types
 from pyrtmod.cabi.module import CModule
 from pyrtmod.cabi.namespace import Variable, usable_names
 from pyrtmod.cabi.types import Array, Char, CType, Pointer, Record, Signature, WideChar
-from pyrtmod.cabi.types.base import ANNOTATION_NAMES
-from pyrtmod.cabi.types.members import RECORDS
+from pyrtmod.cabi.types.base import ANNOTATION_NAMES, RECORDS
 from pyrtmod.function import Function
 
 _BUILTINS = ("bool", "bytes", "complex", "float", "int", "object", "str", "type")

@@ -2,19 +2,28 @@
 
 from __future__ import annotations
 
-from pyrtmod.cabi import orphans
-from pyrtmod.cabi.thunks import Target, Thunk, checked, prototype_of
+import ctypes
+import sys
+from _weakref import ref
+from time import monotonic
+from types import BuiltinMethodType, MethodType, MethodWrapperType
+
+from pyrtmod.arrays import loans
+from pyrtmod.cabi.types import Pointer
+from pyrtmod.errors import ARGUMENT_ERRORS, in_context, log_failure
 from pyrtmod.guards import thread
 from pyrtmod.guards.claims import Claim
-from pyrtmod.guards.scopes import CallScope
+from pyrtmod.guards.locks import ForkSafeLock
+from pyrtmod.guards.scopes import CallScope, deliver_signals, run_callback
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Hashable
     from typing import Any, TypeVar, overload
 
-    from pyrtmod.cabi.types import Signature
+    from pyrtmod.cabi.types import Parameter, Signature
     from pyrtmod.dso.images import LibraryClaim
+    from pyrtmod.guards.scopes import CallScope
 
     F = TypeVar("F", bound=Callable[..., Any])
 
@@ -77,9 +86,9 @@ class Callback(Claim):
         function, on_error = _unwrapped(signature, function)
         prototype = prototype_of(signature)
         kind = signature.callback_key, prototype, repr(on_error)
-        thunk = orphans.adopt(function, kind)
+        thunk = adopt(function, kind)
         thunk = thunk or Thunk(prototype, Target(signature, function, on_error))
-        super().__init__(orphans.shelter, thunk, function, kind)
+        super().__init__(shelter, thunk, function, kind)
         self.address = thunk.address
         self._target = thunk.target
         self._function = function
@@ -124,3 +133,173 @@ def guarded(claim: LibraryClaim, function: Callable[..., Any], *arguments: Any) 
         if scope.error is not None:
             raise scope.error
         return result
+
+
+# A callback that raised is skipped, so that the call ends soon. If C is still calling it after
+# this long, C may be waiting for an answer that only the callback can give.
+_SKIP_SECONDS = 0.5
+
+
+class Target:
+    """What a thunk runs. `find` gives the function, or None if that is gone."""
+
+    def __init__(self, signature: Signature, function: Callable[..., Any], on_error: Any) -> None:
+        self.signature = signature
+        self.on_error = on_error
+        self.find: Callable[[], Callable[..., Any] | None] = lambda: function
+        # The latest call that was given this callback, which answers for C's own threads.
+        self.latest: CallScope | None = None
+        self._texts: dict[tuple[type, str | bytes], str | bytes] = {}
+
+    def enter(self, *arguments: Any) -> Any:
+        scope = thread.scope
+        if scope is None and (latest := self.latest) is not None and latest.active:
+            scope = latest
+        try:
+            if scope is not None:
+                _take_interrupts(scope)
+                if self in scope.kept and monotonic() < scope.kept[self].skip_until:
+                    return self.on_error
+            function = self.find()
+            if function is None:
+                raise ReferenceError("its function and the library that it was given to are gone")
+            value = run_callback(function, self.signature.arguments_from_c(arguments))
+            return checked(self.signature.result, self._kept(value), "the callback's result")
+        except BaseException as error:
+            self._report(error, scope)
+            return self.on_error
+
+    def _kept(self, value: Any) -> Any:
+        """For text, the address of a copy that stays, since nothing says when C is done with it."""
+        result = self.signature.result.type
+        if type(value) in (str, bytes) and isinstance(result, Pointer) and result.const:
+            return result.memory_of(self._texts.setdefault((type(value), value), value)).address
+        return value
+
+    def _report(self, error: BaseException, scope: CallScope | None) -> None:
+        if scope is None:
+            log_failure(f"the callback {self.find()!r} raised outside any call", error)
+            return
+        scope.fail(error)
+        if scope.is_interruption(error):
+            return
+        failures = scope.kept.setdefault(self, _Failures())
+        failures.count += 1
+        failures.skip_until = monotonic() + _SKIP_SECONDS
+        if failures.count == 2:  # the call may never end, and then nobody would see why
+            log_failure(
+                f"C keeps calling {self.find()!r}, which raises, so C gets {self.on_error!r}; "
+                "pyrtmod.callback(function, on_error=...) can give it a value that stops it",
+                error,
+            )
+
+
+class _Failures:
+    """Those of one callback in one call."""
+
+    count = 0
+    skip_until = 0.0
+
+
+class Thunk:
+    """C may call `address` for as long as this lives."""
+
+    def __init__(self, prototype: Any, target: Target) -> None:
+        self.target = target
+        self._code = prototype(target.enter)
+        self.address: int = ctypes.c_size_t.from_buffer(self._code).value
+
+
+def prototype_of(signature: Signature) -> Any:
+    return ctypes.CFUNCTYPE(signature.result.type.ctype, *signature.argument_ctypes())
+
+
+def _take_interrupts(scope: CallScope) -> None:
+    """An interrupt is not the callback's failure: the callback runs, and the outer call raises."""
+    try:
+        deliver_signals()
+    except BaseException as interruption:
+        scope.fail(interruption)
+
+
+def checked(result: Parameter, value: Any, what: str) -> Any:
+    try:
+        return result.type.check(value)
+    except ARGUMENT_ERRORS as error:
+        raise in_context(error, f"{what} ({result.spelling})") from None
+
+
+_lock = ForkSafeLock()
+_homes: dict[int, _Home] = {}
+
+
+class _Home(loans.Loan):
+    """The thunks of one object: a callable, or the object that methods are bound to."""
+
+    def __init__(self, owner: object) -> None:
+        self.thunks: dict[Hashable, list[Thunk]] = {}
+        self._key = id(owner)
+        self._kept = None
+        try:
+            self.owner: Callable[[], Any] = ref(owner)
+        except TypeError:  # it has no weak references, so it is kept until nothing else keeps it
+            self._kept = owner
+            self.owner = lambda: self._kept
+
+    def is_returned(self) -> bool:
+        if self._kept is None:
+            return self.owner() is None
+        return sys.getrefcount(self._kept) <= 2  # the attribute and the argument
+
+    def settle(self) -> None:
+        with _lock.held():
+            if _homes.get(self._key) is self:
+                del _homes[self._key]
+        self._kept = None
+        self.thunks.clear()
+
+
+def _parts(function: Any) -> tuple[object, Any]:
+    """The object that stands for its life, and which method of that it is, if it is one."""
+    if isinstance(function, MethodType):
+        return function.__self__, function.__func__
+    if isinstance(function, (BuiltinMethodType, MethodWrapperType)):
+        owner, name = function.__self__, function.__name__
+        if owner is not None and getattr(owner, name, None) == function:
+            return owner, name
+    return function, None
+
+
+def _joined(owner: Any, method: Any) -> Any:
+    if owner is None or method is None:
+        return owner
+    return getattr(owner, method) if isinstance(method, str) else MethodType(method, owner)
+
+
+def _key(kind: Hashable, method: Any) -> Hashable:
+    return kind, method if isinstance(method, str) else id(method)
+
+
+def shelter(thunk: Thunk, function: Callable[..., Any], kind: Hashable) -> None:
+    """Keep `thunk` for as long as `function` lives, without keeping `function` alive."""
+    owner, method = _parts(function)
+    with _lock.held():
+        home = _homes.get(id(owner))
+        if home is None or home.owner() is not owner:
+            home = _homes[id(owner)] = _Home(owner)
+            loans.lend(home, lasting=True)
+        find_owner = home.owner
+        thunk.target.find = lambda: _joined(find_owner(), method)
+        home.thunks.setdefault(_key(kind, method), []).append(thunk)
+
+
+def adopt(function: Callable[..., Any], kind: Hashable) -> Thunk | None:
+    """Take a sheltered thunk back, so that loading a library again and again piles up none."""
+    owner, method = _parts(function)
+    with _lock.held():
+        home = _homes.get(id(owner))
+        thunks = home.thunks.get(_key(kind, method)) if home and home.owner() is owner else None
+        if not thunks:
+            return None
+        thunks[-1].target.find = lambda: function
+        return thunks.pop()

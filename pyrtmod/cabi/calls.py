@@ -3,18 +3,25 @@
 from __future__ import annotations
 
 import ctypes
+import functools
+import weakref
 
 from pyrtmod.arrays import loans
 from pyrtmod.arrays.tensor import lend
+from pyrtmod.binary import read_with_symbols
 from pyrtmod.cabi.callbacks import callback_for, guarded
-from pyrtmod.cabi.fast_path import with_fast_path
-from pyrtmod.cabi.lengths import require_lengths
-from pyrtmod.cabi.releasers import Releaser, releaser_for
-from pyrtmod.cabi.types import Pointer
+from pyrtmod.cabi.declaration import Declaration, require_lengths
+from pyrtmod.cabi.types import Pointer, Signature
 from pyrtmod.cabi.types.aggregates import Composite
 from pyrtmod.cabi.types.base import MACHINE
 from pyrtmod.cabi.types.functions import NativeFunction
-from pyrtmod.errors import ClosedError, in_context
+from pyrtmod.cabi.types.pointers import is_marker
+from pyrtmod.dso.fitness import examine
+from pyrtmod.dso.images import Image, LibraryClaim
+from pyrtmod.dso.library import Lease
+from pyrtmod.dso.systems import system
+from pyrtmod.errors import ClosedError, NotFoundError, in_context
+from pyrtmod.function import specialize
 from pyrtmod.guards import HeldSignals
 from pyrtmod.resources.handles import Handle, InUse, owner_of
 
@@ -159,7 +166,7 @@ class Caller:
         for index, tensor, versioned in arguments.to_lend:
             converted[index] = ctypes.c_void_p(lend(tensor, versioned).address)
         if arguments.passes_records and MACHINE == "x86_64":
-            from pyrtmod.cabi.types.by_value import spare_last_register
+            from pyrtmod.cabi.types.placement import spare_last_register
 
             converted = spare_last_register(converted, self.native.restype)
         if self.declaration.errno:
@@ -176,3 +183,153 @@ class Caller:
                 return None
             owner = releaser_for(claim, release, self.declaration.symbol)
             return Handle(result.for_handle(address), owner)
+
+
+_NO_LIBRARY = "<function pointer>"
+
+
+def function_at(signature: Signature, address: int, lease: Lease | None) -> NativeFunction:
+    """One that cannot be called can still be passed on, so only calling it is refused."""
+    reason = signature.why_not_callable()
+    if reason or is_marker(address):
+
+        def refuse(*arguments: object) -> None:
+            raise TypeError(f"{name} cannot be called: {reason or 'it is not an address'}")
+
+        name = f"function_at_{address:#x}"
+        function = NativeFunction(name, refuse)
+        function.address, function.signature, function.lease = address, signature, None
+        function.is_pointer = True
+        return function
+    declaration = Declaration.of(f"function_at_{address:#x}", signature, signature.name)
+    return declared_at(declaration, address, lease)
+
+
+def declared_at(declaration: Declaration, address: int, lease: Lease | None) -> NativeFunction:
+    if is_marker(address):
+        raise ValueError(f"{address:#x} is not the address of a function")
+    function = make_function(lease or _unknown_library(), declaration, address)
+    function.is_pointer = True
+    return function
+
+
+@functools.cache
+def _unknown_library() -> Lease:
+    """It is never closed, and may hold any callback."""
+    claim = LibraryClaim(Image(_NO_LIBRARY, None), _NO_LIBRARY, is_stale=False)
+    claim.image.calls_back = True
+    return Lease(_NO_LIBRARY, lambda: claim)
+
+
+_TEMPLATE = """
+def call({parameters}):
+    claim = lease.claim{borrows}
+    if claim is not None and not claim.image.calls_back{conditions}:
+        return {result}
+    return general({names})
+"""
+
+
+def with_fast_path(caller: Caller) -> Callable[..., Any]:
+    lease, declaration, general = caller.lease, caller.declaration, caller.call
+    if declaration.release or declaration.errno or declaration.signature.variadic:
+        return general
+    types = {f"arg{index}": type for index, type in enumerate(declaration.parameters, 1)}
+    steps = [step for name, type in types.items() if (step := type.fast_step(name))]
+    if len(steps) < len(types):
+        return general
+    conditions = [condition for _, condition, _ in steps]
+    conditions += _length_conditions(declaration, steps)
+    if caller.must_pin:  # the first call does that, on the general path
+        conditions.append("not caller.must_pin")
+    names, read = ", ".join(types), declaration.result.result_reader(lease)
+    result = f"native({', '.join(argument for _, _, argument in steps)})"
+    if read:
+        result = f"read({result})"
+    elif issubclass(declaration.result.result_ctype() or object, ctypes._Pointer):
+        result += " or None"
+    source = _TEMPLATE.format(
+        parameters=f"{names}, /" if names else "",
+        conditions="".join(f" and {condition}" for condition in conditions),
+        borrows="".join(borrow for borrow, _, _ in steps),
+        result=result,
+        names=names,
+    )
+    helpers = {f"as_{name}": type.fast_converter() for name, type in types.items()}
+    helpers.update(byref=ctypes.byref, first_byte=ctypes.c_char.from_buffer)
+    helpers.update(lease=lease, native=caller.native, general=general, read=read, caller=caller)
+    call = specialize(source, helpers)
+    call.__name__ = call.__qualname__ = declaration.name  # Python checks the count itself
+    return call
+
+
+def _length_conditions(declaration: Declaration, steps: list[tuple[str, str, str]]) -> list[str]:
+    """That each counted buffer is long enough. A bare address has no length to check."""
+    conditions = []
+    for index, parameter in enumerate(declaration.signature.parameters):
+        borrows = steps[index][0]
+        if parameter.counted_by and borrows and isinstance(parameter.type, Pointer):
+            name = f"arg{index + 1}"
+            factors = [f"arg{factor + 1}" for factor in parameter.counted_by]
+            size = f"len({name}) if type({name}) is bytes else memoryview({name}).nbytes"
+            unit = parameter.type.row * parameter.type.element_size
+            conditions.append(f"{' * '.join(factors)} * {unit} <= ({size})")
+    return conditions
+
+
+# These ask no other allocator, so their memory goes to the `free` that lies beside them.
+_ALLOCATORS = {"malloc", "calloc", "realloc", "aligned_alloc", "memalign", "valloc", "pvalloc"}
+
+
+class Releaser:
+    """The owner of the handles that one C function frees. It keeps that function mapped."""
+
+    def __init__(self, claim: LibraryClaim, name: str, address: int) -> None:
+        self.claim = claim
+        self.name = name
+        self.address = address
+        self._free = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(address)
+
+    def release(self, values: list[int]) -> None:
+        guarded(self.claim, list, map(self._free, values))
+
+    def __repr__(self) -> str:
+        return f"{self.name}() in {self.claim.path}"
+
+
+# Shared while handles are alive, so that `release_all` finds one owner for them.
+_releasers: dict[tuple[int, str, bool], weakref.ref[Releaser]] = {}
+
+
+def releaser_for(claim: LibraryClaim, name: str, producer: str = "") -> Releaser:
+    """The function `name`, to free what the library's function `producer` returns."""
+    is_allocator = producer in _ALLOCATORS
+    key = id(claim), name, is_allocator
+    known = _releasers.get(key)
+    releaser = known() if known else None
+    if releaser is None:
+        address = claim.find_symbol(name)
+        if not address:
+            raise NotFoundError(f"{claim.path} has no function {name!r} to use for release=")
+        if not is_allocator:
+            address = _as_the_library_calls(claim, name, address)
+        releaser = Releaser(claim, name, address)
+        # A callback written in Python, as WeakValueDictionary's is, would swallow Ctrl-C.
+        _releasers[key] = weakref.ref(releaser, functools.partial(_releasers.pop, key))
+    return releaser
+
+
+def _as_the_library_calls(claim: LibraryClaim, name: str, own: int) -> int:
+    """A global function, such as a preloaded allocator's, comes before a dependency's."""
+    rival = system.format == "ELF" and system.symbol(system.global_scope, name)
+    if not rival or rival == own or claim.image.deepbind:
+        return own
+    return own if _defines(claim.image.path, claim.image.signature, name) else rival
+
+
+@functools.lru_cache
+def _defines(path: str, build: object, name: str) -> bool:
+    binary, _ = examine(path, read_with_symbols)
+    defined = {symbol.name for symbol in binary.tables.exports()} if binary else set()
+    # The C library has a `free`, and yet is built to let a replacement take over.
+    return name in defined and "__libc_start_main" not in defined

@@ -1,16 +1,28 @@
-"""Read headers and C text into Definitions."""
+"""Read headers and C text into Definitions, through a cache.
+
+An entry of the cache has a checksum of every file that went into it. It is two lines of JSON: the
+checksum of the second, and the second. The sums are CRCs, since importing hashlib takes longer than
+all the rest of a look-up.
+"""
 
 from __future__ import annotations
 
-from pyrtmod.cabi import header_cache
-from pyrtmod.cabi.definitions import BUILT_IN, Definitions
+import json
+import os
+import sys
+import zlib
+
+from pyrtmod.binary import open_regular
 from pyrtmod.cabi.preprocess.platform import header_folders
+from pyrtmod.cabi.scope import BUILT_IN, FORMAT_VERSION, Definitions, platform_name
+from pyrtmod.dso import cache
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
+    from collections.abc import Iterable, Mapping, Sequence
 
     from pyrtmod.cabi.preprocess.reader import Preprocessor
+
 
 _OWN_TEXT = "<define>"
 
@@ -20,8 +32,8 @@ def read_headers(
 ) -> Definitions:
     """From the cache, if none of the files that went into them has changed."""
     folders = [*include_dirs, *header_folders(library)]
-    key = header_cache.key_for(names, folders, defines)
-    definitions = header_cache.fetch(key)
+    key = _key_for(names, folders, defines)
+    definitions = _fetch(key)
     if definitions is None:
         from pyrtmod.cabi.parse.sources import add_declarations
 
@@ -31,7 +43,7 @@ def read_headers(
             add_declarations(definitions, reader.read(f"#define {name} {value}", "<defines>"))
         for name in names:
             add_declarations(definitions, reader.include(name))
-        header_cache.store(key, definitions, reader.files, reader.absent)
+        _store(key, definitions, reader.files, reader.absent)
     return definitions
 
 
@@ -55,3 +67,49 @@ def _preprocessor(definitions: Definitions, folders: list[str]) -> Preprocessor:
     if not definitions.macros:
         definitions.macros.update({n: Macro(text, BUILT_IN, 0) for n, text in predefined().items()})
     return Preprocessor(definitions.macros, folders, definitions.once)
+
+
+def _key_for(*request: object) -> str:
+    release = sys.modules["pyrtmod"].__version__  # another may parse the same files differently
+    return json.dumps([FORMAT_VERSION, release, platform_name(), *request])
+
+
+def _checksum(content: bytes) -> str:
+    return f"{len(content):x}{zlib.crc32(content):08x}"
+
+
+def _fetch(key: str) -> Definitions | None:
+    """None if there is no entry, or it is damaged or out of date."""
+    try:
+        checksum, _, content = cache.read_record(_checksum(key.encode())).partition(b"\n")
+        if checksum != json.dumps(_checksum(content)).encode():
+            return None
+        entry = json.loads(content)
+        # A file that appears where a search found nothing would now be included instead.
+        if entry["key"] != key or any(map(os.path.isfile, entry["absent"])):
+            return None
+        for path, expected in entry["files"].items():
+            with open_regular(path) as file:
+                if _checksum(file.read()) != expected:
+                    return None
+    except OSError:
+        return None
+    return Definitions(entry["definitions"])
+
+
+def _store(
+    key: str, definitions: Definitions, files: Mapping[str, bytes], absent: Iterable[str]
+) -> None:
+    entry = {
+        "key": key,
+        "files": {path: _checksum(content) for path, content in files.items()},
+        "absent": sorted(absent),
+        "definitions": definitions.stored(),
+    }
+    content = json.dumps(entry, separators=(",", ":")).encode()
+    try:
+        cache.write_record(
+            _checksum(key.encode()), b'"%s"\n%s' % (_checksum(content).encode(), content)
+        )
+    except OSError:
+        pass  # without a cache, as on a read-only system, headers are only slower

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from pyrtmod.cabi.definitions import BUILT_IN
-from pyrtmod.cabi.scope import Export, Qualified, Unusable, class_of
+from pyrtmod.cabi.scope import BUILT_IN, Export, Qualified, Unusable, class_of
 from pyrtmod.cabi.types import Signature
 from pyrtmod.errors import NotFoundError, did_you_mean, printable
 
@@ -143,12 +142,12 @@ def _of_macro(module: CModule, name: str) -> Any:
     if len(tokens) == 1 and tokens[0].isidentifier():  # an alias, or a function-like macro itself
         target = scope.definitions.macros.get(tokens[0])
         if target and target.parameters is not None:
-            from pyrtmod.cabi.macro_functions import callable_macro
+            from pyrtmod.cabi.macros import callable_macro
 
             return callable_macro(tokens[0], module)
         if (found := _declared(module, tokens[0])) is not _UNKNOWN:
             return found
-    from pyrtmod.cabi.macro_constants import constant_or_type
+    from pyrtmod.cabi.macros import constant_or_type
 
     return constant_or_type(tokens, module)
 

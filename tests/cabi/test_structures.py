@@ -9,11 +9,11 @@ import weakref
 import pytest
 
 import pyrtmod
-from pyrtmod.cabi.standard_types import STANDARD_TYPES
-from pyrtmod.cabi.structures.classes import make_class
-from pyrtmod.cabi.structures.fields import field_at
-from pyrtmod.cabi.structures.layout import Member, alignment_of, offset_of, size_of
+from pyrtmod.cabi.scope import Scope
+from pyrtmod.cabi.structures.classes import class_for, field_at
+from pyrtmod.cabi.structures.layout import Member, alignment_of, lay_out, offset_of, size_of
 from pyrtmod.cabi.types import (
+    STANDARD_TYPES,
     VOID,
     Array,
     Complex,
@@ -34,16 +34,16 @@ def pointer(target, const=False):
     return pointer_to(target, const, typed=True)
 
 
-def record(name, /, *members, is_union=False, options=None, **types):
+def record(name, /, *members, is_union=False, options=None, lease=None, **types):
     made = Record(f"struct {name}")
     members = [*members, *(Member(*item) for item in types.items())]
-    made.ctype = make_class(made, members, is_union, **(options or {}))
+    made.ctype = class_for(made, lay_out(members, is_union, **(options or {})), Scope(lease=lease))
     return made
 
 
 def job_record(lease=None):
     run = pointer(Signature(Parameter(INT), [Parameter(INT)]))
-    return record("job", options={"lease": lease}, run=run, argument=INT, result=INT)
+    return record("job", lease=lease, run=run, argument=INT, result=INT)
 
 
 STREAM = record("stream", next=pointer(BYTE), count=UNSIGNED)
@@ -206,7 +206,7 @@ def test_a_pointers_target_is_not_laid_out_and_may_be_the_record_itself():
 
     rest = [Member("data", pointer(VOID))]
     other = Record("struct other", layout=lambda: pytest.fail("it was laid out"))
-    node = Record("struct node", layout=lambda: make_class(node, members()))
+    node = Record("struct node", layout=lambda: class_for(node, lay_out(members()), Scope()))
     head = node.ctype(next=node.ctype())
     data, reference = watched()
     head.next.contents.data = data

@@ -8,8 +8,9 @@ import sys
 import pytest
 
 import pyrtmod
-from pyrtmod.cabi.structures.classes import make_class
-from pyrtmod.cabi.structures.layout import Member, alignment_of, offset_of, size_of
+from pyrtmod.cabi.scope import Scope
+from pyrtmod.cabi.structures.classes import class_for
+from pyrtmod.cabi.structures.layout import Member, alignment_of, lay_out, offset_of, size_of
 from pyrtmod.cabi.types import VOID, Array, Bool, Char, Float, Integer, Record, pointer_to
 from support import FIXTURES
 
@@ -43,7 +44,7 @@ def records_of(descriptions, probe):
     def record_of(made):
         record, members = Record(made.name), [member_of(member) for member in made.members]
         options = made.is_union, made.pack, made.packed, made.alignment, styles.get(made.style)
-        record.ctype = make_class(record, members, *options)
+        record.ctype = class_for(record, lay_out(members, *options), Scope())
         return record
 
     for description in descriptions:

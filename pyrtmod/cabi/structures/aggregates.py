@@ -11,7 +11,9 @@ from typing import Any
 from pyrtmod.cabi.structures.access import (
     Access,
     ComplexAccess,
+    FunctionPointerAccess,
     NumberAccess,
+    PointerAccess,
     UnsupportedAccess,
 )
 from pyrtmod.cabi.structures.layout import alignment_of, layout_of
@@ -23,7 +25,6 @@ from pyrtmod.cabi.structures.ownership import (
     end_of_memory,
     view_of,
 )
-from pyrtmod.cabi.structures.pointers import FunctionPointerAccess, PointerAccess
 from pyrtmod.cabi.types import (
     Array,
     Char,

@@ -8,35 +8,35 @@ storage of the right size and alignment. Either way, our own descriptors do the 
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from pyrtmod.cabi.structures.fields import Field
-from pyrtmod.cabi.structures.instances import CheckedRecord, metaclass_for
-from pyrtmod.cabi.structures.layout import Layout, Member, Placed, lay_out
-from pyrtmod.cabi.structures.passing import passing_attributes
-from pyrtmod.cabi.types import Array, CType, Record
+from pyrtmod.binary import relocated_names
+from pyrtmod.cabi.scope import Export, Scope, Unusable
+from pyrtmod.cabi.structures.access import Access, BitFieldAccess
+from pyrtmod.cabi.structures.aggregates import (
+    FlexibleAccess,
+    RecordAccess,
+    access_for,
+    array_access,
+    copy_memory,
+    pointer_offsets_of,
+)
+from pyrtmod.cabi.structures.layout import Layout, Member, Placed, lay_out, layout_of, size_of
+from pyrtmod.cabi.structures.ownership import ALLOCATOR_ALIGNMENT, allocate, window
+from pyrtmod.cabi.types import Array, Char, CType, Float, Integer, Record, Unsupported
+from pyrtmod.dso.images import LibraryClaim
 from pyrtmod.dso.library import Lease
+from pyrtmod.dso.systems import system
+from pyrtmod.errors import NotFoundError, did_you_mean, plural
 
 _UNITS = ctypes.c_uint8, ctypes.c_uint16, ctypes.c_uint32, ctypes.c_uint64, ctypes.c_longdouble
 
 
-def make_class(
-    record: Record,
-    members: Sequence[Member],
-    is_union: bool = False,
-    pack: int = 0,
-    packed: bool = False,
-    alignment: int = 0,
-    ms_bitfields: bool | None = None,
-    lease: Lease | None = None,
-    find_alias: Callable[[str], Placed | None] = lambda name: None,
-) -> type:
-    """`lease` is the library whose calls raise the exceptions of callbacks stored in fields.
-
-    `find_alias` is asked about each name that is no member's.
-    """
-    layout = lay_out(members, is_union, pack, packed, alignment, ms_bitfields)
+def class_for(record: Record, layout: Layout, scope: Scope) -> type:
+    """Calls into the library of `scope` raise the exceptions of callbacks stored in fields."""
+    lease = scope.lease()
     name = record.name.split()[-1]
     direct = [
         Field(name, placed, lease)
@@ -50,10 +50,10 @@ def make_class(
         named[placed.member.name] = Field(name, placed, lease)
 
     def alias(wanted: str) -> Field | None:
-        placed = find_alias(wanted)
+        placed = _member_by_macro(scope, record, wanted)
         return placed and Field(name, placed, lease)
 
-    base: Any = ctypes.Union if is_union else ctypes.Structure
+    base: Any = ctypes.Union if layout.is_union else ctypes.Structure
     true_fields = _true_fields(layout, direct, base)
     namespace = {
         "__module__": "pyrtmod",
@@ -62,7 +62,7 @@ def make_class(
         "__members__": named,
         "__positional__": direct,
         "__alias__": staticmethod(alias),
-        "__holds_pointers__": any(_holds_pointers(member.type) for member in members),
+        "__holds_pointers__": any(_holds_pointers(member.type) for member, _ in layout.members),
         **passing_attributes(layout, direct),
         **(_storage(layout) if true_fields is None else {"_fields_": true_fields}),
     }
@@ -106,3 +106,315 @@ def _describe(record: Record, layout: Layout) -> str:
         width = f":{bits}" if bits else ""
         lines.append(f"{placed.offset:>6}  {name}: {type}{width}")
     return "\n".join(lines)
+
+
+class Field:
+    """The descriptor of one member. A bit-field starts at bit `bit_offset` of byte `offset`."""
+
+    def __init__(self, record_name: str, placed: Placed, lease: Lease | None) -> None:
+        member = placed.member
+        self.name = member.name
+        self.offset, self.bit_offset = divmod(placed.bit_offset, 8)
+        self.is_bit_field = member.bits is not None
+        self.access: Access
+        if member.bits is not None and isinstance(member.type, Integer):
+            self.access = BitFieldAccess(member.type, self.bit_offset, member.bits)
+        else:
+            self.access = access_for(member.type, lease)
+        self.size = self.access.size
+        self.bit_size = member.bits or 8 * self.size
+        self.label = f"{record_name}.{member.name or '(anonymous)'}"
+        # What the class shows, if ctypes has a descriptor: `_anonymous_` takes no other kind.
+        self.native: Any = None
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        if instance is None:
+            return self.native or self
+        return self.access.get(instance, self.offset)
+
+    def __set__(self, instance: Any, value: Any) -> None:
+        self.access.assign(instance, self.offset, value, self.label)
+
+    def __repr__(self) -> str:
+        return f"<Field {self.label}: {self.access.type}, offset {self.offset}>"
+
+
+class Variable:
+    def __init__(self, access: Access, memory: Any, const: bool) -> None:
+        self._access = access
+        self._memory = memory
+        self._const = const
+
+    def get(self) -> Any:
+        return self._access.get(self._memory, 0)
+
+    def set(self, value: Any) -> None:
+        if self._const:
+            raise TypeError("the variable is const")
+        self._access.set(self._memory, 0, value)
+
+
+def field_at(type: CType, address: int, owner: object, const: bool = False) -> Variable:
+    """Views of the variable keep `owner` alive. Give the library's lease, if there is one."""
+    access = access_for(type, owner if isinstance(owner, Lease) else None)
+    return Variable(access, window(address, access.size, owner, read_only=const), const)
+
+
+@functools.cache
+def metaclass_for(base: Any) -> Any:
+    class RecordClass(type(base)):  # type: ignore[misc]
+        """Makes `cls * 3` an array whose elements are aligned, and are set as fields are."""
+
+        def __mul__(cls: Any, length: int) -> Any:
+            plain = type(cls).plain_array(cls, length)
+            if "__checked__" not in vars(plain):
+                element = RecordAccess(Record(cls.__name__, cls))
+                plain.__checked__ = array_access(element, length).checked_class
+            return plain.__checked__
+
+        __rmul__ = __mul__
+
+        def plain_array(cls, length: int) -> Any:
+            return super().__mul__(length)
+
+        def from_buffer_copy(cls: Any, source: Any, offset: int = 0) -> Any:
+            duplicate = super().from_buffer_copy(source, offset)
+            is_aligned = ctypes.addressof(duplicate) % cls.__layout__.alignment == 0
+            return duplicate if is_aligned else duplicate.__copy__()
+
+    return RecordClass
+
+
+class CheckedRecord:
+    """Mixed into each class. Its own names are dunders, which C reserves, so no member has one."""
+
+    __layout__: Layout
+    __members__: Mapping[str, Field]  # with those of anonymous members
+    __positional__: Sequence[Field]
+    __alias__: Callable[[str], Field | None]
+    __not_by_value__: str  # what it is, if that cannot be passed by value
+    __holds_pointers__: bool
+
+    def __init_subclass__(cls) -> None:
+        if "_fields_" in vars(cls) and "__layout__" not in vars(cls):
+            raise TypeError(
+                f"{cls.__name__} cannot add fields to a structure from C text; "
+                "make that the first field of a ctypes.Structure instead"
+            )
+
+    def __new__(cls, /, *values: Any, **named: Any) -> Any:
+        size = ctypes.sizeof(cls)  # type: ignore[arg-type]
+        if flexible := _flexible_field(cls):
+            given = values[len(cls.__positional__) - 1 :] or [named.get(flexible.name, ())]
+            size = max(size, _end_with(flexible, given[0]))
+        return _zeroed(cls, size)
+
+    def __init__(self, /, *values: Any, **named: Any) -> None:
+        cls, positional = type(self), self.__positional__
+        if len(values) > len(positional):
+            limit = plural(len(positional), "value")
+            raise TypeError(f"{cls.__name__}() takes at most {limit}, not {len(values)}")
+        for field, value in zip(positional, values, strict=False):
+            if field.name in named:
+                raise TypeError(f"{cls.__name__}() got two values for {field.name!r}")
+            field.__set__(self, value)
+        for name, value in named.items():
+            if not hasattr(cls, name) and not _alias(cls, name):
+                raise TypeError(_no_field(cls, name))
+            setattr(self, name, value)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        cls = type(self)
+        is_users_subclass = "__layout__" not in vars(cls)
+        if name in self.__members__ or hasattr(cls, name) or _alias(cls, name) or is_users_subclass:
+            super().__setattr__(name, value)
+        else:
+            raise AttributeError(_no_field(cls, name))
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):  # ctypes and NumPy ask for such names on every call
+            raise AttributeError(f"{type(self).__name__} has no field {name!r}")
+        if field := _alias(type(self), name):
+            return field.__get__(self)
+        raise AttributeError(_no_field(type(self), name))
+
+    def __copy__(self: Any) -> Any:
+        """As in C, the copy points to the same things."""
+        cls, size = type(self), ctypes.sizeof(self)
+        pointers = pointer_offsets_of(Record(cls.__name__, cls))
+        flexible = _flexible_field(cls)
+        if flexible and isinstance(access := flexible.access, FlexibleAccess):
+            array = access.sized(access.room(self, flexible.offset) or 0)
+            size = max(size, flexible.offset + array.size)
+            pointers += [flexible.offset + at for at in array.pointer_offsets]
+        duplicate = _zeroed(cls, size)
+        copy_memory(self, duplicate, 0, size, pointers)
+        return duplicate
+
+    def __deepcopy__(self, memo: object) -> Any:
+        return self.__copy__()
+
+    def __repr__(self) -> str:
+        fields = self.__members__.values()
+        shown = (f"{field.name}={field.access.shown(self, field.offset)}" for field in fields)
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+
+def _alias(cls: type[CheckedRecord], name: str) -> Field | None:
+    """It joins the class when it is first used, since a header has too many macros to search."""
+    if field := cls.__alias__(name):
+        setattr(cls, name, field)
+    return field
+
+
+def _zeroed(cls: Any, size: int) -> Any:
+    alignment = cls.__layout__.alignment
+    if alignment > ALLOCATOR_ALIGNMENT:
+        return allocate(cls, size, alignment)
+    instance = super(CheckedRecord, cls).__new__(cls)
+    if size > (before := ctypes.sizeof(cls)):
+        ctypes.resize(instance, size)
+        ctypes.memset(ctypes.addressof(instance) + before, 0, size - before)
+    return instance
+
+
+def _flexible_field(cls: type[CheckedRecord]) -> Field | None:
+    last = cls.__positional__[-1] if cls.__positional__ else None
+    return last if last and isinstance(last.access, FlexibleAccess) else None
+
+
+def _end_with(flexible: Field, value: Any) -> int:
+    access: Any = flexible.access
+    try:
+        return int(flexible.offset + access.sized(0).count_of(value) * access.element.size)
+    except (TypeError, ValueError):
+        return 0  # setting the field raises it again, with the field's name
+
+
+def _no_field(cls: type[CheckedRecord], name: str) -> str:
+    return f"{cls.__name__} has no field {name!r}{did_you_mean(name, cls.__members__)}"
+
+
+_LARGEST_ALIGNMENT = 16  # that ctypes knows of on every Python
+_LARGEST_IN_REGISTERS = 64  # four long doubles, on aarch64
+
+
+def passing_attributes(layout: Layout, fields: Sequence[Field]) -> dict[str, Any]:
+    """Either the true members, from which the registers follow, or what it is if they do not."""
+    if reason := next(_obstacles(layout), None):
+        return {"__not_by_value__": reason}
+    members = [(8 * f.offset, f.access.storage, 0) for f in fields if not f.is_bit_field]
+    for member, bit_offset in layout.members:  # unnamed bit-fields count too
+        if member.bits:
+            members.append((bit_offset, member.type.ctype or ctypes.c_uint64, member.bits))
+    return {"__not_by_value__": "", "_members_": members}
+
+
+def _obstacles(layout: Layout) -> Iterator[str]:
+    if layout.size and _is_padding(layout):
+        yield "a structure of nothing but unnamed bit-fields"
+    if layout.alignment > _LARGEST_ALIGNMENT:
+        yield f"a structure that is aligned to {layout.alignment} bytes"
+    if layout.size <= _LARGEST_IN_REGISTERS:
+        yield from _in_members(layout, 0)
+
+
+def _is_padding(layout: Layout) -> bool:
+    for placed in layout.named():
+        type = placed.member.type
+        while isinstance(type, Array):
+            type = type.element
+        if not (isinstance(type, Record) and _is_padding(layout_of(type))):
+            return False
+    return True
+
+
+def _in_members(layout: Layout, offset: int) -> Iterator[str]:
+    """Compilers differ on such bit-fields: gcc takes some of them for ordinary integers."""
+    for placed in layout.members:
+        member = placed.member
+        if member.bits == 0 and layout.is_union:
+            yield "a small structure with a bit-field of no width in a union"
+        elif member.bits and offset % size_of(member.type):
+            yield "a small structure with bit-fields in a misaligned member"
+        yield from _in_type(member.type, offset + placed.offset)
+
+
+def _in_type(type: CType, offset: int) -> Iterator[str]:
+    if isinstance(type, Record):
+        yield from _in_members(layout_of(type), offset)
+    elif isinstance(type, Array) and type.length:
+        for index in range(type.length):
+            yield from _in_type(type.element, offset + index * size_of(type.element))
+    elif isinstance(type, (Array, Unsupported)):
+        yield f"a small structure with a member of type {type}"
+
+
+class _ConstantText:
+    """`const char name[]` is read as a `const char *` result is."""
+
+    def __init__(self, address: int) -> None:
+        self._text = ctypes.string_at(address)
+
+    def get(self) -> bytes:
+        return self._text
+
+    def set(self, value: object) -> None:
+        raise TypeError("the variable is const")
+
+
+def variable_in(lease: Lease, export: Export) -> Variable | _ConstantText:
+    claim = lease.acquire()
+    address = _address_in_use(claim, export.symbol)  # each time, since it may be thread-local
+    type = export.type
+    if (
+        export.const
+        and isinstance(type, Array)
+        and isinstance(type.element, Char)
+        and not type.length
+    ):
+        return _ConstantText(address)
+    known: Variable | None = claim.kept.get((export, address))
+    if known is not None:
+        return known
+    try:
+        variable = field_at(type, address, lease, export.const)
+    except ValueError as error:
+        raise Unusable(f"{export.source.where}: {export.symbol} cannot be used: {error}") from None
+    if not isinstance(type, (Integer, Float)):
+        lease.pin()  # addresses come out of it
+        claim.kept[export, address] = variable  # and it keeps alive what is assigned to it
+    return variable
+
+
+def _address_in_use(claim: LibraryClaim, symbol: str) -> int:
+    """The library's own code may use a global copy, as libc does of a program's `stdout`."""
+    own = claim.find_symbol(symbol)
+    if not own:
+        raise NotFoundError(f"{claim.path} has no variable {symbol!r}")
+    rival = system.symbol(system.global_scope, symbol)
+    if not rival or rival == own or claim.image.deepbind:
+        return own
+    return rival if symbol in relocated_names(claim.image.path, lazy=True) else own
+
+
+def _member_by_macro(scope: Scope, record: Record, name: str) -> Placed | None:
+    """As `st_mtime` is after `#define st_mtime st_mtim.tv_sec`."""
+    if name not in scope.definitions.macros:
+        return None
+    from pyrtmod.cabi.parse.constants import ConstantEvaluator
+    from pyrtmod.cabi.parse.cursor import Cursor
+    from pyrtmod.cabi.preprocess.macros import expand
+
+    try:
+        cursor = Cursor(expand([name], scope.definitions.macros))
+        offset, type = ConstantEvaluator(cursor, scope).designated(record)
+        cursor.expect("")
+        is_inside = 0 <= offset <= size_of(record) - size_of(type)
+    except (ValueError, TypeError):
+        return None
+    return Placed(Member(name, type), 8 * offset) if is_inside else None
+
+
+def make_class(record: Record, members: Any, *options: Any) -> type:
+    return class_for(record, lay_out(members, *options[:5]), options[-1].args[0])

@@ -8,8 +8,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from pyrtmod.cabi.from_ctypes import from_ctypes
-from pyrtmod.cabi.types import Array, CType, Integer, Record, Unsupported
+from pyrtmod.cabi.types import Array, CType, Integer, Record, Unsupported, from_ctypes
 from pyrtmod.cabi.types.base import has_c_type
 from pyrtmod.errors import did_you_mean
 

@@ -1,28 +1,34 @@
-"""One class for each kind of C type."""
+"""One class for each kind of C type, and the types that need no header."""
 
 from __future__ import annotations
 
+import ctypes
+
 from pyrtmod.cabi.types.aggregates import Array, Record
-from pyrtmod.cabi.types.base import VOID, CType, Unsupported, Void
-from pyrtmod.cabi.types.functions import FunctionPointer
+from pyrtmod.cabi.types.base import FUNCTION_POINTER, VOID, CType, Unsupported, Void
+from pyrtmod.cabi.types.functions import FunctionPointer, Parameter, Signature
 from pyrtmod.cabi.types.numbers import (
     Bool,
     Char,
     Complex,
+    CString,
     Enum,
     Float,
     Integer,
     PairedFloat,
     WideChar,
 )
-from pyrtmod.cabi.types.pointers import DLPACK_STRUCTS, Pointer
-from pyrtmod.cabi.types.signatures import Parameter, Signature
-from pyrtmod.cabi.types.tensors import TensorPointer
+from pyrtmod.cabi.types.pointers import DLPACK_STRUCTS, Pointer, TensorPointer
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
 
 __all__ = [
-    "VOID", "Array", "Bool", "CType", "Char", "Complex", "Enum", "Float", "FunctionPointer",
-    "Integer", "Parameter", "Pointer", "Record", "Signature", "TensorPointer", "Unsupported",
-    "Void", "WideChar",
+    "VOID", "Array", "Bool", "CString", "CType", "Char", "Complex", "Enum", "Float",
+    "FunctionPointer", "Integer", "Parameter", "Pointer", "Record", "Signature", "TensorPointer",
+    "Unsupported", "Void", "WideChar",
 ]  # fmt: skip
 
 
@@ -45,3 +51,75 @@ def pointer_to(target: CType, const: bool = False, length: int = 0, typed: bool 
 def decayed(type: CType, const: bool = False, typed: bool = False) -> CType:
     """What is passed for `type`: for an array, a pointer to its first element."""
     return pointer_to(type, const, 1, typed) if isinstance(type, Array) else type
+
+
+def _integers() -> dict[str, Any]:
+    signed = {1: ctypes.c_int8, 2: ctypes.c_int16, 4: ctypes.c_int32, 8: ctypes.c_int64}
+    unsigned = {1: ctypes.c_uint8, 2: ctypes.c_uint16, 4: ctypes.c_uint32, 8: ctypes.c_uint64}
+    table: dict[str, Any] = {
+        "signed char": ctypes.c_byte, "unsigned char": ctypes.c_ubyte,
+        "short": ctypes.c_short, "unsigned short": ctypes.c_ushort,
+        "int": ctypes.c_int, "unsigned int": ctypes.c_uint,
+        "long": ctypes.c_long, "unsigned long": ctypes.c_ulong,
+        "long long": ctypes.c_longlong, "unsigned long long": ctypes.c_ulonglong,
+        "size_t": ctypes.c_size_t, "uintptr_t": ctypes.c_size_t, "ssize_t": ctypes.c_ssize_t,
+        "intptr_t": ctypes.c_ssize_t, "ptrdiff_t": ctypes.c_ssize_t,
+        "intmax_t": ctypes.c_int64, "uintmax_t": ctypes.c_uint64,
+        "char16_t": ctypes.c_uint16, "char32_t": ctypes.c_uint32,
+    }  # fmt: skip
+    is_glibc = hasattr(ctypes.pythonapi, "gnu_get_libc_version")
+    for size in signed:
+        # How wide a "fast" type is, the C library decides.
+        fast = max(size, ctypes.sizeof(ctypes.c_long)) if is_glibc and size > 1 else size
+        for family, actual in (("int", size), ("int_least", size), ("int_fast", fast)):
+            if family != "int_fast" or is_glibc or size != 2:
+                table[f"{family}{8 * size}_t"] = signed[actual]
+                table[f"u{family}{8 * size}_t"] = unsigned[actual]
+    if ctypes.sizeof(ctypes.c_long) == 8:  # every 64-bit POSIX system agrees on these
+        table.update(off_t=signed[8], time_t=signed[8], pid_t=signed[4])
+        table.update(uid_t=unsigned[4], gid_t=unsigned[4])
+    return table
+
+
+STANDARD_TYPES = {
+    type.name: type
+    for type in (
+        *(VOID, Bool("bool"), Bool("_Bool"), Char(), WideChar()),
+        Float("float", ctypes.c_float),
+        Float("double", ctypes.c_double),
+        Float("long double", ctypes.c_longdouble),
+        *(Integer(name, ctype) for name, ctype in _integers().items()),
+        *map(Record, ("FILE", *DLPACK_STRUCTS)),
+    )
+}
+
+
+_CHAR, _WIDE_CHAR = STANDARD_TYPES["char"], STANDARD_TYPES["wchar_t"]
+_BY_LETTER = {
+    type.ctype._type_: type
+    for type in reversed(STANDARD_TYPES.values())
+    if type.ctype and type not in (_CHAR, _WIDE_CHAR)
+}
+_BY_LETTER.update(c=_CHAR, u=_WIDE_CHAR, P=pointer_to(VOID))
+_BY_LETTER.update(z=pointer_to(_CHAR, const=True), Z=pointer_to(_WIDE_CHAR, const=True))
+
+
+def from_ctypes(ctype: Any) -> CType:
+    """`ctype` has passed `has_c_type`, or is None for a function's missing result."""
+    if ctype is None:
+        return VOID
+    if issubclass(ctype, (ctypes.Structure, ctypes.Union)):
+        from pyrtmod.cabi.types.placement import require_c_layout
+
+        require_c_layout(ctype)
+        return Record(ctype.__name__, ctype if hasattr(ctype, "_fields_") else None)
+    if issubclass(ctype, ctypes._Pointer):
+        return pointer_to(from_ctypes(ctype._type_))
+    if issubclass(ctype, ctypes.Array):
+        element = from_ctypes(ctype._type_)  # with rows, no length is demanded of an argument
+        return Array(element, 0 if isinstance(element, Array) else ctype._length_)
+    if issubclass(ctype, FUNCTION_POINTER):
+        parts = ctype._restype_, *getattr(ctype, "_argtypes_", ())
+        result, *parameters = (Parameter(decayed(from_ctypes(part))) for part in parts)
+        return pointer_to(Signature(result, parameters))
+    return _BY_LETTER[ctype._type_]

@@ -6,8 +6,7 @@ import ctypes
 import functools
 import re
 
-from pyrtmod.cabi.types.base import CType
-from pyrtmod.cabi.types.members import holds_pointers
+from pyrtmod.cabi.types.base import CType, holds_pointers
 from pyrtmod.guards.locks import ForkSafeLock
 
 TYPE_CHECKING = False
@@ -17,7 +16,7 @@ if TYPE_CHECKING:
 
     from pyrtmod.cabi.calls import Arguments
     from pyrtmod.cabi.types.base import Naming
-    from pyrtmod.cabi.types.by_value import StandIns
+    from pyrtmod.cabi.types.placement import StandIns
     from pyrtmod.dso.library import Lease
 
 layout_lock = ForkSafeLock()
@@ -28,7 +27,7 @@ class Composite(CType):
 
     @functools.cached_property
     def stand_ins(self) -> StandIns:
-        from pyrtmod.cabi.types.by_value import stand_ins_for
+        from pyrtmod.cabi.types.placement import stand_ins_for
 
         return stand_ins_for(self.ctype)
 

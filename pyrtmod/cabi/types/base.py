@@ -1,4 +1,4 @@
-"""What every C type answers, as a value and as the target of a pointer."""
+"""What every C type answers, and what a ctypes class says of the type that it stands for."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
     Naming = Callable[["CType"], str]
 
+RECORDS = (ctypes.Structure, ctypes.Union)
 FUNCTION_POINTER: Any = ctypes._CFuncPtr  # type: ignore[attr-defined]
 # What the text of an annotation refers to. Type checkers know `Buffer` from typing_extensions.
 ANNOTATION_NAMES = ("ctypes", "os", "typing", "pyrtmod", "Buffer")
@@ -197,3 +198,60 @@ def has_c_type(ctype: Any) -> bool:
         return all(has_c_type(part) for part in parts if part is not None)
     is_record = issubclass(ctype, (ctypes.Structure, ctypes.Union))
     return is_record or letter_of(ctype) in tuple("bBhHiIlLqQ?fdgcuPzZ")
+
+
+def holds_pointers(ctype: Any) -> bool:
+    ctype = element_of(ctype)
+    if hasattr(ctype, "__holds_pointers__"):
+        return bool(ctype.__holds_pointers__)
+    if issubclass(ctype, RECORDS):
+        return any(holds_pointers(field) for field in field_classes(ctype))
+    is_typed = issubclass(ctype, (ctypes._Pointer, FUNCTION_POINTER))
+    return is_typed or letter_of(ctype) in ("P", "z", "Z")
+
+
+def field_classes(ctype: Any) -> list[Any]:
+    fields = [field for base in ctype.__mro__ for field in vars(base).get("_fields_", ())]
+    return [field[1] for field in getattr(ctype, "_members_", fields)]
+
+
+REFERENCE: Any = type(ctypes.byref(ctypes.c_int()))
+CTYPES_DATA: Any = ctypes.Array.__mro__[1]
+
+
+class Code:
+    """What a ctypes function points to, for which ctypes has no class."""
+
+
+def depth_of(ctype: Any) -> int:
+    if pointee := pointee_class(ctype):
+        return 1 + depth_of(element_of(pointee))
+    return 1 if letter_of(ctype) == "P" else 0
+
+
+def spelling_of(ctype: Any) -> str:
+    if pointee := pointee_class(ctype):
+        return f"{spelling_of(pointee)} *".replace("* *", "**")
+    return "void *" if letter_of(ctype) == "P" else str(ctype.__name__)
+
+
+def pointee_class(ctype: Any) -> Any:
+    """What a ctypes class points to; None for c_void_p, and for what is no pointer."""
+    if issubclass(ctype, ctypes._Pointer):
+        return ctype._type_
+    if issubclass(ctype, FUNCTION_POINTER):
+        return Code
+    return {"z": ctypes.c_char, "Z": ctypes.c_wchar}.get(letter_of(ctype) or "")
+
+
+def room_at(address: int, value: Any) -> int | None:
+    """The bytes from `address` in a ctypes object to the end of the array that it is part of.
+
+    None for one element that was laid over other memory, since that may go on.
+    """
+    while isinstance(value._b_base_, ctypes.Array):
+        value = value._b_base_
+    is_member = isinstance(value._b_base_, (ctypes.Structure, ctypes.Union))
+    if value._b_needsfree_ or is_member or isinstance(value, ctypes.Array):
+        return ctypes.addressof(value) + ctypes.sizeof(value) - address
+    return None

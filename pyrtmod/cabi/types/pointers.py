@@ -8,20 +8,24 @@ import os
 from pyrtmod.arrays.dtypes import INT, UINT
 from pyrtmod.arrays.exchange import as_tensor, plain_scalar
 from pyrtmod.arrays.memory import address_of
-from pyrtmod.arrays.tensor import COPIED, is_contiguous, is_producers_copy
+from pyrtmod.arrays.tensor import COPIED, dltensor_of, is_contiguous, is_producers_copy
 from pyrtmod.cabi.types.aggregates import Record
-from pyrtmod.cabi.types.base import FUNCTION_POINTER, VOID, CType, element_of, has_c_type, letter_of
-from pyrtmod.cabi.types.members import holds_pointers
-from pyrtmod.cabi.types.numbers import Character
-from pyrtmod.cabi.types.pointer_classes import (
+from pyrtmod.cabi.types.base import (
     CTYPES_DATA,
+    FUNCTION_POINTER,
     REFERENCE,
+    VOID,
+    CType,
     depth_of,
+    element_of,
+    has_c_type,
+    holds_pointers,
+    letter_of,
     pointee_class,
     room_at,
     spelling_of,
 )
-from pyrtmod.cabi.types.text import CString, text_at
+from pyrtmod.cabi.types.numbers import Character, CString, text_at
 from pyrtmod.errors import ARGUMENT_ERRORS, in_context
 from pyrtmod.function import Function
 from pyrtmod.resources.handles import Handle, RemoteOwner, local_address, owner_of
@@ -31,9 +35,11 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
     from typing import Any
 
+    from pyrtmod.arrays.tensor import Tensor
     from pyrtmod.cabi.calls import Arguments
     from pyrtmod.cabi.types.base import Naming
     from pyrtmod.dso.library import Lease
+
 
 DLPACK_STRUCTS = ("DLTensor", "DLManagedTensor", "DLManagedTensorVersioned")
 MAX_ADDRESS = ctypes.c_size_t(-1).value
@@ -383,3 +389,34 @@ class Pointer(CType):
 def is_marker(address: int) -> bool:
     """Whether it is a small number, which means the same in any process and is never followed."""
     return not _FIRST_PAGE <= address <= MAX_ADDRESS - _FIRST_PAGE
+
+
+class TensorPointer(Pointer):
+    """A pointer to one of DLPack's structs, which is made for any array."""
+
+    @property
+    def is_managed(self) -> bool:
+        """Whether C takes a reference of its own, which it gives back through the deleter."""
+        return self.target.name != "DLTensor"
+
+    @property
+    def is_versioned(self) -> bool:
+        return self.target.name.endswith("Versioned")
+
+    def tensor_of(self, value: Any) -> Tensor | None:
+        tensor = None if isinstance(value, CTYPES_DATA) else as_tensor(value)
+        can_say_so = self.is_versioned if self.is_managed else self.const
+        if tensor and tensor.readonly and not can_say_so:
+            raise TypeError(f"the array is read-only, which {self} cannot express")
+        return tensor
+
+    def annotation(self, result: bool = False, name_of: Naming | None = None) -> str:
+        return super().annotation(result, name_of) if result else "typing.Any"
+
+    def address_for(self, value: Any, call: Arguments) -> int:
+        if (tensor := self.tensor_of(value)) is None:
+            return super().address_for(value, call)
+        call.kept.append(Memory(tensor.data_ptr, None, tensor))
+        if self.is_managed:
+            call.add_loan(tensor, self.is_versioned)
+        return dltensor_of(tensor)

@@ -1,27 +1,59 @@
-"""Function-like macros that only compute, or forward to a function, as callables."""
+"""Macros as Python objects: constants, and callables for those that compute or forward a call."""
 
 from __future__ import annotations
 
 import ctypes
 import functools
-import inspect
 import keyword
 import os
 from collections.abc import Callable, Sequence
-from inspect import Parameter
 from typing import Any
 
 from pyrtmod.arrays.exchange import plain_scalar
-from pyrtmod.cabi.from_ctypes import from_ctypes
 from pyrtmod.cabi.module import CModule
 from pyrtmod.cabi.parse.arithmetic import Value
+from pyrtmod.cabi.parse.attributes import KEYWORDS, without_attributes
 from pyrtmod.cabi.parse.constants import ConstantEvaluator
 from pyrtmod.cabi.parse.cursor import Cursor
 from pyrtmod.cabi.preprocess.macros import Macro, expand
 from pyrtmod.cabi.scope import Export, Scope
 from pyrtmod.cabi.structures.layout import layout_of
-from pyrtmod.cabi.types import Signature
+from pyrtmod.cabi.types import CType, Signature, from_ctypes, pointer_to
 from pyrtmod.errors import plural
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from pyrtmod.cabi.module import CModule
+
+
+class _Evaluator(ConstantEvaluator):
+    """The address of a variable is a constant too, as in MPI's `(&ompi_mpi_comm_world)`."""
+
+    def __init__(self, tokens: list[str], module: CModule) -> None:
+        super().__init__(Cursor(tokens), module.scope)
+        self._module = module
+
+    def address(self) -> Value:
+        name = self.cursor.take()
+        found = self.scope.find(name)
+        if not isinstance(found, Export):
+            return super().address()
+        if self._module.library is None:
+            self.cursor.fail("an address means nothing outside an isolated module's process")
+        self._module.require_variable(name)
+        return Value(self._module.get_symbol(found.symbol), pointer_to(found.type))
+
+
+def constant_or_type(tokens: list[str], module: CModule) -> Any:
+    """Raises ValueError. A macro that calls a function is no constant, so reading runs no code."""
+    if all(token in KEYWORDS for token in without_attributes(tokens)):
+        raise ValueError("it is empty, or only qualifies a declaration")
+    if _Evaluator(tokens, module).type_name():
+        return module.type(" ".join(tokens))
+    return _Evaluator(tokens, module).whole().as_python()
+
 
 _ARGUMENT = "__pyrtmod_argument_"
 _RECORDS = (ctypes.Structure, ctypes.Union)
@@ -111,6 +143,9 @@ def _bound(name: str, macro: Macro, arguments: Sequence[Any]) -> Readers:
 
 def callable_macro(name: str, module: CModule) -> Callable[..., Any]:
     """Raises ValueError unless its body is an expression over its arguments and the library."""
+    from inspect import Parameter
+    from inspect import Signature as PythonSignature
+
     scope = module.scope
     macro = scope.definitions.macros[name]
     parameters = list(macro.parameters or ())
@@ -146,9 +181,52 @@ def callable_macro(name: str, module: CModule) -> Callable[..., Any]:
         shown.append(Parameter("__VA_ARGS__", Parameter.VAR_POSITIONAL))
     call.__name__ = call.__qualname__ = name
     call.__doc__ = f"#define {name}{macro.definition}"
-    vars(call)["__signature__"] = inspect.Signature(shown)
+    vars(call)["__signature__"] = PythonSignature(shown)
     return call
 
 
 def _python_name(name: str) -> str:
     return f"{name}_" if keyword.iskeyword(name) else name
+
+
+def forwarded_types(name: str, count: int, scope: Scope) -> tuple[list[CType | None], CType | None]:
+    """Those of `count` arguments and of the result, with None where the macro does more."""
+    marks = [f"__pyrtmod_argument_{index}" for index in range(count)]
+    try:
+        body = _bare(expand([name, "(", *" , ".join(marks).split(), ")"], scope.definitions.macros))
+    except ValueError:  # a wrong count, which the call reports
+        body = []
+    found = scope.find(body[0]) if body and _is_group(body[1:]) else None
+    if not isinstance(found, Export) or not isinstance(found.type, Signature):
+        return [None] * count, None
+    passed = zip(_arguments(body[2:-1]), found.type.parameters, strict=False)
+    types = {" ".join(_bare(tokens)): parameter.type for tokens, parameter in passed}
+    return [types.get(mark) for mark in marks], found.type.result.type
+
+
+def _is_group(tokens: list[str]) -> bool:
+    """Whether one pair of parentheses holds them all."""
+    depth = 0
+    for position, token in enumerate(tokens, 1):
+        depth += (token == "(") - (token == ")")
+        if depth <= 0:
+            return token == ")" and position == len(tokens)
+    return False
+
+
+def _bare(tokens: list[str]) -> list[str]:
+    while _is_group(tokens):
+        tokens = tokens[1:-1]
+    return tokens
+
+
+def _arguments(tokens: list[str]) -> list[list[str]]:
+    arguments: list[list[str]] = [[]]
+    depth = 0
+    for token in tokens:
+        depth += (token == "(") - (token == ")")
+        if token == "," and not depth:
+            arguments.append([])
+        else:
+            arguments[-1].append(token)
+    return arguments
