@@ -1,6 +1,9 @@
-"""Run a page's pycon and console blocks in order, in the working directory.
+"""Run a page's examples in order, in the working directory.
 
-python tests/examples.py PAGE.md
+    python tests/examples.py PAGE.md [TAG]
+
+pycon and console blocks are run and compared. A block whose first line is a comment with only a
+file's name is saved as that file. A block that is opened as "```pycon TAG" runs only for that TAG.
 """
 
 import doctest
@@ -20,19 +23,24 @@ def failures_in_console(block):
             yield f"$ {command}\n{got}"
 
 
-def main(page):
+def main(page, wanted_tag=""):
+    sys.path.append(str(Path.cwd()))  # as at Python's prompt
     runner, names, failures = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS), {}, []
-    blocks = re.findall(r"^```(pycon|console)\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
-    for language, block in blocks:
+    text = Path(page).read_text("utf-8")
+    for language, tag, block in re.findall(r"^```(\w+) ?(\w*)\n(.*?)^```", text, re.M | re.S):
+        if tag != wanted_tag:
+            continue
         if language == "console":
             failures += failures_in_console(block)
-        else:
-            test = doctest.DocTestParser().get_doctest(block, names, page.name, str(page), 0)
+        elif language == "pycon":
+            test = doctest.DocTestParser().get_doctest(block, names, page, page, 0)
             runner.run(test, out=failures.append, clear_globs=False)
             names = test.globs
+        elif file := re.match(r"(?://|#) (\w+\.\w+)\n", block):
+            Path(file[1]).write_text(block, "utf-8")
     print(*failures, sep="\n")
-    return bool(failures) or not blocks
+    return bool(failures) or not ("\n$ " in text or runner.tries)
 
 
 if __name__ == "__main__":
-    sys.exit(main(Path(sys.argv[1])))
+    sys.exit(main(*sys.argv[1:]))

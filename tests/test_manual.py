@@ -8,8 +8,40 @@ import pytest
 
 from support import FIXTURES, ROOT, need, run
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+README = ROOT / "README.md"
+PAGES = [README, *sorted((ROOT / "docs").glob("*.md"))]
 NEED_TVM = ("tvm.md", "tvm-ffi.md", "models.md", "language-models.md", "deploying.md")
+# The README has no room to build its libraries, so it runs where these pages have built them.
+README_BLOCKS = {"dependencies.md": "", "models.md": "model"}
+
+
+@pytest.fixture
+def check_examples(tmp_path):
+    """Runs a page as if in a clone from which pyrtmod was installed."""
+    (tmp_path / "fixtures").symlink_to(FIXTURES)
+    (tmp_path / "bin").mkdir()
+    for name, arguments in (("python3", ""), ("pyrtmod", "-m pyrtmod")):
+        (tmp_path / "bin" / name).write_text(
+            f'#!/bin/sh\nexec "{sys.executable}" {arguments} "$@"\n'
+        )
+        (tmp_path / "bin" / name).chmod(0o755)
+    metadata = tmp_path / "site" / "pyrtmod-0.dist-info"
+    metadata.mkdir(parents=True)
+    (metadata / "METADATA").write_text("Name: pyrtmod\nVersion: 0\n")
+    project = (ROOT / "pyproject.toml").read_text("utf-8")
+    entry_point = re.search(r'"pyrtmod.functions"]\n.*', project)[0].replace('"', "")
+    (metadata / "entry_points.txt").write_text(f"[{entry_point}\n")
+    variables = {
+        "PATH": f"{tmp_path / 'bin'}:{os.environ['PATH']}",
+        "PYTHONPATH": f"{ROOT}:{metadata.parent}",
+    }
+
+    def check(*arguments):
+        script = ROOT / "tests" / "examples.py"
+        done = run(script, *arguments, cwd=tmp_path, env=variables, timeout=900)
+        assert done.returncode == 0, done.stdout + done.stderr
+
+    return check
 
 
 @pytest.mark.linux
@@ -19,22 +51,36 @@ NEED_TVM = ("tvm.md", "tvm-ffi.md", "models.md", "language-models.md", "deployin
     [
         pytest.param(page, id=page.name, marks=[pytest.mark.peers] * (page.name in NEED_TVM))
         for page in PAGES
-        if re.search("```(pycon|console)", page.read_text("utf-8"))
+        if page != README and re.search("```(pycon|console)", page.read_text("utf-8"))
     ],
 )
-def test_examples(page, tmp_path):
+def test_examples(page, check_examples):
     if page.name in NEED_TVM:
         need("tvm")
-    (tmp_path / "fixtures").symlink_to(FIXTURES)
-    (tmp_path / "bin").mkdir()
-    for name, arguments in (("python3", ""), ("pyrtmod", "-m pyrtmod")):
-        (tmp_path / "bin" / name).write_text(
-            f'#!/bin/sh\nexec "{sys.executable}" {arguments} "$@"\n'
-        )
-        (tmp_path / "bin" / name).chmod(0o755)
-    path = f"{tmp_path / 'bin'}:{os.environ['PATH']}"
-    done = run(ROOT / "tests" / "examples.py", page, cwd=tmp_path, env={"PATH": path}, timeout=900)
-    assert done.returncode == 0, done.stdout + done.stderr
+    check_examples(page)
+    if page.name in README_BLOCKS:
+        check_examples(README, README_BLOCKS[page.name])
+
+
+@pytest.mark.linux
+@pytest.mark.toolchain
+@pytest.mark.parametrize("column", [0, 1], ids=["before", "after"])
+@pytest.mark.parametrize("peer", ["ctypes", pytest.param("cffi", marks=pytest.mark.peers)])
+def test_both_sides_of_a_port_give_what_the_table_says(peer, column, check_examples, tmp_path):
+    need(peer)
+    page = (ROOT / "docs" / "porting.md").read_text("utf-8")
+    table = page.split(f"| {peer} | pyrtmod | both give |\n|---|---|---|\n")[1].split("\n\n")[0]
+    session = []
+    for row in table.splitlines():
+        cells = [re.findall("`(.*?)`", cell) for cell in row.split("|")[1:-1]]
+        session += [*(f">>> {line}" for line in cells[column]), *cells[2]]
+    (tmp_path / "column.md").write_text("\n".join(["```pycon", *session, "```"]), "utf-8")
+    check_examples("column.md")
+
+
+def test_the_readme_lists_every_page():
+    listed = set(re.findall(r"\(docs/([\w-]+\.md)", README.read_text("utf-8")))
+    assert listed == {page.name for page in PAGES if page != README}
 
 
 @pytest.mark.linux
@@ -45,7 +91,7 @@ def test_docstring_examples():
     assert results and all(result.attempted and not result.failed for result in results)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links(page):
     for target, anchor in re.findall(
         r"\]\(([\w/.-]*\.md)(?:#([\w-]+))?\)", page.read_text("utf-8")
