@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 import pyrtmod
+from pyrtmod.tvm.models.replay import RUNS_BEFORE_REPLAY
 
 
 def arrays_of(value):
@@ -22,11 +23,13 @@ def arrays_of(value):
 def check(recording):
     inputs, expected = pickle.loads(recording.read_bytes())
     with pyrtmod.load_module(recording.with_suffix(".so")) as model:
-        outputs = arrays_of(model["main"](*inputs))
-    for got, wanted in zip(outputs, expected, strict=True):
-        assert got.shape == wanted.shape, (got.shape, wanted.shape)
-        assert got.tobytes() == wanted.tobytes(), (got, wanted)
-        assert got.dtype == wanted.dtype or not got.size, (got.dtype, wanted.dtype)
+        # The first runs are interpreted, and the last two replayed.
+        runs = [model["main"](*inputs) for _ in range(RUNS_BEFORE_REPLAY + 2)]
+    for outputs in runs:
+        for got, wanted in zip(arrays_of(outputs), expected, strict=True):
+            assert got.shape == wanted.shape, (got.shape, wanted.shape)
+            assert got.tobytes() == wanted.tobytes(), (got, wanted)
+            assert got.dtype == wanted.dtype or not got.size, (got.dtype, wanted.dtype)
 
 
 def main(folder):

@@ -40,7 +40,7 @@ REPLAY = """
             cases = pickle.load(file)
         for name, function, arguments, after, result in cases:
             module = modules.setdefault(name, pyrtmod.load_module(f"{folder}/{name}"))
-            for _ in range(3):
+            for _ in range(4):  # enough for the fast paths and for replays
                 assert same(module[function](*arguments), result), (name, function)
                 assert same(arguments, after), (name, function)
         for name in ("vadd.so", "c_vadd.so"):
@@ -181,7 +181,9 @@ def test_minilm_with_only_numpy(tmp_path):
         import importlib.util, numpy as np
         recorded = dict(np.load(f"{folder}/minilm.npz"))
         expected = recorded.pop("output")
-        output = pyrtmod.load_module(f"{folder}/minilm.so")["main"](**recorded)
+        main = pyrtmod.load_module(f"{folder}/minilm.so")["main"]
+        output, *later = (main(**recorded) for _ in range(4))
+        assert all(np.array_equal(output, replayed) for replayed in later)
         print(output.shape, abs(output.numpy() - expected).max() <= 1e-5, importlib.util.find_spec("tvm_ffi"))
     """
     python = tmp_path / "env" / "bin" / Path(sys.executable).name
