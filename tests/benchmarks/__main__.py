@@ -17,8 +17,9 @@ from harness import ROOT
 
 GROUPS = (
     "plain_c.start", "kernels.start", "plain_c.opening", "plain_c.calls", "kernels.calls",
-    "kernels.sizes", "kernels.parallel", "kernels.model", "plain_c.isolated", "scaling.growth",
-    "headers.reading", "headers.calls", "language.decoding",
+    "kernels.sizes", "kernels.parallel", "plain_c.isolated", "scaling.growth",
+    "headers.reading", "headers.calls", "models.small", "language.tiny", "models.resnet",
+    "models.sentences", "language.decoding",
 )  # fmt: skip
 
 parser = argparse.ArgumentParser(description=__doc__)

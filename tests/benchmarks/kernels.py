@@ -1,4 +1,4 @@
-"""TVM kernels and models."""
+"""TVM's kernels."""
 
 import time
 
@@ -6,10 +6,7 @@ import numpy as np
 
 import pyrtmod
 from harness import process, race, row
-from subjects import c_library, kernel, minilm, own_copy
-
-# TVM imports these if they are installed, which is not its own cost.
-_WITHOUT_EXTRAS = "import sys; sys.modules['torch'] = sys.modules['ml_dtypes'] = None; "
+from subjects import WITHOUT_EXTRAS, c_library, kernel, own_copy
 
 
 def _aligned(*shape):
@@ -22,7 +19,7 @@ def start(folder):
         name: f"import {name}; {name}.load_module({path!r})['add'](1, 2)"
         for name in ("pyrtmod", "tvm_ffi")
     }
-    results = race({n: process(_WITHOUT_EXTRAS + c) for n, c in scripts.items()})
+    results = race({n: process(WITHOUT_EXTRAS + c) for n, c in scripts.items()})
     row("process: import, load, first tvm-ffi call", results, {"tvm_ffi": 0.35})
 
 
@@ -115,29 +112,3 @@ def parallel(folder):
         race(contenders("regions", (1024,), (1024,)), **rest),
         {"one thread": 1.2},
     )
-
-
-def model(folder):
-    import tvm
-    from tvm import relax
-
-    path, recorded = minilm(folder), str(folder / "minilm.npz")
-    inputs = [array for name, array in np.load(recorded).items() if name != "output"]
-    ours = pyrtmod.load_module(own_copy(path))["main"]
-    theirs = relax.VirtualMachine(tvm.runtime.load_module(own_copy(path)), tvm.cpu())["main"]
-    tensors = [tvm.runtime.tensor(array) for array in inputs]
-    results = race({"pyrtmod": lambda: ours(*inputs), "TVM": lambda: theirs(*tensors)}, 41)
-    row("MiniLM inference", results, {"TVM": 1.02})
-
-    before = f"{_WITHOUT_EXTRAS}import numpy; path = {str(path)!r}\n"
-    before += f"inputs = [a for name, a in numpy.load({recorded!r}).items() if name != 'output']\n"
-    after = "\nprint(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
-    scripts = {
-        "pyrtmod": "import pyrtmod; pyrtmod.load_module(path)['main'](*inputs)",
-        "TVM": "import tvm; from tvm.runtime.vm import VirtualMachine as VM; "
-        "VM(tvm.runtime.load_module(path), tvm.cpu())['main'](*map(tvm.runtime.tensor, inputs))",
-    }
-    processes = {name: process(before + code + after) for name, code in scripts.items()}
-    row("MiniLM: process start to first result", race(processes, 9), {"TVM": 0.5})
-    peaks = {name: int(run()) for name, run in processes.items()}
-    row("MiniLM: peak memory", peaks, {"TVM": 1.0}, "kilobytes")

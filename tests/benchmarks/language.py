@@ -1,10 +1,10 @@
-"""Generating text with SmolLM2, against TVM's own runtime."""
+"""Generating text, against TVM's own runtime."""
 
 import json
 import runpy
 
 from harness import ROOT, process, race, row
-from subjects import own_copy, smollm
+from subjects import own_copy, small_model, smollm
 
 GENERATION = ROOT / "fixtures" / "tvm" / "generation.py"
 RUNTIMES = {"pyrtmod": "with_pyrtmod", "TVM": "with_tvm"}
@@ -16,6 +16,20 @@ generator = generation["Generator"](generation[{runtime!r}](), {library!r}, {wei
 assert generator.answer({prompt}, None, 8) == {answer}[:8]
 print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 """
+
+
+def tiny(folder):
+    library, generation = small_model(folder, "llama"), runpy.run_path(str(GENERATION))
+
+    def decoder(make_runtime):
+        runtime = generation[make_runtime]()
+        generator = generation["Generator"](runtime, own_copy(library), folder / "llama-weights")
+        generator.next_token(list(range(20)))
+        pop = runtime.builtin("kv_state_popn")  # so that every token has the same past
+        return lambda: (generator.next_token([5]), pop(generator.cache, 0, 1))
+
+    decoders = {name: decoder(runtime) for name, runtime in RUNTIMES.items()}
+    row("one token of a two-layer Llama of width 64", race(decoders), {})
 
 
 def decoding(folder):

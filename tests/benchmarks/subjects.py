@@ -9,6 +9,8 @@ from pathlib import Path
 
 from harness import ROOT
 
+# TVM imports these if they are installed, which is not its own cost.
+WITHOUT_EXTRAS = "import sys; sys.modules['torch'] = sys.modules['ml_dtypes'] = None; "
 _copies = itertools.count()
 build = runpy.run_path(str(ROOT / "fixtures" / "build.py"))
 
@@ -28,18 +30,23 @@ def kernel(folder, name):
     return folder / f"{name}.so"
 
 
+def _compiled(product, script, *arguments):
+    if not product.exists():
+        command = [sys.executable, ROOT / "fixtures" / "tvm" / script, product.parent, *arguments]
+        subprocess.run(command, check=True, capture_output=True)
+    return product.with_suffix(".so")
+
+
 def minilm(folder):
-    if not (folder / "minilm.so").exists():
-        script = ROOT / "fixtures" / "tvm" / "compile_minilm.py"
-        subprocess.run([sys.executable, script, folder], check=True, capture_output=True)
-    return folder / "minilm.so"
+    return _compiled(folder / "minilm.npz", "compile_minilm.py")
 
 
 def smollm(folder):
-    if not (folder / "smollm.json").exists():
-        script = ROOT / "fixtures" / "tvm" / "compile_smollm.py"
-        subprocess.run([sys.executable, script, folder], check=True, capture_output=True)
-    return folder / "smollm.so"
+    return _compiled(folder / "smollm.json", "compile_smollm.py")
+
+
+def small_model(folder, name):
+    return _compiled(folder / f"{name}.so", "compile_small.py", name)
 
 
 def _compile_kernels(folder):

@@ -1,0 +1,60 @@
+"""Whole models, against TVM's VM."""
+
+import numpy as np
+
+import pyrtmod
+from harness import process, race, row
+from subjects import WITHOUT_EXTRAS, minilm, own_copy, small_model
+
+TITLES = {
+    "lstm": "`LSTM(16, 8)` over 6 steps",
+    "bert": "one BERT layer of width 16",
+    "convnet": "convolution and linear, dynamic batch",
+    "resnet18": "ResNet-18",
+}
+
+
+def _contenders(path, inputs):
+    """Each runtime gets its own kind of tensor."""
+    import tvm
+    from tvm.runtime.vm import VirtualMachine
+
+    ours = pyrtmod.load_module(own_copy(path))["main"]
+    theirs = VirtualMachine(tvm.runtime.load_module(own_copy(path)), tvm.cpu())["main"]
+    our_inputs, their_inputs = ([*map(m.tensor, inputs)] for m in (pyrtmod, tvm.runtime))
+    return {"pyrtmod": lambda: ours(*our_inputs), "TVM": lambda: theirs(*their_inputs)}, ours
+
+
+def small(folder):
+    for name in ("lstm", "bert", "convnet"):
+        path, array = small_model(folder, name), np.load(folder / f"{name}.npz")["input"]
+        contenders, main = _contenders(path, [array])
+        row(TITLES[name], race(contenders), {})
+    unaligned = pyrtmod.empty(array.size + 4).numpy()[4:].reshape(array.shape)
+    contenders["pyrtmod"] = lambda: main(unaligned)
+    row("the same on a NumPy array that needs staging", race(contenders), {})
+
+
+def resnet(folder):
+    path = small_model(folder, "resnet18")
+    contenders, _ = _contenders(path, [np.load(folder / "resnet18.npz")["input"]])
+    row(TITLES["resnet18"], race(contenders, 3), {})
+
+
+def sentences(folder):
+    path, recorded = minilm(folder), str(folder / "minilm.npz")
+    inputs = [array for name, array in np.load(recorded).items() if name != "output"]
+    row("MiniLM inference", race(_contenders(path, inputs)[0], 21), {})
+
+    before = f"{WITHOUT_EXTRAS}import numpy; path = {str(path)!r}\n"
+    before += f"inputs = [a for name, a in numpy.load({recorded!r}).items() if name != 'output']\n"
+    after = "\nprint(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
+    scripts = {
+        "pyrtmod": "import pyrtmod; pyrtmod.load_module(path)['main'](*inputs)",
+        "TVM": "import tvm; from tvm.runtime.vm import VirtualMachine as VM; "
+        "VM(tvm.runtime.load_module(path), tvm.cpu())['main'](*map(tvm.runtime.tensor, inputs))",
+    }
+    processes = {name: process(before + code + after) for name, code in scripts.items()}
+    row("MiniLM: process start to first result", race(processes, 5), {})
+    peaks = {name: int(run()) for name, run in processes.items()}
+    row("MiniLM: peak memory", peaks, {}, "kilobytes")
