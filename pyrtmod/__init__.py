@@ -88,10 +88,10 @@ _registry.TABLES.update(
     }
 )
 _registry.FALLBACKS += [
-    ("tvm.contrib.sort.", "pyrtmod.tvm.builtins.sorting:TABLE"),
+    ("tvm.contrib.sort.", "pyrtmod.tvm.builtins.operators:TABLE"),
     ("relax.run.", "pyrtmod.tvm.builtins.operators:TABLE"),
+    ("vm.builtin.", "pyrtmod.tvm.builtins:FALLBACKS"),
     ("vm.builtin.", "pyrtmod.tvm.builtins.weights:TABLE"),
-    ("vm.builtin.", "pyrtmod.tvm.builtins.python_functions:TABLE"),
     ("vm.builtin.", "pyrtmod.tvm.builtins.language:TABLE"),
 ]
 _registry.register_defaults(

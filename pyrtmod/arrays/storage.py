@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from _weakrefset import WeakSet
+
 from pyrtmod.arrays.memory import Block
 from pyrtmod.guards.claims import finalizer
 
 _MAX_SPARE_PER_SIZE = 32
+_pools: WeakSet[StoragePool] = WeakSet()
 
 
 class Storage:
@@ -30,6 +33,7 @@ class StoragePool:
         self._alignment = alignment
         self._budget = budget
         self._spare: dict[int, list[Block]] = {}
+        _pools.add(self)
 
     def take(self, size: int) -> Storage:
         # Four sizes per doubling, so that changing shapes reuse blocks instead of piling them up.
@@ -46,3 +50,13 @@ class StoragePool:
         idle = sum(size * len(blocks) for size, blocks in spare.items())
         if idle + block.size <= self._budget and len(spare[block.size]) < limit:
             spare[block.size].append(block)
+
+    def clear(self) -> None:
+        for blocks in self._spare.copy().values():
+            blocks.clear()
+
+
+def release_idle() -> None:
+    """Free the blocks that every pool keeps for later calls."""
+    for pool in _pools.copy():
+        pool.clear()

@@ -204,6 +204,19 @@ def retyped(tensor: Tensor, dtype: DataType) -> Tensor:
     return view(tensor, tensor.data_ptr, tensor.shape, dtype, tensor.byte_strides, tensor.readonly)
 
 
+def part(tensor: Tensor, offset: int, shape: tuple[int, ...]) -> Tensor:
+    """A view with the same strides, from the byte `offset`."""
+    address = tensor.data_ptr + offset
+    return view(tensor, address, shape, tensor.dtype, tensor.byte_strides, tensor.readonly)
+
+
+def rows(tensor: Tensor, start: int, count: int = 1) -> Tensor:
+    """A view of `tensor[start : start + count]`."""
+    row = tensor.shape[1:]
+    step = tensor.byte_strides[0] if tensor.byte_strides else size_of(row, tensor.dtype)
+    return part(tensor, start * step, (count, *row))
+
+
 def expire(tensor: Tensor) -> None:
     """The memory is about to go away: make later use an error rather than a crash."""
     tensor._expired, tensor.alignment = True, 0
@@ -238,6 +251,12 @@ def transfer(tensor: Tensor, compact: int, gather: bool) -> None:
         )
     elif tensor.nbytes:
         ctypes.memmove(*((compact, address) if gather else (address, compact)), tensor.nbytes)
+
+
+def copy_into(target: Tensor, source: Tensor) -> None:
+    """They must have the same number of bytes."""
+    compact = compacted(source)
+    transfer(target, compact.data_ptr, gather=False)
 
 
 def copy_of(tensor: Tensor, alignment: int = ALIGNMENT) -> Tensor:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from pyrtmod import DataType, NotFoundError, empty, get_global_func
+from pyrtmod.arrays.storage import StoragePool
 
 
 def call(name, *arguments):
@@ -69,3 +70,15 @@ def test_topk_takes_nan_as_largest_however_long_the_row(ascending):
     call("tvm.contrib.sort.topk", row, top, 4, 0, "indices", ascending)
     assert top.tolist() == order[:4].tolist()
     assert (order[-2:] if ascending else order[:2]).tolist() == [5, 70]
+
+
+def test_clearing_the_memory_manager_frees_idle_blocks_only():
+    pool = StoragePool(64, 1 << 20)
+    kept, idle = pool.take(1000), pool.take(1000)
+    del idle
+    assert [len(blocks) for blocks in pool._spare.values()] == [1]
+    call("vm.builtin.memory_manager.clear")
+    assert not any(pool._spare.values())
+    address = kept.address
+    del kept
+    assert pool.take(1000).address == address

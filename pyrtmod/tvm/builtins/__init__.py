@@ -1,10 +1,13 @@
 """The functions that models call by name. Each file gives its own table."""
 
+from pyrtmod.arrays.storage import release_idle
 from pyrtmod.tvm.builtins import checks, control, memory, shapes
-from pyrtmod.tvm.builtins.arguments import for_users
+from pyrtmod.tvm.builtins.table import for_users
 
 _ON_TENSORS = checks.TABLE | memory.TABLE | shapes.TABLE
 
 # What the registry hands out, and the same without conversions, for models.
 TABLE = control.TABLE | {name: for_users(name, f) for name, f in _ON_TENSORS.items()}
 DIRECT = control.TABLE | _ON_TENSORS
+# Users may have been registering these names themselves.
+FALLBACKS = control.PYTHON_FUNCTIONS | {"vm.builtin.memory_manager.clear": release_idle}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from pyrtmod import registry
-from pyrtmod.tvm.builtins.python_functions import get_py_func
 from pyrtmod.tvm.builtins.table import Table
 from pyrtmod.tvm.values import entering
 
@@ -15,6 +14,8 @@ if TYPE_CHECKING:
     from pyrtmod.arrays.storage import StoragePool
 
 TABLE = Table()
+PYTHON_FUNCTIONS = Table()  # for those that `R.call_py_func` names
+_functions: dict[str, Callable[..., Any]] = {}
 
 
 class Closure:
@@ -38,6 +39,23 @@ def invoke_closure(pool: StoragePool, function: Callable[..., Any], *arguments: 
 @TABLE.builtin
 def call_tir_dyn(function: Callable[..., Any], *arguments: Any) -> Any:
     return function(*arguments[:-1], *arguments[-1])
+
+
+@PYTHON_FUNCTIONS.builtin
+def register_py_func(name: str, function: Callable[..., Any]) -> None:
+    if not isinstance(name, str) or not callable(function):
+        raise TypeError(f"expected a name and a function, not {name!r} and {function!r}")
+    _functions[name] = function
+
+
+@PYTHON_FUNCTIONS.builtin
+def get_py_func(name: str) -> Callable[..., Any]:
+    return _functions[name] if name in _functions else registry.get_global_func(name)
+
+
+@PYTHON_FUNCTIONS.builtin
+def clear_py_func_registry() -> None:
+    _functions.clear()
 
 
 @TABLE.builtin

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Iterable
+from typing import Any
 
 from pyrtmod.arrays.dlpack import require_cpu
 from pyrtmod.arrays.exchange import from_dlpack
@@ -13,21 +15,17 @@ from pyrtmod.module import Module
 from pyrtmod.tvm.builtins.table import Table
 from pyrtmod.tvm.conventions import FFI
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterable
-    from typing import Any
-
 TABLE = Table()
+_of_the_cache = TABLE.under("vm.builtin.tensor_cache.")
 _cache: dict[str, Tensor] = {}
 
 
-@TABLE.under("vm.builtin.tensor_cache.")
+@_of_the_cache
 def get(name: str) -> Tensor | None:
     return _cache.get(name)
 
 
-@TABLE.under("vm.builtin.tensor_cache.")
+@_of_the_cache
 def update(name: str, array: Any, override: bool = False) -> None:
     if not isinstance(name, str):
         raise TypeError(f"a weight's name must be a str, not {type(name).__name__}")
@@ -39,17 +37,17 @@ def update(name: str, array: Any, override: bool = False) -> None:
     _cache[name] = tensor if is_usable else copy_of(tensor)
 
 
-@TABLE.under("vm.builtin.tensor_cache.")
+@_of_the_cache
 def remove(name: str) -> None:
     _cache.pop(name, None)
 
 
-@TABLE.under("vm.builtin.tensor_cache.")
+@_of_the_cache
 def clear() -> None:
     _cache.clear()
 
 
-@TABLE.under("vm.builtin.tensor_cache.")
+@_of_the_cache
 def load(path: str, device_type: int = 1, device_index: int = 0) -> None:
     from pyrtmod.tvm.weights import load_params
 

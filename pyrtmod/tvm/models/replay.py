@@ -238,9 +238,9 @@ def _trusted(action: Any) -> Any:
     if isinstance(action, Function):
         return action if action.kernel and not action.kernel.host.has_runtime else None
     if type(action) is ByName and action.name.startswith("vm.builtin.attention"):
-        from pyrtmod.tvm.builtins.language import attention
+        from pyrtmod.tvm.builtins.language import paged_cache
 
-        own = attention.TABLE.get(action.name)
+        own = paged_cache.ATTENTION.get(action.name)
         return own if own is action.current() else None
     return action if action in _OWN_BUILTINS else None
 

@@ -1,23 +1,30 @@
-"""What language models ask of their runtime. Each file gives its own table."""
+"""What language models ask of their runtime."""
 
+from functools import partial
+
+from pyrtmod.errors import CallError
 from pyrtmod.tvm.builtins.language import (
-    attention,
     checkpoints,
     paged_cache,
-    refused,
-    rnn_state,
     sampling,
     sequences,
     simple_cache,
 )
 
-TABLE = {
-    **attention.TABLE,
-    **checkpoints.TABLE,
-    **paged_cache.TABLE,
-    **refused.TABLE,
-    **rnn_state.TABLE,
-    **sampling.TABLE,
-    **sequences.TABLE,
-    **simple_cache.TABLE,
+_REFUSED = {
+    "attention_kv_cache_commit_accepted_token_tree_nodes": "tree attention",
+    "attention_kv_cache_append_mla_kv": paged_cache.MLA,
+    "attention_kv_cache_debug_get_kv_mla": paged_cache.MLA,
+    "kv_cache_disagg_prepare_recv": "disaggregation",
+    "kv_cache_disagg_mark_send": "disaggregation",
 }
+
+
+def _refuse(name: str, *arguments: object) -> None:
+    raise CallError(f"vm.builtin.{name} is part of {_REFUSED[name]}, which is not supported")
+
+
+TABLE = (
+    checkpoints.TABLE | paged_cache.TABLE | sampling.TABLE | sequences.TABLE | simple_cache.TABLE
+)
+TABLE |= paged_cache.ATTENTION | {f"vm.builtin.{name}": partial(_refuse, name) for name in _REFUSED}

@@ -6,12 +6,11 @@ import ctypes
 import json
 from typing import Any
 
-from pyrtmod.arrays.tensor import compacted, empty, size_of, transfer
-from pyrtmod.tvm.builtins.language.arguments import array_of, integer, integer_within
-from pyrtmod.tvm.builtins.language.paged_cache import SLIDING_LAYER, PagedKVCache, paged
+from pyrtmod.arrays.tensor import Tensor, compacted, copy_into, empty, part, rows, size_of
+from pyrtmod.tvm.builtins.language.paged_cache import PagedKVCache, paged
 from pyrtmod.tvm.builtins.language.pages import Tokens
 from pyrtmod.tvm.builtins.language.sequences import kv_state_clear
-from pyrtmod.tvm.builtins.table import Table
+from pyrtmod.tvm.builtins.table import Table, array_of, integer, integer_within
 
 TABLE = Table()
 _FNV_BASIS, _FNV_PRIME = 0xCBF29CE484222325, 0x100000001B3
@@ -20,7 +19,7 @@ _FNV_BASIS, _FNV_PRIME = 0xCBF29CE484222325, 0x100000001B3
 def _layout(cache: PagedKVCache) -> dict[str, Any]:
     """What two caches must agree on, in the order in which it is hashed."""
     layout, rope = paged(cache).layout, cache.rope
-    if layout.sliding or SLIDING_LAYER in layout.layers.values() or rope.factors is not None:
+    if layout.sliding or cache.has_sliding_layers or rope.factors is not None:
         raise ValueError("a cache with sliding windows or RoPE extension factors has no checkpoint")
     return {
         "format_version": 1,
@@ -82,12 +81,14 @@ def _description(cache: PagedKVCache, length: int) -> dict[str, Any]:
     }
 
 
-def _page_addresses(cache: PagedKVCache, tokens: Tokens, group: int) -> tuple[list[int], int]:
-    """Where the sequence's pages lie in one layer, and their size."""
+def _pages(
+    cache: PagedKVCache, tokens: Tokens, group: int, data: Tensor
+) -> list[tuple[Tensor, Tensor]]:
+    """Each of the sequence's pages in one layer, and its place in that group's compact `data`."""
     layers = list(cache.pages.values())
-    pages = layers[integer_within(group, "the group", 0, len(layers) - 1)]
-    size = pages.nbytes // pages.shape[0]
-    return [pages.address + page * size for page in tokens.pages], size
+    layer = layers[integer_within(group, "the group", 0, len(layers) - 1)]
+    pages = [rows(layer, page) for page in tokens.pages]
+    return [(page, part(data, i * page.nbytes, page.shape)) for i, page in enumerate(pages)]
 
 
 def _importing(cache: PagedKVCache, sequence_id: int) -> tuple[Tokens, set[int]]:
@@ -132,16 +133,16 @@ def attention_kv_cache_export_page_group(
     out = array_of(out, "the output", _group_shape(cache, tokens.length), layout.dtype)
     if out.readonly:
         raise ValueError("the output is read-only")
-    addresses, size = _page_addresses(cache, tokens, group)
     exported = empty(out.shape, out.dtype)
+    for page, place in _pages(cache, tokens, group, exported):
+        copy_into(place, page)
     # A page has a strip of tokens for each head. Past the last token lie other sequences' remains.
-    strip = size // (2 * layout.kv_heads)
-    for index, address in enumerate(addresses):
-        filled = min(layout.page_size, tokens.length - index * layout.page_size)
-        for offset in range(0, size, strip):
-            target = exported.address + index * size + offset
-            ctypes.memmove(target, address + offset, strip // layout.page_size * filled)
-    transfer(out, exported.address, gather=False)
+    token = size_of([layout.head_size], layout.dtype)
+    unused = -tokens.length % layout.page_size * token
+    for strip in range(2 * layout.kv_heads if unused else 0):
+        end = exported.address + exported.nbytes - strip * layout.page_size * token
+        ctypes.memset(end - unused, 0, unused)
+    copy_into(out, exported)
 
 
 @TABLE.builtin
@@ -170,9 +171,8 @@ def attention_kv_cache_import_page_group(
     tokens, missing = _importing(cache, sequence_id)
     shape = _group_shape(cache, tokens.length)
     source = compacted(array_of(data, "the group", shape, cache.layout.dtype))
-    addresses, size = _page_addresses(cache, tokens, group)
-    for index, address in enumerate(addresses):
-        ctypes.memmove(address, source.data_ptr + index * size, size)
+    for page, place in _pages(cache, tokens, group, source):
+        copy_into(page, place)
     missing.discard(group)
 
 

@@ -1,37 +1,40 @@
-"""The paged KV cache. The model brings the kernels, and this keeps the pages that they work on."""
+"""The paged KV cache. The model brings the kernels, and this calls them on its pages, in order.
+
+Attention over two sets of keys is merged by way of each one's `lse`, the log of its softmax's sum.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 from pyrtmod.arrays.dtypes import DataType
 from pyrtmod.arrays.exchange import as_tensor
-from pyrtmod.arrays.tensor import Tensor, allocate
+from pyrtmod.arrays.tensor import Tensor, allocate, copy_of, rows
 from pyrtmod.errors import CallError
-from pyrtmod.tvm.builtins.language import batches
-from pyrtmod.tvm.builtins.language.arguments import (
-    array,
+from pyrtmod.tvm.builtins.language.pages import PageTable, Past, Tokens
+from pyrtmod.tvm.builtins.language.sequences import Kernel, SequenceState
+from pyrtmod.tvm.builtins.table import (
+    Table,
     array_of,
-    indices,
     instance,
     integer_within,
     integers,
     positive,
+    tensor_for,
 )
-from pyrtmod.tvm.builtins.language.batches import Batch, Past
-from pyrtmod.tvm.builtins.language.pages import PageTable, Tokens
-from pyrtmod.tvm.builtins.language.sequences import SequenceState
-from pyrtmod.tvm.builtins.table import Table
 
 TABLE = Table()
-Kernel = Callable[..., Any]
+ATTENTION = Table()  # a replay relies on these to keep none of the tensors that they are given
+QKV = tuple[Tensor, Tensor, Tensor]
 FULL_LAYER, SLIDING_LAYER = 0, 3
 ROPE_NONE, ROPE_NORMAL, ROPE_INLINE = range(3)
-FLOAT32 = DataType("float32")
-_REFUSED_LAYERS = {1: "MLA (multi-head latent attention)", 2: "linear attention"}
+MLA = "MLA (multi-head latent attention)"
+_REFUSED_LAYERS = {1: MLA, 2: "linear attention"}
+_FLOAT32 = DataType("float32")
 _DEFAULT_LAYER_WINDOW = 1024
+_SLIDING_LAYER_ROPE = 1.0, 10000.0  # TVM fixes the scale and theta of such layers
 
 
 class Layout(NamedTuple):
@@ -68,6 +71,19 @@ class Kernels(NamedTuple):
     read: Kernel
 
 
+class Batch(NamedTuple):
+    """The index arrays of one step, for the kernels of every layer."""
+
+    size: int  # in tokens
+    decoding: bool  # one token for each sequence
+    store_first: bool  # whether the pasts include this step's own tokens
+    bounds: Tensor
+    starts: Tensor
+    positions: Tensor
+    slots: Tensor
+    pasts: dict[int, tuple[Tensor, ...]]  # by kind of layer
+
+
 class Scratch:
     """Room for one layer's work on `size` tokens."""
 
@@ -77,7 +93,7 @@ class Scratch:
             allocate((size, heads, layout.head_size), layout.dtype)
             for heads in (layout.heads, layout.kv_heads, layout.kv_heads, layout.heads)
         )
-        self.lse, self.other_lse = (allocate((size, layout.heads), FLOAT32) for _ in range(2))
+        self.lse, self.other_lse = (allocate((size, layout.heads), _FLOAT32) for _ in range(2))
 
 
 class PagedKVCache(SequenceState[Tokens, Batch]):
@@ -90,6 +106,7 @@ class PagedKVCache(SequenceState[Tokens, Batch]):
         copy_page = partial(_copy_page, kernels.copy_page, self.pages)
         self.table = PageTable(layout.page_count, layout.page_size, copy_page)
         self.scratch = Scratch(layout, 1)
+        self.has_sliding_layers = SLIDING_LAYER in layout.layers.values()
 
     def __repr__(self) -> str:
         free = f"{len(self.table.free)} of {self.table.count} pages free"
@@ -125,15 +142,27 @@ class PagedKVCache(SequenceState[Tokens, Batch]):
         earlier = None if store_first else self._pasts(records, layout.layer_window - 1)
         slots = self.table.extend(zip(records, lengths, strict=True), layout.sliding)
         self.scratch = scratch
+        indices = self.indices
+        pasts: dict[int, tuple[Tensor, ...]] = {}
+        for kind, past in (earlier or self._pasts(records, layout.layer_window)).items():
+            bounds, pages, last_lengths, firsts = past
+            pasts[kind] = (
+                indices(("bounds", kind), bounds),
+                indices(("pages", kind), pages),
+                indices(("lengths", kind), last_lengths, len(last_lengths) // len(firsts)),
+                indices(("firsts", kind), firsts),
+            )
+        pairs = zip(starts, lengths, strict=True)
+        positions = starts if decoding else [start + i for start, n in pairs for i in range(n)]
         return Batch(
             size,
             decoding,
             store_first,
-            batches.bounds_of(lengths),
-            indices(starts),
-            batches.positions_of(starts, lengths),
-            indices(slots),
-            earlier or self._pasts(records, layout.layer_window),
+            indices("bounds", [0, *accumulate(lengths)]),
+            indices("starts", starts),
+            indices("positions", positions),
+            indices("slots", slots),
+            pasts,
         )
 
     def _check_lengths(self, records: list[Tokens], lengths: tuple[int, ...]) -> None:
@@ -143,7 +172,7 @@ class PagedKVCache(SequenceState[Tokens, Batch]):
                 f"a step of {sum(lengths)} tokens exceeds the cache's prefill chunk size of "
                 f"{layout.chunk_size}; feed the prompt in pieces"
             )
-        if SLIDING_LAYER not in layout.layers.values():
+        if not self.has_sliding_layers:
             return
         # The kernels ignore the window within a step, and give NaN for a token that sees no past.
         for tokens, length in zip(records, lengths, strict=True):
@@ -155,11 +184,76 @@ class PagedKVCache(SequenceState[Tokens, Batch]):
                 )
 
     def _pasts(self, records: list[Tokens], window: int) -> dict[int, Past]:
-        layout = self.layout
-        pasts = {FULL_LAYER: batches.whole_past(records, layout.page_size, layout.sliding)}
-        if SLIDING_LAYER in layout.layers.values():
-            pasts[SLIDING_LAYER] = batches.recent_past(records, layout.page_size, window)
+        pasts = {FULL_LAYER: self.table.whole_past(records, self.layout.sliding)}
+        if self.has_sliding_layers:
+            pasts[SLIDING_LAYER] = self.table.recent_past(records, window)
         return pasts
+
+    def step_of(self, layer: int) -> Batch:
+        if layer not in self.pages:
+            raise ValueError(f"the KV cache has {len(self.pages)} layers, and no layer {layer!r}")
+        return self.current_step()
+
+    def per_token(self, value: Any, name: str, heads: int = 0, padded: bool = False) -> Tensor:
+        """An array with a row for each token of this step. One of fixed shape may be `padded`."""
+        layout, size = self.layout, self.scratch.size
+        shape = size, heads or layout.heads, layout.head_size
+        if type(value) is Tensor and value.shape == shape and value.dtype is layout.dtype:
+            return value
+        tensor = tensor_for(name, value)
+        given = tensor.shape[0] if tensor.shape else size
+        if padded and given > size:
+            tensor = rows(tensor, 0, size)
+        elif given != size:
+            raise ValueError(
+                f"the model was given {given} token(s), but kv_state_begin_forward announced {size}"
+            )
+        return array_of(tensor, name, shape, layout.dtype)
+
+    def checked_qkv(self, q: Any, k: Any, v: Any) -> QKV:
+        heads = self.layout.kv_heads
+        return self.per_token(q, "q"), self.per_token(k, "k", heads), self.per_token(v, "v", heads)
+
+    def checked_lse(self, value: Any) -> Tensor:
+        return array_of(value, "lse", self.scratch.lse.shape, _FLOAT32)
+
+    def attend_to_self(
+        self, batch: Batch, scale: float, qkv: QKV, out: Tensor, lse: Tensor
+    ) -> None:
+        (q, k, v), rope, causal = qkv, self.rope, 1
+        self.kernels.attend_to_self(
+            q, batch.bounds, k, v, batch.bounds, batch.positions, batch.starts, out, lse,
+            causal, int(rope.mode == ROPE_INLINE), rope.scale, rope.theta, float(scale),
+        )  # fmt: skip
+
+    def attend_to_past(
+        self, batch: Batch, layer: int, scale: float, q: Tensor, out: Tensor, lse: Tensor,
+        masked: bool = False,
+    ) -> None:  # fmt: skip
+        """`masked` hides what lies outside the layer's window from each query in turn."""
+        kernels, rope, kind = self.kernels, self.rope, self.layout.layers[layer]
+        sliding = kind == SLIDING_LAYER or self.layout.sliding
+        rotation = _SLIDING_LAYER_ROPE if kind == SLIDING_LAYER else (rope.scale, rope.theta)
+        arrays = (self.pages[layer], *batch.pasts[kind], batch.positions, out, lse)
+        scalars = (int(rope.mode == ROPE_INLINE), *rotation, float(scale))
+        if batch.decoding:
+            decode = kernels.decode_sliding if sliding else kernels.decode
+            decode(q, *arrays, *scalars)
+        else:
+            prefill = kernels.prefill_sliding if sliding else kernels.prefill
+            prefill(q, batch.bounds, *arrays, int(masked), *scalars)
+
+    def attend(self, batch: Batch, layer: int, scale: float, qkv: QKV, out: Tensor) -> None:
+        room, kind = self.scratch, self.layout.layers[layer]
+        if batch.store_first:
+            self.attend_to_past(batch, layer, scale, qkv[0], out, room.lse)
+            return
+        self.attend_to_self(batch, scale, qkv, out, room.lse)
+        _, pages, *_ = batch.pasts[kind]
+        if pages.nbytes:
+            masked = kind == SLIDING_LAYER
+            self.attend_to_past(batch, layer, scale, qkv[0], room.other, room.other_lse, masked)
+            self.kernels.merge[0](out, room.lse, room.other, room.other_lse)
 
 
 def _copy_page(
@@ -259,7 +353,7 @@ def paged_attention_kv_cache_create(
         heads,
         kv_heads,
         head_size,
-        array(example, "the example of the cache's dtype").dtype,
+        tensor_for("the example of the cache's dtype", example).dtype,
     )
     return PagedKVCache(layout, rope, _kernels(kernels))
 
@@ -268,8 +362,7 @@ def paged_attention_kv_cache_create(
 def attention_kv_cache_enable_sliding_window_for_seq(
     cache: PagedKVCache, sequence_id: int, window: int, sink: int
 ) -> None:
-    layout = paged(cache).layout
-    if not layout.sliding and SLIDING_LAYER not in layout.layers.values():
+    if not paged(cache).layout.sliding and not cache.has_sliding_layers:
         raise ValueError("this KV cache was created without support_sliding_window")
     cache.table.enable_window(cache.find(sequence_id), window, sink)
 
@@ -296,7 +389,7 @@ def attention_kv_cache_get_sequence_length(cache: PagedKVCache, sequence_id: int
 
 @TABLE.builtin
 def attention_kv_cache_get_query_positions(cache: PagedKVCache) -> Tensor:
-    return paged(cache).current_step().positions
+    return copy_of(paged(cache).current_step().positions)  # the next step overwrites its own
 
 
 @TABLE.builtin
@@ -309,6 +402,56 @@ def attention_kv_cache_debug_get_kv(
     shape = (len(layout.layers), end - start, layout.kv_heads, layout.head_size)
     keys = array_of(keys, "keys", shape, layout.dtype)
     values = array_of(values, "values", shape, layout.dtype)
-    slots = indices([cache.table.slot(tokens, index) for index in range(start, end)])
+    slots = cache.indices("read", [cache.table.slot(tokens, index) for index in range(start, end)])
     for index, pages in enumerate(cache.pages.values()):
         cache.kernels.read(pages, slots, keys, values, index)
+
+
+@ATTENTION.builtin
+def attention_kv_cache_attention_with_fused_qkv(
+    cache: PagedKVCache, layer: int, scale: float, fused: Any, out: Any
+) -> None:
+    batch = paged(cache).step_of(layer)
+    layout, kernels, rope, room = cache.layout, cache.kernels, cache.rope, cache.scratch
+    fused = cache.per_token(fused, "qkv", layout.heads + 2 * layout.kv_heads, padded=True)
+    out = cache.per_token(out, "the output", padded=True)
+    qkv = room.q, room.k, room.v
+    rotation = int(rope.mode == ROPE_NORMAL) if rope.factors is None else rope.factors
+    kernels.split_rotary(fused, batch.positions, *qkv, rotation)
+    if batch.store_first:
+        kernels.store(cache.pages[layer], room.k, room.v, batch.slots)
+    cache.attend(batch, layer, scale, qkv, out)
+    if not batch.store_first:
+        kernels.store(cache.pages[layer], room.k, room.v, batch.slots)
+
+
+@ATTENTION.builtin
+def attention_kv_cache_attention_with_shared_kv(
+    cache: PagedKVCache, source_layer: int, scale: float, q: Any, k: Any, v: Any, out: Any
+) -> None:
+    batch, out = paged(cache).step_of(source_layer), cache.per_token(out, "the output")
+    cache.attend(batch, source_layer, scale, cache.checked_qkv(q, k, v), out)
+
+
+@ATTENTION.builtin
+def attention_kv_cache_self_attention(
+    cache: PagedKVCache, layer: int, scale: float, q: Any, k: Any, v: Any, out: Any, lse: Any
+) -> None:
+    batch, out = paged(cache).step_of(layer), cache.per_token(out, "the output")
+    cache.attend_to_self(batch, scale, cache.checked_qkv(q, k, v), out, cache.checked_lse(lse))
+
+
+@ATTENTION.builtin
+def attention_kv_cache_cross_attention(
+    cache: PagedKVCache, layer: int, scale: float, q: Any, out: Any, lse: Any
+) -> None:
+    batch, out = paged(cache).step_of(layer), cache.per_token(out, "the output")
+    cache.attend_to_past(batch, layer, scale, cache.per_token(q, "q"), out, cache.checked_lse(lse))
+
+
+@ATTENTION.builtin
+def attention_kv_cache_merge_attn_output_inplace(
+    cache: PagedKVCache, out: Any, lse: Any, other: Any, other_lse: Any
+) -> tuple[Any, Any]:
+    paged(cache).kernels.merge[-1](out, lse, other, other_lse)
+    return out, lse

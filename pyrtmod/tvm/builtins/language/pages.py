@@ -7,8 +7,11 @@ from collections.abc import Callable, Iterable
 from itertools import takewhile
 
 from pyrtmod.errors import CallError
-from pyrtmod.tvm.builtins.language.arguments import integer_within, positive
+from pyrtmod.tvm.builtins.table import integer_within, positive
 
+# What sequences attend to, as the kernels take it: the bounds of each one's pages, the pages,
+# one or three rows of lengths, and the first positions.
+Past = tuple[list[int], list[int], list[int], list[int]]
 DROPPED = -1  # the slot of a token that slides out of the window as it arrives
 
 
@@ -117,6 +120,28 @@ class PageTable:
                 else:
                     slots.append(self.slot(tokens, index - plan.dropped))
         return slots
+
+    def whole_past(self, sequences: list[Tokens], sliding: bool) -> Past:
+        """The kernels for sliding windows take two more rows: where each gap ends, and begins."""
+        gaps = []
+        if sliding:
+            gaps += [tokens.sink + tokens.gap if tokens.gap else 0 for tokens in sequences]
+            gaps += [tokens.sink if tokens.gap else 0 for tokens in sequences]
+        return self._past(sequences, [0] * len(sequences), gaps)
+
+    def recent_past(self, sequences: list[Tokens], window: int) -> Past:
+        """For a layer that sees only the last `window` tokens."""
+        firsts = [max(tokens.length - window, 0) for tokens in sequences]
+        gaps = [first % self.size for first in firsts] + [0] * len(sequences)
+        return self._past(sequences, firsts, gaps)
+
+    def _past(self, sequences: list[Tokens], firsts: list[int], gaps: list[int]) -> Past:
+        bounds, pages, last_lengths = [0], [], []
+        for tokens, first in zip(sequences, firsts, strict=True):
+            pages += tokens.pages[first // self.size :]
+            bounds.append(len(pages))
+            last_lengths.append(tokens.length and (tokens.length + tokens.gap - 1) % self.size + 1)
+        return bounds, pages, last_lengths + gaps, firsts
 
     def _require(self, pages: int) -> None:
         if pages > len(self.free):

@@ -9,8 +9,7 @@ from typing import Any
 
 from pyrtmod.arrays.exchange import as_tensor
 from pyrtmod.arrays.tensor import Tensor, empty
-from pyrtmod.tvm.builtins.language.arguments import array
-from pyrtmod.tvm.builtins.table import Table
+from pyrtmod.tvm.builtins.table import Table, numpy_for, tensor_for
 
 TABLE = Table()
 _GREEDY_BELOW = 1e-6
@@ -18,11 +17,11 @@ _LIKELY_SHARE = 1 / 1024  # of top_p; sorting only the tokens above it is nearly
 
 
 def _numpy() -> Any:
-    return __import__("numpy")
+    return numpy_for("sampling")
 
 
 def _float32(value: Any, name: str) -> Any:
-    tensor = array(value, name)
+    tensor = tensor_for(name, value)
     if tensor.dtype != "float32":
         raise TypeError(f"{name} must have dtype float32, not {tensor.dtype}")
     if not tensor.shape or not tensor.shape[-1]:

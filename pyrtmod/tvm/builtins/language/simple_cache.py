@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Iterable
 from typing import Any
 
-from pyrtmod.arrays.tensor import Tensor, compacted, empty, size_of, view
-from pyrtmod.tvm.builtins.language.arguments import (
-    array,
+from pyrtmod.arrays.tensor import Tensor, copy_into, empty, rows
+from pyrtmod.tvm.builtins.table import (
+    Table,
     array_of,
     instance,
     integer,
     integer_within,
     integers,
     positive,
+    tensor_for,
 )
-from pyrtmod.tvm.builtins.table import Table
 
 TABLE = Table()
 
@@ -30,20 +29,18 @@ class KVCache:
     def __repr__(self) -> str:
         return f"<KVCache {self.data.dtype}{[self.filled, *self.data.shape[1:]]}>"
 
-    def rows(self, value: Any) -> Tensor:
-        tensor = array(value, "the rows")
+    def checked(self, value: Any) -> Tensor:
+        tensor = tensor_for("the rows", value)
         shape = (tensor.shape[0] if tensor.shape else 1, *self.data.shape[1:])
-        return compacted(array_of(tensor, "the rows", shape, self.data.dtype))
+        return array_of(tensor, "the rows", shape, self.data.dtype)
 
-    def write(self, position: int, rows: Tensor, start: int, end: int) -> None:
-        """Put `rows[start:end]` at `position`, making room if need be."""
+    def write(self, position: int, new: Tensor, start: int, end: int) -> None:
+        """Put `new[start:end]` at `position`, making room if need be."""
         old, needed = self.data, position + end - start
         if needed > old.shape[0]:
             self.data = empty((max(needed, 2 * old.shape[0]), *old.shape[1:]), old.dtype)
-            ctypes.memmove(self.data.address, old.address, old.nbytes)
-        size = size_of(old.shape[1:], old.dtype)
-        target, source = self.data.address + position * size, rows.data_ptr + start * size
-        ctypes.memmove(target, source, (end - start) * size)
+            copy_into(rows(self.data, 0, old.shape[0]), old)
+        copy_into(rows(self.data, position, end - start), rows(new, start, end - start))
 
 
 def _simple(value: object) -> KVCache:
@@ -55,7 +52,7 @@ def attention_kv_cache_create(initial: Any, reserved_shape: Any, filled: int) ->
     """A negative `filled` counts all the rows of `initial`."""
     shape = integers(reserved_shape, "the reserved shape")
     positive(len(shape), "the number of dimensions")
-    cache = KVCache(empty(shape, array(initial, "the rows").dtype))
+    cache = KVCache(empty(shape, tensor_for("the rows", initial).dtype))
     attention_kv_cache_append(cache, initial)
     if integer(filled, "the number of filled rows") >= 0:
         count = integer_within(filled, "the number of filled rows", 0, cache.data.shape[0])
@@ -65,18 +62,18 @@ def attention_kv_cache_create(initial: Any, reserved_shape: Any, filled: int) ->
 
 @TABLE.builtin
 def attention_kv_cache_append(cache: KVCache, value: Any) -> KVCache:
-    rows = _simple(cache).rows(value)
-    cache.write(cache.filled, rows, 0, rows.shape[0])
-    cache.filled += rows.shape[0]
+    new = _simple(cache).checked(value)
+    cache.write(cache.filled, new, 0, new.shape[0])
+    cache.filled += new.shape[0]
     return cache
 
 
 @TABLE.builtin
 def attention_kv_cache_update(cache: KVCache, value: Any) -> KVCache:
-    rows = _simple(cache).rows(value)
-    if rows.shape[0] != cache.filled:
-        raise ValueError(f"an update replaces all {cache.filled} rows, not {rows.shape[0]}")
-    cache.write(0, rows, 0, cache.filled)
+    new = _simple(cache).checked(value)
+    if new.shape[0] != cache.filled:
+        raise ValueError(f"an update replaces all {cache.filled} rows, not {new.shape[0]}")
+    cache.write(0, new, 0, cache.filled)
     return cache
 
 
@@ -90,17 +87,17 @@ def attention_kv_cache_window_override_with_sinks(
     cache: KVCache, value: Any, window: int, sinks: int
 ) -> KVCache:
     """Append until there are `window` rows, then overwrite the oldest after the first `sinks`."""
-    rows, window = _simple(cache).rows(value), positive(window, "the window")
+    new, window = _simple(cache).checked(value), positive(window, "the window")
     sinks = integer_within(sinks, "the number of sinks", 0, window)
-    count = integer_within(rows.shape[0], "the number of new rows", 0, window - sinks)
+    count = integer_within(new.shape[0], "the number of new rows", 0, window - sinks)
     cursor = min(cache.cursor, window)
     fitting, filled = min(count, window - cursor), min(cache.filled + count, window)
-    cache.write(cursor, rows, 0, fitting)
+    cache.write(cursor, new, 0, fitting)
     cache.cursor = cursor + fitting
     if fitting < count:
-        cache.write(sinks, rows, fitting, count)
+        cache.write(sinks, new, fitting, count)
         cache.cursor = sinks + count - fitting
-    cache.write(filled, rows, 0, 0)  # after plain appends, the cursor lags behind what is filled
+    cache.write(filled, new, 0, 0)  # after plain appends, the cursor lags behind what is filled
     cache.filled = filled
     return cache
 
@@ -111,7 +108,7 @@ def attention_kv_cache_view(cache: KVCache, shape: Any = None) -> Tensor:
     filled = (cache.filled, *data.shape[1:])
     if shape is not None and integers(shape, "the shape") != filled:
         raise ValueError(f"the cache has the shape {filled}, not {integers(shape, 'the shape')}")
-    return view(data, data.address, filled, data.dtype)
+    return rows(data, 0, cache.filled)
 
 
 @TABLE.builtin
