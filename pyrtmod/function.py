@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 
+from pyrtmod.errors import warn
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import inspect
@@ -11,6 +13,22 @@ if TYPE_CHECKING:
     from typing import Any
 
     from pyrtmod.arrays.staging import Policy
+
+
+class _OfCtypes:
+    """An attribute that a program ported from ctypes may still set, where nothing reads it."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, function: Function | None, owner: type) -> Any:
+        if function is not None and self._name not in vars(function):
+            raise AttributeError(self._name)
+        return self if function is None else vars(function)[self._name]
+
+    def __set__(self, function: Function, value: object) -> None:
+        warn(f"{self._name} has no effect on {function!r}; its prototype in declare() decides")
+        vars(function)[self._name] = value
 
 
 class Function:
@@ -21,6 +39,7 @@ class Function:
 
     __call__: Callable[..., Any]
     input_names: tuple[str, ...]  # on a model's functions only
+    argtypes, restype, errcheck = map(_OfCtypes, ("argtypes", "restype", "errcheck"))
 
     def __init__(
         self,
