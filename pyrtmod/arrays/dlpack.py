@@ -27,6 +27,7 @@ MAX_DIMENSIONS = 64
 _DLTENSOR = Layout(
     "@", "data:P device:i index:i rank:i code:B bits:B lanes:H shape:P strides:P offset:Q"
 )
+DLTensorWords = ctypes.c_size_t * (_DLTENSOR.size // ctypes.sizeof(ctypes.c_size_t))
 _VERSIONED_HEAD = Layout("@", "major:I minor:I context:P deleter:P flags:Q")
 _LEGACY_TAIL = Layout("@", "context:P deleter:P")
 READ_ONLY, IS_COPIED = 1, 2
@@ -55,13 +56,18 @@ def compact_strides(shape: Sequence[int]) -> tuple[int, ...]:
 
 
 def describe(
-    address: int, shape: Sequence[int], numbers: tuple[int, int, int], strides: Sequence[int]
+    address: int,
+    shape: Sequence[int],
+    numbers: tuple[int, int, int],
+    strides: Sequence[int],
+    device: tuple[int, int] = (CPU, 0),
+    offset: int = 0,
 ) -> ctypes.Array[ctypes.c_int64]:
     """A DLTensor followed by its shape and its strides in elements."""
     rank = len(shape)
     words = (ctypes.c_int64 * (_DLTENSOR.size // 8 + 2 * rank))()
     shape_at = ctypes.addressof(words) + _DLTENSOR.size
-    fields = address, CPU, 0, rank, *numbers, shape_at, shape_at + 8 * rank, 0
+    fields = address, *device, rank, *numbers, shape_at, shape_at + 8 * rank, offset
     _DLTENSOR.struct.pack_into(words, 0, *fields)
     struct.pack_into(f"{2 * rank}q", words, _DLTENSOR.size, *shape, *strides)
     return words

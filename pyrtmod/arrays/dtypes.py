@@ -10,7 +10,8 @@ if TYPE_CHECKING:
     from typing import Any
 
 INT, UINT, FLOAT, HANDLE, BFLOAT, COMPLEX, BOOL = range(7)
-CPU = 1
+CPU, OPENCL = 1, 4
+DEVICE_NAMES = {CPU: "cpu", 2: "cuda", OPENCL: "opencl"}
 _FAMILIES = {INT: "int", UINT: "uint", FLOAT: "float", BFLOAT: "bfloat", COMPLEX: "complex"}
 _FLOAT8 = ("e3m4", "e4m3", "e4m3b11fnuz", "e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")
 _SPECIAL = {
@@ -94,6 +95,18 @@ class Device(tuple[int, int]):
 
     def __repr__(self) -> str:
         return f"Device({self[0]}, {self[1]})"
+
+
+def as_device(value: str | Device) -> Device:
+    if isinstance(value, Device):
+        return value
+    if not isinstance(value, str):
+        raise TypeError(f"device must be a name like 'opencl:1' or a Device, not {value!r}")
+    name, colon, index = value.partition(":")
+    for kind, known in DEVICE_NAMES.items():
+        if name == known and (index.isdecimal() or not colon):
+            return Device(kind, int(index or 0))
+    raise ValueError(f"unknown device {value!r}; write 'cpu', 'opencl' or 'opencl:1'")
 
 
 def _foreign_name(dtype: Any) -> str:

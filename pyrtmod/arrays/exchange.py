@@ -5,8 +5,8 @@ from __future__ import annotations
 import sys
 
 from pyrtmod.arrays import dlpack, loans
-from pyrtmod.arrays.dtypes import DataType, dtype_of_format
-from pyrtmod.arrays.memory import address_of
+from pyrtmod.arrays.dtypes import DataType, Device, as_device, dtype_of_format
+from pyrtmod.arrays.memory import HOST, address_of, driver_for
 from pyrtmod.arrays.tensor import ProducersCopy, Tensor, copy_of, retyped, view
 
 TYPE_CHECKING = False
@@ -19,10 +19,10 @@ def from_dlpack(obj: Any) -> Tensor:
     return _from_capsule(obj) if type(obj).__name__ == "PyCapsule" else _require(obj, "from_dlpack")
 
 
-def tensor(array: Any) -> Tensor:
-    """An aligned, compact, writable copy of `array`."""
+def tensor(array: Any, *, device: str | Device = HOST.device) -> Tensor:
+    """An aligned, compact, writable copy of `array`, on the CPU or on `device`."""
     loans.collect()
-    return copy_of(_require(array, "tensor"))
+    return copy_of(_require(array, "tensor"), driver=driver_for(as_device(device)))
 
 
 def _require(value: object, function: str) -> Tensor:

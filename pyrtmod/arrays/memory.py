@@ -1,4 +1,4 @@
-"""Raw memory: aligned blocks, buffer addresses and strided copies."""
+"""Raw memory: aligned blocks, buffer addresses, copies, and the `Driver` of a device's memory."""
 
 from __future__ import annotations
 
@@ -6,18 +6,24 @@ import ctypes
 import sys
 from ctypes import c_char_p, c_int, c_size_t, c_ssize_t, c_void_p
 
+from pyrtmod import registry
+from pyrtmod.arrays.dtypes import CPU, DEVICE_NAMES, OPENCL, Device
 from pyrtmod.guards import python_api as python_api
 from pyrtmod.guards.claims import Claim
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
+    from typing import Any
+
+    from pyrtmod.arrays.tensor import Tensor
 
 ALIGNMENT = 128  # the most that any kernel compiler assumes
 _MAX_BYTES = sys.maxsize // 2
 _HUGE_PAGES_FROM = 4 << 20
 _MADV_HUGEPAGE = 14
 _PIECE = 256 << 10
+_DRIVERS = {OPENCL: "pyrtmod.devices.opencl:driver_of"}
 
 libc = ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None)
 malloc = ctypes.PYFUNCTYPE(c_void_p, c_size_t)(("malloc", libc))
@@ -43,6 +49,62 @@ class Block(Claim):
         if size >= _HUGE_PAGES_FROM and sys.platform == "linux":
             # Page faults, not copying, are most of the cost of filling a fresh block.
             libc.madvise(c_void_p(start + -start % 4096), c_size_t(size - 4096), _MADV_HUGEPAGE)
+
+
+class Driver:
+    """The memory of one device. This class is the CPU's, and each file of devices/ has a subclass.
+
+    Elsewhere an `address` is the driver's handle of a whole buffer. Work runs in the order given.
+    """
+
+    def __init__(self, device: Device) -> None:
+        self.device = device
+        self.unwritten: set[int] = set()  # watched addresses that nothing has written to since
+
+    def __str__(self) -> str:
+        kind, index = self.device
+        return "the CPU" if kind == CPU else f"{DEVICE_NAMES[kind]}:{index}"
+
+    def allocate(self, size: int, alignment: int = ALIGNMENT, zeroed: bool = False) -> Any:
+        """An owner of new memory, with its `address` and `size`."""
+        return Block(size, alignment, zeroed)
+
+    def transfer(self, tensor: Tensor, compact: int, gather: bool) -> None:
+        """Copy the elements to a compact block of the CPU's if `gather`, otherwise from it."""
+        address = tensor.data_ptr
+        if tensor.byte_strides is not None:
+            _copy_strided(
+                address, tensor.shape, tensor.byte_strides, tensor.dtype.itemsize, compact, gather
+            )
+        elif tensor.nbytes:
+            ctypes.memmove(*((compact, address) if gather else (address, compact)), tensor.nbytes)
+
+    def copy(self, target: Tensor, source: Tensor) -> None:
+        """Between two of its own tensors, of which at least one is compact."""
+        if source.byte_strides is None:
+            self.transfer(target, source.data_ptr, gather=False)
+        else:
+            self.transfer(source, target.data_ptr, gather=True)
+
+    def watch(self, tensor: Tensor) -> None:
+        """Add it to `unwritten`, if this driver sees every write."""
+
+    def synchronize(self) -> None:
+        """Wait for all the work that has been given."""
+
+
+HOST = Driver(Device())
+
+
+def driver_for(device: Device) -> Driver:
+    kind, index = device
+    if kind == CPU:
+        return HOST
+    if kind not in _DRIVERS:
+        name = DEVICE_NAMES.get(kind, f"device type {kind}")
+        raise ValueError(f"{name} is not supported; pyrtmod runs on the CPU and on OpenCL devices")
+    driver: Driver = registry.imported(_DRIVERS[kind])(index)
+    return driver
 
 
 class _Buffer(ctypes.Structure):
@@ -95,7 +157,7 @@ class _ArrayInterface:
         self.__array_interface__ = {"version": 3, **fields}
 
 
-def copy_strided(
+def _copy_strided(
     address: int,
     shape: Sequence[int],
     strides: Sequence[int],
@@ -103,7 +165,6 @@ def copy_strided(
     compact: int,
     gather: bool,
 ) -> None:
-    """Copy strided elements to the compact block if `gather`, otherwise back from it."""
     numpy = sys.modules.get("numpy")
     if numpy is not None and hasattr(numpy, "copyto"):  # many times faster, when it is there anyway
         kind = f"u{itemsize}" if itemsize in (1, 2, 4, 8) else f"V{itemsize}"

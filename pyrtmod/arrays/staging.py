@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import itertools
 
-from pyrtmod.arrays.memory import ALIGNMENT, copy_twice, memcmp
-from pyrtmod.arrays.tensor import COPIED, allocate, is_producers_copy, transfer, view
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from pyrtmod.arrays.storage import StoragePool
-    from pyrtmod.arrays.tensor import Tensor
+from pyrtmod.arrays.memory import ALIGNMENT, HOST, copy_twice, memcmp
+from pyrtmod.arrays.storage import Storage, StoragePool
+from pyrtmod.arrays.tensor import (
+    COPIED,
+    Tensor,
+    is_producers_copy,
+    misplaced,
+    moved,
+    transfer,
+    view,
+)
 
 POOL_BYTES = 512 << 20  # what a module keeps for its next call, at most
-_POOLED_FROM = 1 << 20  # malloc itself reuses smaller blocks
 
 
 class Policy:
@@ -32,6 +35,8 @@ class Policy:
 
 def obstacle(tensor: Tensor, alignment: int) -> str | None:
     """Why a kernel cannot use `tensor` as it lies, if it cannot."""
+    if tensor.driver is not HOST:
+        return "it does not begin where its buffer does" if tensor.offset else None
     address = tensor.data_ptr
     alignment = max(alignment, tensor.dtype.itemsize & -tensor.dtype.itemsize & 15)
     if not tensor.nbytes:
@@ -46,22 +51,31 @@ def obstacle(tensor: Tensor, alignment: int) -> str | None:
 
 
 class Staging:
-    """The arrays of one call: `admit` each, call, and on success `finish`."""
+    """The arrays of one call: `admit` each, call, and on success `finish`.
 
-    __slots__ = ("policy", "_pool", "_staged")
+    The function runs on the device of `pool`, or without one on the CPU.
+    """
+
+    __slots__ = ("policy", "pool", "_staged")
 
     def __init__(self, policy: Policy, pool: StoragePool | None = None) -> None:
         self.policy = policy
-        self._pool = pool
+        self.pool = pool or StoragePool(policy.alignment, 0)
         # The original, its copy, the copy as it was before the call, and a label.
-        self._staged: dict[object, tuple[Tensor, Tensor, Tensor, str]] = {}
+        self._staged: dict[object, tuple[Tensor, Tensor, Storage, str]] = {}
 
     def admit(self, tensor: Tensor, label: str) -> Tensor:
         """What to hand to the kernel for `tensor`, which errors call `label`."""
-        reason = obstacle(tensor, self.policy.alignment)
-        if reason is None or self.policy.mode == "off":
-            return tensor
-        if self.policy.mode == "error":
+        driver, mode = self.pool.driver, self.policy.mode
+        if tensor.driver is driver:
+            reason = obstacle(tensor, self.policy.alignment)
+            if reason is None or mode == "off":
+                return tensor
+        elif tensor.driver is HOST:
+            reason = f"it is not on {driver}"
+        else:
+            raise misplaced(tensor, driver)
+        if mode != "auto":
             raise ValueError(
                 f"the array would need a staging copy because {reason}; "
                 "pyrtmod.empty() and pyrtmod.tensor() make arrays that do not"
@@ -70,26 +84,34 @@ class Staging:
 
     def stage(self, tensor: Tensor, label: str, copy: Tensor | None = None) -> Tensor:
         """The stand-in for `tensor`; one array that is passed twice stays one."""
-        key = identity(tensor)
-        if key not in self._staged:
-            # The original cannot show later whether the kernel wrote: it may change meanwhile,
-            # through another argument, a callback or another thread.
-            copy, before = copy or self._room_for(tensor), self._room_for(tensor)
-            if tensor.byte_strides is None:
-                copy_twice(tensor.data_ptr, copy.address, before.address, tensor.nbytes)
-            else:
-                transfer(tensor, copy.address, gather=True)
-                transfer(copy, before.address, gather=True)
-            self._staged[key] = tensor, copy, before, label
-        return self._staged[key][1]
+        key, pool, size = identity(tensor), self.pool, tensor.nbytes
+        if key in self._staged:
+            return self._staged[key][1]
+        if copy is None:
+            room = pool.take(size)
+            copy = view(room, room.address, tensor.shape, tensor.dtype, None, False, pool.driver)
+        # The original cannot show later whether the kernel wrote: it may change meanwhile,
+        # through another argument, a callback or another thread.
+        before = (pool if pool.driver is HOST else StoragePool(ALIGNMENT, 0)).take(size)
+        if tensor.byte_strides is None and tensor.driver is copy.driver is HOST:
+            copy_twice(tensor.data_ptr, copy.address, before.address, size)
+        else:
+            transfer(tensor, before.address, gather=True)
+            transfer(copy, before.address, gather=False)
+            copy.driver.watch(copy)
+        self._staged[key] = tensor, copy, before, label
+        return copy
 
     def finish(self) -> None:
         """Write back the copies that changed: all of them, or none if that would lose data."""
-        changed = [
-            (tensor, copy, label)
-            for tensor, copy, before, label in self._staged.values()
-            if memcmp(before.address, copy.address, copy.nbytes)
-        ]
+        changed = []
+        for tensor, copy, before, label in self._staged.values():
+            if copy.address not in copy.driver.unwritten:  # reading it waits for the device
+                after = moved(copy, HOST)
+                if memcmp(before.address, after.address, after.nbytes):
+                    changed.append((tensor, after, label))
+        if not changed:
+            return
         for tensor, _, label in changed:
             if is_producers_copy(tensor):
                 raise ValueError(f"the call wrote to {label} in vain: {COPIED}")
@@ -104,25 +126,28 @@ class Staging:
         for tensor, copy, _ in changed:
             transfer(tensor, copy.address, gather=False)
 
-    def _room_for(self, tensor: Tensor) -> Tensor:
-        if self._pool is None or tensor.nbytes < _POOLED_FROM:
-            return allocate(tensor.shape, tensor.dtype, self.policy.alignment)
-        storage = self._pool.take(tensor.nbytes)
-        return view(storage, storage.address, tensor.shape, tensor.dtype)
-
 
 def may_overlap(one: Tensor, other: Tensor) -> bool:
     (low, high), (start, end) = _span(one), _span(other)
-    return start < high and low < end
+    is_comparable = one.driver is other.driver is HOST or one.address == other.address
+    return is_comparable and start < high and low < end
 
 
 def identity(tensor: Tensor) -> object:
-    return tensor.address, tensor.shape, tensor.byte_strides, tensor.dtype, tensor.readonly
+    return (
+        tensor.address,
+        tensor.offset,
+        tensor.shape,
+        tensor.byte_strides,
+        tensor.dtype,
+        tensor.readonly,
+    )
 
 
 def _span(tensor: Tensor) -> tuple[int, int]:
+    start = tensor.address + tensor.offset
     if tensor.byte_strides is None:
-        return tensor.address, tensor.address + tensor.nbytes
+        return start, start + tensor.nbytes
     reaches = [(n - 1) * step for n, step in zip(tensor.shape, tensor.byte_strides, strict=True)]
-    low = tensor.address + sum(reach for reach in reaches if reach < 0)
+    low = start + sum(reach for reach in reaches if reach < 0)
     return low, low + sum(map(abs, reaches)) + tensor.dtype.itemsize

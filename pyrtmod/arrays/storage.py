@@ -3,60 +3,74 @@
 from __future__ import annotations
 
 from _weakrefset import WeakSet
+from collections import deque
+from ctypes import addressof, c_char
 
-from pyrtmod.arrays.memory import Block
-from pyrtmod.guards.claims import finalizer
+from pyrtmod.arrays.memory import ALIGNMENT, HOST, Driver
+from pyrtmod.guards.claims import WhenDropped
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 _MAX_SPARE_PER_SIZE = 32
+_POOLED_FROM = 32 << 10  # on the CPU, where a smaller bytearray is the cheapest memory of all
 _pools: WeakSet[StoragePool] = WeakSet()
 
 
 class Storage:
     """A block on loan from a pool. It goes back only when no tensor, results included, views it."""
 
-    __slots__ = ("address", "size", "_return")
+    __slots__ = ("address", "size", "driver", "_hold")
 
-    def __init__(self, block: Block, size: int, pool: StoragePool) -> None:
-        self.address, self.size = block.address, size
-        self._return = finalizer(_give_back, pool, [block])
-
-
-def _give_back(pool: StoragePool, lent: list[Block]) -> None:
-    if lent:
-        pool.take_back(lent.pop())
+    def __init__(self, address: int, size: int, driver: Driver, hold: object) -> None:
+        self.address, self.size, self.driver, self._hold = address, size, driver, hold
 
 
 class StoragePool:
     """Keeps up to `budget` bytes of idle blocks for as long as it lives."""
 
-    def __init__(self, alignment: int, budget: int) -> None:
-        self._alignment = alignment
+    def __init__(self, alignment: int, budget: int, driver: Driver = HOST) -> None:
+        self.driver = driver
+        self._alignment = max(alignment, ALIGNMENT)
         self._budget = budget
-        self._spare: dict[int, list[Block]] = {}
-        _pools.add(self)
+        self._spare: dict[int, deque[object]] = {}
+        self._bytes = 0  # of the blocks that are spare or will be
 
     def take(self, size: int) -> Storage:
+        if size < _POOLED_FROM and self.driver is HOST:
+            room = bytearray(size + self._alignment)
+            start = addressof(c_char.from_buffer(room))
+            return Storage(start + -start % self._alignment, size, HOST, room)
         # Four sizes per doubling, so that changing shapes reuse blocks instead of piling them up.
         step = 1 << max(size.bit_length() - 3, 8)
         capacity = size + -size % step
         try:
-            block = self._spare.setdefault(capacity, []).pop()
-        except IndexError:
-            block = Block(capacity, self._alignment)
-        return Storage(block, size, self)
-
-    def take_back(self, block: Block, limit: int = _MAX_SPARE_PER_SIZE) -> None:
-        spare = self._spare.copy()
-        idle = sum(size * len(blocks) for size, blocks in spare.items())
-        if idle + block.size <= self._budget and len(spare[block.size]) < limit:
-            spare[block.size].append(block)
+            spare = self._spare[capacity]
+            block: Any = spare.pop()
+        except LookupError:
+            spare = self._place_for(capacity)
+            block = self.driver.allocate(capacity, self._alignment)
+        return Storage(block.address, size, self.driver, WhenDropped(spare.append, block))
 
     def clear(self) -> None:
-        for blocks in self._spare.copy().values():
+        """Free the idle blocks, and disown those on loan."""
+        spare, self._spare, self._bytes = self._spare, {}, 0
+        for blocks in list(spare.values()):
             blocks.clear()
+
+    def _place_for(self, capacity: int) -> deque[object]:
+        """Where a new block goes back to."""
+        if capacity > self._budget:
+            return deque(maxlen=0)
+        if self._bytes + capacity > self._budget:
+            self.clear()
+        self._bytes += capacity
+        _pools.add(self)
+        return self._spare.setdefault(capacity, deque(maxlen=_MAX_SPARE_PER_SIZE))
 
 
 def release_idle() -> None:
     """Free the blocks that every pool keeps for later calls."""
-    for pool in _pools.copy():
+    for pool in list(_pools):
         pool.clear()

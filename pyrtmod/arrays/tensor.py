@@ -1,13 +1,14 @@
-"""Tensor: a typed view of CPU memory, which keeps that memory alive."""
+"""Tensor: a typed view of memory on the CPU or a device, which keeps that memory alive."""
 
 from __future__ import annotations
 
 import ctypes
+import functools
 import sys
 
 from pyrtmod.arrays import dlpack, loans
-from pyrtmod.arrays.dtypes import BOOL, COMPLEX, CPU, FLOAT, INT, UINT, DataType
-from pyrtmod.arrays.memory import ALIGNMENT, Block, bytes_at, copy_strided
+from pyrtmod.arrays.dtypes import BOOL, COMPLEX, FLOAT, INT, UINT, DataType, Device, as_device
+from pyrtmod.arrays.memory import ALIGNMENT, HOST, Driver, bytes_at, driver_for
 from pyrtmod.errors import ClosedError
 
 TYPE_CHECKING = False
@@ -15,7 +16,6 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
     from typing import Any
 
-PICKLE_VERSION = 1
 COPIED = "its DLPack producer gave a copy of the array"
 _NUMPY_KINDS = {INT: "i", UINT: "u", FLOAT: "f", COMPLEX: "c", BOOL: "b"}
 _BYTE_ORDER = "<" if sys.byteorder == "little" else ">"
@@ -31,17 +31,19 @@ class Tensor:
 
     __slots__ = (
         "address", "_shape", "_dtype", "byte_strides", "readonly", "owner", "nbytes",
-        "alignment", "_descriptor", "dltensor", "_expired", "__weakref__",
+        "alignment", "_descriptor", "dltensor", "_expired", "driver", "offset", "__weakref__",
     )  # fmt: skip
 
+    driver: Driver
     address: int
+    offset: int  # in bytes from `address`; on the CPU it is added to that, so always 0
     _shape: tuple[int, ...]
     _dtype: DataType
     byte_strides: tuple[int, ...] | None  # in bytes; None when compact
     readonly: bool
     owner: object
     nbytes: int
-    alignment: int  # 0 unless a kernel may use the memory as it is
+    alignment: int  # 0 unless a kernel for the CPU may use the memory as it is
     _descriptor: object
     dltensor: int
     _expired: bool
@@ -58,17 +60,28 @@ class Tensor:
         return self._dtype
 
     @property
+    def device(self) -> Device:
+        return self.driver.device
+
+    @property
     def data_ptr(self) -> int:
-        """The address of the first element."""
+        """The address of the first element. A tensor on a device has none."""
         if self._expired:
             raise ClosedError(
                 "this tensor was valid only during the callback that received it; "
                 "keep a copy made there with pyrtmod.tensor()"
             )
+        if self.driver is not HOST:
+            raise misplaced(self, HOST)
         return self.address
 
     def numpy(self) -> Any:
-        """A NumPy view of the same memory. bfloat16 and float8 need the ml_dtypes package."""
+        """A NumPy view of the same memory, or from a device a copy.
+
+        bfloat16 and float8 need the ml_dtypes package.
+        """
+        if self.driver is not HOST:
+            return moved(self, HOST).numpy()
         numpy = __import__("numpy")
         dtype = self._dtype
         _require_whole_bytes(dtype)
@@ -83,7 +96,7 @@ class Tensor:
     @property
     def __array_interface__(self) -> dict[str, object]:
         typestr = _numpy_typestr(self._dtype)
-        if typestr is None:
+        if typestr is None or self.driver is not HOST:
             raise AttributeError("__array_interface__")  # NumPy then asks __array__
         data = self.data_ptr or ALIGNMENT, self.readonly
         layout = {"shape": self._shape, "strides": self.byte_strides}
@@ -91,10 +104,14 @@ class Tensor:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         array = self.numpy()
+        if self.driver is not HOST:
+            if copy is False:
+                raise misplaced(self, HOST)
+            array.flags.writeable = False  # or writes would be lost in silence
         return array.astype(array.dtype if dtype is None else dtype, copy=bool(copy))
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return CPU, 0
+        return self.device[0], self.device[1]
 
     def __dlpack__(
         self,
@@ -104,19 +121,34 @@ class Tensor:
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> object:
-        if dl_device is not None and tuple(dl_device) != (CPU, 0):
-            raise BufferError(f"a Tensor lives on the CPU and cannot move to device {dl_device}")
+        target = self.driver
+        if dl_device is not None and tuple(dl_device) != self.device:
+            if tuple(dl_device) != HOST.device or copy is False:
+                raise BufferError(f"the Tensor is on {target}, and not on device {dl_device}")
+            target, copy = HOST, True
         loans.collect()
         versioned = max_version is not None and max_version[0] >= 1
-        return lend(copy_of(self) if copy else self, versioned, bool(copy)).capsule()
+        lent = copy_of(self, driver=target) if copy else self
+        target.synchronize()  # the consumer knows nothing of our queue
+        return lend(lent, versioned, bool(copy)).capsule()
 
     def __repr__(self) -> str:
-        return f"<Tensor {self._dtype}{list(self._shape)}>"
+        where = "" if self.driver is HOST else f" on {self.driver}"
+        return f"<Tensor {self._dtype}{list(self._shape)}{where}>"
 
     def __reduce__(self) -> tuple[object, ...]:
-        compact = compacted(self)
+        compact = compacted(moved(self, HOST))
         data = bytes_at(compact.data_ptr, compact.nbytes).tobytes()
-        return restore_tensor, (PICKLE_VERSION, self._shape, str(self._dtype), data)
+        content = self._shape, str(self._dtype), data
+        # Older releases can read version 1, so it stays the form of a tensor on the CPU.
+        return restore_tensor, (1, *content) if self.driver is HOST else (2, *content, self.device)
+
+
+def misplaced(tensor: Tensor, wanted: Driver) -> ValueError:
+    return ValueError(
+        f"the tensor is on {tensor.driver}, and is needed on {wanted}; "
+        "copy it there with pyrtmod.tensor()"
+    )
 
 
 class ProducersCopy:
@@ -169,6 +201,16 @@ def _not_whole_bytes(dtype: DataType) -> ValueError:
     return ValueError(f"arrays of {dtype} are not supported: elements must be whole bytes")
 
 
+@functools.lru_cache(1024)
+def _compact_layout(
+    shape: tuple[int, ...], dtype: DataType, driver: Driver
+) -> tuple[tuple[int, ...], int, Any]:
+    """The shape in plain ints, the size, and a DLTensor that lacks only the address."""
+    size, steps = size_of(shape, dtype), dlpack.compact_strides(shape)
+    words = dlpack.describe(0, shape, (dtype.code, dtype.bits, dtype.lanes), steps, driver.device)
+    return tuple(map(int, shape)), size, words
+
+
 def view(
     owner: object,
     address: int,
@@ -176,38 +218,52 @@ def view(
     dtype: DataType,
     strides: tuple[int, ...] | None = None,
     readonly: bool = False,
+    driver: Driver = HOST,
+    offset: int = 0,
 ) -> Tensor:
     """A Tensor over memory that `owner` keeps alive."""
     self = Tensor.__new__(Tensor)
-    self.nbytes = size_of(shape, dtype)
-    steps = dlpack.compact_strides(shape)
-    if strides is not None:
-        _require_whole_bytes(dtype)
-        itemsize = dtype.itemsize
-        axes = zip(shape, strides, steps, strict=True)
-        if not self.nbytes or all(n == 1 or given == step * itemsize for n, given, step in axes):
-            strides = None
-        else:
-            steps = tuple(stride // itemsize for stride in strides)
-    self.owner, self.address, self._shape, self._dtype = owner, address, shape, dtype
+    self._shape, self.nbytes, template = _compact_layout(shape, dtype, driver)
+    if driver is HOST:
+        address, offset = address + offset, 0
+    if strides is None and not offset:
+        words: Any = dlpack.DLTensorWords.from_buffer_copy(template)
+        words[0] = address
+    else:
+        steps = dlpack.compact_strides(shape)
+        if strides is not None:
+            _require_whole_bytes(dtype)
+            size = dtype.itemsize
+            axes = zip(shape, strides, steps, strict=True)
+            if not self.nbytes or all(n == 1 or given == step * size for n, given, step in axes):
+                strides = None
+            else:
+                steps = tuple(stride // size for stride in strides)
+        numbers = dtype.code, dtype.bits, dtype.lanes
+        words = dlpack.describe(address, shape, numbers, steps, driver.device, offset)
+    self.owner, self.address, self._dtype = owner, address, dtype
     self.byte_strides, self.readonly, self._expired = strides, readonly, False
-    self.alignment = 0 if strides or readonly else address & -address
-    self._descriptor = words = dlpack.describe(
-        address, shape, (dtype.code, dtype.bits, dtype.lanes), steps
-    )
+    self.driver, self.offset = driver, offset
+    self.alignment = 0 if strides or readonly or driver is not HOST else address & -address
+    self._descriptor = words, template
     self.dltensor = ctypes.addressof(words)
     return self
 
 
+def part(
+    tensor: Tensor, offset: int, shape: tuple[int, ...], dtype: DataType | None = None
+) -> Tensor:
+    """A view with the same strides, from the byte `offset`."""
+    address = tensor.data_ptr if tensor.driver is HOST else tensor.address
+    return view(
+        tensor, address, shape, dtype or tensor.dtype, tensor.byte_strides, tensor.readonly,
+        tensor.driver, tensor.offset + offset,
+    )  # fmt: skip
+
+
 def retyped(tensor: Tensor, dtype: DataType) -> Tensor:
     _require_whole_bytes(dtype)
-    return view(tensor, tensor.data_ptr, tensor.shape, dtype, tensor.byte_strides, tensor.readonly)
-
-
-def part(tensor: Tensor, offset: int, shape: tuple[int, ...]) -> Tensor:
-    """A view with the same strides, from the byte `offset`."""
-    address = tensor.data_ptr + offset
-    return view(tensor, address, shape, tensor.dtype, tensor.byte_strides, tensor.readonly)
+    return part(tensor, 0, tensor.shape, dtype)
 
 
 def rows(tensor: Tensor, start: int, count: int = 1) -> Tensor:
@@ -224,7 +280,8 @@ def expire(tensor: Tensor) -> None:
 
 def dltensor_of(tensor: Tensor) -> int:
     """The address of a DLTensor that describes `tensor` as it lies."""
-    if tensor.data_ptr and any(step % tensor.dtype.itemsize for step in tensor.byte_strides or ()):
+    strides = tensor.byte_strides if tensor.driver is HOST and tensor.data_ptr else None
+    if strides and any(step % tensor.dtype.itemsize for step in strides):
         raise ValueError("its strides are not whole elements, which DLPack cannot express")
     return tensor.dltensor
 
@@ -237,32 +294,41 @@ def lend(tensor: Tensor, versioned: bool, is_copy: bool = False) -> dlpack.Manag
     return managed
 
 
-def allocate(shape: tuple[int, ...], dtype: DataType, alignment: int = ALIGNMENT) -> Tensor:
-    block = Block(size_of(shape, dtype), alignment)
-    return view(block, block.address, shape, dtype)
+def allocate(
+    shape: tuple[int, ...],
+    dtype: DataType,
+    alignment: int = ALIGNMENT,
+    driver: Driver = HOST,
+    zeroed: bool = False,
+) -> Tensor:
+    block = driver.allocate(size_of(shape, dtype), alignment, zeroed)
+    return view(block, block.address, shape, dtype, None, False, driver)
 
 
 def transfer(tensor: Tensor, compact: int, gather: bool) -> None:
-    """Copy the elements to a compact block if `gather`, otherwise back from it."""
-    address = tensor.data_ptr
-    if tensor.byte_strides is not None:
-        copy_strided(
-            address, tensor.shape, tensor.byte_strides, tensor.dtype.itemsize, compact, gather
-        )
-    elif tensor.nbytes:
-        ctypes.memmove(*((compact, address) if gather else (address, compact)), tensor.nbytes)
+    tensor.driver.transfer(tensor, compact, gather)
 
 
 def copy_into(target: Tensor, source: Tensor) -> None:
-    """They must have the same number of bytes."""
-    compact = compacted(source)
-    transfer(target, compact.data_ptr, gather=False)
+    """They may lie anywhere, and must have the same number of bytes."""
+    if target.driver is source.driver and None in (target.byte_strides, source.byte_strides):
+        target.driver.copy(target, source)
+    elif target.driver is HOST and target.byte_strides is None:
+        transfer(source, target.data_ptr, gather=True)
+    else:
+        compact = compacted(moved(source, HOST))
+        transfer(target, compact.data_ptr, gather=False)
 
 
-def copy_of(tensor: Tensor, alignment: int = ALIGNMENT) -> Tensor:
-    copy = allocate(tensor.shape, tensor.dtype, alignment)
-    transfer(tensor, copy.address, gather=True)
+def copy_of(tensor: Tensor, alignment: int = ALIGNMENT, driver: Driver | None = None) -> Tensor:
+    copy = allocate(tensor.shape, tensor.dtype, alignment, driver or tensor.driver)
+    copy_into(copy, tensor)
     return copy
+
+
+def moved(tensor: Tensor, driver: Driver) -> Tensor:
+    """`tensor` itself if it is on that device, or else a copy that is."""
+    return tensor if tensor.driver is driver else copy_of(tensor, driver=driver)
 
 
 def compacted(tensor: Tensor) -> Tensor:
@@ -270,7 +336,9 @@ def compacted(tensor: Tensor) -> Tensor:
     return tensor if tensor.byte_strides is None else copy_of(tensor)
 
 
-def empty(shape: int | Iterable[int], dtype: Any = "float32") -> Tensor:
+def empty(
+    shape: int | Iterable[int], dtype: Any = "float32", *, device: str | Device = HOST.device
+) -> Tensor:
     """A new Tensor, filled with zeros and aligned so that no kernel needs a copy of it."""
     try:
         lengths = tuple(n.__index__() for n in (shape if hasattr(shape, "__iter__") else [shape]))
@@ -283,16 +351,17 @@ def empty(shape: int | Iterable[int], dtype: Any = "float32") -> Tensor:
     element = DataType(dtype)
     _require_whole_bytes(element)
     loans.collect()
-    block = Block(size_of(lengths, element), zeroed=True)
-    return view(block, block.address, lengths, element)
+    return allocate(lengths, element, ALIGNMENT, driver_for(as_device(device)), zeroed=True)
 
 
-def restore_tensor(version: int, shape: tuple[int, ...], dtype: str, data: bytes) -> Tensor:
+def restore_tensor(
+    version: int, shape: tuple[int, ...], dtype: str, data: bytes, device: Device = HOST.device
+) -> Tensor:
     """Stored pickles call this by name."""
-    if version != PICKLE_VERSION:
+    if version not in (1, 2):
         raise ValueError(f"this Tensor was pickled in format {version}; upgrade pyrtmod to read it")
     if len(data) != size_of(shape, DataType(dtype)):
         raise ValueError(f"a pickled {dtype} Tensor of shape {shape} has {len(data)} bytes")
-    tensor = allocate(shape, DataType(dtype))
+    tensor = allocate(tuple(shape), DataType(dtype))
     ctypes.memmove(tensor.address, data, len(data))
-    return tensor
+    return moved(tensor, driver_for(device))

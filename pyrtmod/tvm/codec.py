@@ -9,11 +9,12 @@ import ctypes
 import struct
 
 from pyrtmod.arrays import dlpack
-from pyrtmod.arrays.dtypes import DataType, Device, dtype_of_numbers
+from pyrtmod.arrays.dtypes import CPU, DataType, Device, dtype_of_numbers
 from pyrtmod.arrays.exchange import as_tensor, is_foreign_dtype, plain_scalar
+from pyrtmod.arrays.memory import HOST, Driver, driver_for
 from pyrtmod.arrays.staging import POOL_BYTES, Policy, Staging, may_overlap
 from pyrtmod.arrays.storage import StoragePool
-from pyrtmod.arrays.tensor import copy_of, dltensor_of, view
+from pyrtmod.arrays.tensor import Tensor, copy_of, dltensor_of, view
 from pyrtmod.binary.source import decode_name
 from pyrtmod.dso.systems import system
 from pyrtmod.errors import ARGUMENT_ERRORS, CallError, in_context, log_failure
@@ -29,7 +30,6 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
     from typing import Any
 
-    from pyrtmod.arrays.tensor import Tensor
     from pyrtmod.dso.images import LibraryClaim
     from pyrtmod.module import Module
     from pyrtmod.tvm.conventions import Ffi, Value
@@ -67,7 +67,7 @@ class Outgoing:
     ) -> None:
         self.host = host
         self.claim = claim
-        self.staging = Staging(policy or host.policy, host.staging_pool)
+        self.staging = Staging(policy or host.policy, host.pool)
         self.label = ""
         self.kept: list[object] = []
         self.handles: list[Handle] = []
@@ -75,6 +75,8 @@ class Outgoing:
         self.transient: Sequence[Tensor] = ()  # memory that will not last as long as the values
 
     def encode_arguments(self, function: str, values: Sequence[Any]) -> list[Value]:
+        if self.host.device_type != CPU:
+            self.staging.pool = self.host.pool_on(driver_among(values, self.host.device_type))
         numbered = enumerate(values, 1)
         return [self.encode_as(f"{function}() argument {i}", value) for i, value in numbered]
 
@@ -124,10 +126,25 @@ class Outgoing:
         return self.host.encode_tensor(tensor, self)
 
 
+def driver_among(values: Sequence[Any], device_type: int) -> Driver:
+    """Where a call runs: with the first of its tensors on such a device, or else on number 0."""
+    return _first_driver(values, device_type) or driver_for(Device(device_type))
+
+
+def _first_driver(values: Sequence[Any], device_type: int) -> Driver | None:
+    for value in values:
+        if type(value) is Tensor and value.driver.device[0] == device_type:
+            return value.driver
+        if isinstance(value, (tuple, list)) and (found := _first_driver(value, device_type)):
+            return found
+    return None
+
+
 class Host:
     """One module's side of the boundary: its convention, its settings and its services."""
 
     has_runtime = False
+    device_type = CPU  # where its functions want their arrays
     scope_type = CallScope
 
     def __init__(
@@ -139,10 +156,17 @@ class Host:
     ) -> None:
         self.convention = convention
         self.policy = policy
-        self.staging_pool = StoragePool(policy.alignment, POOL_BYTES)
+        self._pools: dict[Driver, StoragePool] = {}
+        self.pool = self.pool_on(HOST)
         self.imports = imports
         self.calls_back = calls_back
         self.region_seconds: dict[int, float] = {}  # the work in each parallel region, lately
+
+    def pool_on(self, driver: Driver) -> StoragePool:
+        """For staging and workspaces."""
+        if driver not in self._pools:
+            self._pools[driver] = StoragePool(self.policy.alignment, POOL_BYTES, driver)
+        return self._pools[driver]
 
     def encode_tensor(self, tensor: Tensor, outgoing: Outgoing) -> Value:
         dltensor = dltensor_of(tensor)

@@ -12,9 +12,11 @@ from collections import deque
 
 from pyrtmod.arrays import dlpack
 from pyrtmod.arrays.dtypes import DataType, dtype_of_format
+from pyrtmod.arrays.memory import HOST
 from pyrtmod.arrays.tensor import Tensor
 from pyrtmod.function import specialize
 from pyrtmod.tvm import conventions as codes
+from pyrtmod.tvm.codec import driver_among
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -93,7 +95,7 @@ def specialized(
     """`helpers` are lease, native, general, run, finish and failure."""
     if not 0 < len(values) <= _MAX_ARGUMENTS:
         return None
-    convention = host.convention
+    convention, driver = host.convention, driver_among(values, host.device_type)
     objections = borrows = stores = ""
     kinds = []
     for index, value in enumerate(values):
@@ -105,11 +107,14 @@ def specialized(
             code = _SCALARS[kind]
         elif kind is Tensor:
             # Nothing else has `dltensor`, so asking for it checks the type too.
-            objections += f" or {name}.alignment < {max(host.policy.alignment, 8)}"
+            if driver is HOST:
+                objections += f" or {name}.alignment < {max(host.policy.alignment, 8)}"
+            else:
+                objections += f" or {name}.driver is not driver or {name}.offset"
             if convention is not codes.FFI:
                 objections += f" or {name}.dtype is boolean"
             word = f"{name}.dltensor"
-        elif _is_plain_array(value):
+        elif driver is HOST and _is_plain_array(value):
             # from_buffer refuses what is read-only, empty or not compact.
             borrows += (
                 f"\n            m{index} = memoryview({name})"
@@ -137,6 +142,7 @@ def specialized(
     )
     helpers.update(
         absent=_ABSENT,
+        driver=driver,
         given=lambda *values: [value for value in values if value is not _ABSENT],
         boolean=DataType("bool"),
         unusual=(TypeError, ValueError, AttributeError, KeyError, BufferError, struct.error),

@@ -10,8 +10,8 @@ import functools
 import struct
 from ctypes import c_char_p, c_float, c_int, c_uint16, c_uint64, c_void_p
 
-from pyrtmod.arrays.dtypes import CPU
-from pyrtmod.arrays.memory import Block
+from pyrtmod.arrays.dtypes import CPU, Device
+from pyrtmod.arrays.memory import driver_for
 from pyrtmod.errors import CallError
 from pyrtmod.guards import thread
 from pyrtmod.guards.locks import ForkSafeLock
@@ -52,11 +52,12 @@ def _workspaces() -> dict[Any, Any]:
 
 
 def _allocate_workspace(device: int, index: int, size: int, code: int, bits: int) -> int:
-    if device != CPU:
-        raise CallError(
-            f"the kernel wants memory on device type {device}; only the CPU is supported"
-        )
-    block = Block(size, current_host().policy.alignment)
+    host = current_host()
+    try:
+        pool = host.pool if device == CPU else host.pool_on(driver_for(Device(device, index)))
+    except ValueError as error:
+        raise CallError(f"the kernel wants memory on device type {device}: {error}") from None
+    block = pool.take(size)
     _workspaces()[block.address] = block
     return block.address
 

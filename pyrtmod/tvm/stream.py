@@ -7,7 +7,7 @@ import math
 import struct
 
 from pyrtmod.arrays.dlpack import MAX_DIMENSIONS
-from pyrtmod.arrays.dtypes import dtype_of_numbers
+from pyrtmod.arrays.dtypes import CPU, dtype_of_numbers
 from pyrtmod.arrays.memory import bytes_at
 from pyrtmod.arrays.staging import Policy
 from pyrtmod.arrays.tensor import allocate, size_of, view
@@ -42,6 +42,9 @@ def malformed(what: str, detail: str) -> LoadError:
 
 class Home:
     """The library that embedded data belongs to. With `outline`, readers skip tensors' data."""
+
+    abi = "ffi"
+    device_type = CPU  # until a loader finds code for another
 
     def __init__(
         self, lease: Lease | None = None, policy: Policy | None = None, outline: bool = False

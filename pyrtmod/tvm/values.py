@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+import functools
 import weakref
 
-from pyrtmod.arrays.dtypes import Device
+from pyrtmod.arrays.dtypes import CPU, Device
 from pyrtmod.arrays.exchange import as_tensor, plain_scalar
-from pyrtmod.arrays.memory import ALIGNMENT
+from pyrtmod.arrays.memory import ALIGNMENT, HOST, Driver
 from pyrtmod.arrays.staging import Policy, Staging
 from pyrtmod.arrays.storage import Storage
 from pyrtmod.arrays.tensor import Tensor, copy_of
 from pyrtmod.errors import warn
+from pyrtmod.tvm.codec import driver_among
 from pyrtmod.tvm.conventions import require_fits_word
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Callable, Sequence
     from typing import Any
+
+    Entry = Callable[[Sequence[Any]], Any]  # takes a function's inputs
 
 _LARGE_BYTES = 1 << 20
 _TIMES_BEFORE_WARNING = 4
@@ -30,7 +34,7 @@ class _Repeats:
         # By the object, since a fresh array often gets the address of the last one.
         self._counts: dict[int, tuple[object, int]] = {}
 
-    def count(self, array: object, size: int, label: str) -> None:
+    def count(self, array: object, copy: Tensor, label: str) -> None:
         if self._has_warned:
             return
         key, counts = id(array), self._counts
@@ -41,21 +45,40 @@ class _Repeats:
         counts[key] = watch, times + 1
         if times + 1 >= _TIMES_BEFORE_WARNING:
             self._has_warned = True
+            remedy = (
+                "aligned, compact and writable; read weights with pyrtmod.load_params(), "
+                "or convert an array once with pyrtmod.tensor()"
+                if copy.driver is HOST
+                else f"on the device; copy it once with pyrtmod.tensor(a, device='{copy.driver}')"
+            )
             warn(
-                f"{label}: the same array of {size / 2**20:.1f} MiB is copied at every call, "
-                "because it is not aligned, compact and writable; read weights with "
-                "pyrtmod.load_params(), or convert an array once with pyrtmod.tensor()"
+                f"{label}: the same array of {copy.nbytes / 2**20:.1f} MiB is copied at every "
+                f"call, because it is not {remedy}"
             )
 
 
 _repeats = _Repeats()
 
 
+def placed(device_type: int, link: Callable[[Driver], tuple[Entry, Entry]]) -> tuple[Entry, Entry]:
+    """A function's `run` and `prepare`. They are linked once for each device that inputs lie on."""
+    if device_type == CPU:
+        return link(HOST)
+    linked = functools.cache(link)
+    return (
+        lambda inputs: linked(driver_among(inputs, device_type))[0](inputs),
+        lambda inputs: linked(driver_among(inputs, device_type))[1](inputs),
+    )
+
+
 def entering(value: Any, staging: Staging | None = None, label: str = "") -> Any:
-    if type(value) is Tensor and value.alignment >= (
-        staging.policy.alignment if staging else ALIGNMENT
-    ):
-        return value
+    """Without `staging`, it is a result from within the model, and stays on its device."""
+    if type(value) is Tensor:
+        if staging is None:
+            if value.alignment >= ALIGNMENT or value.driver is not HOST:
+                return value
+        elif value.alignment >= staging.policy.alignment and staging.pool.driver is HOST:
+            return value
     value = plain_scalar(value)
     if isinstance(value, (tuple, list)) and not isinstance(value, Device):
         return tuple(entering(item, staging, label) for item in value)
@@ -66,7 +89,7 @@ def entering(value: Any, staging: Staging | None = None, label: str = "") -> Any
         return value
     admitted = (staging or Staging(Policy())).admit(tensor, label)
     if staging and admitted is not tensor and tensor.nbytes >= _LARGE_BYTES:
-        _repeats.count(value, tensor.nbytes, label)
+        _repeats.count(value, admitted, label)
     return admitted
 
 

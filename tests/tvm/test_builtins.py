@@ -1,5 +1,7 @@
 """Builtins as users call them."""
 
+import ctypes
+
 import numpy as np
 import pytest
 
@@ -74,11 +76,19 @@ def test_topk_takes_nan_as_largest_however_long_the_row(ascending):
 
 def test_clearing_the_memory_manager_frees_idle_blocks_only():
     pool = StoragePool(64, 1 << 20)
-    kept, idle = pool.take(1000), pool.take(1000)
+    kept, idle = pool.take(1 << 16), pool.take(1 << 16)
+    ctypes.memset(kept.address, 7, kept.size)
     del idle
-    assert [len(blocks) for blocks in pool._spare.values()] == [1]
+    (spare,) = pool._spare.values()
+    assert len(spare) == 1
     call("vm.builtin.memory_manager.clear")
-    assert not any(pool._spare.values())
-    address = kept.address
-    del kept
-    assert pool.take(1000).address == address
+    assert not spare and ctypes.string_at(kept.address, kept.size) == b"\7" * kept.size
+
+
+def test_a_pool_reuses_blocks_and_keeps_within_its_budget():
+    pool = StoragePool(64, 1 << 20)
+    assert len({pool.take(1 << 16).address for _ in range(5)}) == 1
+    for sizes in ([1 << 18] * 9, range(1 << 16, 1 << 21, 1 << 16)):
+        lent = [pool.take(size) for size in sizes]
+        lent.clear()
+        assert sum(block.size for spare in pool._spare.values() for block in spare) <= 1 << 20

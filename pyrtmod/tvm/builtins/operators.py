@@ -7,7 +7,14 @@ from typing import Any
 from pyrtmod.arrays.exchange import tensor
 from pyrtmod.arrays.tensor import Tensor
 from pyrtmod.tvm.builtins import shapes
-from pyrtmod.tvm.builtins.table import Table, as_in_a_model, for_users, numpy_for, tensor_for
+from pyrtmod.tvm.builtins.table import (
+    Table,
+    as_in_a_model,
+    for_users,
+    numpy_for,
+    on_the_cpu,
+    tensor_for,
+)
 
 TABLE = Table()
 _RELAX = "relax.run."
@@ -86,7 +93,7 @@ class _Rows:
         self.length: int = self.values.shape[-1]
 
     def view(self, array: Any) -> Any:
-        given = tensor_for(self._name, array)
+        given = on_the_cpu(self._name, array)
         if not -len(given.shape) <= self._axis < len(given.shape):
             raise ValueError(f"{self._name}: {given!r} has no axis {self._axis}")
         return self.numpy.moveaxis(given.numpy(), self._axis, -1)

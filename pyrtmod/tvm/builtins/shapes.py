@@ -6,8 +6,8 @@ import ctypes
 import struct
 
 from pyrtmod.arrays import dtypes
-from pyrtmod.arrays.memory import bytes_at
-from pyrtmod.arrays.tensor import Tensor, compacted, empty
+from pyrtmod.arrays.memory import HOST, bytes_at
+from pyrtmod.arrays.tensor import Tensor, compacted, empty, moved
 from pyrtmod.errors import CallError
 from pyrtmod.tvm.builtins.checks import located
 from pyrtmod.tvm.builtins.table import Table
@@ -86,7 +86,7 @@ def tensor_to_shape(tensor: Tensor) -> Shape:
         or dtype.bits < 8
     ):
         raise TypeError(f"expected a tensor of integers, not {dtype}")
-    compact = compacted(tensor)
+    compact = compacted(moved(tensor, HOST))
     layout = f"{tensor.nbytes // dtype.itemsize}{_INTEGER_FORMATS[dtype.itemsize]}"
     return struct.unpack(layout, bytes_at(compact.data_ptr, compact.nbytes))
 

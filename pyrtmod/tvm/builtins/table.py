@@ -10,7 +10,9 @@ from operator import index
 
 from pyrtmod.arrays.dtypes import DataType, Device
 from pyrtmod.arrays.exchange import as_tensor, plain_scalar
-from pyrtmod.arrays.tensor import Tensor
+from pyrtmod.arrays.memory import HOST
+from pyrtmod.arrays.tensor import Tensor, misplaced
+from pyrtmod.errors import in_context
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -73,6 +75,14 @@ def tensor_for(name: str, value: object) -> Tensor:
     tensor = as_tensor(value)
     if tensor is None:
         raise TypeError(f"{name}: expected an array, not {type(value).__name__}")
+    return tensor
+
+
+def on_the_cpu(name: str, value: object) -> Tensor:
+    """For an array that NumPy is to write to: of a device's it would have only a copy."""
+    tensor = tensor_for(name, value)
+    if tensor.driver is not HOST:
+        raise in_context(misplaced(tensor, HOST), name)
     return tensor
 
 

@@ -6,10 +6,11 @@ import itertools
 from collections.abc import Iterable
 from typing import Any
 
-from pyrtmod.arrays.dlpack import require_cpu
+from pyrtmod.arrays.dtypes import Device
 from pyrtmod.arrays.exchange import from_dlpack
+from pyrtmod.arrays.memory import driver_for
 from pyrtmod.arrays.staging import obstacle
-from pyrtmod.arrays.tensor import Tensor, copy_of
+from pyrtmod.arrays.tensor import Tensor, copy_of, moved
 from pyrtmod.errors import NotFoundError, did_you_mean
 from pyrtmod.module import Module
 from pyrtmod.tvm.builtins.table import Table
@@ -51,8 +52,8 @@ def clear() -> None:
 def load(path: str, device_type: int = 1, device_index: int = 0) -> None:
     from pyrtmod.tvm.weights import load_params
 
-    require_cpu(device_type)
-    _cache.update(load_params(path))
+    driver = driver_for(Device(device_type, device_index))
+    _cache.update({name: moved(weight, driver) for name, weight in load_params(path).items()})
 
 
 @TABLE.builtin

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from pyrtmod import registry
 from pyrtmod.arrays.staging import Staging
 from pyrtmod.arrays.storage import StoragePool
+from pyrtmod.arrays.tensor import Tensor, moved
 from pyrtmod.errors import ARGUMENT_ERRORS, NotFoundError, in_context
 from pyrtmod.function import Function
 from pyrtmod.module import find_in
@@ -16,15 +19,17 @@ from pyrtmod.tvm.models.model import ModelModule
 from pyrtmod.tvm.models.replay import with_replays
 from pyrtmod.tvm.models.routine import INVOKE, ByName, Routine, fetcher
 from pyrtmod.tvm.stream import home_of
-from pyrtmod.tvm.values import entering, leaving
+from pyrtmod.tvm.values import entering, leaving, placed
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
     from typing import Any
 
+    from pyrtmod.arrays.memory import Driver
     from pyrtmod.tvm.models.bytecode import FunctionInfo, Operand
     from pyrtmod.tvm.stream import Home, Stream
+    from pyrtmod.tvm.values import Entry
 
 _SCRATCH_BYTES = 2 << 30  # kept between calls, at most
 _COMPILED = (
@@ -41,6 +46,7 @@ def load_executable(stream: Stream) -> RelaxModule:
 class RelaxModule(ModelModule):
     def __init__(self, home: Home, executable: bytecode.Executable) -> None:
         self._executable = executable
+        self._constants: dict[Driver, list[Any]] = {}
         self._indices = {
             f.name: i for i, f in enumerate(executable.functions) if f.kind != bytecode.EXTERNAL
         }
@@ -50,10 +56,16 @@ class RelaxModule(ModelModule):
     def close(self) -> None:
         super().close()
         vars(self).pop("_executable", None)  # the weights
+        self._constants.clear()
 
     def make_function(self, name: str) -> Function:
+        return self.function_of(name, *placed(self.home.device_type, partial(self._link, name)))
+
+    def _link(self, name: str, driver: Driver) -> tuple[Entry, Entry]:
+        """The function's `run` and `prepare` on one device."""
+        self.require_open()
         policy, names = self.home.policy, self.signatures[name]
-        pool = StoragePool(policy.alignment, _SCRATCH_BYTES)
+        pool = StoragePool(policy.alignment, _SCRATCH_BYTES, driver)
         execute = with_replays(self._link_reachable(self._indices[name], pool))
         labels = [f"{name}() input {input_name!r}" for input_name in names]
 
@@ -74,9 +86,9 @@ class RelaxModule(ModelModule):
             return result
 
         def prepare(inputs: Sequence[Any]) -> list[Any]:
-            return admit(inputs, Staging(policy.without_copies()))
+            return admit(inputs, Staging(policy.without_copies(), pool))
 
-        return self.function_of(name, run, prepare)
+        return run, prepare
 
     def obstacle(self, name: str) -> str | None:
         functions = [self._executable.functions[i] for i in self._reachable(self._indices[name])]
@@ -129,7 +141,12 @@ class RelaxModule(ModelModule):
         return function if isinstance(function, Function) else ByName(name, imported)
 
     def _assemble(self, routine: Routine, linked: dict[int, Any], pool: StoragePool) -> None:
-        frame, constants = routine.frame, self._executable.constants
+        if pool.driver not in self._constants:
+            self._constants[pool.driver] = [
+                moved(constant, pool.driver) if type(constant) is Tensor else constant
+                for constant in self._executable.constants
+            ]
+        frame, constants = routine.frame, self._constants[pool.driver]
         literals: dict[Operand, int] = {}
 
         def place(operand: Operand) -> int:

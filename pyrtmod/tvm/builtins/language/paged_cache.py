@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from pyrtmod.arrays.dtypes import DataType
 from pyrtmod.arrays.exchange import as_tensor
+from pyrtmod.arrays.memory import Driver
 from pyrtmod.arrays.tensor import Tensor, allocate, copy_of, rows
 from pyrtmod.errors import CallError
 from pyrtmod.tvm.builtins.language.pages import PageTable, Past, Tokens
@@ -49,6 +50,7 @@ class Layout(NamedTuple):
     kv_heads: int
     head_size: int
     dtype: DataType
+    driver: Driver
 
 
 class Rope(NamedTuple):
@@ -90,18 +92,22 @@ class Scratch:
     def __init__(self, layout: Layout, size: int) -> None:
         self.size = size
         self.q, self.k, self.v, self.other = (
-            allocate((size, heads, layout.head_size), layout.dtype)
+            allocate((size, heads, layout.head_size), layout.dtype, driver=layout.driver)
             for heads in (layout.heads, layout.kv_heads, layout.kv_heads, layout.heads)
         )
-        self.lse, self.other_lse = (allocate((size, layout.heads), _FLOAT32) for _ in range(2))
+        self.lse, self.other_lse = (
+            allocate((size, layout.heads), _FLOAT32, driver=layout.driver) for _ in range(2)
+        )
 
 
 class PagedKVCache(SequenceState[Tokens, Batch]):
     def __init__(self, layout: Layout, rope: Rope, kernels: Kernels) -> None:
-        super().__init__()
+        super().__init__(layout.driver)
         self.layout, self.rope, self.kernels = layout, rope, kernels
         shape = (layout.page_count, 2, layout.kv_heads, layout.page_size, layout.head_size)
-        self.pages = {layer: allocate(shape, layout.dtype) for layer in layout.layers}
+        self.pages = {
+            layer: allocate(shape, layout.dtype, driver=layout.driver) for layer in layout.layers
+        }
         # Not a method: a cycle would keep the pages until the next garbage collection.
         copy_page = partial(_copy_page, kernels.copy_page, self.pages)
         self.table = PageTable(layout.page_count, layout.page_size, copy_page)
@@ -342,6 +348,7 @@ def paged_attention_kv_cache_create(
     rope = Rope(rope_mode, float(rope_scale), float(rope_theta), as_tensor(rope_factors))
     if rope.factors is not None and rope.mode != ROPE_NORMAL:
         raise ValueError("RoPE extension factors need the normal RoPE mode, and no sliding window")
+    example = tensor_for("the example of the cache's dtype and device", example)
     layout = Layout(
         max_sequences,
         page_count,
@@ -353,7 +360,8 @@ def paged_attention_kv_cache_create(
         heads,
         kv_heads,
         head_size,
-        tensor_for("the example of the cache's dtype", example).dtype,
+        example.dtype,
+        example.driver,
     )
     return PagedKVCache(layout, rope, _kernels(kernels))
 

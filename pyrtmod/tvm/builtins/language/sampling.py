@@ -9,7 +9,7 @@ from typing import Any
 
 from pyrtmod.arrays.exchange import as_tensor
 from pyrtmod.arrays.tensor import Tensor, empty
-from pyrtmod.tvm.builtins.table import Table, numpy_for, tensor_for
+from pyrtmod.tvm.builtins.table import Table, numpy_for, on_the_cpu, tensor_for
 
 TABLE = Table()
 _GREEDY_BELOW = 1e-6
@@ -38,7 +38,7 @@ def _row(value: Any, name: str) -> Any:
 
 
 def _writable_row(logits: Any) -> Any:
-    row = _row(logits, "logits")
+    row = _row(on_the_cpu("logits", logits), "logits")
     if not row.flags.writeable:
         raise ValueError("logits are changed in place, but this array is read-only")
     return row

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 
 from pyrtmod.arrays.dtypes import DataType
+from pyrtmod.arrays.memory import Driver
 from pyrtmod.arrays.tensor import Tensor, allocate, copy_into, copy_of, part, rows, transfer
 from pyrtmod.errors import CallError, NotFoundError
 from pyrtmod.tvm.builtins.table import (
@@ -35,7 +36,8 @@ class SequenceState(Generic[Record, Step]):
     An operation that raises has changed nothing.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, driver: Driver) -> None:
+        self.driver = driver
         self.sequences: dict[int, Record] = {}
         self.running: tuple[int, ...] = ()
         self.step: Step | None = None
@@ -80,7 +82,7 @@ class SequenceState(Generic[Record, Step]):
         tensor, known = self._indices.get(role, (None, ()))
         if tensor is None or len(values) != len(known):
             shape = (height, len(values) // height) if height > 1 else (len(values),)
-            tensor = allocate(shape, _INT32)
+            tensor = allocate(shape, _INT32, driver=self.driver)
         if values != known:
             words = array("i", values)
             transfer(tensor, words.buffer_info()[0], gather=False)
@@ -196,10 +198,13 @@ class RNNState(SequenceState[Ring, list[tuple[Ring, int]]]):
         setters: Sequence[Kernel],
         initial: Sequence[Tensor],
     ) -> None:
-        super().__init__()
+        super().__init__(initial[0].driver)
         self.history, self.getters, self.setters, self.initial = history, getters, setters, initial
         self.layers = [
-            [allocate((slots, history, *value.shape), value.dtype) for value in initial]
+            [
+                allocate((slots, history, *value.shape), value.dtype, driver=self.driver)
+                for value in initial
+            ]
             for _ in range(layers)
         ]
         self._free = list(reversed(range(slots)))

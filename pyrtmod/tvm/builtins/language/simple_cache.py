@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from pyrtmod.arrays.tensor import Tensor, copy_into, empty, rows
+from pyrtmod.arrays.tensor import Tensor, allocate, copy_into, empty, rows
 from pyrtmod.tvm.builtins.table import (
     Table,
     array_of,
@@ -38,7 +38,8 @@ class KVCache:
         """Put `new[start:end]` at `position`, making room if need be."""
         old, needed = self.data, position + end - start
         if needed > old.shape[0]:
-            self.data = empty((max(needed, 2 * old.shape[0]), *old.shape[1:]), old.dtype)
+            shape = (max(needed, 2 * old.shape[0]), *old.shape[1:])
+            self.data = allocate(shape, old.dtype, driver=old.driver, zeroed=True)
             copy_into(rows(self.data, 0, old.shape[0]), old)
         copy_into(rows(self.data, position, end - start), rows(new, start, end - start))
 
@@ -52,7 +53,8 @@ def attention_kv_cache_create(initial: Any, reserved_shape: Any, filled: int) ->
     """A negative `filled` counts all the rows of `initial`."""
     shape = integers(reserved_shape, "the reserved shape")
     positive(len(shape), "the number of dimensions")
-    cache = KVCache(empty(shape, tensor_for("the rows", initial).dtype))
+    initial = tensor_for("the rows", initial)
+    cache = KVCache(empty(shape, initial.dtype, device=initial.device))
     attention_kv_cache_append(cache, initial)
     if integer(filled, "the number of filled rows") >= 0:
         count = integer_within(filled, "the number of filled rows", 0, cache.data.shape[0])
