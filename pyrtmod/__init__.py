@@ -76,7 +76,7 @@ _ON_FIRST_USE = {
 _registry.ABIS.update(  # in the order of detection
     ffi=("tvm-ffi", "pyrtmod.tvm.detect:detect"),
     packed=("classic TVM", "pyrtmod.tvm.detect:detect"),
-    c=("plain C", "pyrtmod.cabi.abi:PlainC"),
+    c=("plain C", "pyrtmod.cabi.module:PlainC"),
 )
 _registry.PROVIDERS.update(
     dict.fromkeys(("libtvm_ffi.so", "tvm_ffi.dll"), "pyrtmod.tvm.runtime:PROVIDER")

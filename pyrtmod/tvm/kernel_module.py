@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pyrtmod.cabi.library_module import LibraryModule
+from pyrtmod.cabi.module import LibraryModule
 from pyrtmod.module import imports_of
 from pyrtmod.tvm.calls import Kernel
 from pyrtmod.tvm.codec import Host
