@@ -1,4 +1,4 @@
-"""The rules for every file that a command writes."""
+"""The files that commands read and write."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import io
 import os
 import shutil
 from collections.abc import Callable, Sequence
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from pyrtmod.errors import printable
 
@@ -25,15 +25,15 @@ def require_writable(path: str) -> None:
         raise ValueError(f"cannot write {printable(path)}: its folder is missing, or it is one")
 
 
-def write_all(outputs: Sequence[tuple[str, Callable[[BinaryIO], object]]]) -> None:
+def write_all(outputs: Sequence[tuple[str, Any]], write: Callable[[BinaryIO, Any], object]) -> None:
     """Each file is written beside its place, and all are moved there only when all are whole."""
     partials: dict[str, str] = {}
     streams = []
     try:
-        for path, write in outputs:
+        for path, value in outputs:
             if is_stream(path):
                 content = io.BytesIO()  # NumPy cannot write to what has no position
-                write(content)
+                write(content, value)
                 streams.append((path, content))
                 continue
             target = os.path.realpath(path)  # a symbolic link stays one
@@ -41,7 +41,7 @@ def write_all(outputs: Sequence[tuple[str, Callable[[BinaryIO], object]]]) -> No
             with open(partial, "wb") as file:
                 if os.path.exists(target):
                     shutil.copymode(target, partial)
-                write(file)
+                write(file, value)
         for path, content in streams:
             with open(path, "wb") as file:
                 file.write(content.getbuffer())
@@ -51,3 +51,34 @@ def write_all(outputs: Sequence[tuple[str, Callable[[BinaryIO], object]]]) -> No
         for leftover in partials.values():
             with contextlib.suppress(OSError):
                 os.remove(leftover)
+
+
+def numpy() -> Any:
+    try:
+        return __import__("numpy")
+    except ImportError:
+        raise ValueError(".npy files and array results need NumPy: pip install numpy") from None
+
+
+def load_array(path: str) -> Any:
+    load = numpy().load
+    try:
+        with open(path, "rb") as file:
+            head = file.peek()
+            if not head:
+                raise ValueError("it is empty")
+            if head.startswith(b"PK"):
+                raise ValueError("it is an .npz archive; write one of its arrays with numpy.save")
+            if not head.startswith(b"\x93NUMPY"):  # NumPy would take it for a pickle
+                raise ValueError(
+                    "it is not in NumPy's binary .npy format; write it with numpy.save, "
+                    "after numpy.loadtxt if it is text"
+                )
+            return load(file, allow_pickle=False)
+    except (OSError, EOFError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise ValueError(f"cannot read {printable(path)}: {cause}") from None
+
+
+def save_array(file: BinaryIO, value: Any) -> None:
+    numpy().save(file, numpy().asarray(value), allow_pickle=False)

@@ -7,13 +7,12 @@ import contextlib
 import re
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import pyrtmod
 from pyrtmod import registry
-from pyrtmod.cli import bind, call, reports
-from pyrtmod.cli.header_options import add_header_options
+from pyrtmod.cli import commands, reports
 from pyrtmod.errors import printable, printable_lines
 
 # argparse takes "-1e5" and "-inf" for options. No real argument can hold a NUL.
@@ -21,12 +20,8 @@ _NEGATIVE_NUMBER = re.compile(r"-(\.?\d|inf(inity)?$|nan$)", re.IGNORECASE)
 _SHIELD = "\0"
 
 
-def _unshielded(text: str) -> str:
-    return text.removeprefix(_SHIELD)
-
-
 def _seconds(word: str) -> float:
-    text = _unshielded(word)
+    text = word.removeprefix(_SHIELD)
     with contextlib.suppress(ValueError):
         if float(text) > 0:
             return float(text)
@@ -38,93 +33,72 @@ class _Parser(argparse.ArgumentParser):
         super().error(printable(message.replace(_SHIELD, "")))
 
 
-def _add_search(parser: argparse.ArgumentParser) -> None:
+def _add_repeated(parser: argparse.ArgumentParser, *flags: str, help: str, **more: Any) -> None:
     parser.add_argument(
-        "-L",
-        dest="search",
-        action="append",
-        type=_unshielded,
-        metavar="FOLDER",
-        help="search it first for the library and its dependencies; may be repeated",
+        *flags, action="append", default=[], help=f"{help}; may be repeated", **more
     )
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="pyrtmod", description=pyrtmod.__doc__)
     parser.add_argument("--version", action="version", version=f"pyrtmod {pyrtmod.__version__}")
-    commands = parser.add_subparsers(dest="command", required=True)
+    subparsers = parser.add_subparsers(dest="command", required=True)
 
-    def command(name: str, summary: str, run: object) -> argparse.ArgumentParser:
-        subparser = commands.add_parser(name, help=summary, description=summary)
+    def command(run: Callable[[Any], int], summary: str) -> argparse.ArgumentParser:
+        subparser = subparsers.add_parser(run.__name__, help=summary, description=summary)
+        subparser.register("type", None, lambda word: word.removeprefix(_SHIELD))
         subparser.set_defaults(run=run)
         return subparser
 
-    calling = command("call", "call a C function, a kernel or a model", call.run)
-    calling.add_argument("library", help="a path, or a name such as z")
-    calling.add_argument(
+    library, header = "a path, or a name such as z", "a name such as zlib.h, or a path"
+    call = command(commands.call, "call a C function, a kernel or a model")
+    call.add_argument("library", help=library)
+    call.add_argument(
         "function", help="a C prototype, or a name that a header or the library describes"
     )
-    calling.add_argument(
+    call.add_argument(
         "arguments",
         nargs="*",
-        type=_unshielded,
         metavar="argument",
         help="a number, a C constant, text, x.npy, name=x.npy, or an output as y.npy=float32:8x3",
     )
-    calling.add_argument(
-        "-o",
-        "--output",
-        action="append",
-        type=_unshielded,
-        default=[],
-        metavar="FILE.npy",
-        help="save a result; repeat for several",
-    )
-    calling.add_argument(
-        "--header",
-        action="append",
-        default=[],
-        help="a name such as zlib.h, or a path; may be repeated",
-    )
-    add_header_options(calling)
-    _add_search(calling)
-    calling.add_argument("--abi", choices=sorted(registry.ABIS), help="where detection cannot tell")
-    calling.add_argument(
+    _add_repeated(call, "-o", "--output", metavar="FILE.npy", help="save a result")
+    _add_repeated(call, "--header", help=header)
+    call.add_argument("--abi", choices=sorted(registry.ABIS), help="where detection cannot tell")
+    call.add_argument(
         "--isolated", action="store_true", help="report a crash instead of sharing it"
     )
-    calling.add_argument(
-        "--timeout",
-        type=_seconds,
-        metavar="SECONDS",
-        help="implies --isolated",
-    )
+    call.add_argument("--timeout", type=_seconds, metavar="SECONDS", help="implies --isolated")
 
-    binding = command("bind", "write a typed Python module for a C library", bind.run)
-    binding.add_argument("library", help="a path, or a name such as z")
-    binding.add_argument("header", nargs="+", help="a name such as zlib.h, or a path")
-    add_header_options(binding)
-    _add_search(binding)
-    binding.add_argument(
-        "-o", "--output", type=_unshielded, metavar="FILE.py", help="by default it is printed"
-    )
+    bind = command(commands.bind, "write a typed Python module for a C library")
+    bind.add_argument("library", help=library)
+    bind.add_argument("header", nargs="+", help=header)
+    bind.add_argument("-o", "--output", metavar="FILE.py", help="by default it is printed")
 
-    inspecting = command("inspect", "describe a library without running it", reports.inspect)
-    subject = inspecting.add_mutually_exclusive_group(required=True)
-    subject.add_argument("library", nargs="?", help="a path, or a name such as z")
+    inspect = command(reports.inspect, "describe a library without running it")
+    subject = inspect.add_mutually_exclusive_group(required=True)
+    subject.add_argument("library", nargs="?", help=library)
     subject.add_argument(
         "--package",
         metavar="NAME",
         help="check every native file of an installed package, without importing it",
     )
-    _add_search(inspecting)
-    inspecting.add_argument("--json", action="store_true", help="print the whole report as JSON")
+    inspect.add_argument("--json", action="store_true", help="print the whole report as JSON")
 
-    command("plugins", "list the plugins that would be loaded", reports.plugins)
+    for reading in (call, bind):
+        help = "search it for headers first"
+        _add_repeated(reading, "-I", dest="include_dirs", metavar="FOLDER", help=help)
+        help = "define a macro before the headers, by default as 1"
+        _add_repeated(reading, "-D", dest="defines", metavar="NAME[=VALUE]", help=help)
+    for loading in (call, bind, inspect):
+        help = "search it first for the library and its dependencies"
+        _add_repeated(loading, "-L", dest="search", metavar="FOLDER", help=help)
 
-    caching = command(
-        "cache", "show or clear the copies of libraries and the records of headers", reports.cache
+    command(reports.plugins, "list the plugins that would be loaded")
+    cache = command(
+        reports.cache, "show or clear the copies of libraries and the records of headers"
     )
-    caching.add_argument("--clear", action="store_true", help="remove them all")
+    cache.add_argument("--clear", action="store_true", help="remove them all")
     return parser
 
 

@@ -3,36 +3,64 @@
 from __future__ import annotations
 
 import argparse
+import json
 import os
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pyrtmod
 from pyrtmod import registry
+from pyrtmod.dso.search import search_folders
 from pyrtmod.errors import plural, printable
 
 if TYPE_CHECKING:
     from pyrtmod.load.inspection import Dependency, Report
+    from pyrtmod.load.packages import FileReport
 
 _MAX_LISTED = 40
 
 
 def inspect(options: argparse.Namespace) -> int:
-    if options.package is not None:
-        from pyrtmod.cli import package_report
-
-        return package_report.show(options.package, options.search, options.json)
-    report = pyrtmod.inspect_library(options.library, search=options.search)
-    if options.json:
-        import json
-
-        dependencies = [vars(dependency) for dependency in report.dependencies]
-        problems = [{"kind": p.kind, "message": p.message} for p in report.problems]
-        fields = {"dependencies": dependencies, "problems": problems, "loadable": report.loadable}
-        print(json.dumps(vars(report) | fields, indent=2))
+    if options.package is None:
+        report = pyrtmod.inspect_library(options.library, search=options.search)
+        fields, lines = _fields(report) | {"loadable": report.loadable}, _lines(report)
     else:
-        print("\n".join(map(printable, _lines(report))))
-    return 0 if report.loadable else 1
+        from pyrtmod.load.packages import inspect_package
+
+        name = options.package
+        files = inspect_package(name, search_folders("inspect", options.search))
+        fields, lines = (
+            {"package": name, "files": [*map(_fields, files)]},
+            _package_lines(name, files),
+        )
+        fields["loadable"] = not any(file.fails for file in files)
+    print(json.dumps(fields, indent=2) if options.json else "\n".join(map(printable, lines)))
+    return 0 if fields["loadable"] else 1
+
+
+def _fields(report: Report | FileReport) -> dict[str, Any]:
+    return vars(report) | {
+        "dependencies": [vars(dependency) for dependency in report.dependencies],
+        "problems": [{"kind": p.kind, "message": p.message} for p in report.problems],
+    }
+
+
+def _package_lines(name: str, reports: list[FileReport]) -> Iterator[str]:
+    """A cause that many files share is spelled out for the first only."""
+    yield f"{name}: {plural(len(reports), 'native file')}"
+    explained = set()
+    for report in reports:
+        if report.problems:
+            yield report.path
+        for problem in report.problems:
+            cause, *details = problem.message.split("\n")
+            yield f"  {'skipped' if report.skipped else 'problem'} [{problem.kind}]: {cause}"
+            is_shared = problem.kind == "missing-dependency" and cause in explained
+            if not report.skipped and not is_shared:
+                yield from (f"  {line}" for line in details)
+            explained.add(cause)
+    failing = sum(report.fails for report in reports)
+    yield f"{plural(failing, 'file')} would not load" if failing else "no problem was found"
 
 
 def _lines(report: Report) -> Iterator[str]:
@@ -51,7 +79,8 @@ def _lines(report: Report) -> Iterator[str]:
     yield from _section("exports", report.exports)
     if report.dependencies:
         yield "dependencies:"
-        yield from _tree(report.dependencies, is_searched=not _is_foreign(report))
+        is_foreign = any(p.kind in ("wrong-processor", "wrong-format") for p in report.problems)
+        yield from _tree(report.dependencies, is_searched=not is_foreign)
     yield from _section("unresolved symbols", report.unresolved)
     for problem in report.problems:
         yield from f"problem [{problem.kind}]: {problem.message}".split("\n")
@@ -62,10 +91,6 @@ def _lines(report: Report) -> Iterator[str]:
         yield f"it would load, but {plural(unusable, 'function')} cannot run"
     else:
         yield "it would load"
-
-
-def _is_foreign(report: Report) -> bool:
-    return any(problem.kind in ("wrong-processor", "wrong-format") for problem in report.problems)
 
 
 def _section(title: str, items: Sequence[str]) -> Iterator[str]:

@@ -1,23 +1,102 @@
-"""What parent and worker exchange: pickled messages over pipes, and arrays in shared memory."""
+"""What parent and worker exchange: pickled messages over pipes, and arrays in shared memory.
+
+Each descriptor is held by a FileIO. Closing one twice is harmless, so interrupted cleaning can
+start over, and it closes at once, whereas gevent's `os.close` waits for the event loop.
+"""
 
 from __future__ import annotations
 
 import ctypes
+import itertools
 import mmap
 import os
 import pickle
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from io import FileIO
 from typing import Any, NamedTuple
-
-from pyrtmod.isolation.descriptors import Readiness, avoiding_standard_streams, is_from_handler
 
 KEPT_BYTES = 128 << 20  # of shared memory between calls, since fresh pages are slow to fill
 _FIRST_READ = 1 << 12
 _PAGE = 1 << 16
 _WATCH_SECONDS = 50e-6  # a quick reply comes sooner than an idle CPU would wake for it
+
+Route = tuple[int, ...]  # from the root through imports to a module
+
+
+def when_consumed(function: Callable[..., Any], *arguments: Any) -> Iterator[Any]:
+    """The call's result, for `list.extend`, which stores it before a signal handler can raise."""
+    return itertools.starmap(function, [arguments])
+
+
+def is_from_handler(error: OSError) -> bool:
+    """For an error caught right around a system call: whether a signal handler raised it."""
+    return error.__traceback__ is not None and error.__traceback__.tb_next is not None
+
+
+@contextmanager
+def avoiding_standard_streams() -> Iterator[None]:
+    """What is opened meanwhile is not numbered 0 to 2, where stray output would end up in it."""
+    fillers: list[FileIO] = []
+    try:
+        while not fillers or fillers[-1].fileno() <= 2:
+            fillers.extend(when_consumed(FileIO, os.devnull, "r+"))
+        yield
+    finally:
+        for filler in fillers:
+            filler.close()
+
+
+if sys.platform == "win32":
+    import _winapi
+    import msvcrt
+
+    class Readiness:
+        """Windows cannot wait on an anonymous pipe, only peek."""
+
+        def __init__(self, descriptor: int) -> None:
+            self._descriptor = descriptor
+
+        def wait(self, seconds: float) -> bool:
+            started = time.monotonic()
+            while True:
+                try:
+                    if _winapi.PeekNamedPipe(msvcrt.get_osfhandle(self._descriptor))[0]:
+                        return True
+                except OSError as error:
+                    if is_from_handler(error):
+                        raise
+                    return True
+                waited = time.monotonic() - started
+                if waited >= seconds:
+                    return False
+                time.sleep(min(waited / 10, 0.01))
+
+else:
+    # Not select.poll: gevent's would run other greenlets while this thread holds a worker's lock.
+    _poll = ctypes.CDLL(None).poll
+    _POLLIN = 1
+    _ONE = ctypes.c_ulong(1)
+
+    class _PollEntry(ctypes.Structure):
+        _fields_ = (("fd", ctypes.c_int), ("events", ctypes.c_short), ("revents", ctypes.c_short))
+
+    class Readiness:
+        """Waits until a pipe has data or is closed at its other end."""
+
+        def __init__(self, descriptor: int) -> None:
+            self._entry = ctypes.byref(_PollEntry(descriptor, _POLLIN))
+
+        def wait(self, seconds: float) -> bool:
+            if not seconds:
+                return bool(_poll(self._entry, _ONE, 0) > 0)
+            deadline = time.monotonic() + seconds
+            while (left := deadline - time.monotonic()) > 0:  # again after a signal
+                if _poll(self._entry, _ONE, int(1000 * left) + 1) > 0:
+                    return True
+            return False
 
 
 class Disconnected(Exception):
@@ -75,20 +154,14 @@ class Channel:
             raise Disconnected from error
 
     def receive(self) -> Any:
-        data = self._read(_FIRST_READ)
-        while len(data) < 8:
-            data += self._read(_FIRST_READ)
-        parts, missing = [data[8:]], int.from_bytes(data[:8], "little") + 8 - len(data)
+        data, missing = bytearray(), 8
         while missing > 0:
-            parts.append(self._read(min(missing, 1 << 20)))
-            missing -= len(parts[-1])
-        return pickle.loads(b"".join(parts))
-
-    def _read(self, size: int) -> bytes:
-        data = os.read(self._incoming, size)
-        if not data:
-            raise Disconnected
-        return data
+            part = os.read(self._incoming, min(missing + _FIRST_READ, 1 << 20))
+            if not part:
+                raise Disconnected
+            data += part
+            missing = 8 + int.from_bytes(data[:8], "little") - len(data)
+        return pickle.loads(memoryview(data)[8:])
 
     def wait(self, seconds: float) -> bool:
         """Whether `receive` has something to report within `seconds`."""

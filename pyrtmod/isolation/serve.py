@@ -14,8 +14,8 @@ from typing import Any
 from pyrtmod.arrays.dtypes import DataType, Device
 from pyrtmod.arrays.tensor import Tensor, view
 from pyrtmod.cabi.declaration import Declaration
-from pyrtmod.cabi.definitions import Definitions
 from pyrtmod.cabi.module import CModule
+from pyrtmod.cabi.scope import Definitions
 from pyrtmod.cabi.types import Pointer, Record
 from pyrtmod.dso.private_copy import PrivateCopy
 from pyrtmod.errors import CallError, NotFoundError
@@ -24,6 +24,7 @@ from pyrtmod.isolation.channel import (
     Channel,
     Disconnected,
     RemoteObject,
+    Route,
     SharedArray,
     SharedBytes,
     StructBytes,
@@ -67,7 +68,9 @@ class Server:
         imports = [self._outline(child) for child in module.imported_modules]
         return names, module.entry_name if isinstance(module, NativeModule) else "main", imports
 
-    def fetch(self, key: int, route: tuple[int, ...], selector: Any) -> Any:
+    def fetch(self, key: int, route: Route, selector: Any, dropped: list[int]) -> Any:
+        for unused in dropped:
+            self._functions.pop(unused, None)
         if isinstance(selector, str):
             function = follow(self._root, route)[selector]
         else:
@@ -79,28 +82,24 @@ class Server:
         self._functions[key] = function, declaration
         return function.__doc__, details, declaration and declaration.record(by_layout=True)
 
-    def adopt(self, route: tuple[int, ...], stored: dict[str, Any]) -> None:
+    def adopt(self, route: Route, stored: dict[str, Any]) -> None:
         self._c_module(route).adopt(Definitions(stored))
 
-    def require_variable(self, route: tuple[int, ...], name: str) -> None:
+    def require_variable(self, route: Route, name: str) -> None:
         self._c_module(route).require_variable(name)
 
-    def get_variable(self, route: tuple[int, ...], name: str) -> Any:
+    def get_variable(self, route: Route, name: str) -> Any:
         value = self._c_module(route).variable(name).get()
         return value if isinstance(value, _CROSSES_BY_VALUE) else ctypes.string_at(value)
 
-    def set_variable(self, route: tuple[int, ...], name: str, value: Any) -> None:
+    def set_variable(self, route: Route, name: str, value: Any) -> None:
         self._c_module(route).variable(name).set(value)
 
-    def _c_module(self, route: tuple[int, ...]) -> CModule:
+    def _c_module(self, route: Route) -> CModule:
         module = follow(self._root, route)
         if not isinstance(module, CModule):
             raise TypeError("the isolated module is a model, which has no C names")
         return module
-
-    def forget(self, keys: list[int]) -> None:
-        for key in keys:
-            self._functions.pop(key, None)
 
     def call(self, key: int, arguments: Any, named: Any, arena_size: int | None) -> Any:
         """`arena_size` is None if the arguments are plain values."""

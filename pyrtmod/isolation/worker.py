@@ -1,27 +1,43 @@
-"""The parent's side of one worker process."""
+"""The parent's side of one worker process: start it, ask it, and learn how it ended."""
 
 from __future__ import annotations
 
 import atexit
+import ctypes
+import functools
+import itertools
+import os
 import pickle
 import signal
 import sys
 import time
 import weakref
+from abc import ABC, abstractmethod
 from collections import deque
+from contextlib import suppress
+from io import FileIO
 from typing import Any
 
 from pyrtmod.arrays.memory import ALIGNMENT
 from pyrtmod.arrays.storage import StoragePool
 from pyrtmod.errors import ClosedError, WorkerCrashedError, log_failure
 from pyrtmod.guards.claims import Claim
-from pyrtmod.guards.locks import ForkSafeLock
-from pyrtmod.isolation.channel import KEPT_BYTES, Arena, Channel, Disconnected
-from pyrtmod.isolation.command import require_command
-from pyrtmod.isolation.descriptors import when_consumed
-from pyrtmod.isolation.process import EXIT_SECONDS, Process
+from pyrtmod.guards.locks import ForkSafeLock, after_fork
+from pyrtmod.isolation.channel import (
+    KEPT_BYTES,
+    Arena,
+    Channel,
+    Disconnected,
+    Readiness,
+    avoiding_standard_streams,
+    is_from_handler,
+    when_consumed,
+)
+from pyrtmod.isolation.command import STARTING, require_command, worker_command
 from pyrtmod.resources.handles import RemoteOwner
 
+_EXIT_SECONDS = 2
+_KILL_SECONDS = 10
 _START_SECONDS = 120
 _CHECK_SECONDS = 0.25  # some other process may keep the pipe open past a crash
 _ILLEGAL_STATUSES = (-signal.SIGILL, 0xC000001D)  # the second is Windows's
@@ -30,6 +46,173 @@ _ILLEGAL_INSTRUCTION = (
     "this one, or rebuild it here or without -march=native"
     "\n  otherwise it reached a trap that the compiler put in, as for __builtin_trap()"
 )
+
+
+def _add_pipe(files: list[FileIO]) -> list[FileIO]:
+    """Gives the reading and the writing end."""
+    files.extend(map(FileIO, itertools.chain.from_iterable(when_consumed(os.pipe)), ("r", "w")))
+    return files[-2:]
+
+
+def _add_nameless_file(files: list[FileIO]) -> FileIO:
+    if hasattr(os, "memfd_create"):
+        try:
+            files.extend(map(FileIO, when_consumed(os.memfd_create, "pyrtmod-arrays"), ["r+"]))
+            return files[-1]
+        except OSError as error:
+            if is_from_handler(error):
+                raise
+    import tempfile
+
+    with tempfile.TemporaryFile() as file:
+        files.extend(map(FileIO, when_consumed(os.dup, file.fileno()), ["r+"]))
+    return files[-1]
+
+
+class _Lifecycle(ABC):
+    """A worker's process and the parent's ends of its pipes.
+
+    It owns nothing until `start`, so that its owner can first make sure of a `stop`. Every other
+    method can be interrupted and called again.
+    """
+
+    def __init__(self) -> None:
+        self.is_stopped = False
+        self.exit_code: int | None = None  # negative for a signal
+        self._files: list[FileIO] = []
+        self._unreaped: list[Any] = []
+
+    @abstractmethod
+    def _spawn(self, inherited: list[FileIO]) -> None:
+        """In a process group of its own: the terminal's Ctrl-C is for the parent."""
+
+    @abstractmethod
+    def has_ended(self, within: float = 0) -> bool: ...
+
+    @abstractmethod
+    def _reap(self, child: Any) -> None: ...
+
+    def start(self) -> None:
+        _running.add(self)
+        files = self._files
+        with avoiding_standard_streams():
+            their_requests, self.requests = _add_pipe(files)
+            self.replies, their_replies = _add_pipe(files)
+            # Both ends stay open here, so that writing to it can never raise SIGPIPE.
+            their_lifeline, self._lifeline = _add_pipe(files)
+            self.memory = _add_nameless_file(files)
+            self._spawn([their_requests, their_replies, their_lifeline, self.memory])
+        their_requests.close()
+        their_replies.close()
+
+    def stop(self, patience: float = _EXIT_SECONDS) -> None:
+        """Ask it to exit, so that it releases its handles and flushes its output; then insist."""
+        self.is_stopped = True
+        try:
+            self._end(patience)
+        except BaseException:  # Ctrl-C
+            self._end(0)
+            raise
+
+    def _end(self, patience: float) -> None:
+        if patience and not self.has_ended():
+            self.requests.close()
+        if not self.has_ended(patience):
+            self._lifeline.write(b"!")
+            self.has_ended(_KILL_SECONDS)
+        for child in self._unreaped:
+            self._reap(child)
+        self.disown()
+
+    def disown(self) -> None:
+        self.is_stopped = True
+        self.forget_child()
+        for file in self._files:
+            file.close()
+        _running.discard(self)
+
+    def forget_child(self) -> None:
+        self._unreaped.clear()
+
+
+if sys.platform == "win32":
+    import msvcrt
+    import subprocess
+
+    class _Process(_Lifecycle):
+        def _spawn(self, inherited: list[FileIO]) -> None:
+            handles = [msvcrt.get_osfhandle(file.fileno()) for file in inherited]
+            for handle in handles:
+                os.set_handle_inheritable(handle, True)
+            child = subprocess.Popen(
+                worker_command(handles),
+                stdin=subprocess.DEVNULL,
+                env={**os.environ, STARTING: "1"},
+                startupinfo=subprocess.STARTUPINFO(lpAttributeList={"handle_list": handles}),
+                creationflags=subprocess.CREATE_NEW_PROCESS_GROUP,
+            )
+            self._unreaped.append(child)
+
+        def has_ended(self, within: float = 0) -> bool:
+            with suppress(subprocess.TimeoutExpired):
+                for child in self._unreaped:
+                    child.wait(within)
+                return True
+            return False
+
+        def _reap(self, child: Any) -> None:
+            child.kill()
+            self.exit_code = child.wait()
+
+        def forget_child(self) -> None:
+            for child in self._unreaped:
+                child.returncode = 0  # or Popen would warn that it still runs
+            super().forget_child()
+
+else:
+    # Not subprocess, which Ctrl-C can make lose a child, nor os, whose functions gevent replaces.
+    import posix
+
+    class _Process(_Lifecycle):
+        """The child is the worker's keeper, which reports how the worker ended."""
+
+        def _spawn(self, inherited: list[FileIO]) -> None:
+            self._report, reporting = _add_pipe(self._files)
+            self._readiness = Readiness(self._report.fileno())
+            os.set_blocking(self._report.fileno(), False)
+            sources = [file.fileno() for file in (*inherited, reporting)]
+            unused = (number for number in itertools.count(3) if number not in sources)
+            targets = list(itertools.islice(unused, len(sources)))
+            actions: list[tuple[object, ...]] = [
+                (os.POSIX_SPAWN_DUP2, *pair) for pair in zip(sources, targets, strict=True)
+            ]
+            for stream in (0, 1, 2):
+                if stream == 0 or not os.get_inheritable(stream):
+                    actions.append((os.POSIX_SPAWN_OPEN, stream, os.devnull, os.O_RDWR, 0))
+            command = worker_command(targets)
+            spawn = functools.partial(posix.posix_spawn, file_actions=actions, setpgroup=0)
+            with reporting:
+                self._unreaped.extend(when_consumed(spawn, command[0], command, _environment()))
+
+        def has_ended(self, within: float = 0) -> bool:
+            return not self._unreaped or self._readiness.wait(within)
+
+        def _reap(self, child: Any) -> None:
+            if report := self._report.read():
+                self.exit_code = int(report)
+            with suppress(ChildProcessError, ProcessLookupError):  # something else reaped it
+                if self.exit_code is None and not self.has_ended():
+                    os.kill(child, signal.SIGKILL)
+                status = posix.waitpid(child, 0)[1]
+                if self.exit_code is None:  # it never got as far as to report
+                    self.exit_code = os.waitstatus_to_exitcode(status)
+
+    def _environment() -> dict[bytes, bytes]:
+        """C's own, since `os.environ` misses what `os.putenv` and libraries have set."""
+        environ = ctypes.POINTER(ctypes.c_char_p).in_dll(ctypes.CDLL(None), "environ")
+        entries = list(itertools.takewhile(bool, iter(environ))) if environ else []
+        parts = (entry.partition(b"=") for entry in entries)
+        return {name: value for name, _, value in parts if name} | {STARTING.encode(): b"1"}
 
 
 class Worker(RemoteOwner):
@@ -45,7 +228,7 @@ class Worker(RemoteOwner):
         self.snapshots = StoragePool(ALIGNMENT, KEPT_BYTES)
         self._is_busy = False
         self._to_release: deque[int] = deque()
-        self._process = process = Process()
+        self._process = process = _Process()
         # Two, because Ctrl-C can end a finalizer before its first line.
         self._stoppers = Claim(process.stop), Claim(process.stop)
         try:
@@ -64,7 +247,7 @@ class Worker(RemoteOwner):
 
     def is_alive(self) -> bool:
         """Also notices a death between calls. One during a call is for that call to report."""
-        if not self.is_gone and not self._is_busy and self._process.child.has_ended():
+        if not self.is_gone and not self._is_busy and self._process.has_ended():
             self.stop()
         return not self.is_gone
 
@@ -80,10 +263,12 @@ class Worker(RemoteOwner):
             try:
                 return self._exchange(payload, activity, self.timeout)
             finally:
-                if self._to_release:
-                    self._flush_quietly()
+                try:
+                    self._flush()
+                except Exception as error:
+                    log_failure(f"{self.label} failed to release handles", error)
 
-    def stop(self, patience: float = EXIT_SECONDS) -> None:
+    def stop(self, patience: float = _EXIT_SECONDS) -> None:
         with self.lock.held():
             self._process.stop(patience)
             # Dead handles may refer to this object for long.
@@ -100,7 +285,7 @@ class Worker(RemoteOwner):
         if self.lock.held().acquire(blocking=False):
             self.stop()
         else:
-            self._process.child.disown()
+            self._process.forget_child()
 
     def release(self, keys: list[int]) -> None:
         """One message for all. A finalizer may call this in mid-call, so it never waits."""
@@ -124,15 +309,9 @@ class Worker(RemoteOwner):
         self.request("Handle.write()", "write", key, data)
 
     def _flush(self) -> None:
-        if not self._is_busy and not self.is_gone:
+        if self._to_release and not self._is_busy and not self.is_gone:
             keys = [self._to_release.popleft() for _ in range(len(self._to_release))]
             self._exchange(pickle.dumps(("release", keys)), "releasing handles", self.timeout)
-
-    def _flush_quietly(self) -> None:
-        try:
-            self._flush()
-        except Exception as error:
-            log_failure(f"{self.label} failed to release handles", error)
 
     def _exchange(self, payload: bytes | None, activity: str, timeout: float | None) -> Any:
         try:
@@ -161,7 +340,7 @@ class Worker(RemoteOwner):
     def _await_reply(self, activity: str, timeout: float | None) -> None:
         deadline = time.monotonic() + (timeout or float("inf"))
         while not self._channel.wait(min(_CHECK_SECONDS, max(deadline - time.monotonic(), 0.001))):
-            if self._process.child.has_ended():
+            if self._process.has_ended():
                 raise Disconnected
             if time.monotonic() >= deadline:
                 raise TimeoutError(
@@ -169,7 +348,7 @@ class Worker(RemoteOwner):
                 )
 
     def _crash(self, activity: str) -> WorkerCrashedError:
-        status = self._process.child.exit_code
+        status = self._process.exit_code
         if status is None:
             return WorkerCrashedError(f"the worker for {self.label} ended during {activity}")
         how = f"exited with status {status if status < 256 else hex(status)}"
@@ -183,6 +362,8 @@ class Worker(RemoteOwner):
         return error
 
 
+# Held from here, so that the collector never closes a pipe before its process is stopped.
+_running: set[_Lifecycle] = set()
 _workers: weakref.WeakSet[Worker] = weakref.WeakSet()
 
 
@@ -190,3 +371,12 @@ _workers: weakref.WeakSet[Worker] = weakref.WeakSet()
 def _stop_idle_workers() -> None:
     for worker in list(_workers):
         worker.stop_if_idle()
+
+
+def _disown_all() -> None:
+    """In a forked child: the workers are the parent's, and must end when it does."""
+    for process in list(_running):
+        process.disown()
+
+
+after_fork(_disown_all)

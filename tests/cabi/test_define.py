@@ -290,3 +290,49 @@ def test_names_keep_the_library_until_dropped_or_closed(lib, header):
     for name in ("add", "a_variable"):
         with pytest.raises(pyrtmod.ClosedError):
             getattr(c, name)
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "_Alignof(wide)",
+        "_Alignof(narrow)",
+        "__alignof__(const again)",
+        "_Alignof(narrow[3])",
+        "_Alignof(wide *)",
+        "_Alignof(int __attribute__((aligned(16))))",
+        "_Alignof(_Atomic struct pair)",
+        "sizeof(struct like_wide)",
+    ],
+)
+def test_the_alignment_of_a_type_name_is_the_compilers(cc, expression):
+    text = f"""
+        typedef int wide __attribute__((aligned(32))), narrow __attribute__((aligned(2)));
+        typedef wide again;
+        struct pair {{ int x, y; }};
+        struct like_wide {{ char c; _Alignas(wide) char d; }};
+        enum {{ OURS = {expression} }};
+    """
+    module = load_module(cc(text + "int theirs(void) { return OURS; }"))
+    module.define(text)
+    assert module.c.OURS == module.declare("int theirs(void)")()
+
+
+def test_an_enum_with_a_type_needs_no_body(basics):
+    basics.define("enum small : char; struct two { enum small a, b; }; enum big : long long;")
+    basics.define("enum { SMALL = sizeof(enum small), BIG = sizeof(enum big) };")
+    assert (basics.c.SMALL, basics.c.BIG, ctypes.sizeof(basics.type("struct two"))) == (1, 8, 2)
+    basics.define("enum small : char { LATE = 3 }; enum small : char;")
+    assert basics.c.LATE == 3 and ctypes.sizeof(basics.type("enum small")) == 1
+    for other in ("enum big : int;", "enum big : int { A };", "enum small : char { B };"):
+        with pytest.raises(ValueError, match="defined differently"):
+            basics.define(other)
+
+
+def test_a_header_in_the_working_directory_gets_a_hint(lib, header, monkeypatch):
+    with pytest.raises(NotFoundError, match="name its folder in include_dirs"):
+        load_module(lib("basics"), header="basics.h")
+    monkeypatch.chdir(header.parent)
+    with pytest.raises(NotFoundError, match=r"never searched; write \./basics\.h"):
+        load_module(lib("basics"), header="basics.h")

@@ -7,11 +7,16 @@ import re
 import pytest
 
 from pyrtmod import NotFoundError
-from pyrtmod.cabi.preprocess import limits
+from pyrtmod.cabi.preprocess.files import MAX_FILE_BYTES
 from pyrtmod.cabi.preprocess.lexer import located_tokens, tokenize
-from pyrtmod.cabi.preprocess.macros import Macro, expand
+from pyrtmod.cabi.preprocess.macros import MAX_ARGUMENT_DEPTH, MAX_LINE_EXPANSION, Macro, expand
 from pyrtmod.cabi.preprocess.platform import header_folders, predefined
-from pyrtmod.cabi.preprocess.reader import Preprocessor
+from pyrtmod.cabi.preprocess.reader import (
+    MAX_INCLUDE_DEPTH,
+    MAX_INCLUDES,
+    MAX_TOTAL_CHARACTERS,
+    Preprocessor,
+)
 from support import FIXTURES, run
 
 HARD_CASES = sorted((FIXTURES / "preprocess").glob("*.h"))
@@ -58,7 +63,7 @@ def test_offsets_point_into_the_original_text():
     assert located_tokens(text) == list(zip(["int", "long", "(", "x"], starts, strict=True))
 
 
-@pytest.mark.parametrize(("module", "loaded"), [("lexer", 1), ("macros", 3), ("platform", 1)])
+@pytest.mark.parametrize(("module", "loaded"), [("lexer", 1), ("macros", 2), ("platform", 1)])
 def test_what_a_first_call_needs_imports_little(module, loaded):
     code = f"""
 import sys, ctypes, pyrtmod.cabi
@@ -201,14 +206,14 @@ def doubling(first, step):
 @pytest.mark.parametrize(
     ("text", "limit"),
     [
-        (doubling("#define M0", " {0} {0}") + "\nM40", "MAX_LINE_EXPANSION"),
-        (doubling("#define M0(a) a##a", "(a) {0}(a##a)") + "\nM40(x)", "MAX_LINE_EXPANSION"),
-        (doubling("#define M0(a) #a", "(a) {0}(#a)") + '\nM40("")', "MAX_LINE_EXPANSION"),
-        ("#define F(a) a\n" + "F(" * 300 + ")" * 300, "MAX_ARGUMENT_DEPTH"),
-        ("#include <itself.h>", "MAX_INCLUDE_DEPTH"),
-        ("#include <twice0.h>", "MAX_INCLUDES"),
-        ("#include <large.h>", "MAX_FILE_BYTES"),
-        ("#include <wide.h>\n" * 40, "MAX_TOTAL_CHARACTERS"),
+        (doubling("#define M0", " {0} {0}") + "\nM40", MAX_LINE_EXPANSION),
+        (doubling("#define M0(a) a##a", "(a) {0}(a##a)") + "\nM40(x)", MAX_LINE_EXPANSION),
+        (doubling("#define M0(a) #a", "(a) {0}(#a)") + '\nM40("")', MAX_LINE_EXPANSION),
+        ("#define F(a) a\n" + "F(" * 300 + ")" * 300, MAX_ARGUMENT_DEPTH),
+        ("#include <itself.h>", MAX_INCLUDE_DEPTH),
+        ("#include <twice0.h>", MAX_INCLUDES),
+        ("#include <large.h>", MAX_FILE_BYTES),
+        ("#include <wide.h>\n" * 40, MAX_TOTAL_CHARACTERS),
     ],
     ids=["tokens", "pasting", "quoting", "nesting", "depth", "includes", "size", "characters"],
 )
@@ -217,13 +222,13 @@ def test_runaway_headers_meet_a_limit(tmp_path, text, limit):
     write(tmp_path, {"twice40.h": "", "itself.h": "#include <itself.h>"})
     write(tmp_path, {"wide.h": "#define WIDE " + "x" * 2**20})
     with open(tmp_path / "large.h", "wb") as file:
-        file.truncate(limits.MAX_FILE_BYTES + 1)
-    with pytest.raises(ValueError, match=rf":\d+: .* limit of {getattr(limits, limit)} "):
+        file.truncate(MAX_FILE_BYTES + 1)
+    with pytest.raises(ValueError, match=rf":\d+: .* limit of {limit} "):
         read(text, tmp_path)
 
 
 def test_many_modest_expansions_meet_a_limit(monkeypatch):
-    monkeypatch.setattr(limits, "MAX_TOTAL_EXPANSION", 1000)
+    monkeypatch.setattr("pyrtmod.cabi.preprocess.macros.MAX_TOTAL_EXPANSION", 1000)
     with pytest.raises(ValueError, match="limit of 1000 characters for one header"):
         read("#define A b c d\n" + "A\n" * 1000)
 

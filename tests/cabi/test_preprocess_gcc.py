@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from pyrtmod.cabi.preprocess import features
+from pyrtmod.cabi.preprocess import built_in
 from pyrtmod.cabi.preprocess.lexer import is_name, tokenize
 from pyrtmod.cabi.preprocess.macros import Macro, expand
 from pyrtmod.cabi.preprocess.platform import Target, header_folders, predefined
@@ -132,7 +132,8 @@ def test_built_in_headers_define_the_same_constants(compiler):
 
 @pytest.mark.parametrize("compiler", TARGETS)
 def test_features_are_claimed_only_if_gcc_has_them(compiler):
-    lists = [value for value in vars(features).values() if isinstance(value, list)]
+    kinds = ("_ATTRIBUTES", "_BUILTINS")
+    lists = [value for name, value in vars(built_in).items() if name.endswith(kinds)]
     names = [name for listed in lists for name in listed if name.islower()]
     text = "".join(f"{n} __has_attribute(__{n}__) __has_builtin(__builtin_{n})\n" for n in names)
     ours, theirs = our_tokens(compiler, text), gcc_tokens(compiler, text)

@@ -6,9 +6,17 @@ import ctypes
 import math
 import operator
 
-from pyrtmod.cabi.from_ctypes import from_ctypes
-from pyrtmod.cabi.standard_types import STANDARD_TYPES
-from pyrtmod.cabi.types import Bool, CType, Float, Integer, Pointer, Void
+from pyrtmod.cabi.types import (
+    STANDARD_TYPES,
+    Bool,
+    CType,
+    Float,
+    Integer,
+    Pointer,
+    Void,
+    from_ctypes,
+)
+from pyrtmod.cabi.types.base import FUNCTION_POINTER
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,7 +34,7 @@ _COMPARISONS = {
 }  # fmt: skip
 _ON_NUMBERS = {"+": operator.add, "-": operator.sub, "*": operator.mul}
 _ON_BITS = {"&": operator.and_, "|": operator.or_, "^": operator.xor}
-_CTYPES_SCALARS = (ctypes._SimpleCData, ctypes._Pointer, ctypes._CFuncPtr)  # type: ignore[attr-defined]
+_CTYPES_SCALARS = (ctypes._SimpleCData, ctypes._Pointer, FUNCTION_POINTER)
 
 
 class Value:
@@ -110,13 +118,12 @@ def promoted(value: Value) -> Value:
     return Value(content, STANDARD_TYPES["uintptr_t"] if isinstance(type, Pointer) else type)
 
 
-def common_type(left: Value, right: Value) -> CType:
+def common_type(left: Value, right: Value) -> Any:
     def rank(type: Any) -> tuple[bool, int, bool]:
         is_float = isinstance(type, Float)
         return is_float, ctypes.sizeof(type.ctype), not is_float and wrapped(-1, type) > 0
 
-    type: CType = max(promoted(left).type, promoted(right).type, key=rank)  # type: ignore[assignment]
-    return type
+    return max(promoted(left).type, promoted(right).type, key=rank)
 
 
 def unary(symbol: str, value: Value) -> Value:
@@ -135,10 +142,8 @@ def binary(symbol: str, left: Value, right: Value, truth: CType = INT) -> Value:
         left, right = _comparable(left, right), _comparable(right, left)
     is_shift = symbol in ("<<", ">>")
     type = common_type(left, left if is_shift else right)
-    a, b = (
-        converted(left, type).content,
-        (promoted(right) if is_shift else converted(right, type)).content,
-    )
+    a = converted(left, type).content
+    b = (promoted(right) if is_shift else converted(right, type)).content
     if symbol in _COMPARISONS:
         return Value(int(_COMPARISONS[symbol](a, b)), truth)
     if symbol in _ON_NUMBERS:
@@ -148,7 +153,7 @@ def binary(symbol: str, left: Value, right: Value, truth: CType = INT) -> Value:
     elif isinstance(a, float) or isinstance(b, float):
         raise ValueError(f"{symbol} needs integers")
     elif is_shift:
-        result = _shifted(a, b if symbol == "<<" else -b)
+        result = a << min(abs(b), 64) if (symbol == "<<") == (b >= 0) else a >> abs(b)
     elif symbol in _ON_BITS:
         result = _ON_BITS[symbol](a, b)
     else:
@@ -164,7 +169,3 @@ def _comparable(value: Value, other: Value) -> Value:
         return Value.of(ctypes.c_void_p.from_buffer(content).value)
     is_null = not other.is_true() and (other.content is None or isinstance(other.type, Pointer))
     return Value(int(value.is_true()), INT) if is_null else value
-
-
-def _shifted(number: int, left: int) -> int:
-    return number << min(left, 64) if left >= 0 else number >> -left

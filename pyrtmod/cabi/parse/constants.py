@@ -1,28 +1,58 @@
-"""Expressions that use a scope's names."""
+"""Evaluate a C expression while parsing it: for #if, array sizes, enumerators and macros."""
 
 from __future__ import annotations
 
-from pyrtmod.cabi.parse.arithmetic import Value
-from pyrtmod.cabi.parse.cursor import Cursor
-from pyrtmod.cabi.parse.declarators import TypeParser
-from pyrtmod.cabi.parse.expressions import Evaluator
+import ctypes
+import math
+import re
+from collections.abc import Callable, Sequence
+
+from pyrtmod.cabi.parse import arithmetic
+from pyrtmod.cabi.parse.arithmetic import DOUBLE, INT, INTEGERS, Value, converted
+from pyrtmod.cabi.parse.cursor import Cursor, ParseError
+from pyrtmod.cabi.parse.declarators import Declarator, TypeParser
 from pyrtmod.cabi.scope import Export, Scope
-from pyrtmod.cabi.types import CType
+from pyrtmod.cabi.types import (
+    STANDARD_TYPES,
+    Array,
+    CType,
+    Float,
+    Integer,
+    Pointer,
+    Record,
+    Signature,
+)
+
+_LEVELS = ("||", "&&", "|", "^", "&", "== !=", "< > <= >=", "<< >>", "+ -", "* / %")
+_PRECEDENCE = {symbol: level for level, row in enumerate(_LEVELS) for symbol in row.split()}
+_ALIGNOF = ("_Alignof", "alignof", "__alignof", "__alignof__")
+_FLOAT_BUILTINS = {
+    "__builtin_inf": math.inf,
+    "__builtin_huge_val": math.inf,
+    "__builtin_nan": math.nan,
+}
+_SIZE = STANDARD_TYPES["size_t"]
+_INTEGER = r"(?i)(0x[\da-f]+|0b[01]+|\d+)(u?(?:l{0,2}|i64|i32|i16|i8)u?)"
+_FLOAT = r"(?i)(0x[\da-f.]+p[-+]?\d+|[\d.]+(?:e[-+]?\d+)?)(f|f32|l|f64x?|f32x|f128|)"
+_ESCAPE = r"\\(?:([0-7]{1,3})|x([\da-fA-F]+)|u([\da-fA-F]{4})|U([\da-fA-F]{8})|(.))"
+_SIMPLE_ESCAPES = dict(zip("abefnrtv", "\a\b\x1b\f\n\r\t\v", strict=True))
+_WIDE_TYPES = {"L": "wchar_t", "u": "char16_t", "U": "char32_t"}
+_FLOAT_SUFFIXES = {"f": "float", "f32": "float", "l": "long double", "f64x": "long double"}
+_MAX_DIGITS = 1000
 
 
-class ConstantEvaluator(Evaluator):
-    """Knows types and enumerators. Functions and variables have a type here, but no value."""
+class ConstantEvaluator:
+    """Knows a scope's types and enumerators. Functions and variables have a type, but no value.
+
+    Where `is_live` is off, only types and syntax count.
+    """
+
+    truth = INT
 
     def __init__(self, cursor: Cursor, scope: Scope, is_live: bool = True) -> None:
-        super().__init__(cursor)
+        self.cursor = cursor
         self.scope = scope
         self.is_live = is_live
-
-    def type_name(self) -> CType | None:
-        parser = TypeParser(self.cursor, self.scope)
-        if self.cursor.token == "__extension__" or not parser.starts_type(self.cursor.token):
-            return None
-        return parser.declaration().complete_type()
 
     def named(self, name: str) -> Value:
         found = self.scope.find(name)
@@ -33,3 +63,311 @@ class ConstantEvaluator(Evaluator):
         if self.is_live:
             self.cursor.fail(f"{name!r} is not a constant")
         return Value(0, found.type)
+
+    def type_name(self) -> Declarator | None:
+        """Read a type, if one is next."""
+        parser = TypeParser(self.cursor, self.scope)
+        if self.cursor.token == "__extension__" or not parser.starts_type(self.cursor.token):
+            return None
+        return parser.declaration()
+
+    def address(self) -> Value:
+        """The `&` has been read."""
+        self.cursor.fail("it takes an address that is not known")
+
+    def element(self, value: Value, index: int) -> Value:
+        if not self.is_live:
+            return Value(0, _pointed_to(value.type) or INT)
+        if not isinstance(value.content, bytes):
+            self.cursor.fail("it reads memory, so it is not a constant")
+        if not 0 <= index <= len(value.content):
+            raise IndexError(f"the index {index} is outside text of {len(value.content)} bytes")
+        return converted(Value.of((value.content + b"\0")[index]), STANDARD_TYPES["char"])
+
+    def member(self, value: Value, name: str) -> Value:
+        if self.is_live:
+            self.cursor.fail("it reads memory, so it is not a constant")
+        record = _pointed_to(value.type) or value.type
+        return Value(0, _member_type(record, name) if isinstance(record, Record) else INT)
+
+    def call(self, function: Value, arguments: list[Value]) -> Value:
+        if self.is_live:
+            self.cursor.fail("it calls what is not a function")
+        return Value(0, function.type.result.type if isinstance(function.type, Signature) else INT)
+
+    def literal(self, value: Value) -> Value:
+        return value
+
+    def whole(self) -> Value:
+        """Raises only ValueError."""
+        try:
+            value = self.expression()
+        except (TypeError, LookupError, OverflowError) as error:
+            raise ParseError(str(error)) from None
+        self.cursor.expect("")
+        return value
+
+    def expression(self) -> Value:
+        value = self.conditional()
+        while self.cursor.accept(","):
+            value = self.conditional()
+        return value
+
+    def conditional(self) -> Value:
+        condition = self._binary(0)
+        if not self.cursor.accept("?"):
+            return condition
+        holds = condition.is_true()
+        with self.cursor:
+            yes = condition if self.cursor.token == ":" else self.only_if(holds, self.expression)
+            self.cursor.expect(":")
+            no = self.only_if(not holds, self.conditional)
+        chosen = yes if holds else no
+        if isinstance(yes.type, (Integer, Float)) and isinstance(no.type, (Integer, Float)):
+            return converted(chosen, arithmetic.common_type(yes, no))
+        return chosen
+
+    def only_if(self, is_reached: bool, read: Callable[[], Value]) -> Value:
+        was_live, self.is_live = self.is_live, self.is_live and is_reached
+        try:
+            return read()
+        finally:
+            self.is_live = was_live
+
+    def _binary(self, lowest: int) -> Value:
+        cursor = self.cursor
+        left = self.operand()
+        while (level := _PRECEDENCE.get(cursor.token, -1)) >= lowest:
+            symbol = cursor.take()
+            is_logical = symbol in ("&&", "||")
+            is_decided = is_logical and left.is_true() == (symbol == "||")
+            right = self.only_if(not is_decided, lambda: self._binary(level + 1))
+            if is_logical:
+                left = Value(int((left if is_decided else right).is_true()), self.truth)
+                continue
+            if symbol in ("/", "%") and not self.is_live:
+                symbol = "*"  # the same type, and no division by zero
+            try:
+                left = arithmetic.binary(symbol, left, right, self.truth)
+            except ZeroDivisionError:
+                cursor.fail("it divides by zero")
+        return left
+
+    def operand(self) -> Value:
+        cursor = self.cursor
+        with cursor:
+            while cursor.accept("__extension__"):
+                pass
+            if cursor.token in ("+", "-", "~"):
+                return arithmetic.unary(cursor.take(), self.operand())
+            if cursor.accept("&"):
+                return self.address()
+            if cursor.accept("*"):
+                return self.element(self.operand(), 0)
+            if cursor.accept("!"):
+                return Value(int(not self.operand().is_true()), self.truth)
+            if cursor.token == "sizeof" or cursor.token in _ALIGNOF:
+                return self._measure(cursor.take())
+            if cast := self._parenthesized_type():
+                return converted(self.operand(), cast.complete_type())
+            return self._postfix(self._primary())
+
+    def _parenthesized_type(self) -> Declarator | None:
+        start = self.cursor.position
+        if self.cursor.accept("(") and (type := self.type_name()):
+            self.cursor.expect(")")
+            return type
+        self.cursor.move_to(start)
+        return None
+
+    def _measure(self, keyword: str) -> Value:
+        from pyrtmod.cabi.structures.layout import alignment_of, size_of
+
+        named = self._parenthesized_type()
+        type = named.complete_type() if named else self.only_if(False, self.operand).type
+        if type is None:
+            self.cursor.fail(f"{keyword} needs a C type")
+        if keyword == "sizeof":
+            return Value(size_of(type), _SIZE)
+        parser = TypeParser(self.cursor, self.scope)
+        stated = named and (parser.alignment(named.attributes) or named.own_alignment())
+        return Value(stated or alignment_of(type), _SIZE)
+
+    def _primary(self) -> Value:
+        cursor, token = self.cursor, self.cursor.token
+        if cursor.accept("("):
+            value = self.expression()
+            cursor.expect(")")
+            return value
+        if token[1:].endswith('"'):
+            parts = []
+            while cursor.token[1:].endswith('"'):
+                parts.append(cursor.take())
+            return _string(parts)
+        if token[1:].endswith("'"):
+            return self.literal(_character(cursor.take()))
+        if token.removeprefix(".")[:1].isdecimal():
+            return self.literal(_number(cursor.take()))
+        if not token.isidentifier():
+            cursor.fail(f"expected a value, not {token!r}" if token else "expected a value")
+        cursor.take()
+        return self.builtin(token) or self.named(token)
+
+    def builtin(self, name: str) -> Value | None:
+        """One of the compiler's own functions, whose name has been read."""
+        if name == "__builtin_offsetof":
+            return self._offset()
+        if name == "__builtin_expect" and (arguments := self._arguments()):
+            return converted(arguments[0], STANDARD_TYPES["long"])
+        for builtin, number in _FLOAT_BUILTINS.items():
+            if name.startswith(builtin):
+                self.cursor.group()
+                return Value(number, DOUBLE)
+        return None
+
+    def _offset(self) -> Value:
+        self.cursor.expect("(")
+        record = self.type_name() or self.cursor.fail("expected a type")
+        self.cursor.expect(",")
+        offset, _ = self.designated(record.complete_type())
+        self.cursor.expect(")")
+        return Value(offset, _SIZE)
+
+    def designated(self, record: CType) -> tuple[int, CType]:
+        """Read the way to a member, such as `a.b[2]`, and give its offset and type."""
+        from pyrtmod.cabi.structures.layout import offset_of, size_of
+
+        cursor = self.cursor
+        total, type = offset_of(record, cursor.take())
+        while True:
+            if isinstance(type, Array) and cursor.accept("["):
+                type = type.element
+                total += self.expression().content * size_of(type)
+                cursor.expect("]")
+            elif cursor.accept("."):
+                offset, type = offset_of(type, cursor.take())
+                total += offset
+            else:
+                return total, type
+
+    def _postfix(self, value: Value) -> Value:
+        cursor = self.cursor
+        while cursor.token in ("(", "[", ".", "->"):
+            if cursor.token == "(":
+                value = self.call(value, self._arguments())
+            elif cursor.accept("["):
+                value = self.element(value, arithmetic.promoted(self.expression()).content)
+                cursor.expect("]")
+            else:
+                cursor.take()
+                value = self.member(value, cursor.take())
+        return value
+
+    def _arguments(self) -> list[Value]:
+        cursor = self.cursor
+        arguments: list[Value] = []
+        cursor.expect("(")
+        while not cursor.accept(")"):
+            if arguments:
+                cursor.expect(",")
+            arguments.append(self.conditional())
+        return arguments
+
+
+def _number(token: str) -> Value:
+    text = token.replace("'", "")[:_MAX_DIGITS]
+    if match := re.fullmatch(_INTEGER, text):
+        digits, suffix = match[1], match[2].lower()
+        longs = 2 if "64" in suffix else suffix.count("l")
+        types, is_decimal = INTEGERS[2 * longs :], digits[0] != "0"
+        if "u" in suffix:
+            types = types[1::2]
+        elif is_decimal:
+            types = [*types[::2], types[-1]]
+        return arithmetic.integer(
+            int(digits, 8 if digits.isdecimal() and not is_decimal else 0), types
+        )
+    if match := re.fullmatch(_FLOAT, text):
+        real = float.fromhex(match[1]) if "x" in match[1].lower() else float(match[1])
+        type = STANDARD_TYPES[_FLOAT_SUFFIXES.get(match[2].lower(), "double")]
+        return converted(Value(real, DOUBLE), type)
+    raise ValueError(f"{token!r} is not a number that can be used")
+
+
+def _character(token: str) -> Value:
+    prefix, codes = _decoded(token)
+    if prefix in _WIDE_TYPES:
+        return Value(codes[-1] if codes else 0, STANDARD_TYPES[_WIDE_TYPES[prefix]])
+    value = Value(int.from_bytes(bytes(codes[-ctypes.sizeof(INT.ctype) :]), "big"), INTEGERS[1])
+    return converted(converted(value, STANDARD_TYPES["char"]) if len(codes) == 1 else value, INT)
+
+
+def _string(tokens: list[str]) -> Value:
+    """Adjacent literals as one: bytes, as a `const char *` result is, or str if they are wide."""
+    parts = [_decoded(token) for token in tokens]
+    codes = [code for _, part in parts for code in part]
+    for prefix, _ in parts:
+        if prefix in _WIDE_TYPES:
+            element = STANDARD_TYPES[_WIDE_TYPES[prefix]]
+            return Value("".join(map(chr, codes)), Array(element, len(codes) + 1))
+    return Value(bytes(codes), Array(STANDARD_TYPES["char"], len(codes) + 1))
+
+
+def _decoded(token: str) -> tuple[str, list[int]]:
+    """A literal's prefix, and its bytes or wide characters."""
+    prefix, _, body = token[:-1].partition(token[-1])
+
+    def codes_of(text: str) -> list[int]:
+        return list(
+            map(ord, text) if prefix in _WIDE_TYPES else text.encode("utf-8", "surrogateescape")
+        )
+
+    codes, position = [], 0
+    for escape in re.finditer(_ESCAPE, body):
+        octal, hexadecimal, short, long, other = escape.groups()
+        codes += codes_of(body[position : escape.start()])
+        if octal or hexadecimal:
+            codes.append(int(octal, 8) if octal else int(hexadecimal[-8:], 16))
+        else:
+            codes += codes_of(_SIMPLE_ESCAPES.get(other, other) or chr(int(short or long, 16)))
+        position = escape.end()
+    return prefix, codes + codes_of(body[position:])
+
+
+def _pointed_to(type: CType | None) -> CType | None:
+    if isinstance(type, Array):
+        return type.element
+    return type.target if isinstance(type, Pointer) else None
+
+
+def _member_type(record: Record, name: str) -> CType:
+    from pyrtmod.cabi.structures.layout import layout_of
+
+    for member, _ in layout_of(record).named():
+        if member.name == name:
+            return member.type
+    raise ValueError(f"{record} has no member {name!r}")
+
+
+class _Condition(ConstantEvaluator):
+    """In #if, every integer has 64 bits and every name that is left is 0."""
+
+    truth = STANDARD_TYPES["intmax_t"]
+
+    def named(self, name: str) -> Value:
+        return Value(0, self.truth)
+
+    def type_name(self) -> None:
+        return None
+
+    def literal(self, value: Value) -> Value:
+        if not isinstance(value.type, Integer):
+            self.cursor.fail("#if takes integers only")
+        suffix = self.cursor.ahead(-1).lower()
+        is_unsigned = value.content >= 1 << 63 or (suffix[0].isdecimal() and "u" in suffix)
+        return Value(value.content, STANDARD_TYPES["uintmax_t"] if is_unsigned else self.truth)
+
+
+def is_true(tokens: Sequence[str]) -> bool:
+    """The condition of an #if, with its macros expanded. Raises ValueError."""
+    return _Condition(Cursor(tokens), Scope()).whole().is_true()

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
+import os
+import sys
 
-from pyrtmod.cabi.parse import basic_types
-from pyrtmod.cabi.parse.attributes import KEYWORDS, arguments_of, has, read_attributes
-from pyrtmod.cabi.parse.cursor import Cursor
-from pyrtmod.cabi.scope import Qualified
-from pyrtmod.cabi.standard_types import STANDARD_TYPES
+from pyrtmod.cabi.parse.cursor import KEYWORDS, Cursor, arguments_of, has, read_attributes
+from pyrtmod.cabi.scope import Qualified, Scope
 from pyrtmod.cabi.types import (
+    STANDARD_TYPES,
     VOID,
     Array,
+    Complex,
+    CType,
+    Float,
     Integer,
     Parameter,
     Pointer,
@@ -27,16 +31,37 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
     from pyrtmod.cabi.parse.arithmetic import Value
-    from pyrtmod.cabi.parse.attributes import Attributes
-    from pyrtmod.cabi.scope import Scope
-    from pyrtmod.cabi.types import CType
+    from pyrtmod.cabi.parse.cursor import Attributes
 
     Step = Callable[[Qualified], Qualified]
 
+COMMON_WORDS = ("signed", "unsigned", "short", "long", "int", "char", "float", "double", "void")
+_SYNONYMS = {
+    "__signed": "signed", "__signed__": "signed", "__complex__": "_Complex", "__int8": "char",
+    "__int16": "short", "__int32": "int", "__int64": "long long", "_Float32": "float",
+    "_Float64": "double", "_Float32x": "double", "_Float64x": "long double",
+    "__int128_t": "__int128", "__uint128_t": "__int128",
+}  # fmt: skip
+_WITHOUT_CTYPES = {
+    "__int128": (16, "128-bit integers"),
+    **dict.fromkeys(("_Float128", "__float128"), (16, "128-bit floats")),
+    **dict.fromkeys(("_Float16", "__fp16", "__bf16"), (2, "16-bit floats")),
+}
+WORDS = frozenset((*COMMON_WORDS, *_SYNONYMS, *_WITHOUT_CTYPES, "_Complex"))
+_WORD_SIZE = ctypes.sizeof(ctypes.c_void_p)
+_MODE_SIZES = {
+    "QI": 1, "byte": 1, "HI": 2, "SI": 4, "DI": 8, "word": _WORD_SIZE, "pointer": _WORD_SIZE,
+}  # fmt: skip
+_VA_LIST_SIZE = _WORD_SIZE
+if sys.platform != "win32" and _WORD_SIZE == 8:
+    _VA_LIST_SIZE = {"x86_64": 24, "aarch64": 32}.get(os.uname().machine, _WORD_SIZE)
+# As a parameter it is a pointer on every platform, so one that C made can be passed on.
+_VA_LIST = Unsupported("va_list", "Python cannot make a va_list", _VA_LIST_SIZE, _WORD_SIZE)
+_LARGEST_ALIGNMENT = 16
 MAX_PARAMETERS = 127
 TAGS = ("struct", "union", "enum")
 _TYPEOF = ("typeof", "__typeof", "__typeof__", "typeof_unqual", "_Atomic")
-_VA_LISTS = ("__builtin_va_list", "va_list")
+RESERVED = KEYWORDS.union(WORDS, TAGS, _TYPEOF)
 _MAX_SPELLING = 1 << 16  # nested function types could double in length with each typedef
 
 
@@ -51,6 +76,36 @@ class Declarator(Qualified):
         self.attributes = attributes
         self.position = position
 
+    def renamed_to(self) -> str:
+        """The exported name, if `__asm__("name")` gives one."""
+        for arguments in arguments_of(self.attributes, "asm"):
+            return "".join(token.strip('"') for part in arguments for token in part)
+        return ""
+
+    def own_alignment(self) -> int:
+        """That of its typedef; or its size, if the processor can swap an atomic one in one step."""
+        from pyrtmod.cabi.structures.layout import size_of
+
+        # Numbers are aligned to their size anyway.
+        is_atomic = self.is_atomic and isinstance(self.type, (Record, Complex))
+        size = size_of(self.type) if is_atomic else 0
+        return self.alignment or (size if size in (2, 4, 8, 16) else 0)
+
+    def with_access_checks(self, signature: Signature) -> Signature:
+        """GCC's `access(mode, pointer, length)` says which parameter counts a buffer."""
+        parameters = list(signature.parameters)
+        positions = {str(index + 1): index for index in range(len(parameters))}
+        for arguments in arguments_of(self.attributes, "access"):
+            mode, pointer, length, *_ = *map("".join, arguments), "", "", ""
+            if "none" in mode or pointer not in positions or length not in positions:
+                continue
+            buffer, count = parameters[positions[pointer]], positions[length]
+            if isinstance(buffer.type, Pointer) and isinstance(parameters[count].type, Integer):
+                parameters[positions[pointer]] = Parameter(
+                    buffer.type, buffer.name, counted_by=[count]
+                )
+        return Signature(signature.result, parameters, signature.variadic)
+
 
 class TypeParser:
     """Subclasses say what a tag and an unknown name mean, and whether pointers keep their type."""
@@ -62,8 +117,8 @@ class TypeParser:
         self.scope = scope
 
     def named_type(self, name: str) -> Qualified | None:
-        if name in _VA_LISTS:
-            return Qualified(basic_types.VA_LIST)
+        if name in ("__builtin_va_list", "va_list"):
+            return Qualified(_VA_LIST)
         standard = STANDARD_TYPES.get(name)
         return self.scope.typedef(name) or (Qualified(standard) if standard else None)
 
@@ -84,16 +139,11 @@ class TypeParser:
     def tag(self, keyword: str, name: str) -> Qualified:
         return Qualified(self.scope.tag(f"{keyword} {name}"), typed=True)
 
-    def accept_parameter(self, parameter: Declarator) -> None:
-        """A chance to refuse one."""
-
     def is_basic_word(self, token: str) -> bool:
-        return token in basic_types.WORDS
+        return token in WORDS
 
     def starts_type(self, token: str) -> bool:
-        if token in basic_types.WORDS or token in TAGS or token in _TYPEOF:
-            return True
-        return token in KEYWORDS or (token.isidentifier() and self.named_type(token) is not None)
+        return token in RESERVED or (token.isidentifier() and self.named_type(token) is not None)
 
     def value_of(self, tokens: Sequence[str], is_live: bool = True) -> Value:
         from pyrtmod.cabi.parse.constants import ConstantEvaluator
@@ -107,6 +157,15 @@ class TypeParser:
         if not isinstance(number, int):
             raise ValueError(f"{' '.join(tokens)} is not an integer")
         return number
+
+    def alignment(self, attributes: Attributes) -> int:
+        alignments = [0]
+        for arguments in arguments_of(attributes, "aligned"):
+            tokens = arguments[0] if arguments else [str(_LARGEST_ALIGNMENT)]
+            if tokens and self.starts_type(tokens[0]):
+                tokens = ["_Alignof", "(", *tokens, ")"]
+            alignments.append(self.integer_of(tokens))
+        return max(alignments)
 
     def declaration(self) -> Declarator:
         """A type with one declarator, whose name may be absent."""
@@ -136,7 +195,7 @@ class TypeParser:
                 cursor.take()
             attributes += read_attributes(cursor)
         if base is None:
-            basic = basic_types.basic_type(words)
+            basic = _basic_type(words)
             if basic is None:
                 cursor.fail(f"{' '.join(words)!r} is not a C type", start)
             base = Qualified(basic)
@@ -163,18 +222,14 @@ class TypeParser:
     def declarator(self, base: Qualified, shared: Attributes, position: int) -> Declarator:
         attributes = list(shared)
         name, steps = self._steps(attributes)
-        declared = self._with_machine_type(base, attributes)
+        type = in_given_mode(base.type, attributes)
+        for arguments in filter(None, arguments_of(attributes, "vector_size")):
+            size, reason = self.integer_of(arguments[0]), "vectors are not supported"
+            type = Unsupported(f"vector of {type}", reason, size, min(size, _LARGEST_ALIGNMENT))
+        declared = base.but(type=type)
         for step in steps:
             declared = step(declared)
         return Declarator(declared, name, attributes, position)
-
-    def _with_machine_type(self, base: Qualified, attributes: Attributes) -> Qualified:
-        type = in_given_mode(base.type, attributes)
-        for arguments in filter(None, arguments_of(attributes, "vector_size")):
-            size = self.integer_of(arguments[0])
-            reason = "vectors are not supported"
-            type = Unsupported(f"vector of {type}", reason, size, min(size, 16))
-        return base.but(type=type)
 
     def _steps(self, attributes: Attributes) -> tuple[str, list[Step]]:
         """The declared name, and the steps that lead from the base type to its type."""
@@ -284,7 +339,7 @@ class TypeParser:
                 continue
             parameter = self.declaration()
             if parameter.type is not VOID:
-                parameters.append(self._as_parameter(parameter))
+                parameters.append(self.as_parameter(parameter))
             elif parameters or parameter.name or cursor.token != ")":
                 cursor.fail(
                     "'void' must be the only parameter, and have no name", parameter.position
@@ -296,40 +351,48 @@ class TypeParser:
                 cursor.fail("expected ',' between parameters", semicolon)
         return parameters, is_variadic
 
-    def _as_parameter(self, parameter: Declarator) -> Declarator:
+    def as_parameter(self, parameter: Declarator) -> Declarator:
         type, typed = parameter.passed_as or parameter.type, self.is_typed or parameter.typed
-        if type is basic_types.VA_LIST:
+        if type is _VA_LIST:
             parameter.type = pointer_to(Record("va_list"))
         elif isinstance(type, Signature):
             parameter.type = pointer_to(type, typed=typed)
         else:
             parameter.type = decayed(type, parameter.const, typed)
-        self.accept_parameter(parameter)
         return parameter
 
 
-def with_access_checks(signature: Signature, attributes: Attributes) -> Signature:
-    """GCC's `access(mode, pointer, length)` says which parameter counts a buffer."""
-    parameters = list(signature.parameters)
-    positions = {str(index + 1): index for index in range(len(parameters))}
-    for arguments in arguments_of(attributes, "access"):
-        mode, pointer, length, *_ = *map("".join, arguments), "", "", ""
-        if "none" in mode or pointer not in positions or length not in positions:
-            continue
-        buffer, count = parameters[positions[pointer]], positions[length]
-        if isinstance(buffer.type, Pointer) and isinstance(parameters[count].type, Integer):
-            parameters[positions[pointer]] = Parameter(buffer.type, buffer.name, counted_by=[count])
-    return Signature(signature.result, parameters, signature.variadic)
-
-
 def in_given_mode(type: CType, attributes: Attributes) -> CType:
+    """What GCC's `mode` attribute makes of a type."""
     for arguments in filter(None, arguments_of(attributes, "mode")):
-        type = basic_types.in_mode(type, "".join(arguments[0]).strip("_"))
+        mode = "".join(arguments[0]).strip("_")
+        if isinstance(type, Integer) and mode in _MODE_SIZES:
+            type = STANDARD_TYPES[f"{'int' if type.low else 'uint'}{8 * _MODE_SIZES[mode]}_t"]
+        else:
+            size, reason = 16 if mode == "TI" else None, f"the mode {mode} is not supported"
+            type = Unsupported(f"{type} in mode {mode}", reason, size, size)
     return type
 
 
-def renamed_to(declarator: Declarator) -> str | None:
-    """The exported name, if `__asm__("name")` gives one."""
-    for arguments in arguments_of(declarator.attributes, "asm"):
-        return "".join(token.strip('"') for part in arguments for token in part)
-    return None
+def _basic_type(spelled: list[str]) -> CType | None:
+    words = " ".join(_SYNONYMS.get(word, word) for word in spelled).split()
+    if "_Complex" in words:
+        part = _basic_type([word for word in words if word != "_Complex"] or ["double"])
+        if isinstance(part, Float):
+            return Complex(f"{part} _Complex", part)
+        size = part.size if isinstance(part, Unsupported) else None
+        return part and Unsupported(
+            f"{part} _Complex", f"complex {part} is not supported", size and 2 * size, size
+        )
+    for word in words:
+        if word in _WITHOUT_CTYPES:
+            size, what = _WITHOUT_CTYPES[word]
+            return Unsupported(word, f"{what} are not supported", size, size)
+    signs = [word for word in words if word in ("signed", "unsigned")]
+    rest = sorted((word for word in words if word not in signs), key=COMMON_WORDS.index)
+    if rest[-1:] == ["int"] and rest[0] in ("short", "long"):
+        rest.pop()
+    name = " ".join(rest) or "int"
+    if signs == ["signed"] and name in ("short", "int", "long", "long long"):
+        signs = []
+    return STANDARD_TYPES.get(" ".join([*signs, name]))

@@ -1,4 +1,4 @@
-"""Read one declaration of a header, and publish the names that it defines."""
+"""Read the declarations of a header, and index them by the names that they define."""
 
 from __future__ import annotations
 
@@ -7,20 +7,23 @@ import functools
 import sys
 
 from pyrtmod.cabi.parse.arithmetic import INTEGERS, converted, integer
-from pyrtmod.cabi.parse.attributes import arguments_of, has, read_attributes
-from pyrtmod.cabi.parse.cursor import Cursor
+from pyrtmod.cabi.parse.cursor import (
+    WITH_ARGUMENTS,
+    Cursor,
+    has,
+    read_attributes,
+)
 from pyrtmod.cabi.parse.declarators import (
+    RESERVED,
+    TAGS,
     Declarator,
     TypeParser,
     in_given_mode,
-    renamed_to,
-    with_access_checks,
 )
-from pyrtmod.cabi.scope import Export, Qualified, Scope, Unusable
-from pyrtmod.cabi.standard_types import STANDARD_TYPES
+from pyrtmod.cabi.scope import Definitions, Export, Qualified, Scope, Source, Unusable
 from pyrtmod.cabi.types import (
+    STANDARD_TYPES,
     Array,
-    Complex,
     CType,
     Enum,
     Integer,
@@ -32,15 +35,15 @@ from pyrtmod.cabi.types import (
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
+    from collections.abc import Callable, Iterable, Iterator, Sequence
     from typing import Any
 
-    from pyrtmod.cabi.definitions import Source
-    from pyrtmod.cabi.parse.attributes import Attributes
+    from pyrtmod.cabi.parse.cursor import Attributes
+    from pyrtmod.cabi.preprocess.reader import Line
 
 _ASSERTIONS = ("_Static_assert", "static_assert")
 _FOREIGN_CONVENTIONS = ("ms_abi", "sysv_abi", "vectorcall", "regparm")
-_LARGEST_ALIGNMENT = 16
+_BRACKETS = (("(", ")"), ("[", "]"), ("{", "}"))
 _MSVC_MEMBERS = sys.platform == "win32"  # where `struct named;` in a body is a member too
 
 
@@ -94,12 +97,11 @@ class DefinitionParser(TypeParser):
         members = self._members.get(type)
         if members is not None and type.name.endswith("{...}"):
             type.name = declared.name
-        alignment = self._alignment(declared.attributes) or declared.alignment
+        alignment = self.alignment(declared.attributes) or declared.alignment
+        is_transparent = has(declared.attributes, "transparent_union")
+        passed_as = members[0].type if members and is_transparent else declared.passed_as
         named = Qualified(type, declared.const, typed=True, alignment=alignment)
-        named.is_atomic = declared.is_atomic
-        if members and has(declared.attributes, "transparent_union"):
-            return named.but(passed_as=members[0].type)
-        return named.but(passed_as=declared.passed_as)
+        return named.but(is_atomic=declared.is_atomic, passed_as=passed_as)
 
     def _object(self, declared: Declarator, initial: Sequence[str] | None) -> object:
         type, attributes = declared.complete_type(), declared.attributes
@@ -107,9 +109,11 @@ class DefinitionParser(TypeParser):
             for convention in _FOREIGN_CONVENTIONS:
                 if has(attributes, convention):
                     return self._unusable(f"ctypes cannot call with {convention}")
-            type = with_access_checks(type, attributes)
+            type = declared.with_access_checks(type)
         if not has(attributes, "static"):
-            return Export(type, declared.const, renamed_to(declared) or declared.name, self._source)
+            return Export(
+                type, declared.const, declared.renamed_to() or declared.name, self._source
+            )
         if initial is None or not declared.const:
             return self._unusable("it is static, so it is in the header and not in the library")
         try:
@@ -126,11 +130,13 @@ class DefinitionParser(TypeParser):
         if keyword == "enum" and cursor.token == ":" and self.starts_type(cursor.ahead(1)):
             cursor.take()
             underlying = self.specifiers()[0].type
+        spelling = f"{keyword} {name or '{...}'}"
         if not cursor.accept("{"):
             if not name:
                 cursor.fail(f"expected a name after {keyword!r}")
+            if isinstance(underlying, Integer):  # complete, though its enumerators may follow
+                self._publish(spelling, Enum(spelling, {}, underlying.ctype))
             return self.tag(keyword, name)
-        spelling = f"{keyword} {name or '{...}'}"
         if keyword == "enum":
             return Qualified(self._enum(spelling, attributes, underlying), typed=True)
         members = self._member_list()
@@ -206,69 +212,34 @@ class DefinitionParser(TypeParser):
                 cursor.expect(";")
         return members
 
-    def _alignment(self, attributes: Attributes) -> int:
-        alignments = [0]
-        for arguments in arguments_of(attributes, "aligned"):
-            if not arguments:
-                alignments.append(_LARGEST_ALIGNMENT)
-            elif arguments[0] and self.starts_type(arguments[0][0]):
-                alignments.append(self.integer_of(["_Alignof", "(", *arguments[0], ")"]))
-            else:
-                alignments.append(self.integer_of(arguments[0]))
-        return max(alignments)
-
     def _lay_out(
         self, declared: list[Declarator], attributes: Attributes, is_union: bool, record: Record
     ) -> Any:
         """The record's class, made when it is first needed."""
-        from pyrtmod.cabi.macro_members import member_by_macro
-        from pyrtmod.cabi.structures.classes import make_class
-        from pyrtmod.cabi.structures.layout import Member
+        from pyrtmod.cabi.structures.classes import class_for
+        from pyrtmod.cabi.structures.layout import Member, lay_out
 
         try:
             members = []
             for member in declared:
-                widths = [
-                    self.integer_of(width) for (width,) in arguments_of(member.attributes, "bits")
-                ]
+                width = dict(member.attributes).get("bits")
                 members.append(
                     Member(
                         member.name,
                         member.complete_type(),
-                        widths[0] if widths else None,
+                        self.integer_of(width[0]) if width else None,
                         has(member.attributes, "packed"),
-                        self._alignment(member.attributes),
-                        natural_alignment=member.alignment or _atomic_alignment(member),
+                        self.alignment(member.attributes),
+                        natural_alignment=member.own_alignment(),
                     )
                 )
             rules = {"ms_struct": True, "gcc_struct": False}
             ms_bitfields = next((rules[name] for name, _ in attributes if name in rules), None)
-            packed, alignment = has(attributes, "packed"), self._alignment(attributes)
-            return make_class(
-                record,
-                members,
-                is_union,
-                self._source.pack,
-                packed,
-                alignment,
-                ms_bitfields,
-                self.scope.lease(),
-                functools.partial(member_by_macro, self.scope, record),
-            )
+            packed, alignment = has(attributes, "packed"), self.alignment(attributes)
+            layout = lay_out(members, is_union, self._source.pack, packed, alignment, ms_bitfields)
+            return class_for(record, layout, self.scope)
         except (ValueError, OverflowError, RecursionError) as error:
             raise self._unusable(f"{record} has no known layout: {error}") from None
-
-
-def _atomic_alignment(member: Declarator) -> int:
-    """What the processor can swap in one step is aligned to its size. Numbers are so anyway."""
-    from pyrtmod.cabi.structures.layout import size_of
-
-    size = (
-        size_of(member.type)
-        if member.is_atomic and isinstance(member.type, (Record, Complex))
-        else 0
-    )
-    return size if size in (2, 4, 8, 16) else 0
 
 
 def _type_for(numbers: list[int], is_packed: bool) -> CType:
@@ -279,3 +250,121 @@ def _type_for(numbers: list[int], is_packed: bool) -> CType:
         if isinstance(type, Integer) and type.low <= low and high <= type.high:
             return type
     return STANDARD_TYPES["int64_t"]
+
+
+def add_declarations(definitions: Definitions, lines: Iterable[Line], own_file: str = "") -> None:
+    """A declaration that cannot be read is kept under its likely name, and fails when it is used.
+
+    In the text of `own_file`, which the user is writing now, one without such a name is an error,
+    and so is a second, different definition.
+    """
+    scope = Scope(definitions)
+    for first, last, tokens in _split(lines):
+        source = Source(first.file, first.line, last.pack, " ".join(tokens))
+        problem = _index(scope, source, tokens)
+        if problem and source.file == own_file:
+            raise ValueError(f"{source.where}: {problem}")
+
+
+def _index(scope: Scope, source: Source, tokens: list[str]) -> object:
+    """Note the names that one declaration defines, and give what is wrong with it."""
+    definitions, conflict = scope.definitions, None
+    position = definitions.add_source(source)
+
+    def publish(key: str, entity: Any) -> None:
+        nonlocal conflict
+        earlier, place = definitions.source_of(key), position
+        if earlier and isinstance(entity, Export):
+            # The later declaration counts, but as in C it keeps what it is silent about.
+            if source.text.endswith("{ }") or f" {key} ( )" in source.text:
+                return
+            if entity.symbol == key != (symbol := scope.symbol_for(key)):
+                text = source.text.replace(f" {key} (", f' {key} __asm__ ( "{symbol}" ) (', 1)
+                place = definitions.add_source(Source(source.file, source.line, source.pack, text))
+                entity.symbol = symbol
+        elif earlier and not _completes(entity, known := scope.find(key)):
+            is_alias = isinstance(entity, Qualified) and isinstance(known, Qualified)
+            is_same = is_alias and known.type.name == entity.type.name and "{" not in source.text
+            if not (is_same or earlier.text == source.text or _completes(known, entity)):
+                conflict = f"{key} is defined differently at {earlier.where}"
+            return
+        definitions.index[key], scope.entities[key] = place, entity
+
+    try:
+        DefinitionParser(tokens, source, scope, publish).read()
+    except (ValueError, RecursionError) as error:
+        keys = _likely_keys(tokens)
+        for key in keys:
+            definitions.index.setdefault(key, position)
+        if not keys or any(tokens.count(left) != tokens.count(right) for left, right in _BRACKETS):
+            return error
+    return conflict
+
+
+def _completes(whole: Any, part: Any) -> bool:
+    """Whether `part` is as `enum e : char;`, and `whole` agrees with it."""
+    is_enum = isinstance(whole, Enum) and isinstance(part, Enum)
+    return is_enum and not part.enumerators and part.ctype is whole.ctype
+
+
+def _split(lines: Iterable[Line]) -> Iterator[tuple[Line, Line, list[str]]]:
+    """Each declaration's first and last line and its tokens. Function bodies come out empty."""
+    tokens: list[str] = []
+    braces = 0
+    in_body = False
+    for line in lines:
+        for token in line.tokens:
+            if not tokens:
+                first = line
+            if token == "{" and not braces:
+                if tokens == ["extern", '"C"']:
+                    tokens = []
+                    continue
+                in_body = _ends_in_parameters(tokens)
+            if token == "}" and not braces:
+                continue  # the end of extern "C"
+            braces += (token == "{") - (token == "}")
+            if braces or not (in_body or token == ";"):
+                if not in_body:
+                    tokens.append(token)
+                continue
+            if tokens:
+                yield first, line, [*tokens, "{", "}"] if in_body else tokens
+            tokens, in_body = [], False
+    if tokens:
+        yield first, line, [*tokens, "{"] if in_body else tokens
+
+
+def _ends_in_parameters(tokens: list[str]) -> bool:
+    depth = 0
+    for position in range(len(tokens) - 1, 0, -1):
+        depth += (tokens[position] == ")") - (tokens[position] == "(")
+        if not depth:
+            return (
+                tokens[position] == "("
+                and tokens[position - 1] not in WITH_ARGUMENTS
+                and "=" not in tokens
+            )
+    return False
+
+
+def _likely_keys(tokens: Sequence[str]) -> list[str]:
+    """What a declaration that did not parse was meant to define."""
+    keys = [
+        f"{keyword} {name}"
+        for keyword, name, brace in zip(tokens, tokens[1:], tokens[2:], strict=False)
+        if keyword in TAGS and brace == "{"
+    ]
+    names, depth = [], 0
+    for before, token, after in zip(["", *tokens], tokens, [*tokens[1:], ""], strict=False):
+        depth += (token in "({[") - (token in ")}]")
+        is_outside = not depth and after in ("(", "[", ",", "=", "")
+        is_placed = is_outside or (before, after, depth) == ("*", ")", 1)
+        if (
+            token.isidentifier()
+            and is_placed
+            and token not in RESERVED
+            and before not in ("", *TAGS)
+        ):
+            names.append(token)
+    return keys + [f"typedef {name}" if "typedef" in tokens else name for name in names]

@@ -2,30 +2,28 @@
 
 from __future__ import annotations
 
-import re
-
-from pyrtmod.cabi.parse.basic_types import COMMON_WORDS
 from pyrtmod.cabi.parse.cursor import Cursor, ParseError
-from pyrtmod.cabi.parse.declarators import Declarator, TypeParser, renamed_to, with_access_checks
+from pyrtmod.cabi.parse.declarators import (
+    COMMON_WORDS,
+    Declarator,
+    TypeParser,
+)
 from pyrtmod.cabi.preprocess.lexer import located_tokens
-from pyrtmod.cabi.scope import Qualified
-from pyrtmod.cabi.standard_types import STANDARD_TYPES
-from pyrtmod.cabi.types import CType, FunctionPointer, Record, Signature
+from pyrtmod.cabi.scope import Qualified, Scope
+from pyrtmod.cabi.types import STANDARD_TYPES, CType, FunctionPointer, Record, Signature
 from pyrtmod.cabi.types.base import has_c_type
 from pyrtmod.errors import did_you_mean, printable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
-    from typing import Any, NoReturn, TypeVar
-
-    from pyrtmod.cabi.scope import Scope
+    from typing import Any, TypeVar
 
     T = TypeVar("T")
 
 MAX_LENGTH = 1 << 16
 
-_EXPORT_MACRO = r"[A-Z0-9_]{0,64}(API|EXPORT|EXTERN|DLL|PUBLIC)(_FUNC|_DECL)?"
+_EXPORT_ENDINGS = ("API", "EXPORT", "EXTERN", "DLL", "PUBLIC")
 # Macros of glibc and words of C++ that come along in a pasted prototype.
 _IGNORED = {
     '"C"', "noreturn", "noexcept", "__THROW", "__THROWNL", "__wur", "__attribute_pure__",
@@ -38,7 +36,7 @@ _IGNORED_WITH_ARGUMENTS = {
     "__attribute_alloc_size__",
     "__attr_dealloc",
 }
-_EXPLANATIONS = {"&": "C++ references are not supported"}
+_EXPECTED = "expected a function with its result type and name, as in 'double cos(double)'"
 
 
 class GivenTypes:
@@ -135,10 +133,9 @@ class _Parser(TypeParser):
         return kept
 
     def _is_export_macro(self, token: str, following: str) -> bool:
-        looks_so = (
-            token.isupper() and following.isidentifier() and re.fullmatch(_EXPORT_MACRO, token)
-        )
-        return bool(looks_so) and not self.scope.typedef(token)
+        stem = token[:-5] if token.endswith(("_FUNC", "_DECL")) else token
+        looks_so = token.isupper() and token.isidentifier() and stem.endswith(_EXPORT_ENDINGS)
+        return looks_so and following.isidentifier() and not self.scope.typedef(token)
 
     def run(self, read: Callable[[_Parser], T]) -> T:
         try:
@@ -147,25 +144,20 @@ class _Parser(TypeParser):
             if self.cursor.token:
                 self.cursor.fail("unexpected text; declare one function at a time")
         except ParseError as error:
-            self._point_at(error)
+            raise ValueError(self._pointing_at(error)) from None
         return result
 
-    def _point_at(self, error: ParseError) -> NoReturn:
-        position = min(error.position, len(self.cursor.tokens))
-        token, offset, text = (
-            [*self.cursor.tokens, ""][position],
-            self._offsets[position],
-            self._text,
-        )
+    def _pointing_at(self, error: ParseError) -> str:
+        self.cursor.move_to(min(error.position, len(self.cursor.tokens)))
+        token, offset, text = self.cursor.token, self._offsets[self.cursor.position], self._text
         start = max(text.rfind("\n", 0, offset) + 1, offset - 80)
         before, after = (
             printable(part.replace("\t", " ").rstrip("\r"))
             for part in (text[start:offset], text[offset : offset + 80].partition("\n")[0])
         )
         marker = " " * len(before) + "^" * min(len(token) or 1, 80)
-        raise ValueError(
-            f"{_EXPLANATIONS.get(token, error)}\n  {before}{after}\n  {marker}"
-        ) from None
+        cause = "C++ references are not supported" if token == "&" else error
+        return f"{cause}\n  {before}{after}\n  {marker}"
 
     def function(self, needs_name: bool) -> tuple[str, str, Signature]:
         if self.cursor.token == "typedef":
@@ -173,22 +165,17 @@ class _Parser(TypeParser):
         name = self.cursor.token
         if needs_name and name.isidentifier() and not self.cursor.ahead(1):
             hint = did_you_mean(name, self.scope.definitions.index)
-            self.cursor.fail(
-                "expected a function with its result type and name, as in 'double cos(double)', "
-                f"or the name of one that a header declares{hint}"
-            )
+            self.cursor.fail(f"{_EXPECTED}, or the name of one that a header declares{hint}")
         declared = self.declaration()
         signature = declared.type
         if isinstance(signature, FunctionPointer) and not needs_name:
             signature = signature.target
         if not isinstance(signature, Signature) or (needs_name and not declared.name):
-            self.cursor.fail(
-                "expected a function with its result type and name, as in 'double cos(double)'"
-            )
+            self.cursor.fail(_EXPECTED)
         if reason := signature.why_not_callable():
             self.cursor.fail(reason, 0)
-        symbol = renamed_to(declared) or self.scope.symbol_for(declared.name)
-        return declared.name, symbol, with_access_checks(signature, declared.attributes)
+        symbol = declared.renamed_to() or self.scope.symbol_for(declared.name)
+        return declared.name, symbol, declared.with_access_checks(signature)
 
     def lone_type(self) -> CType:
         declared = self.declaration()
@@ -196,9 +183,10 @@ class _Parser(TypeParser):
             self.cursor.fail("expected a type without a name", self.cursor.position - 1)
         return declared.complete_type()
 
-    def accept_parameter(self, parameter: Declarator) -> None:
-        if reason := parameter.type.why_not_passable():
+    def as_parameter(self, parameter: Declarator) -> Declarator:
+        if reason := super().as_parameter(parameter).type.why_not_passable():
             self.cursor.fail(reason, parameter.position)
+        return parameter
 
     def tag(self, keyword: str, name: str) -> Qualified:
         spelling = f"{keyword} {name}"
@@ -237,7 +225,7 @@ class _Parser(TypeParser):
                 return _Parser(definition, self.scope, self._types, self.cursor.depth).run(
                     _Parser.declaration
                 )
-        from pyrtmod.cabi.from_ctypes import from_ctypes
+        from pyrtmod.cabi.types import from_ctypes
 
         if not has_c_type(definition):
             raise TypeError(f"types[{name!r}] must be C text or a ctypes type, not {definition!r}")

@@ -22,26 +22,19 @@ _OPERATORS = {
     "...", "<<=", ">>=", "->", "++", "--", "<<", ">>", "<=", ">=", "==", "!=", "&&", "||",
     "*=", "/=", "%=", "+=", "-=", "&=", "^=", "|=", "##", *_DIGRAPHS,
 }  # fmt: skip
-_SPLICES = ("\n", "\r\n", "\r")
 
 
 def tokenize(text: str) -> list[str]:
     """The tokens of `text`, without comments and backslash-newlines."""
-    return [token for token, _ in located_tokens(text)]
+    return [token for token in spaced_tokens(_join_lines(text)[0]) if token != SPACE]
 
 
 def located_tokens(text: str) -> list[tuple[str, int]]:
     """Each token with its offset in `text`."""
-    joined, splices = _join_lines(text)
+    joined, origins = _join_lines(text)
     offsets: list[int] = []
-    located = []
-    removed = 0
-    for token, offset in zip(spaced_tokens(joined, offsets), offsets, strict=True):
-        while splices and splices[-1][0] <= offset:
-            removed += splices.pop()[1]
-        if token != SPACE:
-            located.append((token, offset + removed))
-    return located
+    located = zip(spaced_tokens(joined, offsets), offsets, strict=True)
+    return [(token, origins[offset]) for token, offset in located if token != SPACE]
 
 
 def spaced_tokens(text: str, offsets: list[int] | None = None) -> list[str]:
@@ -114,17 +107,15 @@ def _end_of_literal(text: str, opening: int) -> int:
     return end
 
 
-def _join_lines(text: str) -> tuple[str, list[tuple[int, int]]]:
-    """The text without backslash-newlines; and for each, last first, its new place and its size."""
+def _join_lines(text: str) -> tuple[str, list[int]]:
+    """The text without backslash-newlines, and where each of its characters was."""
     first, *others = text.split("\\")
-    pieces, splices, size = [first], [], len(first)
+    pieces, origins, end = [first], [*range(len(first))], len(first)
     for piece in others:
-        rest = piece.lstrip(" \t")
-        if rest.startswith(_SPLICES):
+        rest, kept = piece.lstrip(" \t"), "\\" + piece
+        end += len(kept)
+        if rest.startswith(("\r", "\n")):
             kept = rest.removeprefix("\r").removeprefix("\n")
-            splices.append((size, 1 + len(piece) - len(kept)))
-        else:
-            kept = "\\" + piece
         pieces.append(kept)
-        size += len(kept)
-    return "".join(pieces), splices[::-1]
+        origins += range(end - len(kept), end)
+    return "".join(pieces), origins

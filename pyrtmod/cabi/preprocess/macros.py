@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-from pyrtmod.cabi.preprocess import limits
 from pyrtmod.cabi.preprocess.lexer import SPACE, is_name, spaced_tokens, tokenize
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
-    from typing import Protocol
 
     # Unread tokens, the next one last. None marks the end of a macro's replacement.
     Unread = list[str | None]
 
-    class Continuation(Protocol):
-        """The lines after the one being expanded, over which a macro's call may run."""
+    from pyrtmod.cabi.preprocess.reader import Preprocessor
 
-        def opens_parenthesis(self) -> bool: ...
-        def continued(self) -> list[str] | None: ...
-
-
+# Far above what real headers need, so that a runaway one is refused soon.
+MAX_ARGUMENT_DEPTH = 100  # macro calls within the arguments of macro calls
+MAX_LINE_EXPANSION = 4_000_000  # characters that the macros of one line take and make
+MAX_TOTAL_EXPANSION = 40_000_000  # those of one header, with all that it includes
 _PLACEMARKER = ""  # an empty argument, while `##` may still need it
 
 
@@ -39,16 +36,11 @@ class Macro:
         self.is_variadic = False
         self._text = definition
         self._body: list[str] | None = None
-        if definition.startswith("("):
-            listed, closing, self._text = definition[1:].partition(")")
-            if not closing:
-                raise ValueError("a macro's parameters have no closing parenthesis")
-            self._read_parameters(listed)
-
-    def __repr__(self) -> str:
-        return f"Macro({self.definition!r}, {self.file!r}, {self.line})"
-
-    def _read_parameters(self, listed: str) -> None:
+        if not definition.startswith("("):
+            return
+        listed, closing, self._text = definition[1:].partition(")")
+        if not closing:
+            raise ValueError("a macro's parameters have no closing parenthesis")
         names = [name.strip() for name in listed.split(",")] if listed.strip() else []
         if names and names[-1].endswith("..."):
             self.is_variadic = True
@@ -113,11 +105,12 @@ class Expander:
         self._spent = 0
         self._allowed = 0
 
-    def expand(self, tokens: list[str], following: Continuation | None = None) -> list[str]:
+    def expand(self, tokens: list[str], following: Preprocessor | None = None) -> list[str]:
+        """A macro's call may run over further lines, which `following` gives."""
         # A directive among a call's arguments comes here while that call is still being read.
         outer = self._active, self._depth, self._allowed
         self._active, self._depth = {}, 0
-        self._allowed = min(self._spent + limits.MAX_LINE_EXPANSION, limits.MAX_TOTAL_EXPANSION)
+        self._allowed = min(self._spent + MAX_LINE_EXPANSION, MAX_TOTAL_EXPANSION)
         try:
             return self._scan(tokens, following)
         except RecursionError:
@@ -136,16 +129,16 @@ class Expander:
 
     def expand_operand(self, tokens: list[str]) -> list[str]:
         """Expand an argument or an operand by itself, as part of the line being expanded."""
-        if self._depth >= limits.MAX_ARGUMENT_DEPTH:
+        if self._depth >= MAX_ARGUMENT_DEPTH:
             raise ValueError(
-                f"macro calls are nested beyond the limit of {limits.MAX_ARGUMENT_DEPTH} levels"
+                f"macro calls are nested beyond the limit of {MAX_ARGUMENT_DEPTH} levels"
             )
         self._depth += 1
         expanded = self._scan(tokens, None)
         self._depth -= 1
         return expanded
 
-    def _scan(self, tokens: list[str], following: Continuation | None) -> list[str]:
+    def _scan(self, tokens: list[str], following: Preprocessor | None) -> list[str]:
         unread: Unread = [*reversed(tokens)]
         done = []
         find, active, operators = self._macros.get, self._active, self.operators
@@ -153,9 +146,7 @@ class Expander:
             token = unread.pop()
             if token is None:
                 active.popitem()
-            elif token == SPACE:
-                done.append(token)
-            elif (macro := find(token)) is None:
+            elif token == SPACE or (macro := find(token)) is None:
                 if token in operators:
                     done.append(operators[token](unread))
                     self._spend(len(done[-1]), token)
@@ -173,7 +164,7 @@ class Expander:
         return done
 
     def _replacement(
-        self, name: str, macro: Macro, unread: Unread, following: Continuation | None
+        self, name: str, macro: Macro, unread: Unread, following: Preprocessor | None
     ) -> list[str]:
         self._spend(len(name) + len(macro.definition), name)
         given = []
@@ -185,7 +176,7 @@ class Expander:
         replaced = self._substitute(macro.body, _Call(name, macro, given))
         return [token for token in replaced if token != _PLACEMARKER]
 
-    def _finds_parenthesis(self, unread: Unread, following: Continuation | None) -> bool:
+    def _finds_parenthesis(self, unread: Unread, following: Preprocessor | None) -> bool:
         """Take the `(` that comes next, if one does."""
         has_gap = False
         while unread and unread[-1] in (None, SPACE):
@@ -203,7 +194,7 @@ class Expander:
         return False
 
     def _arguments(
-        self, name: str, unread: Unread, following: Continuation | None, most: int | None
+        self, name: str, unread: Unread, following: Preprocessor | None, most: int | None
     ) -> list[list[str]]:
         """Read up to the closing parenthesis. Argument number `most` takes all further commas."""
         arguments: list[list[str]] = [[]]
@@ -223,10 +214,7 @@ class Expander:
             elif token == "," and not depth and len(arguments) != most:
                 arguments.append([])
             else:
-                if token == "(":
-                    depth += 1
-                elif token == ")":
-                    depth -= 1
+                depth += (token == "(") - (token == ")")
                 arguments[-1].append(_Painted(token) if token in self._active else token)
 
     def _substitute(self, body: list[str], call: _Call) -> list[str]:
@@ -289,10 +277,10 @@ class Expander:
         """Characters are counted and not tokens, since `#` and `##` can double a token's size."""
         self._spent += count
         if self._spent > self._allowed:
-            if self._spent > limits.MAX_TOTAL_EXPANSION:
-                limit = f"{limits.MAX_TOTAL_EXPANSION} characters for one header"
+            if self._spent > MAX_TOTAL_EXPANSION:
+                limit = f"{MAX_TOTAL_EXPANSION} characters for one header"
             else:
-                limit = f"{limits.MAX_LINE_EXPANSION} characters for one line"
+                limit = f"{MAX_LINE_EXPANSION} characters for one line"
             raise ValueError(f"the macro {name} expands beyond the limit of {limit}")
 
 
@@ -328,15 +316,10 @@ def parenthesized(tokens: list[str], start: int, name: str) -> tuple[list[str], 
     if tokens[start : start + 1] == [SPACE]:
         start += 1
     depth = 0
-    for position in range(start, len(tokens)):
-        if tokens[position] == "(":
-            depth += 1
-        elif not depth:
-            break
-        elif tokens[position] == ")":
-            depth -= 1
-            if not depth:
-                return _trimmed(tokens[start + 1 : position]), position + 1
+    for end in range(start, len(tokens)) if tokens[start : start + 1] == ["("] else ():
+        depth += (tokens[end] == "(") - (tokens[end] == ")")
+        if not depth:
+            return _trimmed(tokens[start + 1 : end]), end + 1
     raise ValueError(f"{name} needs an operand in parentheses")
 
 

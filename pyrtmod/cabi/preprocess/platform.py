@@ -10,7 +10,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-_COMPILER = {
+_ORDER = f"__ORDER_{sys.byteorder.upper()}_ENDIAN__"
+ATOMIC_KINDS = "BOOL CHAR CHAR16_T CHAR32_T WCHAR_T SHORT INT LONG LLONG POINTER".split()
+_COMPILER: dict[str, object] = {
     "__STDC__": 1, "__STDC_HOSTED__": 1, "__STDC_VERSION__": "201710L", "__STDC_UTF_16__": 1,
     "__STDC_UTF_32__": 1, "__GNUC__": 12, "__GNUC_MINOR__": 2, "__GNUC_PATCHLEVEL__": 0,
     "__VERSION__": '"12.2.0"', "__GNUC_STDC_INLINE__": 1, "__NO_INLINE__": 1,
@@ -21,28 +23,31 @@ _COMPILER = {
     "__ATOMIC_RELAXED": 0, "__ATOMIC_CONSUME": 1, "__ATOMIC_ACQUIRE": 2, "__ATOMIC_RELEASE": 3,
     "__ATOMIC_ACQ_REL": 4, "__ATOMIC_SEQ_CST": 5, "__GCC_ATOMIC_TEST_AND_SET_TRUEVAL": 1,
     **{f"__GCC_HAVE_SYNC_COMPARE_AND_SWAP_{size}": 1 for size in (1, 2, 4, 8)},
-    **{
-        f"__GCC_ATOMIC_{name}_LOCK_FREE": 2
-        for name in "BOOL CHAR CHAR16_T CHAR32_T WCHAR_T SHORT INT LONG LLONG POINTER".split()
-    },
+    **{f"__GCC_ATOMIC_{name}_LOCK_FREE": 2 for name in ATOMIC_KINDS},
+    **dict.fromkeys(("__BYTE_ORDER__", "__FLOAT_WORD_ORDER__"), _ORDER),
+    "__SIZEOF_FLOAT__": 4, "__SIZEOF_DOUBLE__": 8, "__PIC__": 2, "__pic__": 2,
 }  # fmt: skip
-# These are all defined as 1.
-_FLAGS = {
+# As -D takes them: a name by itself is defined as 1.
+_OF_TARGETS = {
     "linux": "__linux__ __linux linux __unix__ __unix unix __ELF__",
-    "darwin": "__APPLE__ __MACH__ __APPLE_CC__ __DYNAMIC__",
-    "win32": "_WIN32 __WIN32 __WIN32__ WIN32 __WINNT __WINNT__ WINNT __MINGW32__ __MSVCRT__",
+    "darwin": "__APPLE__ __MACH__ __APPLE_CC__ __DYNAMIC__ __USER_LABEL_PREFIX__=_"
+    " __ENVIRONMENT_MAC_OS_X_VERSION_MIN_REQUIRED__=110000",
+    "win32": "_WIN32 __WIN32 __WIN32__ WIN32 __WINNT __WINNT__ WINNT __MINGW32__ __MSVCRT__"
+    " __PIC__ __pic__ _INTEGRAL_MAX_BITS=64 __declspec(x)=__attribute__((x))",
     "win64": "_WIN64 __WIN64 __WIN64__ WIN64 __MINGW64__ __SEH__",
     "x86_64": "__x86_64__ __x86_64 __amd64__ __amd64 __k8__ __k8 __MMX__ __SSE__ __SSE2__"
-    " __SSE_MATH__ __SSE2_MATH__ __FXSR__ __GCC_ASM_FLAG_OUTPUTS__",
+    " __SSE_MATH__ __SSE2_MATH__ __FXSR__ __GCC_ASM_FLAG_OUTPUTS__"
+    " __SIZEOF_FLOAT80__=16 __SIZEOF_FLOAT128__=16",
     "i386": "__i386__ __i386",
     "aarch64": "__aarch64__ __AARCH64EL__ __ARM_64BIT_STATE __ARM_ARCH_ISA_A64 __ARM_ARCH_8A"
     " __ARM_NEON __ARM_PCS_AAPCS64 __ARM_FEATURE_CLZ __ARM_FEATURE_FMA __ARM_FEATURE_UNALIGNED"
     " __ARM_FP16_FORMAT_IEEE __FP_FAST_FMA __FP_FAST_FMAF __FP_FAST_FMAF32 __FP_FAST_FMAF32x"
-    " __FP_FAST_FMAF64 __GCC_HAVE_SYNC_COMPARE_AND_SWAP_16 __GCC_ASM_FLAG_OUTPUTS__",
+    " __FP_FAST_FMAF64 __GCC_HAVE_SYNC_COMPARE_AND_SWAP_16 __GCC_ASM_FLAG_OUTPUTS__"
+    " __ARM_ARCH=8 __ARM_ARCH_PROFILE=65 __ARM_FP=14",
 }
 _PROCESSOR_NAMES = {"amd64": "x86_64", "arm64": "aarch64", "i686": "i386"}
 
-_FLOAT_FACTS = "MANT_DIG DIG DECIMAL_DIG MIN_EXP MAX_EXP MIN_10_EXP MAX_10_EXP".split()
+FLOAT_FACTS = "MANT_DIG DIG DECIMAL_DIG MIN_EXP MAX_EXP MIN_10_EXP MAX_10_EXP".split()
 _FLOAT_VALUES = "MAX MIN EPSILON DENORM_MIN".split()
 _SINGLE = """24 6 9 (-125) 128 (-37) 38
     3.40282346638528859811704183484516925e+38 1.17549435082228750796873653722224568e-38
@@ -95,9 +100,7 @@ def this_target() -> Target:
 def predefined(target: Target | None = None) -> dict[str, str]:
     """Each macro's name, and its definition as `Macro` takes it."""
     target = target or this_target()
-    order = f"__ORDER_{sys.byteorder.upper()}_ENDIAN__"
-    values: dict[str, object] = {**_COMPILER, "__BYTE_ORDER__": order}
-    values["__FLOAT_WORD_ORDER__"] = order
+    values = dict(_COMPILER)
     for part in (_system_macros, _integer_macros, _float_macros):
         values.update(part(target))
     definitions = {}
@@ -108,31 +111,22 @@ def predefined(target: Target | None = None) -> dict[str, str]:
 
 
 def _system_macros(target: Target) -> Iterator[tuple[str, object]]:
-    flags = _FLAGS.get(target.system, "__unix__ __ELF__").split()
-    flags += _FLAGS.get(target.processor, f"__{target.processor}__").split()
+    words = _OF_TARGETS.get(target.system, "__unix__ __ELF__").split()
+    words += _OF_TARGETS.get(target.processor, f"__{target.processor}__").split()
     if target.system == "linux" and not target.is_musl:
-        flags.append("__gnu_linux__")
+        words.append("__gnu_linux__")
     if target.long == 8:
-        flags += ["__LP64__", "_LP64"]
-    if target.processor == "x86_64":
-        yield from {"__SIZEOF_FLOAT80__": 16, "__SIZEOF_FLOAT128__": 16}.items()
+        words += ["__LP64__", "_LP64"]
     if target.processor == "aarch64":
-        yield from {"__ARM_ARCH": 8, "__ARM_ARCH_PROFILE": 65, "__ARM_FP": 14}.items()
-        flags += {"linux": ["__CHAR_UNSIGNED__"], "darwin": ["__arm64__"]}.get(target.system, [])
-    if target.system == "darwin":
-        yield "__USER_LABEL_PREFIX__", "_"
-        yield "__ENVIRONMENT_MAC_OS_X_VERSION_MIN_REQUIRED__", 110000
+        words += {"linux": ["__CHAR_UNSIGNED__"], "darwin": ["__arm64__"]}.get(target.system, [])
     if target.system == "win32":
-        flags += _FLAGS["win64"].split() if target.pointer == 8 else ["_X86_"]
-        yield "_INTEGRAL_MAX_BITS", 64
-        yield "__declspec(x)", "__attribute__((x))"
+        words += _OF_TARGETS["win64"].split() if target.pointer == 8 else ["_X86_"]
         for convention in ("cdecl", "stdcall", "fastcall", "thiscall"):
             yield f"_{convention}", f"__attribute__((__{convention}__))"
             yield f"__{convention}", f"__attribute__((__{convention}__))"
-    for name in ("__PIC__", "__pic__"):
-        yield name, 1 if target.system == "win32" else 2
-    for name in flags:
-        yield name, 1
+    for word in words:
+        name, _, value = word.partition("=")
+        yield name, value or 1
 
 
 def _integer_macros(target: Target) -> Iterator[tuple[str, object]]:
@@ -208,14 +202,12 @@ def _float_macros(target: Target) -> Iterator[tuple[str, object]]:
         "FLT64X": (widest, "{}F64x"),
     }
     for name, (row, literal) in formats.items():
-        for fact, value in zip(_FLOAT_FACTS + _FLOAT_VALUES, row.split(), strict=True):
+        for fact, value in zip(FLOAT_FACTS + _FLOAT_VALUES, row.split(), strict=True):
             yield f"__{name}_{fact}__", literal.format(value) if fact in _FLOAT_VALUES else value
             if (name, fact) == ("LDBL", "DECIMAL_DIG"):
                 yield "__DECIMAL_DIG__", value
         for fact in ("DENORM", "INFINITY", "QUIET_NAN"):
             yield f"__{name}_HAS_{fact}__", 1
-    yield "__SIZEOF_FLOAT__", 4
-    yield "__SIZEOF_DOUBLE__", 8
     yield "__SIZEOF_LONG_DOUBLE__", target.long_double
 
 

@@ -7,26 +7,42 @@ import os
 import re
 from collections.abc import Callable, Iterator, MutableMapping
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, NamedTuple
 
-from pyrtmod.cabi.parse.expressions import is_true
-from pyrtmod.cabi.preprocess import features, limits
+from pyrtmod.cabi.parse.constants import is_true
+from pyrtmod.cabi.preprocess import built_in
+from pyrtmod.cabi.preprocess.files import (
+    CONTINUING,
+    MAX_FILE_BYTES,
+    OPENING,
+    Header,
+    LocatedError,
+    Search,
+    Source,
+    SourceLine,
+    is_path,
+)
 from pyrtmod.cabi.preprocess.lexer import BLANKS, is_name, spaced_tokens, tokenize
 from pyrtmod.cabi.preprocess.macros import Expander, Macro, parenthesized, plain
-from pyrtmod.cabi.preprocess.pragmas import Packing
-from pyrtmod.cabi.preprocess.search import Header, Search, is_path
-from pyrtmod.cabi.preprocess.source import LocatedError, Source, SourceLine
 from pyrtmod.errors import NotFoundError
 
 if TYPE_CHECKING:
     from pyrtmod.cabi.preprocess.macros import Unread
+
+# Far above what real headers need. They count over one header with all that it includes.
+MAX_INCLUDE_DEPTH = 200
+MAX_INCLUDES = 50_000
+MAX_TOTAL_CHARACTERS = 32 << 20  # without comments and false branches
 
 _NAME = re.compile(r"(?!\d)[\w$]+")
 _HEADER_NAME = re.compile(r'<[^>]+>|"[^"]+"')
 _BLANKS_TO_SPACES = str.maketrans(dict.fromkeys(BLANKS, " "))
 _PRAGMA_OPERATORS = frozenset(["_Pragma", "__pragma"])
 _IGNORED = frozenset(["endif", "warning", "ident", "sccs", "assert", "unassert"])
+_ALIGNMENTS = {
+    spelling: size for size in (0, 1, 2, 4, 8, 16) for spelling in (str(size), hex(size))
+}
 
 
 class Line(NamedTuple):
@@ -34,6 +50,16 @@ class Line(NamedTuple):
     file: str
     line: int
     pack: int  # the #pragma pack in force, or 0
+
+
+@dataclass
+class _OpenFile:
+    header: Header
+    source: Source
+    label: str  # its path, unless #line has changed it
+    position: int = 0  # the index of the next line
+    number: int = 0  # of the line being read
+    shift: int = 0  # what #line adds to line numbers
 
 
 class Preprocessor:
@@ -48,75 +74,62 @@ class Preprocessor:
     ) -> None:
         self.macros = macros
         self.once = once
-        self.search = Search(folders, is_windows="_WIN32" in macros)
-        self.files = self.search.files
-        self.absent = self.search.absent
-        self.packing = Packing()
-        self.pushed_macros: dict[str, list[Macro | None]] = {}
-        self.counter = itertools.count()
-
-    def include(self, name: str) -> Iterator[Line]:
-        """The lines of a header, given by a bare name or by a path."""
-        places = [(os.getcwd(), 0)] if is_path(name) else self.search.places(name, None, 0)
-        header = self.search.find(name, places)
-        if header is None and is_path(name):
-            raise NotFoundError(f"there is no header at {os.path.abspath(name)}")
-        if header is None:
-            raise NotFoundError(_not_found(name, places))
-        yield from _Reading(self).lines(header, self.search.source)
-
-    def read(self, text: str, label: str) -> Iterator[Line]:
-        """The lines of `text`, which errors call `label`."""
-        if len(text) > limits.MAX_FILE_BYTES:
-            raise ValueError(f"{label} is beyond the limit of {limits.MAX_FILE_BYTES} bytes")
-        header = Header(label, text, None, 0)
-        yield from _Reading(self).lines(header, lambda _: Source(text, label))
-
-
-@dataclass
-class _OpenFile:
-    header: Header
-    source: Source
-    label: str  # its path, unless #line has changed it
-    position: int = 0  # the index of the next line
-    number: int = 0  # of the line being read
-    shift: int = 0  # what #line adds to line numbers
-
-
-class _Reading:
-    """One pass over a header and all that it includes."""
-
-    def __init__(self, owner: Preprocessor) -> None:
-        self._owner = owner
-        self._macros = owner.macros
-        self._open: list[_OpenFile] = []
-        self._includes = 0
-        self._characters = 0
-        self._expander = Expander(owner.macros)
+        self._search = Search(folders, is_windows="_WIN32" in macros)
+        self.files, self.absent = self._search.files, self._search.absent
+        self._source = cache(Source)
+        self._pack = 0
+        self._pushed_packs: list[tuple[str | None, int]] = []
+        self._pushed_macros: dict[str, list[Macro | None]] = {}
+        counter = itertools.count()
+        has_attribute = partial(built_in.has_attribute, macros)
         self._operators: dict[str, Callable[[Unread], str]] = {
             "__FILE__": lambda _: _literal(self._file.label),
             "__FILE_NAME__": lambda _: _literal(os.path.basename(self._file.label)),
             "__BASE_FILE__": lambda _: _literal(self._open[0].label),
             "__LINE__": lambda _: str(self._file.number),
             "__INCLUDE_LEVEL__": lambda _: str(len(self._open) - 1),
-            "__COUNTER__": lambda _: str(next(owner.counter)),
+            "__COUNTER__": lambda _: str(next(counter)),
             "__has_include": partial(self._has_include, False),
             "__has_include_next": partial(self._has_include, True),
-            "__has_attribute": partial(self._has_feature, self._has_attribute),
-            "__has_cpp_attribute": partial(self._has_feature, self._has_attribute),
-            "__has_c_attribute": partial(self._has_feature, features.has_c_attribute),
-            "__has_builtin": partial(self._has_feature, features.has_builtin),
+            "__has_attribute": partial(self._has_feature, has_attribute),
+            "__has_cpp_attribute": partial(self._has_feature, has_attribute),
+            "__has_c_attribute": partial(self._has_feature, built_in.has_c_attribute),
+            "__has_builtin": partial(self._has_feature, built_in.has_builtin),
         }
         self._condition_operators = {**self._operators, "defined": self._defined}
-        self._expander.operators = self._operators
+
+    def include(self, name: str) -> Iterator[Line]:
+        """The lines of a header, given by a bare name or by a path."""
+        places = [(os.getcwd(), 0)] if is_path(name) else self._search.places(name, None, 0)
+        header = self._search.find(name, places)
+        if header is None and is_path(name):
+            raise NotFoundError(f"there is no header at {os.path.abspath(name)}")
+        if header is None:
+            remedy = "name its folder in include_dirs"
+            if os.path.isfile(name):
+                remedy = (
+                    f"the working directory is never searched; write ./{name} for the file there"
+                )
+            raise NotFoundError(f"{_not_found(name, places)}\n{remedy}")
+        yield from self._lines(header)
+
+    def read(self, text: str, label: str) -> Iterator[Line]:
+        """The lines of `text`, which errors call `label`."""
+        if len(text) > MAX_FILE_BYTES:
+            raise ValueError(f"{label} is beyond the limit of {MAX_FILE_BYTES} bytes")
+        yield from self._lines(Header(label, text, None, 0))
 
     @property
     def _file(self) -> _OpenFile:
         return self._open[-1]
 
-    def lines(self, header: Header, source_of: Callable[[Header], Source]) -> Iterator[Line]:
+    def _lines(self, header: Header) -> Iterator[Line]:
+        self._open: list[_OpenFile] = []
+        self._includes = self._characters = 0
+        self._expander = Expander(self.macros)
+        self._expander.operators = self._operators
         try:
-            self._enter(header, source_of)
+            self._enter(header)
             while self._open:
                 tokens = self.continued()
                 if tokens is None:
@@ -150,15 +163,15 @@ class _Reading:
         file.position += 1
         file.number = line.number + file.shift
         self._characters += len(line.directive or "#") + len(line.text)
-        if self._characters > limits.MAX_TOTAL_CHARACTERS:
+        if self._characters > MAX_TOTAL_CHARACTERS:
             raise ValueError(
-                f"the headers are beyond the limit of {limits.MAX_TOTAL_CHARACTERS} characters"
+                f"the headers are beyond the limit of {MAX_TOTAL_CHARACTERS} characters"
             )
         return line
 
     def _expanded_lines(self, written: list[str]) -> Iterator[Line]:
         """One line, unless pragmas cut it into parts that may be packed differently."""
-        label, number, packing = self._file.label, self._file.number, self._owner.packing
+        label, number = self._file.label, self._file.number
         try:
             tokens = plain(self._expander.expand(written, self))
         except ValueError as error:
@@ -168,20 +181,23 @@ class _Reading:
             for position, token in enumerate(tokens):
                 if token in _PRAGMA_OPERATORS and position >= start:
                     if position > start:
-                        yield Line(tokens[start:position], label, number, packing.current)
+                        yield Line(tokens[start:position], label, number, self._pack)
                     start = self._pragma_operator(tokens, position)
         if start < len(tokens):
-            yield Line(tokens[start:], label, number, packing.current)
+            yield Line(tokens[start:], label, number, self._pack)
 
     def _obey(self, directive: str, text: str) -> None:
         if directive == "define":
             self._define(text)
-        elif directive in ("if", "ifdef", "ifndef"):
-            self._choose_branch(directive, text)
-        elif directive in ("else", "elif", "elifdef", "elifndef"):
-            self._skip_other_branches()
+        elif directive in OPENING:
+            while directive not in ("else", "endif") and not self._holds(directive, text):
+                line = self._skip_branch()
+                directive, text = line.directive or "", line.text
+        elif directive in CONTINUING:
+            while self._skip_branch().directive != "endif":
+                pass
         elif directive == "undef":
-            self._undefine(_macro_name(directive, text))
+            self.macros.pop(_macro_name(directive, text), None)
         elif directive in ("include", "include_next", "import"):
             self._include(directive, text)
         elif directive == "pragma":
@@ -203,11 +219,7 @@ class _Reading:
         if definition.startswith("("):
             parameters, closing, body = definition.partition(")")
             definition = parameters.translate(_BLANKS_TO_SPACES) + closing + body
-        self._macros[name] = Macro(definition, self._file.label, self._file.number)
-
-    def _undefine(self, name: str) -> None:
-        if name in self._macros:
-            del self._macros[name]
+        self.macros[name] = Macro(definition, self._file.label, self._file.number)
 
     def _renumber(self, tokens: list[str]) -> None:
         if not tokens or not tokens[0].isdecimal():
@@ -219,18 +231,11 @@ class _Reading:
 
     # Conditions
 
-    def _choose_branch(self, directive: str, text: str) -> None:
+    def _skip_branch(self) -> SourceLine:
+        """Gives the directive that ends it."""
         file = self._file
-        while directive not in ("else", "endif") and not self._holds(directive, text):
-            file.position = file.source.branch_ends[file.position - 1]
-            line = self._take(file)
-            directive, text = line.directive or "", line.text
-
-    def _skip_other_branches(self) -> None:
-        file = self._file
-        while file.position - 1 in file.source.branch_ends:
-            file.position = file.source.branch_ends[file.position - 1]
-            self._take(file)
+        file.position = file.source.branch_ends[file.position - 1]
+        return self._take(file)
 
     def _holds(self, directive: str, text: str) -> bool:
         if directive.endswith("def"):
@@ -243,7 +248,7 @@ class _Reading:
         return is_true(tokens)
 
     def _is_defined(self, name: str) -> bool:
-        return name in self._macros or name in self._operators or name == "_Pragma"
+        return name in self.macros or name in self._operators or name == "_Pragma"
 
     def _defined(self, unread: Unread) -> str:
         operand = self._expander.operand(unread, "defined")
@@ -255,24 +260,20 @@ class _Reading:
         operand = self._expander.operand(unread, "a __has_ operator")
         return str(answer("".join(plain(self._expander.expand_operand(operand)))))
 
-    def _has_attribute(self, name: str) -> int:
-        is_x86 = "__x86_64__" in self._macros or "__i386__" in self._macros
-        return features.has_attribute(name, is_x86, "_WIN32" in self._macros)
-
     def _has_include(self, is_next: bool, unread: Unread) -> str:
         operand = self._expander.operand(unread, "__has_include")
         if not _HEADER_NAME.match("".join(operand)):
             operand = self._expander.expand_operand(operand)
         name, places = self._places("".join(operand), is_next)
-        return str(int(self._owner.search.find(name, places) is not None))
+        return str(int(self._search.find(name, places) is not None))
 
     # Includes
 
     def _places(self, written: str, is_next: bool) -> tuple[str, list[tuple[str, int]]]:
         """The name within `<name>` or `"name"`, and where to look for it."""
         self._includes += 1
-        if self._includes > limits.MAX_INCLUDES:
-            raise ValueError(f"the headers are beyond the limit of {limits.MAX_INCLUDES} includes")
+        if self._includes > MAX_INCLUDES:
+            raise ValueError(f"the headers are beyond the limit of {MAX_INCLUDES} includes")
         match = _HEADER_NAME.match(written.strip())
         if match is None:
             raise ValueError(f'a header is named as <name> or "name", not as {written!r}')
@@ -280,33 +281,32 @@ class _Reading:
         beside = None
         if match[0].startswith('"') and not is_next:
             beside = includer.folder or (os.getcwd() if is_path(name) else None)
-        return name, self._owner.search.places(name, beside, includer.next_index if is_next else 0)
+        return name, self._search.places(name, beside, includer.next_index if is_next else 0)
 
     def _include(self, directive: str, text: str) -> None:
         if not _HEADER_NAME.match(text):
             text = "".join(self._expander.expand(spaced_tokens(text)))
         name, places = self._places(text, directive == "include_next")
-        header = self._owner.search.find(name, places)
+        header = self._search.find(name, places)
         if header is None:
             here, *outer = (f"{file.label}:{file.number}" for file in reversed(self._open))
             includers = "".join(f"\nincluded from {place}" for place in outer)
             raise NotFoundError(f"{here}: {_not_found(name, places)}{includers}")
-        if len(self._open) >= limits.MAX_INCLUDE_DEPTH:
-            raise ValueError(
-                f"includes are nested beyond the limit of {limits.MAX_INCLUDE_DEPTH} levels"
-            )
-        self._enter(header, self._owner.search.source)
+        if len(self._open) >= MAX_INCLUDE_DEPTH:
+            raise ValueError(f"includes are nested beyond the limit of {MAX_INCLUDE_DEPTH} levels")
+        self._enter(header)
         if directive == "import":
             self._read_once(header)
 
-    def _enter(self, header: Header, source_of: Callable[[Header], Source]) -> None:
-        once = self._owner.once
-        if not (once and header.folder and os.path.realpath(header.path) in once):
-            self._open.append(_OpenFile(header, source_of(header), header.path))
+    def _enter(self, header: Header) -> None:
+        if not (self.once and header.folder and os.path.realpath(header.path) in self.once):
+            self._open.append(
+                _OpenFile(header, self._source(header.text, header.path), header.path)
+            )
 
     def _read_once(self, header: Header) -> None:
         if header.folder:
-            self._owner.once.add(os.path.realpath(header.path))
+            self.once.add(os.path.realpath(header.path))
 
     # Pragmas
 
@@ -321,26 +321,46 @@ class _Reading:
         return end
 
     def _pragma(self, tokens: list[str]) -> None:
-        pushed = self._owner.pushed_macros
+        pushed = self._pushed_macros
         match tokens:
             case ["once", *_]:
                 self._read_once(self._file.header)
             case ["pack", "(", *rest] if ")" in rest:
                 operands = rest[: rest.index(")")]
-                if "__APPLE__" in self._macros or "_MSC_VER" in self._macros:
+                if "__APPLE__" in self.macros or "_MSC_VER" in self.macros:
                     # Their compilers replace macros here. gcc takes any name for a label.
                     operands = self._expander.expand(operands)
-                self._owner.packing.apply([word for word in plain(operands) if word != ","])
+                self._set_pack([word for word in plain(operands) if word != ","])
             case ["push_macro", "(", literal, ")", *_]:
                 name = _unquoted(literal)
-                pushed.setdefault(name, []).append(self._macros.get(name))
+                pushed.setdefault(name, []).append(self.macros.get(name))
             case ["pop_macro", "(", literal, ")", *_] if pushed.get(name := _unquoted(literal)):
                 if (macro := pushed[name].pop()) is None:
-                    self._undefine(name)
+                    self.macros.pop(name, None)
                 else:
-                    self._macros[name] = macro
+                    self.macros[name] = macro
             case ["GCC", "error", message, *_]:
                 raise ValueError(f"#pragma GCC error {message}")
+
+    def _set_pack(self, operands: list[str]) -> None:
+        """As in gcc, a malformed pragma changes nothing."""
+        action, *others = operands = operands or ["0"]
+        label, pushed = next(filter(is_name, others), None), self._pushed_packs
+        sizes = [
+            _ALIGNMENTS.get(word.lower().rstrip("ul")) for word in operands if not is_name(word)
+        ]
+        match sizes:
+            case [] if action == "pop" and pushed:
+                if label and label in dict(pushed):
+                    while pushed[-1][0] != label:
+                        pushed.pop()
+                _, self._pack = pushed.pop()
+            case [] if action == "push":
+                pushed.append((label, self._pack))
+            case [int(size)] if action == "push" or not is_name(action):
+                if action == "push":
+                    pushed.append((label, self._pack))
+                self._pack = size
 
 
 def _located(error: ValueError, label: str, number: int) -> LocatedError:

@@ -1,0 +1,236 @@
+"""The commands that load a library, call and bind: from words to arguments and on to results."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import ctypes
+import itertools
+import os
+import re
+import sys
+from typing import Any
+
+import pyrtmod
+from pyrtmod.cabi.module import CModule
+from pyrtmod.cabi.types import VOID, Char, CType, Enum, Pointer, Record, WideChar
+from pyrtmod.cabi.types.functions import NativeFunction
+from pyrtmod.cli import files
+from pyrtmod.errors import printable, warn
+
+_OUTPUT = re.compile(r"(?P<path>.+\.npy)=(?P<dtype>\w+)(?::(?P<shape>.*))?", re.IGNORECASE)
+_WORDS = {"true": True, "false": False, "none": None, "null": None}
+
+
+def call(options: argparse.Namespace) -> int:
+    settings = {"abi": options.abi, "timeout": options.timeout, "search": options.search}
+    settings["isolated"] = options.isolated or bool(options.timeout)
+    given = {name: value for name, value in settings.items() if value}
+    module: Any = pyrtmod.load_module(options.library, **given, **_header_options(options))
+    function = _find(module, options)
+    if not callable(function):  # a constant or a variable
+        if options.arguments or options.output:
+            raise ValueError(f"{options.function} is not a function; name it alone to print it")
+        print(_shown(function))
+        return 0
+    types, result_type = _c_types(function, module, options.arguments)
+
+    input_names = getattr(function, "input_names", ())
+    values = []
+    outputs: list[tuple[str, Any]] = []
+    named: dict[str, Any] = {}
+    for index, word in enumerate(options.arguments):
+        name, separator, rest = word.partition("=")
+        is_text = bool(types) and _is_text(types[index][0])
+        if not is_text and (output := _OUTPUT.fullmatch(word)):
+            array = pyrtmod.empty(_shape(output["shape"], word), output["dtype"])
+            outputs.append((output["path"], array))
+            values.append(array)
+        elif separator and input_names and (name in input_names or name.isidentifier()):
+            if name in named:
+                raise ValueError(f"the input {name!r} is given twice")
+            named[name] = _value(rest)
+        else:
+            values.append(_c_value(word, *types[index], module) if types else _value(word))
+    paths = [path for path, _ in outputs] + options.output
+    targets = [os.path.realpath(path) for path in paths if not files.is_stream(path)]
+    if len(set(targets)) < len(targets):
+        raise ValueError("one file is named for two results")
+    for path in paths:
+        files.numpy()  # before the call, whose results would be lost
+        files.require_writable(path)
+
+    result = function(*values, **named)
+    for word, value in zip(options.arguments, values, strict=False):
+        if not named and hasattr(value, "tobytes") and value.tobytes() != _value(word).tobytes():
+            shown = printable(word)
+            warn(f"the call wrote to {shown}, which is not saved; write {shown}=DTYPE:SHAPE")
+    if options.output:
+        results = result if isinstance(result, tuple) else () if result is None else (result,)
+        if len(results) != len(options.output):
+            raise ValueError(
+                f"the function has {len(results)} result(s), but -o names {len(options.output)}"
+            )
+        outputs += zip(options.output, results, strict=True)
+    elif result is not None or result_type not in (None, VOID):
+        print(_shown(result, result_type))
+    files.write_all(outputs, files.save_array)
+    return 0
+
+
+def bind(options: argparse.Namespace) -> int:
+    from pyrtmod.bindings.writer import bindings_source
+
+    output, folder = options.output, os.curdir
+    if output is not None:
+        files.require_writable(output)
+        if os.path.realpath(output) in map(os.path.realpath, [options.library, *options.header]):
+            raise ValueError(f"cannot write {printable(output)}: it is one of the inputs")
+        if not files.is_stream(output):
+            folder = os.path.dirname(os.path.realpath(output))
+    source = bindings_source(
+        options.library, _header_options(options), folder, options.search
+    ).encode()
+    if output is None:
+        sys.stdout.buffer.write(source)
+    else:
+        files.write_all([(output, source)], lambda file, content: file.write(content))
+    return 0
+
+
+def _header_options(options: argparse.Namespace) -> dict[str, Any]:
+    """Those that were given, as `load_module` takes them."""
+    parts = (word.partition("=") for word in options.defines)
+    defines = {name: value if separator else "1" for name, separator, value in parts}
+    given = {"header": options.header, "include_dirs": options.include_dirs, "defines": defines}
+    return {name: value for name, value in given.items() if value}
+
+
+def _find(module: Any, options: argparse.Namespace) -> Any:
+    name = options.function
+    if not name.replace(".", "_").isidentifier():
+        return module.declare(name)
+    if not _header_options(options):
+        return module[name]
+    definitions = module.scope.definitions
+    if name in module and name not in definitions.index and name not in definitions.macros:
+        return module[name]  # such as a kernel
+    found = getattr(module.c, name)
+    if isinstance(found, type):
+        raise ValueError(f"{name} is a type, not a function")
+    return found
+
+
+def _c_types(
+    function: Any, module: Any, arguments: list[str]
+) -> tuple[list[tuple[CType | None, str]], CType | None]:
+    """The type and label of each argument, and the result's type. What is not C has none."""
+    if declaration := getattr(function, "declaration", None):
+        declaration.require_count(arguments)
+        types = itertools.chain(declaration.parameters, itertools.repeat(None))
+        labels = map(declaration.label, range(len(arguments)))
+        return list(zip(types, labels, strict=False)), declaration.result
+    name = getattr(function, "__name__", "")
+    if isinstance(module, CModule) and name in module.scope.definitions.macros:
+        from pyrtmod.cabi.macros import forwarded_types
+
+        forwarded, result = forwarded_types(name, len(arguments), module.scope)
+        return [(type, f"{name}() argument {i}") for i, type in enumerate(forwarded, 1)], result
+    return [], None
+
+
+def _shape(text: str | None, word: str) -> list[int]:
+    lengths = re.split(r"[x,]", text) if text else []
+    if not all(map(str.isdecimal, lengths)):
+        raise ValueError(f"cannot read the shape in {word!r}; write it as in y.npy=float32:8x3")
+    return [int(length) for length in lengths]
+
+
+def _shown(value: Any, type: CType | None = None) -> str:
+    if isinstance(value, tuple):
+        return "\n".join(map(_shown, value))
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    if isinstance(value, pyrtmod.Tensor):
+        return str(files.numpy().asarray(value))
+    if isinstance(value, (ctypes._Pointer, ctypes.c_void_p)):
+        return hex(ctypes.cast(value, ctypes.c_void_p).value or 0)
+    if isinstance(value, NativeFunction):
+        return hex(value.address)
+    if isinstance(type, Pointer) and isinstance(value, int):
+        return hex(value)
+    if isinstance(type, Enum):
+        names = [name for name, number in type.enumerators.items() if number == value]
+        return f"{value} ({names[0]})" if names else str(value)
+    return "NULL" if value is None else str(value)
+
+
+def _value(word: str) -> Any:
+    if word.lower().endswith(".npy"):
+        return files.load_array(word)
+    for parse in (int, lambda text: int(text, 0), float):
+        with contextlib.suppress(ValueError):
+            return parse(word)
+    return _WORDS.get(word.lower(), word)
+
+
+def _is_text(type: CType | None) -> bool:
+    return isinstance(type, Pointer) and isinstance(type.target, (Char, WideChar)) and type.const
+
+
+def _c_value(word: str, type: CType | None, label: str, module: CModule) -> Any:
+    """`type` is None where C does not say: after `...`, and for some arguments of macros."""
+    if type is None:
+        return _untyped(word, module)
+    if isinstance(type, Pointer):
+        return _pointer(word, type, label, module)
+    if isinstance(type, Record):
+        raise ValueError(f"{label}: a structure cannot be given on the command line")
+    plain = _value(word)
+    if not isinstance(plain, str) or (isinstance(type, (Char, WideChar)) and len(word) <= 1):
+        return plain
+    return _constant(word, module, f"{label}: expected a number")
+
+
+def _untyped(word: str, module: CModule) -> Any:
+    plain = _value(word)
+    if not isinstance(plain, str):
+        return plain
+    if len(word) > 1 and word[0] == word[-1] == '"':
+        return word[1:-1]
+    if all(name.strip().isidentifier() for name in word.split("|")):
+        with contextlib.suppress(ValueError):
+            return _constant(word, module, "")
+    return word
+
+
+def _pointer(word: str, type: Pointer, label: str, module: CModule) -> Any:
+    if word == "NULL":
+        return None
+    if word.lower().endswith(".npy") and not _is_text(type):
+        return _value(word)
+    if isinstance(type.target, WideChar):
+        return word
+    if type.target is VOID or type.target.is_byte:
+        return os.fsencode(word) if type.const else bytearray(os.fsencode(word) + b"\0")
+    expected = f"{label}: expected a .npy file or NULL"
+    if not word.isidentifier():  # a number would be taken for an address
+        raise ValueError(f"{expected}, not {word!r}")
+    return _constant(word, module, expected)
+
+
+def _constant(word: str, module: CModule, expected: str) -> Any:
+    """The value of a C expression over the module's enumerators and macros."""
+    from pyrtmod.cabi.macros import constant_or_type
+    from pyrtmod.cabi.preprocess.lexer import tokenize
+    from pyrtmod.cabi.preprocess.macros import expand
+
+    macros = module.scope.definitions.macros
+    try:
+        found = constant_or_type(expand(tokenize(word), macros), module)
+    except ValueError as error:
+        reason = f": {error}" if macros else ""  # without a header, it was hardly meant as C
+        raise ValueError(f"{expected}, not {word!r}{reason}") from None
+    if found is not None and not isinstance(found, (int, float)):
+        raise ValueError(f"{expected}, not {word!r}")
+    return found
