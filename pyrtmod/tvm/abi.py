@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import ctypes
+import functools
 import os
 import struct
 import sys
 
+from pyrtmod import registry
 from pyrtmod.arrays.staging import Policy
+from pyrtmod.binary.source import decode_name
 from pyrtmod.dso.dependencies import ALREADY_LOADED
 from pyrtmod.dso.library import Lease, open_library
 from pyrtmod.dso.plan import LinkPlan
 from pyrtmod.dso.systems import system
 from pyrtmod.errors import LoadError, Problem
-from pyrtmod.tvm import binding, services
+from pyrtmod.tvm import services
 from pyrtmod.tvm.conventions import CONVENTIONS
 from pyrtmod.tvm.detect import BLOB_SYMBOLS, RUNTIME_NAMES
 from pyrtmod.tvm.kernel_module import KernelModule
@@ -28,11 +32,15 @@ if TYPE_CHECKING:
     from pyrtmod.module import Module
 
 _RUNTIME_PREFIXES = ("TVMFFI", "_ZN3tvm3ffi", "_ZNK3tvm3ffi")
+# With these, a library may leave pointers to its code in the runtime's tables.
 _REGISTERING = (
     "TVMFFIFunctionSetGlobal", "TVMFFITypeRegister", "TVMFFITypeGetOrAlloc", "TVMFFIEnvModRegister",
 )  # fmt: skip
 _CONTEXT, _LOOKUP = "__tvm_ffi__library_ctx", "TVMFFIEnvModLookupFromImports"
 _CHECK_SIGNALS = "TVMFFIEnvCheckSignals"
+_SET_ERROR, _SET_DEVICE = "TVMFFIErrorSetRaisedFromCStr", "__tvm_set_device"
+_EXPECTS_UINT1 = b', 0, 6, "uint8") == T.uint8(1) and '  # a kernel's check of a dtype's bits
+_SANITIZER_MARKS = ("__asan_init", "__tsan_init", "__msan_init", "__hwasan_init")
 _GENERATED_MARKS = (_CONTEXT, "__truncsfhf2", *BLOB_SYMBOLS.values())
 
 
@@ -71,7 +79,7 @@ class TvmAbi:
         supplied = self._from_python + self._from_runtime if system.supplies_symbols else []
         # Without deepbind, a real TVM in the process would get this library's calls for help.
         is_served_here = bool(supplied) and (self._looks_up or not self._uses_runtime)
-        deepbind = is_served_here and hasattr(os, "RTLD_DEEPBIND") and binding.may_deepbind()
+        deepbind = is_served_here and _may_deepbind()
         if not self._uses_runtime:
             return LinkPlan(tree, services=supplied, deepbind=deepbind)
         from pyrtmod.tvm.bridge import foreseen_clashes
@@ -83,7 +91,7 @@ class TvmAbi:
             services=supplied,
             deepbind=deepbind,
             preloads={PROVIDER: runtime},
-            keep_loaded=_registers(tree),
+            keep_loaded=any(name.startswith(_REGISTERING) for name in _new_imports(tree)),
             problems=foreseen_clashes(tree),
         )
 
@@ -92,21 +100,19 @@ class TvmAbi:
             name: services.address_of(name) for name in plan.services if name in self._from_python
         }
         if plan.deepbind:
-            own = binding.replacements_of_libc(plan.tree) | own
+            own = _replacements_of_libc(plan.tree) | own
         if self._uses_runtime:
             from pyrtmod.tvm.bridge import connect
-            from pyrtmod.tvm.objects import offer_interrupts
-            from pyrtmod.tvm.runtime import loaded_runtime
+            from pyrtmod.tvm.objects import RuntimeHost
+            from pyrtmod.tvm.runtime import InterruptibleScope, loaded_runtime
 
-            runtime = loaded_runtime()
-            theirs = {name: at for name in plan.services if (at := runtime.address(name))}
-            bridge = connect(runtime)
-            with bridge.withdrawn(plan.keep_loaded), bridge.refusing_clashes(plan.tree, request):
-                claim = open_library(request.replace(services=theirs | own))
+            theirs = {name: at for name in plan.services if (at := loaded_runtime().address(name))}
+            bridge = connect()
+            claim = bridge.open(plan, request.replace(services=theirs | own))
             if self._has_context and (slot := claim.find_symbol(_CONTEXT)):
                 bridge.fill_context(slot)
-            if self._checks_signals or _any_imports(plan.tree, _CHECK_SIGNALS):
-                offer_interrupts()
+            if self._checks_signals or _CHECK_SIGNALS in _new_imports(plan.tree):
+                RuntimeHost.scope_type = InterruptibleScope  # which costs every call a little
         elif plan.deepbind:
             claim = open_library(request.replace(services=own))
         else:
@@ -115,8 +121,14 @@ class TvmAbi:
         return claim
 
     def modules(self, file: LibraryFile, lease: Lease, outline: bool = False) -> list[Module]:
-        calls_back = services.calls_back(self._from_python + self._slots)
-        code = KernelModule(lease, file, self.name, self._policy, self._uses_runtime, calls_back)
+        used, abi = self._from_python + self._slots, self.name
+        # Only a kernel's error messages tell TVM 0.22 from 0.23. Later ones report in parts.
+        if _SET_ERROR in used and _SET_ERROR + "Parts" not in used and abi == "ffi":
+            file.stream.seek(0)
+            if _EXPECTS_UINT1 in file.stream.read():
+                abi = "early-ffi"
+        calls_back = services.calls_back(used)
+        code = KernelModule(lease, file, abi, self._policy, self._uses_runtime, calls_back)
         blob = file.exports.get(BLOB_SYMBOLS[self.name])
         if blob is None:
             return [code]
@@ -139,8 +151,18 @@ class TvmAbi:
     def obstacles(self, file: LibraryFile) -> Mapping[str, str]:
         from pyrtmod.tvm.models.model import ModelModule
 
-        root = self.modules(file, Lease(file.path, None), outline=True)[0]
-        return root.obstacles() if isinstance(root, ModelModule) else {}
+        modules = self.modules(file, Lease(file.path, None), outline=True)
+        obstacles = modules[0].obstacles() if isinstance(modules[0], ModelModule) else {}
+        # A library that brings the runtime may register what it calls as it loads.
+        called = set() if self._uses_runtime else _called_by_kernels(file)
+        if absent := {name for name in called if not any(name in module for module in modules)}:
+            absent.difference_update(registry.list_global_func_names())
+        if absent:  # no symbol says which kernel calls which
+            obstacles["a kernel"] = (
+                f"needs {', '.join(sorted(absent))}, which neither the library nor the registry "
+                "has; supply what is missing with register_func"
+            )
+        return obstacles
 
 
 def _open_eagerly(request: Request) -> LibraryClaim:
@@ -153,16 +175,37 @@ def _open_eagerly(request: Request) -> LibraryClaim:
     return open_library(request)
 
 
-def _registers(tree: list[Node]) -> bool:
-    """Whether loading these may leave pointers to their code in the runtime's tables."""
-    return _any_imports(tree, *_REGISTERING)
+def _called_by_kernels(file: LibraryFile) -> set[str]:
+    """LLVM names a local symbol after each. Those follow the segments, unless they are stripped."""
+    file.stream.seek(max((part.offset + part.size for part in file.tables.segments), default=0))
+    _, *pieces = file.stream.read().split(b".tvm_func.")
+    return {decode_name(piece.partition(b"\0")[0]) for piece in pieces} - {_SET_DEVICE}
 
 
-def _any_imports(tree: list[Node], *prefixes: str) -> bool:
-    """Whether a file that is not loaded yet imports a symbol that begins so."""
-    return any(
-        symbol.name.startswith(prefixes)
-        for node in tree
-        if node.found_by != ALREADY_LOADED
-        for symbol in node.tables.imports()
-    )
+def _new_imports(tree: list[Node]) -> set[str]:
+    """The symbols that the files which are not loaded yet import."""
+    newcomers = (node for node in tree if node.found_by != ALREADY_LOADED)
+    return {symbol.name for node in newcomers for symbol in node.tables.imports()}
+
+
+def _may_deepbind() -> bool:
+    """A sanitizer ends the process when it sees RTLD_DEEPBIND."""
+    marks = (system.symbol(system.global_scope, name) for name in _SANITIZER_MARKS)
+    return hasattr(os, "RTLD_DEEPBIND") and not any(marks)
+
+
+@functools.cache
+def _libc() -> ctypes.CDLL:
+    """Made once, since each CDLL has a class of its own, which only the collector frees."""
+    return ctypes.CDLL("libc.so.6")
+
+
+def _replacements_of_libc(tree: list[Node]) -> dict[str, int]:
+    """What the process uses in libc's place, such as a preloaded malloc. Deepbind would skip it."""
+    replacements = {}
+    for name in _new_imports(tree):
+        original = system.symbol(_libc()._handle, name)
+        current = original and system.symbol(system.global_scope, name)
+        if current and current != original:
+            replacements[name] = current
+    return replacements

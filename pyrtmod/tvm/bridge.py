@@ -1,47 +1,58 @@
-"""Join the registry to libtvm_ffi's table of global functions, in both directions."""
+"""Join the registry to libtvm_ffi's table of global functions, in both directions.
+
+A library that registers a name which is taken there throws from a constructor, and that aborts the
+process. So the mirrors give way to it, and other clashes are foreseen.
+"""
 
 from __future__ import annotations
 
-import contextlib
 import functools
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Collection
 from ctypes import c_void_p, sizeof
-from typing import Any
+from typing import Any, NamedTuple
 
 from pyrtmod import registry
-from pyrtmod.arrays.staging import Policy
-from pyrtmod.dso.dependencies import Node
-from pyrtmod.dso.images import Request
+from pyrtmod.binary import open_regular
+from pyrtmod.dso.dependencies import ALREADY_LOADED, Node
+from pyrtmod.dso.images import LibraryClaim, Request
+from pyrtmod.dso.library import open_library
+from pyrtmod.dso.plan import LinkPlan
+from pyrtmod.dso.systems import system
 from pyrtmod.errors import Problem, cannot_load
 from pyrtmod.guards.claims import immortalize
 from pyrtmod.guards.locks import ForkSafeLock
-from pyrtmod.tvm import taken_names
+from pyrtmod.tvm.classes import reference_of
 from pyrtmod.tvm.codec import Reference
-from pyrtmod.tvm.conventions import FFI, byte_array
-from pyrtmod.tvm.native_object import reference_of
-from pyrtmod.tvm.objects import RuntimeHost, offer_allocator
-from pyrtmod.tvm.runtime import Runtime
+from pyrtmod.tvm.conventions import byte_array
+from pyrtmod.tvm.objects import SHARED_HOST as host
+from pyrtmod.tvm.runtime import offer_allocator
 
 _OWN_PREFIXES = ("runtime.module.", "runtime.resource.", "vm.builtin.")
 # Importing TVM registers names in its namespaces, and aborts the process if one is taken.
 _NOT_MIRRORED = (*_OWN_PREFIXES, "tvm.", "relax.")
+_DEFINES = "TVMFFIFunctionSetGlobalFromMethodInfo"  # GlobalDef().def, which never overrides
+_OVERRIDES = "TVMFFIFunctionSetGlobal"
+_OTHER_USES_OF_A_NAME = ("TVMFFIFunctionGetGlobal", "TVMFFIType", "TVMFFIEnvMod")
+_TEXT = re.compile(rb"[ -~]+")
+_MAX_LISTED = 5
 _lock = ForkSafeLock()
 _connected: list[Bridge] = []
+_registrars: list[_Registrar] = []
 
 
 class Bridge:
     """The native table has no miss hook, so each of the user's names gets a mirror there."""
 
     def __init__(self) -> None:
-        self._host = RuntimeHost(FFI, Policy(1))
         self._mirrors: dict[str, Reference] = {}
 
     def find(self, name: str) -> Callable[..., Any] | None:
-        found = None if name.startswith(_OWN_PREFIXES) else self._host.find_global(name)
-        return self._host.as_function(name, found) if found else None
+        found = None if name.startswith(_OWN_PREFIXES) else host.find_global(name)
+        return host.as_function(name, found) if found else None
 
     def names(self) -> list[str]:
-        name_at = self._native("ffi.FunctionListGlobalNamesFunctor")()
+        name_at = host.call_own("ffi.FunctionListGlobalNamesFunctor")
         names = map(name_at, range(name_at(-1)))
         return [name for name in names if not name.startswith(_OWN_PREFIXES)]
 
@@ -49,44 +60,41 @@ class Bridge:
         with _lock.held():
             if not registry.is_registered(name):
                 self._withdraw(name)
-            elif not name.startswith(_NOT_MIRRORED) and not self._host.find_global(name):
+            elif not name.startswith(_NOT_MIRRORED) and not host.find_global(name):
                 self._mirror(name)
 
     def update_all(self) -> None:
         for name in registry.registered_names():
             self.update(name)
 
-    @contextlib.contextmanager
-    def withdrawn(self, may_register: bool) -> Iterator[None]:
-        """Without mirrors: a constructor that registers a taken name aborts the process."""
-        if not may_register:
-            yield
-            return
+    def taken(self) -> set[str]:
+        """The names that a library cannot register."""
+        with _lock.held():
+            return set(self.names()).difference(self._mirrors)
+
+    def open(self, plan: LinkPlan, request: Request) -> LibraryClaim:
+        if not plan.keep_loaded:  # it registers nothing
+            return open_library(request)
         with _lock.held():
             for name in list(self._mirrors):
                 self._withdraw(name)
             try:
-                yield
+                return self._open_unless_clashing(_newcomers(plan.tree, request.copy), request)
             finally:
                 self.update_all()
 
-    def taken(self) -> set[str]:
-        """The names that a library cannot register. Mirrors give way to it."""
-        with _lock.held():
-            return set(self.names()).difference(self._mirrors)
-
-    @contextlib.contextmanager
-    def refusing_clashes(self, tree: list[Node], request: Request) -> Iterator[None]:
-        """Around a load, with the mirrors withdrawn."""
-        files = taken_names.newcomers(tree, request.copy)
+    def _open_unless_clashing(self, files: dict[Node, str], request: Request) -> LibraryClaim:
         if not files:
-            yield
-            return
+            return open_library(request)
         before = self.taken()
-        if problems := taken_names.taken_name_problems(files, before):
+        if problems := _clashes(files, before):
             raise cannot_load(request.path, *problems)
-        yield
-        taken_names.note_registered(files, self.taken() - before)
+        claim = open_library(request)
+        added = self.taken() - before
+        for node, file in files.items():
+            names = _mentioned(file, added)
+            _registrars.append(_Registrar(node.path, node.tables.soname, _exports(node), names))
+        return claim
 
     def fill_context(self, address: int) -> None:
         """Give generated code a module to look names up in, should it ask the runtime itself.
@@ -100,14 +108,9 @@ class Bridge:
 
     @functools.cached_property
     def _empty_module(self) -> Any:
-        module = self._native("ffi.SystemLib")("pyrtmod.nothing.")
+        module = host.call_own("ffi.SystemLib", "pyrtmod.nothing.")
         immortalize(module)
         return module
-
-    def _native(self, name: str) -> Callable[..., Any]:
-        function = self.find(name)
-        assert function is not None, f"the runtime lacks {name}"
-        return function
 
     def _mirror(self, name: str) -> None:
         def forward(*arguments: Any) -> Any:
@@ -115,34 +118,100 @@ class Bridge:
                 raise registry.missing(name, registry.registered_names())
             return registry.get_global_func(name)(*arguments)
 
-        mirror = Reference(self._host.release, self._host.wrap_callable(forward, None), None)
+        mirror = Reference(host.release, host.wrap_callable(forward, None), None)
         key = byte_array(name.encode("utf-8", "surrogateescape"))
-        self._host.runtime.call("TVMFFIFunctionSetGlobal", key, c_void_p(mirror.address), 0)
+        host.runtime.call("TVMFFIFunctionSetGlobal", key, c_void_p(mirror.address), 0)
         self._mirrors[name] = mirror
 
     def _withdraw(self, name: str) -> None:
         mirror = self._mirrors.pop(name, None)
-        current = mirror and self._host.find_global(name)
+        current = mirror and host.find_global(name)
         if mirror and current and current.address == mirror.address:
-            self._native("ffi.FunctionRemoveGlobal")(name)
+            host.call_own("ffi.FunctionRemoveGlobal", name)
 
 
-def foreseen_clashes(tree: list[Node]) -> list[Problem]:
-    """For a plan. It does not know of private copies, so it leaves a known file to the load."""
-    if not _connected:
-        return []
-    files = taken_names.newcomers(tree)
-    files = {node: file for node, file in files.items() if not taken_names.has_registered(node)}
-    return taken_names.taken_name_problems(files, _connected[0].taken()) if files else []
-
-
-def connect(runtime: Runtime) -> Bridge:
+def connect() -> Bridge:
     with _lock.held():
         if not _connected:
-            offer_allocator(runtime)
+            offer_allocator(host.runtime)
             bridge = Bridge()
             _connected.append(bridge)
             registry.add_resolver(bridge)
             registry.add_observer(bridge.update)
             bridge.update_all()
         return _connected[0]
+
+
+def foreseen_clashes(tree: list[Node]) -> list[Problem]:
+    """For a plan. It does not know of private copies, so it leaves a known file to the load."""
+    if not _connected:
+        return []
+    known = {registrar.path for registrar in _registrars}
+    files = {node: file for node, file in _newcomers(tree).items() if node.path not in known}
+    return _clashes(files, _connected[0].taken()) if files else []
+
+
+class _Registrar(NamedTuple):
+    """A library that has registered `names`."""
+
+    path: str | None
+    soname: str | None
+    exports: set[str]
+    names: set[str]
+
+    def is_build_of(self, node: Node) -> bool:
+        if node.path == self.path or (self.soname and node.tables.soname == self.soname):
+            return True
+        return bool(self.exports) and _exports(node) == self.exports
+
+
+def _newcomers(tree: list[Node], copy: str | None = None) -> dict[Node, str]:
+    """The libraries that define global functions and are yet to be mapped, with their files."""
+    files = {}
+    for node in tree:
+        file = node.path if node.parent else copy or node.path
+        if file and node.found_by != ALREADY_LOADED:
+            imports = {symbol.name for symbol in node.tables.imports()}
+            if _DEFINES in imports and _OVERRIDES not in imports and not system.is_mapped(file):
+                files[node] = file
+    return files
+
+
+def _clashes(files: dict[Node, str], taken: Collection[str]) -> list[Problem]:
+    """The names that a library registers are strings in its file.
+
+    So are those that it looks up, so only two plain cases count.
+    """
+    problems = []
+    for node, file in files.items():
+        mentioned = _mentioned(file, taken) - _exports(node)
+        imports = (symbol.name for symbol in node.tables.imports())
+        if any(name.startswith(_OTHER_USES_OF_A_NAME) for name in imports):
+            builds = [registrar for registrar in _registrars if registrar.is_build_of(node)]
+            mentioned &= {name for registrar in builds for name in registrar.names}
+        if mentioned:
+            problem = _problem(mentioned)
+            problems.append(node.as_dependency(problem) if node.parent else problem)
+    return problems
+
+
+def _problem(names: set[str]) -> Problem:
+    shown = ", ".join(map(repr, sorted(names)[:_MAX_LISTED]))
+    if len(names) > _MAX_LISTED:
+        shown += f" and {len(names) - _MAX_LISTED} more"
+    return Problem(
+        "name-taken",
+        f"it registers global functions whose names are taken, which aborts the process: {shown}",
+        *(f"registered by: {r.path}" for r in _registrars if r.names & names),
+        "load it with isolated=True, or give its functions other names",
+    )
+
+
+def _exports(node: Node) -> set[str]:
+    return {symbol.name for symbol in node.tables.exports()}
+
+
+def _mentioned(file: str, names: Collection[str]) -> set[str]:
+    with open_regular(file) as stream:
+        texts = (match[0].decode() for match in _TEXT.finditer(stream.read()))
+        return set(names).intersection(texts)

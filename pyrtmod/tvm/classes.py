@@ -1,31 +1,266 @@
-"""A Python class for each type of the tvm-ffi runtime, made from what the runtime records."""
+"""A Python class for each type of the tvm-ffi runtime, made from what the runtime records.
+
+The layouts of those records are from tvm/ffi/c_api.h.
+"""
 
 from __future__ import annotations
 
+import ctypes
+import functools
 import itertools
+import json
+import reprlib
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from ctypes import POINTER, c_int32, c_int64, c_void_p
+from typing import TYPE_CHECKING, Any, ClassVar
 
-from pyrtmod.errors import did_you_mean
+from pyrtmod.arrays import loans
+from pyrtmod.errors import ARGUMENT_ERRORS, CallError, did_you_mean, in_context
 from pyrtmod.function import Function
 from pyrtmod.tvm import conventions as codes
-from pyrtmod.tvm import reflection
-from pyrtmod.tvm.codec import Reference
-from pyrtmod.tvm.native_object import (
-    Field,
-    NativeObject,
-    NativeType,
-    attach,
-    reference_of,
-    require_instance,
-)
-from pyrtmod.tvm.reflection import FieldInfo, MethodInfo, TypeInfo
+from pyrtmod.tvm.codec import Outgoing, Reference
+from pyrtmod.tvm.runtime import loaded_runtime
 
 if TYPE_CHECKING:
     from pyrtmod.tvm.objects import RuntimeHost
 
 _CONSTRUCTOR = "__ffi_init__"
+# The flags of fields and methods.
+WRITABLE = 1 << 0
+HAS_DEFAULT = 1 << 1
+STATIC = 1 << 2
+NOT_IN_REPR = 1 << 6
+NOT_IN_CONSTRUCTOR = 1 << 9
+KEYWORD_ONLY = 1 << 10
+SETTER_IS_OBJECT = 1 << 11
+
+_PYTHON_NAMES = {
+    "ffi.String": "str", "std::string": "str", "const char*": "str", "ffi.Bytes": "bytes",
+    "ffi.Array": "Sequence", "ffi.List": "Sequence", "ffi.Map": "Mapping", "ffi.Dict": "Mapping",
+    "ffi.Function": "Callable", "ffi.Tensor": "Tensor", "DLTensor*": "Tensor", "Variant": "Union",
+    "std::optional": "Optional",
+}  # fmt: skip
+
+
+class _Text(ctypes.Structure):
+    _fields_ = (("data", c_void_p), ("size", ctypes.c_size_t))
+
+    def __str__(self) -> str:
+        return codes.text_of(codes.read_bytes(ctypes.addressof(self)))
+
+
+_MEMBER = (("name", _Text), ("doc", _Text), ("metadata", _Text), ("flags", c_int64))
+
+
+class FieldInfo(ctypes.Structure):
+    _fields_ = (
+        *_MEMBER,
+        ("size", c_int64), ("alignment", c_int64), ("offset", c_int64), ("getter", c_void_p),
+        ("setter", c_void_p), ("default", codes.Result), ("static_code", c_int32),
+    )  # fmt: skip
+
+    def type_name(self) -> str:
+        return _spelled(_schema_of(self))
+
+
+class MethodInfo(ctypes.Structure):
+    _fields_ = (*_MEMBER, ("value", codes.Result))
+
+    def help(self, name: str) -> str:
+        """It begins like `name(int, str) -> bool`. The runtime records no parameter's name."""
+        signature = "(...)"
+        if types := _arguments_of(_schema_of(self)):
+            result, *parameters = types
+            if not self.flags & STATIC:
+                parameters[:1] = ["self"]
+            signature = f"({', '.join(parameters)}) -> {result}"
+        return f"{name}{signature}\n\n{self.doc}".strip()
+
+
+class TypeInfo(ctypes.Structure):
+    """It stays where it is, but its arrays of members move when a library adds to them."""
+
+    _fields_ = (
+        ("code", c_int32), ("depth", c_int32), ("key", _Text), ("ancestors", POINTER(c_void_p)),
+        ("key_hash", ctypes.c_uint64), ("field_count", c_int32), ("method_count", c_int32),
+        ("fields", POINTER(FieldInfo)), ("methods", POINTER(MethodInfo)), ("doc", POINTER(_Text)),
+    )  # fmt: skip
+
+    def parent(self) -> TypeInfo | None:
+        return TypeInfo.from_address(self.ancestors[self.depth - 1]) if self.depth else None
+
+    def own_fields(self) -> list[FieldInfo]:
+        return [FieldInfo.from_buffer_copy(self.fields[i]) for i in range(self.field_count)]
+
+    def own_methods(self) -> list[MethodInfo]:
+        return [MethodInfo.from_buffer_copy(self.methods[i]) for i in range(self.method_count)]
+
+    def all_fields(self) -> list[FieldInfo]:
+        parent = self.parent()
+        return (parent.all_fields() if parent else []) + self.own_fields()
+
+
+class _Column(ctypes.Structure):
+    _fields_ = (("values", POINTER(codes.Result)), ("size", c_int32), ("first_code", c_int32))
+
+
+@functools.cache
+def _type_info(code: int) -> TypeInfo:
+    get = ctypes.CFUNCTYPE(c_void_p, c_int32)(loaded_runtime().address("TVMFFIGetTypeInfo") or 0)
+    return TypeInfo.from_address(get(code))
+
+
+def _type_attribute(code: int, name: str) -> tuple[int, int]:
+    """A borrowed value, which is None unless this very type has the attribute."""
+    address = loaded_runtime().address("TVMFFIGetTypeAttrColumn")
+    key = codes.byte_array(name.encode())
+    column = address and ctypes.CFUNCTYPE(POINTER(_Column))(address)(key)
+    if not column or not 0 <= code - column[0].first_code < column[0].size:
+        return codes.NONE, 0
+    kind, word = column[0].values[code - column[0].first_code]
+    return kind, word
+
+
+def _missing(owner: Any, name: str) -> AttributeError:
+    message = f"{owner.type_key} has no field or method {name!r}"
+    if not name.startswith("_"):  # protocols probe for those all the time
+        message += did_you_mean(name, (known for known in dir(owner) if not known.startswith("_")))
+    return AttributeError(message)
+
+
+class NativeType(type):
+    def __getattr__(cls, name: str) -> Any:
+        raise _missing(cls, name)
+
+
+class NativeObject(metaclass=NativeType):
+    """An object of the tvm-ffi runtime. `type_key` names its type."""
+
+    __slots__ = ("_reference", "__weakref__")
+
+    _reference: Reference
+    type_key: ClassVar[str] = "ffi.Object"
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "_reference":
+            raise TypeError(f"{type(self).__name__}.__init__() did not call super().__init__()")
+        raise _missing(self, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        try:
+            super().__setattr__(name, value)
+        except AttributeError:
+            if name in dir(self):
+                raise
+            raise _missing(self, name) from None
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, NativeObject) and other._reference.address == self._reference.address
+        )
+
+    def __hash__(self) -> int:
+        return self._reference.address
+
+    def __repr__(self) -> str:
+        return _Summary().repr(self)
+
+    def __reduce__(self) -> str:
+        raise TypeError(f"a native {self.type_key} cannot be pickled or copied")
+
+
 _RESERVED = {*dir(NativeObject), _CONSTRUCTOR}
+
+
+def reference_of(instance: NativeObject) -> Reference:
+    return instance._reference
+
+
+def _require_instance(value: object, owner: type[NativeObject], member: str) -> None:
+    if not isinstance(value, owner):
+        raise TypeError(f"{member} belongs to a {owner.type_key}, not to {type(value).__name__}")
+
+
+class Field:
+    """Reads and writes one field through the accessors that its library registered."""
+
+    def __init__(self, host: RuntimeHost, owner: type[NativeObject], info: FieldInfo) -> None:
+        self._host = host
+        self._owner = owner
+        self._label = f"{owner.type_key}.{info.name}"
+        self._getter = codes.NativeFunction(info.getter)
+        self.info = info
+        access = "" if info.flags & WRITABLE else ", read-only"
+        self.__doc__ = f"{info.type_name()}{access}\n\n{info.doc}".strip()
+
+    def __get__(self, instance: NativeObject | None, owner: type | None = None) -> Any:
+        if instance is None:
+            return self
+        result = codes.Result()
+        self._check(self._getter(self._place_in(instance), result))
+        return self._host.decode((result[0], result[1]), instance._reference.claim, owned=True)
+
+    def __set__(self, instance: NativeObject, value: Any) -> None:
+        if not self.info.flags & WRITABLE:
+            raise AttributeError(f"{self._label} is read-only")
+        place, outgoing = self._place_in(instance), Outgoing(self._host, None)
+        try:
+            self._store(place, self._host.as_owned(outgoing.encode(value), outgoing))
+        except ARGUMENT_ERRORS as error:
+            raise in_context(error, self._label) from None
+        finally:
+            outgoing.kept.clear()
+            loans.collect()
+
+    def __delete__(self, instance: NativeObject) -> None:
+        raise AttributeError(f"{self._label} cannot be deleted")
+
+    def _store(self, place: c_void_p, value: tuple[int, int]) -> None:
+        if self.info.flags & SETTER_IS_OBJECT:
+            self._host.call_encoded(self.info.setter, [(codes.POINTER, place.value or 0), value])
+        else:
+            self._check(codes.NativeFunction(self.info.setter)(place, codes.Result(*value)))
+
+    def _place_in(self, instance: NativeObject) -> c_void_p:
+        _require_instance(instance, self._owner, self._label)
+        return c_void_p(instance._reference.address + self.info.offset)
+
+    def _check(self, status: int) -> None:
+        if status:
+            raise self._host.take_error() or CallError(f"{self._label} failed without a reason")
+
+
+class _Constant:
+    def __init__(self, host: RuntimeHost, value: tuple[int, int]) -> None:
+        self._host = host
+        self._value = value
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self._host.decode(self._value, None, owned=False)
+
+
+class _Summary(reprlib.Repr):
+    """Short, and finite for objects that refer to each other."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.maxlevel = 3
+
+    def repr1(self, x: Any, level: int) -> str:
+        if isinstance(x, NativeObject):
+            fields = self._fields_of(x, level - 1) if level > 0 else []
+            return f"<{' '.join([x.type_key, *fields])} at {x._reference.address:#x}>"
+        if isinstance(x, tuple) and not hasattr(x, "_asdict"):
+            return self.repr_tuple(x, level)
+        return self.repr_dict(x, level) if isinstance(x, dict) else super().repr1(x, level)
+
+    def _fields_of(self, instance: NativeObject, level: int) -> list[str]:
+        members = {n: m for cls in reversed(type(instance).__mro__) for n, m in vars(cls).items()}
+        return [
+            f"{name}={self.repr1(member.__get__(instance), level)}"
+            for name, member in members.items()
+            if isinstance(member, Field) and not member.info.flags & NOT_IN_REPR
+        ]
 
 
 class Classes:
@@ -37,11 +272,18 @@ class Classes:
         self._member_counts: dict[int, tuple[int, int]] = {}
 
     def wrap(self, code: int, reference: Reference) -> NativeObject:
-        return attach(object.__new__(self.class_of(reflection.type_info(code))), reference)
+        instance = object.__new__(self._class_of(_type_info(code)))
+        instance._reference = reference
+        return instance
 
-    def class_of(self, info: TypeInfo) -> type[NativeObject]:
+    def named(self, type_key: str) -> type[NativeObject]:
+        code, key = c_int32(), codes.byte_array(type_key.encode())
+        self._host.runtime.call("TVMFFITypeKeyToIndex", key, ctypes.byref(code))
+        return self._class_of(_type_info(code.value))
+
+    def _class_of(self, info: TypeInfo) -> type[NativeObject]:
         parent = info.parent()
-        base = self.class_of(parent) if parent else NativeObject
+        base = self._class_of(parent) if parent else NativeObject
         cls = self._classes.get(info.code) or self._new_class(info, base)
         counts = info.field_count, info.method_count
         if self._member_counts.get(info.code) != counts:  # a later library may add members
@@ -81,13 +323,13 @@ class Classes:
             return _Constant(self._host, (code, word))
         name = f"{cls.type_key}.{info.name}"
         function = self._function(name, word)
-        doc = f"{info.name}{reflection.signature(info)}\n\n{info.doc}".strip()
-        if info.flags & reflection.STATIC:
+        doc = info.help(info.name)
+        if info.flags & STATIC:
             function.__doc__ = doc
             return staticmethod(function)
 
         def method(self: NativeObject, /, *arguments: Any, **keywords: Any) -> Any:
-            require_instance(self, cls, name)
+            _require_instance(self, cls, name)
             return function(self, *arguments, **keywords)
 
         return _named(method, cls, str(info.name), doc)
@@ -97,17 +339,14 @@ class Classes:
     ) -> Callable[..., None]:
         """Every class gets its own, since a parent's would make an object of the parent's type."""
         key = cls.type_key
-        code, word = (
-            explicit.value if explicit else reflection.type_attribute(info.code, _CONSTRUCTOR)
-        )
+        code, word = explicit.value if explicit else _type_attribute(info.code, _CONSTRUCTOR)
         construct = self._function(key, word) if code == codes.FUNCTION else None
-        fields = [f for f in info.all_fields() if not f.flags & reflection.NOT_IN_CONSTRUCTOR]
+        fields = [f for f in info.all_fields() if not f.flags & NOT_IN_CONSTRUCTOR]
+        doc = "It has no constructor."
         if explicit:
-            doc = f"{cls.__name__}{reflection.signature(explicit)}\n\n{explicit.doc}".strip()
-        else:
-            doc = (
-                f"{cls.__name__}({_parameters(fields)})" if construct else "It has no constructor."
-            )
+            doc = explicit.help(cls.__name__)
+        elif construct:
+            doc = f"{cls.__name__}({_parameters(fields)})"
 
         def initialize(instance: NativeObject, /, *arguments: Any, **keywords: Any) -> None:
             if construct is None:
@@ -117,8 +356,8 @@ class Classes:
             if keywords and not explicit:
                 arguments, keywords = (*arguments, *self._by_name(key, fields, keywords)), {}
             made = construct(*arguments, **keywords)
-            require_instance(made, cls, "the constructor")
-            attach(instance, reference_of(made))
+            _require_instance(made, cls, "the constructor")
+            instance._reference = made._reference
 
         return _named(initialize, cls, "__init__", doc)
 
@@ -132,15 +371,6 @@ class Classes:
         return [marker, *itertools.chain.from_iterable(keywords.items())]
 
 
-class _Constant:
-    def __init__(self, host: RuntimeHost, value: tuple[int, int]) -> None:
-        self._host = host
-        self._value = value
-
-    def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self._host.decode(self._value, None, owned=False)
-
-
 def _named(function: Callable[..., Any], cls: type, name: str, doc: str) -> Callable[..., Any]:
     function.__name__, function.__qualname__ = name, f"{cls.__name__}.{name}"
     function.__module__, function.__doc__ = cls.__module__, doc
@@ -152,8 +382,32 @@ def _parameters(fields: list[FieldInfo]) -> str:
     """In the order of a constructor that the runtime made: those with defaults come later."""
     positional: list[str] = []
     by_name: list[str] = []
-    for field in sorted(fields, key=lambda field: field.flags & reflection.HAS_DEFAULT):
-        default = " = ..." if field.flags & reflection.HAS_DEFAULT else ""
-        group = by_name if field.flags & reflection.KEYWORD_ONLY else positional
-        group.append(f"{field.name}: {reflection.field_type(field)}{default}")
+    for field in sorted(fields, key=lambda field: field.flags & HAS_DEFAULT):
+        default = " = ..." if field.flags & HAS_DEFAULT else ""
+        group = by_name if field.flags & KEYWORD_ONLY else positional
+        group.append(f"{field.name}: {field.type_name()}{default}")
     return ", ".join([*positional, "*", *by_name] if by_name else positional)
+
+
+def _schema_of(member: FieldInfo | MethodInfo) -> dict[str, Any]:
+    try:
+        schema: dict[str, Any] = json.loads(json.loads(str(member.metadata))["type_schema"])
+    except (ValueError, KeyError, TypeError):  # a library need not give one
+        return {}
+    return schema
+
+
+def _arguments_of(schema: dict[str, Any]) -> list[str]:
+    """A function's are its result and then its parameters, which later releases give by name."""
+    named = schema.get("named_args", {})
+    arguments = schema.get("args") or [*named.get("return", ()), *named.get("params", ())]
+    return list(map(_spelled, arguments))
+
+
+def _spelled(schema: dict[str, Any]) -> str:
+    name = schema.get("type", "Any")
+    arguments = _arguments_of(schema)
+    if name == "ffi.Function" and arguments:
+        arguments = [f"[{', '.join(arguments[1:])}]", arguments[0]]
+    spelling: str = _PYTHON_NAMES.get(name, name)
+    return f"{spelling}[{', '.join(arguments)}]" if arguments else spelling

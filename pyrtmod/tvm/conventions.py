@@ -1,4 +1,4 @@
-"""All that differs between classic PackedFunc and tvm-ffi.
+"""How values and failures look in C, with all that differs between PackedFunc and tvm-ffi.
 
 In both, a value is a type code and a 64-bit word. They differ in the numbering of the codes, in
 where codes and words lie, and in a function's parameters. A result is read as (code, word).
@@ -6,10 +6,12 @@ where codes and words lie, and in a function's parameters. A result is read as (
 
 from __future__ import annotations
 
+import builtins
 import ctypes
 import struct
 
 from pyrtmod.arrays.dtypes import UINT
+from pyrtmod.errors import CallError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -73,7 +75,14 @@ class Ffi:
         return Result()
 
 
-class Packed(Ffi):
+class EarlyFfi(Ffi):
+    """TVM 0.22 still spells bool as uint1, as classic TVM does."""
+
+    def dtype_numbers(self, dtype: DataType) -> tuple[int, int, int]:
+        return (UINT, 1, 1) if dtype == "bool" else super().dtype_numbers(dtype)
+
+
+class Packed(EarlyFfi):
     """int f(TVMValue *args, int *codes, int count, TVMValue *result, int *code, void *handle)"""
 
     name = "packed"
@@ -93,9 +102,6 @@ class Packed(Ffi):
         code &= CODE_MASK
         return self._INCOMING[code] if code < len(self._INCOMING) else UNSUPPORTED
 
-    def dtype_numbers(self, dtype: DataType) -> tuple[int, int, int]:
-        return (UINT, 1, 1) if dtype == "bool" else super().dtype_numbers(dtype)
-
     def frame(self, values: Sequence[Value]) -> tuple[Any, ...]:
         count = len(values)
         words = struct.pack(f"{count}q", *[word for _, word in values])
@@ -110,7 +116,7 @@ class Packed(Ffi):
 
 
 FFI = Ffi()
-CONVENTIONS = {"ffi": FFI, "packed": Packed()}
+CONVENTIONS = {"ffi": FFI, "early-ffi": EarlyFfi(), "packed": Packed()}
 
 
 def require_fits_word(value: int) -> None:
@@ -153,3 +159,22 @@ def byte_array(content: bytes) -> ctypes.Array[ctypes.c_int64]:
     pair: Any = Result(ctypes.c_ssize_t.from_buffer(ctypes.c_char_p(content)).value, len(content))
     pair.content = content
     return pair  # type: ignore[no-any-return]
+
+
+def text_of(raw: bytes | None) -> str:
+    return (raw or b"").decode(errors="replace")
+
+
+def exception_for(kind: str, message: str, backtrace: str = "") -> Exception:
+    """The built-in exception called `kind`; CallError if there is none."""
+    builtin = getattr(builtins, kind, None)
+    error: Exception = CallError(f"{kind}: {message}" if kind else message)
+    if isinstance(builtin, type) and issubclass(builtin, Exception):
+        try:
+            error = builtin(message)
+        except TypeError:  # a few need more than a message
+            pass
+    if backtrace:
+        vars(error)["native_backtrace"] = backtrace
+        vars(error)["__notes__"] = [f"Native backtrace (innermost first):\n{backtrace.rstrip()}"]
+    return error

@@ -61,7 +61,7 @@ def _convention_of(file: LibraryFile) -> str | None:
 
 def function_symbols(abi: str, file: LibraryFile) -> dict[str, str]:
     """The library's functions in that convention: their names to their symbols."""
-    if abi == "ffi":
+    if abi != "packed":
         companions = DOC_PREFIX, FFI_PREFIX + "_metadata_"
         return {
             name.removeprefix(FFI_PREFIX): name
@@ -75,7 +75,7 @@ def function_symbols(abi: str, file: LibraryFile) -> dict[str, str]:
 
 
 def entry_name(abi: str, file: LibraryFile, functions: Container[str]) -> str | None:
-    if abi == "ffi":
+    if abi != "packed":
         return "main" if "main" in functions else None
     marker = file.exports.get("__tvm_main__")
     if marker is None:

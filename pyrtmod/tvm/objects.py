@@ -5,34 +5,30 @@ from __future__ import annotations
 import ctypes
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import operator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from ctypes import c_void_p
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pyrtmod.arrays import loans
-from pyrtmod.arrays.dlpack import device_type_of, read_layout
+from pyrtmod.arrays.dlpack import device_type_of
 from pyrtmod.arrays.dtypes import CPU
 from pyrtmod.arrays.staging import Policy
-from pyrtmod.arrays.tensor import Tensor, allocate, lend
+from pyrtmod.arrays.tensor import Tensor, lend
+from pyrtmod.dso.images import LibraryClaim
 from pyrtmod.dso.systems import system
-from pyrtmod.errors import CallError, NotFoundError, did_you_mean
+from pyrtmod.errors import NotFoundError, did_you_mean
 from pyrtmod.function import Function
 from pyrtmod.guards import thread
-from pyrtmod.tvm import callbacks, reflection
+from pyrtmod.tvm import callbacks
 from pyrtmod.tvm import conventions as codes
 from pyrtmod.tvm.calls import Kernel
-from pyrtmod.tvm.classes import Classes
+from pyrtmod.tvm.classes import Classes, NativeObject, reference_of
 from pyrtmod.tvm.codec import Host, Outgoing, Reference
-from pyrtmod.tvm.containers import NativeContainer, NativeDict, NativeList
 from pyrtmod.tvm.conventions import OBJECT_HEADER, byte_array, header_at, read_values
-from pyrtmod.tvm.interrupts import InterruptibleScope
-from pyrtmod.tvm.native_object import NativeObject, reference_of
 from pyrtmod.tvm.runtime import Proxy, Runtime, is_runtime_loaded, loaded_runtime
 
-if TYPE_CHECKING:
-    from pyrtmod.dso.images import LibraryClaim
-    from pyrtmod.tvm.conventions import Value
-
+Value = tuple[int, int]
 _KEY, _VALUE, _ADVANCE = range(3)  # the commands of a map's iterator
 _pin = functools.cache(system.pin)
 
@@ -43,6 +39,45 @@ class FunctionObject(Function):
     def __init__(self, kernel: Kernel, reference: Reference) -> None:
         super().__init__(kernel.name, kernel.call, kernel.bind, policy=kernel.host.policy)
         self.reference = reference
+
+
+class NativeContainer:
+    """A mutable container of the runtime: a tuple or dict of its content that knows its origin."""
+
+    def remember(self, reference: Reference) -> Any:
+        self._reference = reference
+        self._as_it_came = list(_parts_of(self))
+        return self
+
+    def original(self) -> Reference | None:
+        """None once Python has edited a dict in it: the callee must see the edit."""
+        then, now = getattr(self, "_as_it_came", None), list(_parts_of(self))
+        if then is None or len(now) != len(then) or not all(map(operator.is_, now, then)):
+            return None
+        return self._reference
+
+
+class NativeList(NativeContainer, tuple[Any, ...]):
+    plain_type = tuple  # what it becomes on the way to or from a worker process
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return tuple, (tuple(self),)
+
+
+class NativeDict(NativeContainer, dict[Any, Any]):
+    plain_type = dict
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (), None, None, iter(self.items())
+
+
+def _parts_of(container: Any) -> Iterator[Any]:
+    """Everything inside, at any depth."""
+    for part in (*container, *container.values()) if isinstance(container, dict) else container:
+        yield part
+        if isinstance(part, (tuple, dict)):
+            yield from _parts_of(part)
+            yield Ellipsis  # its end, so that an entry moved out of it counts as an edit
 
 
 class RuntimeHost(Host):
@@ -153,14 +188,15 @@ class RuntimeHost(Host):
             return super().decode_object(code, reference)
         return _classes.wrap(code, reference)
 
-    def as_function(self, name: str, reference: Reference) -> Function:
+    def as_function(self, name: str, reference: Reference) -> FunctionObject:
         entry = self.runtime.address("TVMFFIFunctionCall") or 0
         handle: Any = c_void_p(reference.address)
         handle.reference = reference  # so that a bound call keeps it too
         return FunctionObject(Kernel(self, name, entry, None, handle, reference.claim), reference)
 
     def find_global(self, name: str) -> Reference | None:
-        address = self.runtime.global_function(name)
+        key = byte_array(name.encode("utf-8", "surrogateescape"))
+        address = self.runtime.create("TVMFFIFunctionGetGlobal", key)
         return Reference(self.release, address, None) if address else None
 
     def _decode_map(self, prefix: str, code: int, reference: Reference) -> dict[Any, Any]:
@@ -181,16 +217,15 @@ class RuntimeHost(Host):
             command(_ADVANCE)
         return entries
 
-    def call_own(self, name: str) -> Any:
-        return self.decode(self.call_encoded(name, ()), None, owned=True)
+    def call_own(self, name: str, *arguments: Any) -> Any:
+        return _own_function(name)(*arguments)
 
     def call_encoded(self, function: str | int, values: Iterable[Value]) -> Value:
         """Call one of the runtime's own functions on values that are encoded already."""
-        address = _own_function(function) if isinstance(function, str) else function
-        result = codes.Result()
-        self.runtime.call(
-            "TVMFFIFunctionCall", c_void_p(address), *codes.FFI.frame(list(values)), result
-        )
+        if isinstance(function, str):
+            function = _own_function(function).reference.address
+        frame, result = codes.FFI.frame(list(values)), codes.Result()
+        self.runtime.call("TVMFFIFunctionCall", c_void_p(function), *frame, result)
         return result[0], result[1]
 
     def _own(self, value: Value, outgoing: Outgoing) -> Value:
@@ -207,8 +242,8 @@ class RuntimeHost(Host):
         return header_at(reference.address).code, reference.address
 
 
-_shared_host = RuntimeHost(codes.FFI, Policy(1))  # a type belongs to no module
-_classes = Classes(_shared_host)
+SHARED_HOST = RuntimeHost(codes.FFI, Policy(1))  # types and global functions belong to no module
+_classes = Classes(SHARED_HOST)
 
 
 def get_object_type(type_key: str) -> type[Any]:
@@ -218,21 +253,19 @@ def get_object_type(type_key: str) -> type[Any]:
     """
     if not isinstance(type_key, str):
         raise TypeError(f"a type key is a str, not {type(type_key).__name__}")
-    known = _shared_host.call_own("ffi.GetRegisteredTypeKeys") if is_runtime_loaded() else ()
+    known = SHARED_HOST.call_own("ffi.GetRegisteredTypeKeys") if is_runtime_loaded() else ()
     if type_key not in known:
         remedy = did_you_mean(type_key, known) or "; load the library that defines it first"
         raise NotFoundError(f"no tvm-ffi type {type_key!r} is registered{remedy}")
-    code = ctypes.c_int32()
-    loaded_runtime().call("TVMFFITypeKeyToIndex", byte_array(type_key.encode()), ctypes.byref(code))
-    return _classes.class_of(reflection.type_info(code.value))
+    return _classes.named(type_key)
 
 
 @functools.cache
-def _own_function(name: str) -> int:
-    address = loaded_runtime().global_function(name)
-    if not address:
-        raise CallError(f"{loaded_runtime().path} lacks {name}; upgrade apache-tvm-ffi")
-    return address
+def _own_function(name: str) -> FunctionObject:
+    reference = SHARED_HOST.find_global(name)
+    if reference is None:
+        raise loaded_runtime().lacks(name)
+    return SHARED_HOST.as_function(name, reference)
 
 
 def _call_proxy(cell: int, *call: int) -> int:
@@ -244,31 +277,6 @@ def _call_proxy(cell: int, *call: int) -> int:
         host.report(error)
         return -1
     return 0
-
-
-def _allocate_output(prototype: int, out: int, context: int, set_error: int) -> int:
-    try:
-        _, shape, dtype, _ = read_layout(prototype, has_data=False)
-        c_void_p.from_address(out).value = lend(allocate(shape, dtype), versioned=True).address
-    except Exception as error:
-        texts = (text.encode(errors="replace") for text in (type(error).__name__, str(error)))
-        ctypes.CFUNCTYPE(None)(set_error)(c_void_p(context), *texts)
-        return -1
-    return 0
-
-
-def offer_interrupts() -> None:
-    """From now on, answer TVMFFIEnvCheckSignals. Every call pays a little for that."""
-    RuntimeHost.scope_type = InterruptibleScope
-
-
-def offer_allocator(runtime: Runtime) -> None:
-    """Let C++ allocate its own outputs with TVMFFIEnvTensorAlloc, unless someone else does."""
-    getter = runtime.address("TVMFFIEnvGetDLPackManagedTensorAllocator")
-    if getter and not ctypes.CFUNCTYPE(c_void_p)(getter)():
-        signature = ctypes.CFUNCTYPE(ctypes.c_int, *[c_void_p] * 4)
-        allocator = c_void_p(callbacks.entry_point(signature, _allocate_output))
-        runtime.call("TVMFFIEnvSetDLPackManagedTensorAllocator", allocator, 1, None)
 
 
 _CALL_PROXY = callbacks.entry_point(callbacks.SafeCall, _call_proxy)

@@ -1,4 +1,4 @@
-"""Find libtvm_ffi and bind its C API. The tvm_ffi Python package is never imported."""
+"""Find libtvm_ffi, bind its C API and fill its hooks. The tvm_ffi package is never imported."""
 
 from __future__ import annotations
 
@@ -7,33 +7,29 @@ import functools
 import os
 import sys
 from ctypes import byref, c_void_p
+from typing import Any
 
 from pyrtmod.arrays import loans
+from pyrtmod.arrays.dlpack import read_layout
+from pyrtmod.arrays.tensor import allocate, lend
 from pyrtmod.dso.images import Request
 from pyrtmod.dso.library import open_library
 from pyrtmod.dso.search import folders_in
 from pyrtmod.dso.systems import system
 from pyrtmod.errors import CallError, Problem, cannot_load
+from pyrtmod.guards import is_main_thread, thread
 from pyrtmod.guards.locks import ForkSafeLock
-from pyrtmod.tvm.conventions import (
-    OBJECT_HEADER,
-    NativeFunction,
-    byte_array,
-    header_at,
-    read_bytes,
-)
+from pyrtmod.guards.scopes import CallScope, deliver_signals
+from pyrtmod.tvm import conventions as codes
+from pyrtmod.tvm.callbacks import entry_point
 from pyrtmod.tvm.detect import RUNTIME_NAMES
-from pyrtmod.tvm.failures import exception_for, text_of
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 _FILE_NAME = RUNTIME_NAMES[sys.platform == "win32"]
 _SUPPORTED_SERIES = (0, 1)
 _INSTALL = "run `pip install apache-tvm-ffi`, or add the runtime's folder to PYRTMOD_LIBRARY_PATH"
 _lock = ForkSafeLock()
 _attached: list[Runtime] = []
+_borrowers: set[CallScope] = set()  # all on the main thread, where alone Python handles signals
 
 
 class Proxy(loans.Loan):
@@ -48,7 +44,7 @@ class Proxy(loans.Loan):
     def __init__(self, runtime: Runtime, address: int, value: Any, context: Any = None) -> None:
         self._runtime = runtime
         self._address = address
-        self._header = header_at(address)
+        self._header = codes.header_at(address)
         self.value = value
         self.context = context
         runtime.proxies[address] = self
@@ -69,7 +65,7 @@ class Runtime:
         version = (ctypes.c_uint32 * 3)()
         get_version = self._claim.find_symbol("TVMFFIGetVersion")
         if get_version:
-            NativeFunction(get_version)(version)
+            codes.NativeFunction(get_version)(version)
         if tuple(version[:2]) != _SUPPORTED_SERIES:
             found = ".".join(map(str, version)) if get_version else "too old to say"
             cause = f"this tvm-ffi runtime's version is {found}, and 0.1.x is supported"
@@ -88,13 +84,11 @@ class Runtime:
     def _function(self, name: str) -> Any:
         address = self.address(name)
         if not address:
-            raise CallError(f"{self.path} lacks {name}; upgrade apache-tvm-ffi")
-        return NativeFunction(address)
+            raise self.lacks(name)
+        return codes.NativeFunction(address)
 
-    def global_function(self, name: str) -> int:
-        """An owned function object, or 0."""
-        key = byte_array(name.encode("utf-8", "surrogateescape"))
-        return self.create("TVMFFIFunctionGetGlobal", key)
+    def lacks(self, name: str) -> CallError:
+        return CallError(f"{self.path} lacks {name}; upgrade apache-tvm-ffi")
 
     def call(self, name: str, *arguments: Any) -> None:
         if self.function(name)(*arguments):
@@ -112,7 +106,7 @@ class Runtime:
             texts = type(error).__name__, str(error), ""
         except Exception:  # its own __str__ failed
             texts = type(error).__name__, "", ""
-        arrays = (byte_array(text.encode(errors="replace")) for text in texts)
+        arrays = (codes.byte_array(text.encode(errors="replace")) for text in texts)
         address = self.create("TVMFFIErrorCreate", *arrays)
         self.function("TVMFFIErrorSetRaised")(c_void_p(address))
         Proxy(self, address, error)
@@ -126,8 +120,9 @@ class Runtime:
             if raised.value in self.proxies:
                 original: BaseException = self.proxies[raised.value].value
                 return original
-            cell = raised.value + OBJECT_HEADER
-            return exception_for(*(text_of(read_bytes(cell + 16 * field)) for field in range(3)))
+            cell = raised.value + codes.OBJECT_HEADER
+            fields = (codes.read_bytes(cell + 16 * field) for field in range(3))
+            return codes.exception_for(*map(codes.text_of, fields))
         finally:
             self.release(raised)
 
@@ -161,6 +156,82 @@ def is_runtime_loaded() -> bool:
 
 
 def loaded_runtime() -> Runtime:
-    return (
-        _attached[0] if _attached else PROVIDER.load(system.mapped_path(_FILE_NAME) or _FILE_NAME)
-    )
+    if _attached:
+        return _attached[0]
+    return PROVIDER.load(system.mapped_path(_FILE_NAME) or _FILE_NAME)
+
+
+def offer_allocator(runtime: Runtime) -> None:
+    """Let C++ allocate its own outputs with TVMFFIEnvTensorAlloc, unless someone else does."""
+    getter = runtime.address("TVMFFIEnvGetDLPackManagedTensorAllocator")
+    if getter and not ctypes.CFUNCTYPE(c_void_p)(getter)():
+        signature = ctypes.CFUNCTYPE(ctypes.c_int, *[c_void_p] * 4)
+        allocator = c_void_p(entry_point(signature, _allocate_output))
+        runtime.call("TVMFFIEnvSetDLPackManagedTensorAllocator", allocator, 1, None)
+
+
+def _allocate_output(prototype: int, out: int, context: int, set_error: int) -> int:
+    try:
+        _, shape, dtype, _ = read_layout(prototype, has_data=False)
+        c_void_p.from_address(out).value = lend(allocate(shape, dtype), versioned=True).address
+    except Exception as error:
+        texts = (text.encode(errors="replace") for text in (type(error).__name__, str(error)))
+        ctypes.CFUNCTYPE(None)(set_error)(c_void_p(context), *texts)
+        return -1
+    return 0
+
+
+class InterruptibleScope(CallScope):
+    """Answers TVMFFIEnvCheckSignals, by which long-running C++ asks whether to stop.
+
+    The runtime has one hook for the process. The tvm_ffi package sets it to PyErr_CheckSignals,
+    which sees nothing while a call's scope holds signals back. So each call borrows the hook.
+    """
+
+    __slots__ = ()
+
+    def __enter__(self) -> CallScope:
+        super().__enter__()
+        if is_main_thread():
+            _borrowers.add(self)
+            _registrar()(_HOOK, _CHECK)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self in _borrowers:
+            _borrowers.remove(self)
+            if not _borrowers:
+                is_shared = "tvm_ffi.core" in sys.modules
+                _registrar()(_HOOK, _PYTHONS_CHECK if is_shared else _NEVER_STOP)
+        super().__exit__(*exception)
+
+
+def _check_signals() -> int:
+    scope = thread.scope
+    if scope is None:
+        return 0
+    try:
+        deliver_signals()
+    except BaseException as error:
+        scope.fail(error)
+    return -1 if scope.error is not None and scope.is_interruption(scope.error) else 0
+
+
+def _of_python(name: str) -> c_void_p:
+    return ctypes.cast(ctypes.pythonapi[name], c_void_p)
+
+
+@functools.cache
+def _registrar() -> Any:
+    address = loaded_runtime().address("TVMFFIEnvRegisterCAPI") or 0
+    register = ctypes.PYFUNCTYPE(ctypes.c_int)(address)
+    for name in ("PyGILState_Ensure", "PyGILState_Release"):  # it calls these around the hook
+        register(name.encode(), _of_python(name))
+    return register
+
+
+_HOOK = b"PyErr_CheckSignals"
+_CHECK = c_void_p(entry_point(ctypes.CFUNCTYPE(ctypes.c_int), _check_signals))
+_PYTHONS_CHECK = _of_python("PyErr_CheckSignals")
+# It gives 0 and runs no handler. NULL would crash a thread that has tested the hook already.
+_NEVER_STOP = _of_python("PyErr_Occurred")

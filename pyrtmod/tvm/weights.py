@@ -76,10 +76,8 @@ def load_params(path: Name) -> dict[str, Tensor]:
         if head[7:9] == b"\0{":
             return _read_safetensors(file)
         if head.lstrip().startswith(b"{"):
-            shards, folder = (
-                checked(file.json(file.size)["records"], list),
-                os.path.dirname(location),
-            )
+            shards = checked(file.json(file.size)["records"], list)
+            folder = os.path.dirname(location)
             return _by_name(pair for shard in shards for pair in _read_shard(folder, shard))
         what, remedy = describe_other(head)
         lines = [f"it is {what}, and load_params reads {_FORMATS}"]
@@ -180,13 +178,7 @@ class _WeightFile(Reader):
                 if start < free_from:
                     raise ValueError(f"{previous!r} and {name!r} overlap")
                 free_from, previous = end, name
-        return [
-            (
-                r.name,
-                self._widened(r) if r.is_halved else self._tensor_at(r.offset, r.shape, r.dtype),
-            )
-            for r in records
-        ]
+        return [(record.name, self._read(record)) for record in records]
 
     def _tensor_at(self, offset: int, shape: Shape, dtype: DataType) -> Tensor:
         if size_of(shape, dtype) >= _MAPPED_FROM and not offset % ALIGNMENT:
@@ -198,7 +190,9 @@ class _WeightFile(Reader):
         self.stream.seek(offset)
         return read_into(allocate(shape, dtype), self.stream)
 
-    def _widened(self, record: _Record) -> Tensor:
+    def _read(self, record: _Record) -> Tensor:
+        if not record.is_halved:
+            return self._tensor_at(record.offset, record.shape, record.dtype)
         tensor = empty(record.shape, record.dtype)
         target = bytes_at(tensor.address, tensor.nbytes)
         self.stream.seek(record.offset)
