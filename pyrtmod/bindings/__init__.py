@@ -26,7 +26,8 @@ if TYPE_CHECKING:
     from collections.abc import Iterable, Sequence
     from typing import Any
 
-    from pyrtmod.cabi.scope import Definitions
+
+FORMAT_VERSION = 1
 
 
 def install(version: int, /, *arguments: Any, **fields: Any) -> None:
@@ -104,8 +105,7 @@ class _Bindings(ModuleType):
 
     def __setattr__(self, name: str, value: object) -> None:
         """Only a variable is set in C. A function can be replaced here, as a test's mock does."""
-        found = None if _is_pythons(name) else resolve(self.__pyrtmod__, name)
-        if _is_pythons(name) or callable(found):
+        if _is_pythons(name) or callable(resolve(self.__pyrtmod__, name)):
             super().__setattr__(name, value)
         else:
             setattr(self.__pyrtmod__.c, name, value)
@@ -113,9 +113,6 @@ class _Bindings(ModuleType):
     def __dir__(self) -> list[str]:
         module = self.__pyrtmod__
         return [*filter(_is_pythons, vars(self)), *(() if module.closed else dir(module.c))]
-
-
-FORMAT_VERSION = 1
 
 
 def definitions_from(platform: str, files: Iterable[Any], what: str) -> Definitions:
@@ -126,12 +123,12 @@ def definitions_from(platform: str, files: Iterable[Any], what: str) -> Definiti
         for line, row in zip(map(int, lines.split()), rows, strict=True):
             if len(row) == 2:
                 name, text = row
-                macros[name] = definitions.table.row_of(Source(file, line, 0, text))
+                macros[name] = definitions.table.row_of(file, line, 0, text)
             else:
                 keys, pack, text = row
                 position = definitions.add_source(Source(file, line, pack, text))
                 definitions.index.update(dict.fromkeys(keys.split(","), position))
     for name, text in predefined().items():  # for what `define` may read later
         if name not in macros and name not in definitions.index:
-            macros[name] = definitions.table.row_of(Source(BUILT_IN, 0, 0, text))
+            macros[name] = definitions.table.row_of(BUILT_IN, 0, 0, text)
     return definitions

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import sys
 from _weakref import ref
+from functools import update_wrapper
 from time import monotonic
 from types import BuiltinMethodType, MethodType, MethodWrapperType
 
@@ -23,17 +24,20 @@ if TYPE_CHECKING:
 
     from pyrtmod.cabi.types import Parameter, Signature
     from pyrtmod.dso.images import LibraryClaim
-    from pyrtmod.guards.scopes import CallScope
 
     F = TypeVar("F", bound=Callable[..., Any])
+
+# A callback that raised is skipped, so that the call ends soon. If C is still calling it after
+# this long, C may be waiting for an answer that only the callback can give.
+_SKIP_SECONDS = 0.5
+_lock = ForkSafeLock()
+_homes: dict[int, _Home] = {}
 
 
 class _WithErrorValue:
     """A function, and what C gets when it raises. Python calls it as it would the function."""
 
     def __init__(self, function: Callable[..., Any], on_error: object) -> None:
-        from functools import update_wrapper
-
         update_wrapper(self, function, updated=())
         self.function = function
         self.on_error = on_error
@@ -43,9 +47,9 @@ class _WithErrorValue:
 
     def __get__(self, instance: object, owner: type | None = None) -> _WithErrorValue:
         bind = getattr(type(self.function), "__get__", None)
-        return (
-            _WithErrorValue(bind(self.function, instance, owner), self.on_error) if bind else self
-        )
+        if bind is None:
+            return self
+        return _WithErrorValue(bind(self.function, instance, owner), self.on_error)
 
     def __repr__(self) -> str:
         return f"callback({self.function!r}, on_error={self.on_error!r})"
@@ -78,24 +82,24 @@ def callback(function: Any = None, *, on_error: object) -> Any:
 
 
 class Callback(Claim):
-    """A library's hold on a function and its thunk, which is an orphan afterwards."""
+    """A hold on a function and its thunk. C may call `address` for as long as the thunk lives."""
 
-    __slots__ = ("address", "_target", "_function")
+    __slots__ = ("address", "target")
 
     def __init__(self, signature: Signature, function: Callable[..., Any]) -> None:
         function, on_error = _unwrapped(signature, function)
-        prototype = prototype_of(signature)
-        kind = signature.callback_key, prototype, repr(on_error)
-        thunk = adopt(function, kind)
-        thunk = thunk or Thunk(prototype, Target(signature, function, on_error))
-        super().__init__(shelter, thunk, function, kind)
-        self.address = thunk.address
-        self._target = thunk.target
-        self._function = function
-
-    def attach(self) -> None:
-        """Note that the current call was given this callback."""
-        self._target.latest = thread.scope
+        owner, method = _parts(function)
+        which = method if isinstance(method, str) else id(method)
+        kind = signature.callback_key, repr(on_error), which
+        thunk = _adopt(owner, kind)
+        if thunk is None:
+            target = _Target(signature, on_error)
+            thunk = signature.callback_class(target.enter)
+            thunk.target = target
+        self.target: _Target = thunk.target
+        self.target.find = lambda: function
+        self.address: int = ctypes.c_size_t.from_buffer(thunk).value
+        super().__init__(_shelter, thunk, owner, method, kind)
 
 
 def callback_for(
@@ -121,7 +125,7 @@ def _unwrapped(signature: Signature, function: Any) -> tuple[Callable[..., Any],
     value = function.on_error
     if signature.result.type.ctype is None and value is not None:
         raise TypeError(f"on_error must be None for a callback that returns void, not {value!r}")
-    return function.function, checked(signature.result, value, "on_error")
+    return function.function, _checked(signature.result, value, "on_error")
 
 
 def guarded(claim: LibraryClaim, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -135,18 +139,14 @@ def guarded(claim: LibraryClaim, function: Callable[..., Any], *arguments: Any) 
         return result
 
 
-# A callback that raised is skipped, so that the call ends soon. If C is still calling it after
-# this long, C may be waiting for an answer that only the callback can give.
-_SKIP_SECONDS = 0.5
-
-
-class Target:
+class _Target:
     """What a thunk runs. `find` gives the function, or None if that is gone."""
 
-    def __init__(self, signature: Signature, function: Callable[..., Any], on_error: Any) -> None:
+    find: Callable[[], Callable[..., Any] | None]
+
+    def __init__(self, signature: Signature, on_error: Any) -> None:
         self.signature = signature
         self.on_error = on_error
-        self.find: Callable[[], Callable[..., Any] | None] = lambda: function
         # The latest call that was given this callback, which answers for C's own threads.
         self.latest: CallScope | None = None
         self._texts: dict[tuple[type, str | bytes], str | bytes] = {}
@@ -157,14 +157,18 @@ class Target:
             scope = latest
         try:
             if scope is not None:
-                _take_interrupts(scope)
-                if self in scope.kept and monotonic() < scope.kept[self].skip_until:
+                try:
+                    deliver_signals()
+                except BaseException as interruption:  # not the callback's failure, so that runs
+                    scope.fail(interruption)
+                _, skip_until = scope.kept.get(self, (0, 0))
+                if skip_until and monotonic() < skip_until:
                     return self.on_error
             function = self.find()
             if function is None:
                 raise ReferenceError("its function and the library that it was given to are gone")
             value = run_callback(function, self.signature.arguments_from_c(arguments))
-            return checked(self.signature.result, self._kept(value), "the callback's result")
+            return _checked(self.signature.result, self._kept(value), "the callback's result")
         except BaseException as error:
             self._report(error, scope)
             return self.on_error
@@ -183,10 +187,9 @@ class Target:
         scope.fail(error)
         if scope.is_interruption(error):
             return
-        failures = scope.kept.setdefault(self, _Failures())
-        failures.count += 1
-        failures.skip_until = monotonic() + _SKIP_SECONDS
-        if failures.count == 2:  # the call may never end, and then nobody would see why
+        failures, _ = scope.kept.get(self, (0, 0))
+        scope.kept[self] = failures + 1, monotonic() + _SKIP_SECONDS
+        if failures == 1:  # the call may never end, and then nobody would see why
             log_failure(
                 f"C keeps calling {self.find()!r}, which raises, so C gets {self.on_error!r}; "
                 "pyrtmod.callback(function, on_error=...) can give it a value that stops it",
@@ -194,50 +197,21 @@ class Target:
             )
 
 
-class _Failures:
-    """Those of one callback in one call."""
-
-    count = 0
-    skip_until = 0.0
-
-
-class Thunk:
-    """C may call `address` for as long as this lives."""
-
-    def __init__(self, prototype: Any, target: Target) -> None:
-        self.target = target
-        self._code = prototype(target.enter)
-        self.address: int = ctypes.c_size_t.from_buffer(self._code).value
-
-
-def prototype_of(signature: Signature) -> Any:
-    return ctypes.CFUNCTYPE(signature.result.type.ctype, *signature.argument_ctypes())
-
-
-def _take_interrupts(scope: CallScope) -> None:
-    """An interrupt is not the callback's failure: the callback runs, and the outer call raises."""
-    try:
-        deliver_signals()
-    except BaseException as interruption:
-        scope.fail(interruption)
-
-
-def checked(result: Parameter, value: Any, what: str) -> Any:
+def _checked(result: Parameter, value: Any, what: str) -> Any:
     try:
         return result.type.check(value)
     except ARGUMENT_ERRORS as error:
         raise in_context(error, f"{what} ({result.spelling})") from None
 
 
-_lock = ForkSafeLock()
-_homes: dict[int, _Home] = {}
-
-
 class _Home(loans.Loan):
-    """The thunks of one object: a callable, or the object that methods are bound to."""
+    """Thunks whose library is gone. It may have handed them on, so they last as their `owner` does.
+
+    That is a callable, or the object that methods are bound to.
+    """
 
     def __init__(self, owner: object) -> None:
-        self.thunks: dict[Hashable, list[Thunk]] = {}
+        self.thunks: dict[Hashable, list[Any]] = {}
         self._key = id(owner)
         self._kept = None
         try:
@@ -276,30 +250,24 @@ def _joined(owner: Any, method: Any) -> Any:
     return getattr(owner, method) if isinstance(method, str) else MethodType(method, owner)
 
 
-def _key(kind: Hashable, method: Any) -> Hashable:
-    return kind, method if isinstance(method, str) else id(method)
+def _home_of(owner: object) -> _Home | None:
+    home = _homes.get(id(owner))
+    return home if home and home.owner() is owner else None
 
 
-def shelter(thunk: Thunk, function: Callable[..., Any], kind: Hashable) -> None:
-    """Keep `thunk` for as long as `function` lives, without keeping `function` alive."""
-    owner, method = _parts(function)
+def _shelter(thunk: Any, owner: object, method: Any, kind: Hashable) -> None:
+    """Keep `thunk` for as long as `owner` lives, without keeping that alive."""
     with _lock.held():
-        home = _homes.get(id(owner))
-        if home is None or home.owner() is not owner:
+        if (home := _home_of(owner)) is None:
             home = _homes[id(owner)] = _Home(owner)
             loans.lend(home, lasting=True)
         find_owner = home.owner
         thunk.target.find = lambda: _joined(find_owner(), method)
-        home.thunks.setdefault(_key(kind, method), []).append(thunk)
+        home.thunks.setdefault(kind, []).append(thunk)
 
 
-def adopt(function: Callable[..., Any], kind: Hashable) -> Thunk | None:
+def _adopt(owner: object, kind: Hashable) -> Any:
     """Take a sheltered thunk back, so that loading a library again and again piles up none."""
-    owner, method = _parts(function)
     with _lock.held():
-        home = _homes.get(id(owner))
-        thunks = home.thunks.get(_key(kind, method)) if home and home.owner() is owner else None
-        if not thunks:
-            return None
-        thunks[-1].target.find = lambda: function
-        return thunks.pop()
+        home = _home_of(owner)
+        return home.thunks[kind].pop() if home and home.thunks.get(kind) else None

@@ -5,14 +5,16 @@ from __future__ import annotations
 import ctypes
 import functools
 import weakref
+from types import SimpleNamespace
 
 from pyrtmod.arrays import loans
 from pyrtmod.arrays.tensor import lend
 from pyrtmod.binary import read_with_symbols
 from pyrtmod.cabi.callbacks import callback_for, guarded
 from pyrtmod.cabi.declaration import Declaration, require_lengths
+from pyrtmod.cabi.scope import Scope
 from pyrtmod.cabi.types import Pointer, Signature
-from pyrtmod.cabi.types.aggregates import Composite
+from pyrtmod.cabi.types.aggregates import Composite, spare_last_register
 from pyrtmod.cabi.types.base import MACHINE
 from pyrtmod.cabi.types.functions import NativeFunction
 from pyrtmod.cabi.types.pointers import is_marker
@@ -22,7 +24,7 @@ from pyrtmod.dso.library import Lease
 from pyrtmod.dso.systems import system
 from pyrtmod.errors import ClosedError, NotFoundError, in_context
 from pyrtmod.function import specialize
-from pyrtmod.guards import HeldSignals
+from pyrtmod.guards import HeldSignals, thread
 from pyrtmod.resources.handles import Handle, InUse, owner_of
 
 TYPE_CHECKING = False
@@ -32,20 +34,54 @@ if TYPE_CHECKING:
 
     from pyrtmod.arrays.tensor import Tensor
     from pyrtmod.cabi.callbacks import Callback
-    from pyrtmod.cabi.declaration import Declaration
-    from pyrtmod.cabi.types import CType, Signature
+    from pyrtmod.cabi.types import CType
     from pyrtmod.cabi.types.pointers import Memory
-    from pyrtmod.dso.images import LibraryClaim
-    from pyrtmod.dso.library import Lease
 
 
-def make_function(lease: Lease, declaration: Declaration, address: int) -> NativeFunction:
-    caller = Caller(lease, declaration, address)
-    call = with_fast_path(caller)
-    doc = declaration.doc
+# As one of `argtypes`, it leaves the argument as it is.
+_CONVERTED: Any = SimpleNamespace(from_param=lambda value: value)
+_NO_LIBRARY = "<function pointer>"
+_TEMPLATE = """
+def call({parameters}):
+    claim = lease.claim{borrows}
+    if claim is not None and not claim.image.calls_back{conditions}:
+        return {result}
+    return general({names})
+"""
+# These ask no other allocator, so their memory goes to the `free` that lies beside them.
+_ALLOCATORS = {"malloc", "calloc", "realloc", "aligned_alloc", "memalign", "valloc", "pvalloc"}
+# Shared while handles are alive, so that `release_all` finds one owner for them.
+_releasers: dict[tuple[int, int], weakref.ref[_Releaser]] = {}
+
+
+def make_function(
+    lease: Lease, declaration: Declaration, address: int, is_pointer: bool = False
+) -> NativeFunction:
+    caller = _Caller(lease, declaration, address)
+    call, doc = _with_fast_path(caller), declaration.doc
     function = NativeFunction(declaration.name, call, caller.bind, doc, declaration=declaration)
-    function.address, function.signature, function.lease = address, declaration.signature, lease
-    return function
+    return function.at(address, declaration.signature, lease, is_pointer)
+
+
+def function_at(signature: Signature, address: int, lease: Lease | None) -> NativeFunction:
+    """One that cannot be called can still be passed on, so only calling it is refused."""
+    name, reason = f"function_at_{address:#x}", signature.why_not_callable()
+    if not reason and not is_marker(address):
+        declaration = Declaration(Scope(), signature, default_name=name)
+        return make_function(lease or _unknown_library(), declaration, address, is_pointer=True)
+
+    def refuse(*arguments: object) -> None:
+        raise TypeError(f"{name} cannot be called: {reason or 'it is not an address'}")
+
+    return NativeFunction(name, refuse).at(address, signature, None, is_pointer=True)
+
+
+@functools.cache
+def _unknown_library() -> Lease:
+    """It is never closed, and may hold any callback."""
+    claim = LibraryClaim(Image(_NO_LIBRARY, None), _NO_LIBRARY, is_stale=False)
+    claim.image.calls_back = True
+    return Lease(_NO_LIBRARY, lambda: claim)
 
 
 class Arguments:
@@ -84,37 +120,31 @@ class Arguments:
         self.callbacks.append(callback_for(signature, function, self.claim))
         return self.callbacks[-1].address
 
+    def add_code(self, code: object) -> None:
+        self.claim.keep_callback(id(code), code)
+
     def add_loan(self, tensor: Tensor, versioned: bool) -> None:
         """Each run of a bound call lends it anew."""
         self.to_lend.append((len(self.converted), tensor, versioned))
 
 
-class _Converted:
-    """As one of `argtypes`, it leaves the argument as it is."""
-
-    def from_param(self, value: Any) -> Any:
-        return value
-
-
-_CONVERTED: Any = _Converted()
-
-
-class Caller:
+class _Caller:
     def __init__(self, lease: Lease, declaration: Declaration, address: int) -> None:
         self.lease = lease
         self.declaration = declaration
         self.address = address
-        result = ctypes.c_void_p if declaration.release else declaration.result.result_ctype()
+        result, release = declaration.result, declaration.release
+        returned = ctypes.c_void_p if release else result.result_ctype()
         # No argtypes: every argument arrives converted, and ctypes would only do it again.
-        self.native: Any = ctypes.CFUNCTYPE(result, use_errno=declaration.errno)(address)
+        self.native: Any = ctypes.CFUNCTYPE(returned, use_errno=declaration.errno)(address)
         if declaration.signature.variadic:  # some processors pass the fixed ones differently
             self.native.argtypes = [_CONVERTED] * len(declaration.parameters)
-        self.read = declaration.result.result_reader(lease) or declaration.result.from_c
-        exposes = declaration.result.exposes_as_result() and not declaration.release
-        exposes = exposes or any(type.exposes_as_argument() for type in declaration.parameters)
-        self.must_pin = exposes
-        if declaration.release:
-            releaser_for(lease.acquire(), declaration.release, declaration.symbol)
+        self.must_pin = (result.exposes_as_result() and not release) or any(
+            type.exposes_as_argument() for type in declaration.parameters
+        )
+        if release:
+            self._free_address = _release_address(lease.acquire(), release, declaration.symbol)
+            self._free = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self._free_address)
 
     def _convert(self, claim: LibraryClaim, values: tuple[Any, ...]) -> Arguments:
         arguments = Arguments(self.declaration, claim, values)
@@ -131,9 +161,13 @@ class Caller:
         lease, native = self.lease, self.native
         arguments = self._convert(lease.acquire(), values)
         converted = arguments.converted
-        is_plain = not (arguments.handles or arguments.to_lend or self.declaration.errno)
-        is_plain = is_plain and not arguments.passes_records
-        is_plain = is_plain and not isinstance(self.declaration.result, (Pointer, Composite))
+        is_plain = not (
+            arguments.handles
+            or arguments.to_lend
+            or arguments.passes_records
+            or self.declaration.errno
+            or isinstance(self.declaration.result, (Pointer, Composite))
+        )
 
         def bound() -> Any:
             claim = lease.claim or lease.acquire()
@@ -157,82 +191,39 @@ class Caller:
 
     def _invoke(self, claim: LibraryClaim, arguments: Arguments) -> Any:
         for callback in arguments.callbacks:
-            callback.attach()
+            callback.target.latest = thread.scope
         converted = list(arguments.converted)
         for _, handle in arguments.handles[:1]:
             # Given to its own release function by hand, it must not be released a second time.
-            if isinstance(owner := owner_of(handle), Releaser) and owner.address == self.address:
+            if isinstance(owner := owner_of(handle), _Releaser) and owner.address == self.address:
                 handle.detach()
         for index, tensor, versioned in arguments.to_lend:
             converted[index] = ctypes.c_void_p(lend(tensor, versioned).address)
         if arguments.passes_records and MACHINE == "x86_64":
-            from pyrtmod.cabi.types.placement import spare_last_register
-
             converted = spare_last_register(converted, self.native.restype)
         if self.declaration.errno:
             ctypes.set_errno(0)
         if self.declaration.release:
-            return self._call_for_handle(claim, self.declaration.release, converted)
-        return self.read(self.native(*converted))
+            return self.call_for_handle(claim, *converted)
+        return self.declaration.result.from_c(self.native(*converted), self.lease)
 
-    def _call_for_handle(self, claim: LibraryClaim, release: str, converted: list[Any]) -> Any:
-        result = self.declaration.result
+    def call_for_handle(self, claim: LibraryClaim, *converted: Any) -> Handle | None:
+        result, key = self.declaration.result, (id(claim), self._free_address)
         assert isinstance(result, Pointer)
         with HeldSignals():  # an interrupt before there is a Handle would leak the pointer
             if not (address := self.native(*converted)):
                 return None
-            owner = releaser_for(claim, release, self.declaration.symbol)
+            known = _releasers.get(key)
+            if not (owner := known and known()):
+                owner = _Releaser(claim, self.declaration.release, self._free, self._free_address)
+                # A callback written in Python, as WeakValueDictionary's is, would swallow Ctrl-C.
+                _releasers[key] = weakref.ref(owner, functools.partial(_releasers.pop, key))
             return Handle(result.for_handle(address), owner)
 
 
-_NO_LIBRARY = "<function pointer>"
-
-
-def function_at(signature: Signature, address: int, lease: Lease | None) -> NativeFunction:
-    """One that cannot be called can still be passed on, so only calling it is refused."""
-    reason = signature.why_not_callable()
-    if reason or is_marker(address):
-
-        def refuse(*arguments: object) -> None:
-            raise TypeError(f"{name} cannot be called: {reason or 'it is not an address'}")
-
-        name = f"function_at_{address:#x}"
-        function = NativeFunction(name, refuse)
-        function.address, function.signature, function.lease = address, signature, None
-        function.is_pointer = True
-        return function
-    declaration = Declaration.of(f"function_at_{address:#x}", signature, signature.name)
-    return declared_at(declaration, address, lease)
-
-
-def declared_at(declaration: Declaration, address: int, lease: Lease | None) -> NativeFunction:
-    if is_marker(address):
-        raise ValueError(f"{address:#x} is not the address of a function")
-    function = make_function(lease or _unknown_library(), declaration, address)
-    function.is_pointer = True
-    return function
-
-
-@functools.cache
-def _unknown_library() -> Lease:
-    """It is never closed, and may hold any callback."""
-    claim = LibraryClaim(Image(_NO_LIBRARY, None), _NO_LIBRARY, is_stale=False)
-    claim.image.calls_back = True
-    return Lease(_NO_LIBRARY, lambda: claim)
-
-
-_TEMPLATE = """
-def call({parameters}):
-    claim = lease.claim{borrows}
-    if claim is not None and not claim.image.calls_back{conditions}:
-        return {result}
-    return general({names})
-"""
-
-
-def with_fast_path(caller: Caller) -> Callable[..., Any]:
+def _with_fast_path(caller: _Caller) -> Callable[..., Any]:
     lease, declaration, general = caller.lease, caller.declaration, caller.call
-    if declaration.release or declaration.errno or declaration.signature.variadic:
+    if declaration.errno or declaration.signature.variadic:
         return general
     types = {f"arg{index}": type for index, type in enumerate(declaration.parameters, 1)}
     steps = [step for name, type in types.items() if (step := type.fast_step(name))]
@@ -242,10 +233,12 @@ def with_fast_path(caller: Caller) -> Callable[..., Any]:
     conditions += _length_conditions(declaration, steps)
     if caller.must_pin:  # the first call does that, on the general path
         conditions.append("not caller.must_pin")
-    names, read = ", ".join(types), declaration.result.result_reader(lease)
-    result = f"native({', '.join(argument for _, _, argument in steps)})"
-    if read:
-        result = f"read({result})"
+    names, arguments = ", ".join(types), ", ".join(argument for _, _, argument in steps)
+    result = f"native({arguments})"
+    if declaration.release:
+        result = f"caller.call_for_handle(claim, {arguments})"
+    elif declaration.result.converts_results:
+        result = f"read({result}, lease)"
     elif issubclass(declaration.result.result_ctype() or object, ctypes._Pointer):
         result += " or None"
     source = _TEMPLATE.format(
@@ -257,7 +250,8 @@ def with_fast_path(caller: Caller) -> Callable[..., Any]:
     )
     helpers = {f"as_{name}": type.fast_converter() for name, type in types.items()}
     helpers.update(byref=ctypes.byref, first_byte=ctypes.c_char.from_buffer)
-    helpers.update(lease=lease, native=caller.native, general=general, read=read, caller=caller)
+    helpers.update(lease=lease, native=caller.native, general=general, caller=caller)
+    helpers.update(read=declaration.result.from_c)
     call = specialize(source, helpers)
     call.__name__ = call.__qualname__ = declaration.name  # Python checks the count itself
     return call
@@ -277,18 +271,14 @@ def _length_conditions(declaration: Declaration, steps: list[tuple[str, str, str
     return conditions
 
 
-# These ask no other allocator, so their memory goes to the `free` that lies beside them.
-_ALLOCATORS = {"malloc", "calloc", "realloc", "aligned_alloc", "memalign", "valloc", "pvalloc"}
-
-
-class Releaser:
+class _Releaser:
     """The owner of the handles that one C function frees. It keeps that function mapped."""
 
-    def __init__(self, claim: LibraryClaim, name: str, address: int) -> None:
+    def __init__(self, claim: LibraryClaim, name: str | None, free: Any, address: int) -> None:
         self.claim = claim
         self.name = name
         self.address = address
-        self._free = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(address)
+        self._free = free
 
     def release(self, values: list[int]) -> None:
         guarded(self.claim, list, map(self._free, values))
@@ -297,32 +287,14 @@ class Releaser:
         return f"{self.name}() in {self.claim.path}"
 
 
-# Shared while handles are alive, so that `release_all` finds one owner for them.
-_releasers: dict[tuple[int, str, bool], weakref.ref[Releaser]] = {}
-
-
-def releaser_for(claim: LibraryClaim, name: str, producer: str = "") -> Releaser:
-    """The function `name`, to free what the library's function `producer` returns."""
-    is_allocator = producer in _ALLOCATORS
-    key = id(claim), name, is_allocator
-    known = _releasers.get(key)
-    releaser = known() if known else None
-    if releaser is None:
-        address = claim.find_symbol(name)
-        if not address:
-            raise NotFoundError(f"{claim.path} has no function {name!r} to use for release=")
-        if not is_allocator:
-            address = _as_the_library_calls(claim, name, address)
-        releaser = Releaser(claim, name, address)
-        # A callback written in Python, as WeakValueDictionary's is, would swallow Ctrl-C.
-        _releasers[key] = weakref.ref(releaser, functools.partial(_releasers.pop, key))
-    return releaser
-
-
-def _as_the_library_calls(claim: LibraryClaim, name: str, own: int) -> int:
-    """A global function, such as a preloaded allocator's, comes before a dependency's."""
+def _release_address(claim: LibraryClaim, name: str, producer: str) -> int:
+    """That of the function `name`, to free what the library's function `producer` returns."""
+    own = claim.find_symbol(name)
+    if not own:
+        raise NotFoundError(f"{claim.path} has no function {name!r} to use for release=")
+    # A global function, such as a preloaded allocator's, comes before a dependency's.
     rival = system.format == "ELF" and system.symbol(system.global_scope, name)
-    if not rival or rival == own or claim.image.deepbind:
+    if not rival or rival == own or claim.image.deepbind or producer in _ALLOCATORS:
         return own
     return own if _defines(claim.image.path, claim.image.signature, name) else rival
 

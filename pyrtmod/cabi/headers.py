@@ -19,7 +19,7 @@ from pyrtmod.dso import cache
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Mapping, Sequence
+    from collections.abc import Mapping, Sequence
 
     from pyrtmod.cabi.preprocess.reader import Preprocessor
 
@@ -32,7 +32,8 @@ def read_headers(
 ) -> Definitions:
     """From the cache, if none of the files that went into them has changed."""
     folders = [*include_dirs, *header_folders(library)]
-    key = _key_for(names, folders, defines)
+    release = sys.modules["pyrtmod"].__version__  # another may parse the same files differently
+    key = json.dumps([FORMAT_VERSION, release, platform_name(), names, folders, defines])
     definitions = _fetch(key)
     if definitions is None:
         from pyrtmod.cabi.parse.sources import add_declarations
@@ -43,7 +44,7 @@ def read_headers(
             add_declarations(definitions, reader.read(f"#define {name} {value}", "<defines>"))
         for name in names:
             add_declarations(definitions, reader.include(name))
-        _store(key, definitions, reader.files, reader.absent)
+        _store(key, definitions, reader)
     return definitions
 
 
@@ -69,20 +70,19 @@ def _preprocessor(definitions: Definitions, folders: list[str]) -> Preprocessor:
     return Preprocessor(definitions.macros, folders, definitions.once)
 
 
-def _key_for(*request: object) -> str:
-    release = sys.modules["pyrtmod"].__version__  # another may parse the same files differently
-    return json.dumps([FORMAT_VERSION, release, platform_name(), *request])
-
-
 def _checksum(content: bytes) -> str:
     return f"{len(content):x}{zlib.crc32(content):08x}"
+
+
+def _first_line(content: bytes) -> bytes:
+    return json.dumps(_checksum(content)).encode()
 
 
 def _fetch(key: str) -> Definitions | None:
     """None if there is no entry, or it is damaged or out of date."""
     try:
         checksum, _, content = cache.read_record(_checksum(key.encode())).partition(b"\n")
-        if checksum != json.dumps(_checksum(content)).encode():
+        if checksum != _first_line(content):
             return None
         entry = json.loads(content)
         # A file that appears where a search found nothing would now be included instead.
@@ -97,19 +97,15 @@ def _fetch(key: str) -> Definitions | None:
     return Definitions(entry["definitions"])
 
 
-def _store(
-    key: str, definitions: Definitions, files: Mapping[str, bytes], absent: Iterable[str]
-) -> None:
+def _store(key: str, definitions: Definitions, reader: Preprocessor) -> None:
     entry = {
         "key": key,
-        "files": {path: _checksum(content) for path, content in files.items()},
-        "absent": sorted(absent),
+        "files": {path: _checksum(content) for path, content in reader.files.items()},
+        "absent": sorted(reader.absent),
         "definitions": definitions.stored(),
     }
     content = json.dumps(entry, separators=(",", ":")).encode()
     try:
-        cache.write_record(
-            _checksum(key.encode()), b'"%s"\n%s' % (_checksum(content).encode(), content)
-        )
+        cache.write_record(_checksum(key.encode()), _first_line(content) + b"\n" + content)
     except OSError:
         pass  # without a cache, as on a read-only system, headers are only slower

@@ -6,26 +6,29 @@ import ctypes
 import functools
 import keyword
 import os
-from collections.abc import Callable, Sequence
-from typing import Any
 
 from pyrtmod.arrays.exchange import plain_scalar
-from pyrtmod.cabi.module import CModule
 from pyrtmod.cabi.parse.arithmetic import Value
 from pyrtmod.cabi.parse.attributes import KEYWORDS, without_attributes
 from pyrtmod.cabi.parse.constants import ConstantEvaluator
-from pyrtmod.cabi.parse.cursor import Cursor
+from pyrtmod.cabi.parse.cursor import Cursor, comma_separated
 from pyrtmod.cabi.preprocess.macros import Macro, expand
 from pyrtmod.cabi.scope import Export, Scope
-from pyrtmod.cabi.structures.layout import layout_of
 from pyrtmod.cabi.types import CType, Signature, from_ctypes, pointer_to
+from pyrtmod.cabi.types.base import RECORDS
 from pyrtmod.errors import plural
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
     from typing import Any
 
     from pyrtmod.cabi.module import CModule
+
+    Readers = dict[str, Callable[[], Value]]
+
+_ARGUMENT = "__pyrtmod_argument_"
+_SEQUENCES = (ctypes._Pointer, ctypes.Array)
 
 
 class _Evaluator(ConstantEvaluator):
@@ -55,13 +58,6 @@ def constant_or_type(tokens: list[str], module: CModule) -> Any:
     return _Evaluator(tokens, module).whole().as_python()
 
 
-_ARGUMENT = "__pyrtmod_argument_"
-_RECORDS = (ctypes.Structure, ctypes.Union)
-_SEQUENCES = (ctypes._Pointer, ctypes.Array)
-
-Readers = dict[str, Callable[[], Value]]
-
-
 class _MacroEvaluator(ConstantEvaluator):
     """Works on Python objects too: the macro's arguments, and what the library gives."""
 
@@ -85,7 +81,7 @@ class _MacroEvaluator(ConstantEvaluator):
         content = self.operand().content
         if not self.is_live:
             return Value(0, None)
-        if not isinstance(content, (*_RECORDS, *_SEQUENCES, ctypes._SimpleCData)):
+        if not isinstance(content, (*RECORDS, *_SEQUENCES, ctypes._SimpleCData)):
             raise TypeError(f"& needs a ctypes object, not {content.__class__.__name__}")
         return Value(
             content if isinstance(content, ctypes.Array) else ctypes.pointer(content), None
@@ -95,7 +91,7 @@ class _MacroEvaluator(ConstantEvaluator):
         content = value.content
         if not self.is_live or isinstance(content, bytes):
             return super().element(value, index)
-        if index == 0 and (isinstance(content, _RECORDS) or callable(content)):
+        if index == 0 and (isinstance(content, RECORDS) or callable(content)):
             return value  # either is passed for a pointer to it
         if index < 0 and not isinstance(content, ctypes._Pointer):
             raise IndexError(f"the index {index} is before the start of the array")
@@ -108,8 +104,10 @@ class _MacroEvaluator(ConstantEvaluator):
         if not self.is_live:
             return super().member(value, name)
         record = value.content[0] if isinstance(value.content, _SEQUENCES) else value.content
-        if not isinstance(record, _RECORDS):
+        if not isinstance(record, RECORDS):
             raise TypeError(f"expected a structure with {name!r}, not {record.__class__.__name__}")
+        from pyrtmod.cabi.structures.layout import layout_of
+
         found = Value.of(getattr(record, name))
         for member, _ in layout_of(from_ctypes(type(record))).named():
             if member.name == name and (member.bits is None or member.bits >= 32):
@@ -151,11 +149,7 @@ def callable_macro(name: str, module: CModule) -> Callable[..., Any]:
     parameters = list(macro.parameters or ())
     fixed = len(parameters) - macro.is_variadic
 
-    @functools.cache
-    def body_for(count: int) -> list[str]:
-        arguments = " , ".join(f"{_ARGUMENT}{index}" for index in range(count)).split()
-        return expand([name, "(", *arguments, ")"], scope.definitions.macros)
-
+    body_for = functools.cache(functools.partial(_body, name, scope))
     body = body_for(len(parameters))
     examples = _bound(name, macro, [1] * len(parameters))
     if any(_ARGUMENT in token and token not in examples for token in body):
@@ -172,11 +166,11 @@ def callable_macro(name: str, module: CModule) -> Callable[..., Any]:
             raise TypeError(f"{name}() takes {plural(fixed, 'argument')}, not {len(arguments)}")
         names = _bound(name, macro, arguments) | exports
         # Not whole(), so that errors of the functions that it calls come out as they are.
-        return (
-            _MacroEvaluator(body_for(len(arguments)), scope, names, True).expression().as_python()
-        )
+        evaluator = _MacroEvaluator(body_for(len(arguments)), scope, names, is_live=True)
+        return evaluator.expression().as_python()
 
-    shown = [Parameter(_python_name(p), Parameter.POSITIONAL_ONLY) for p in parameters[:fixed]]
+    valid = (f"{name}_" if keyword.iskeyword(name) else name for name in parameters[:fixed])
+    shown = [Parameter(name, Parameter.POSITIONAL_ONLY) for name in valid]
     if macro.is_variadic:
         shown.append(Parameter("__VA_ARGS__", Parameter.VAR_POSITIONAL))
     call.__name__ = call.__qualname__ = name
@@ -185,48 +179,28 @@ def callable_macro(name: str, module: CModule) -> Callable[..., Any]:
     return call
 
 
-def _python_name(name: str) -> str:
-    return f"{name}_" if keyword.iskeyword(name) else name
+def _body(name: str, scope: Scope, count: int) -> list[str]:
+    arguments = " , ".join(f"{_ARGUMENT}{index}" for index in range(count)).split()
+    return expand([name, "(", *arguments, ")"], scope.definitions.macros)
 
 
 def forwarded_types(name: str, count: int, scope: Scope) -> tuple[list[CType | None], CType | None]:
-    """Those of `count` arguments and of the result, with None where the macro does more."""
-    marks = [f"__pyrtmod_argument_{index}" for index in range(count)]
+    """Those of a macro's `count` arguments and its result, where it only passes them on."""
     try:
-        body = _bare(expand([name, "(", *" , ".join(marks).split(), ")"], scope.definitions.macros))
-    except ValueError:  # a wrong count, which the call reports
-        body = []
-    found = scope.find(body[0]) if body and _is_group(body[1:]) else None
+        cursor = Cursor(_bare(_body(name, scope, count)))
+        found = scope.find(cursor.take())
+        passed = [" ".join(_bare(tokens)) for tokens in comma_separated(cursor.group())]
+        cursor.expect("")
+    except ValueError:  # it does more, or the count is wrong, which the call reports
+        found = None
     if not isinstance(found, Export) or not isinstance(found.type, Signature):
         return [None] * count, None
-    passed = zip(_arguments(body[2:-1]), found.type.parameters, strict=False)
-    types = {" ".join(_bare(tokens)): parameter.type for tokens, parameter in passed}
-    return [types.get(mark) for mark in marks], found.type.result.type
+    types = dict(zip(passed, (parameter.type for parameter in found.type.parameters), strict=False))
+    return [types.get(f"{_ARGUMENT}{index}") for index in range(count)], found.type.result.type
 
 
-def _is_group(tokens: list[str]) -> bool:
-    """Whether one pair of parentheses holds them all."""
-    depth = 0
-    for position, token in enumerate(tokens, 1):
-        depth += (token == "(") - (token == ")")
-        if depth <= 0:
-            return token == ")" and position == len(tokens)
-    return False
-
-
-def _bare(tokens: list[str]) -> list[str]:
-    while _is_group(tokens):
+def _bare(tokens: Sequence[str]) -> Sequence[str]:
+    """Without the parentheses that hold them all."""
+    while tokens and tokens[0] == "(" and len(Cursor(tokens).group()) == len(tokens) - 2:
         tokens = tokens[1:-1]
     return tokens
-
-
-def _arguments(tokens: list[str]) -> list[list[str]]:
-    arguments: list[list[str]] = [[]]
-    depth = 0
-    for token in tokens:
-        depth += (token == "(") - (token == ")")
-        if token == "," and not depth:
-            arguments.append([])
-        else:
-            arguments[-1].append(token)
-    return arguments

@@ -63,10 +63,9 @@ class CModule(NativeModule):
         from pyrtmod.cabi.scope import Scope
 
         if self._scope is None:
+            lease = lease_of(self.library) if self.library else None
             with _lock.held():
-                self._scope = self._scope or Scope(
-                    lease=lease_of(self.library) if self.library else None
-                )
+                self._scope = self._scope or Scope(lease=lease)
         return self._scope
 
     @property
@@ -92,10 +91,11 @@ class CModule(NativeModule):
             prototype = scope.real_name(prototype)
         if isinstance(release, str):
             release = scope.symbol_for(scope.real_name(release))
-        declaration = Declaration(scope, prototype, types, release, errno, address is ...)
-        return (
-            self.add_declared(declaration) if address is ... else self.make_at(declaration, address)
-        )
+        default_name = "" if address is ... else "function"
+        declaration = Declaration(scope, prototype, types, release, errno, default_name)
+        if address is ...:
+            return self.add_declared(declaration)
+        return self.make_at(declaration, address)
 
     def add_declared(self, declaration: Declaration) -> Function:
         function = self.add_function(self.make_declared(declaration))
@@ -188,8 +188,9 @@ class LibraryModule(CModule):
         return function
 
     def make_at(self, declaration: Declaration, address: object) -> Function:
-        from pyrtmod.cabi.calls import declared_at
+        from pyrtmod.cabi.calls import make_function
         from pyrtmod.cabi.types import VOID, pointer_to
+        from pyrtmod.cabi.types.pointers import is_marker
 
         try:
             number = pointer_to(VOID).check(address)
@@ -197,7 +198,9 @@ class LibraryModule(CModule):
             raise in_context(error, "declare(): address") from None
         if not number:
             raise ValueError("declare(): address is NULL, so there is no function to call")
-        function = declared_at(declaration, number, self.lease)
+        if is_marker(number):
+            raise ValueError(f"{number:#x} is not the address of a function")
+        function = make_function(self.lease, declaration, number, is_pointer=True)
         vars(function)["pointer"] = address  # it may own the code, as a ctypes callback does
         return function
 
@@ -208,7 +211,7 @@ class LibraryModule(CModule):
             raise NotFoundError(f"{export.source.where} declares it, but {lack}")
 
     def variable(self, name: str) -> Place:
-        from pyrtmod.cabi.structures.classes import variable_in
+        from pyrtmod.cabi.structures.aggregates import variable_in
 
         return variable_in(self.lease, self.scope.find(name))
 
@@ -216,9 +219,8 @@ class LibraryModule(CModule):
         def refuse(*arguments: Any, **keywords: Any) -> Any:
             raise TypeError(
                 f"{name} is a plain C function, and its library does not say what it takes. "
-                f'Declare it with the prototype from its header, as in mod.declare("int {name}'
-                '(int)"). If it follows another calling convention, name that when loading, as in '
-                'abi="packed".'
+                'Load it with header="its.h", or give its prototype to mod.declare(). If it '
+                'follows another calling convention, name that when loading, as in abi="packed".'
             )
 
         return Function(name, refuse, refuse)
@@ -257,13 +259,15 @@ class LibraryModule(CModule):
 
     def _read_prototypes(self, file: LibraryFile) -> dict[str, Declaration]:
         """Those with which a library describes itself."""
-        from pyrtmod.cabi.declaration import declarations_in
+        from pyrtmod.cabi.declaration import Declaration
+        from pyrtmod.cabi.parse.prototype import split_prototypes
 
         text, size = file.text(PROTOTYPES_SYMBOL), file.exports[PROTOTYPES_SYMBOL].size
         try:
             if size in (4, 8) and "(" not in text:
                 raise ValueError("it is a pointer; define it as `const char pyrtmod_prototypes[]`")
-            described = {found.name: found for found in declarations_in(self.scope, text)}
+            declared = [Declaration(self.scope, prototype) for prototype in split_prototypes(text)]
+            described = {found.name: found for found in declared}
             for name in described:
                 if not self.is_function.get(name):
                     raise ValueError(f"the library exports no function {name!r}")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from pyrtmod.cabi.scope import BUILT_IN, Export, Qualified, Unusable, class_of
-from pyrtmod.cabi.types import Signature
 from pyrtmod.errors import NotFoundError, did_you_mean, printable
 
 TYPE_CHECKING = False
@@ -11,6 +10,8 @@ if TYPE_CHECKING:
     from typing import Any
 
     from pyrtmod.cabi.module import CModule
+
+_UNKNOWN = object()
 
 
 class NameUnusableError(NotFoundError, AttributeError):
@@ -80,10 +81,11 @@ def usable_names(module: CModule) -> dict[str, Any]:
     found = {}
     for name in _candidates(module):
         try:
-            found[name] = _meaning(module, name)
+            if (value := _meaning(module, name)) is not _UNKNOWN:
+                found[name] = value
         except (ValueError, NotFoundError):
             continue
-    return {name: value for name, value in found.items() if value is not _UNKNOWN}
+    return found
 
 
 def _candidates(module: CModule) -> list[str]:
@@ -92,9 +94,6 @@ def _candidates(module: CModule) -> list[str]:
     names.update(name for name, macro in definitions.macros.items() if macro.file != BUILT_IN)
     names.update(module.declared, module.usable_names())
     return sorted(name for name in names if name.isidentifier() and not name.startswith("__"))
-
-
-_UNKNOWN = object()
 
 
 def resolve(module: CModule, name: str) -> Any:
@@ -109,7 +108,10 @@ def resolve(module: CModule, name: str) -> Any:
     if tag := next(filter(module.scope.knows_tag, tags), None):
         hint = f"; mod.type({tag!r}) gives that type"
     elif name in module:
-        hint = "; the library exports it, but no header or declaration says what it takes"
+        hint = (
+            "; the library exports it, but no header or declaration says what it takes. "
+            'Load it with header="its.h", or give its prototype to mod.declare()'
+        )
     else:
         hint = "" if name.startswith("__") else did_you_mean(name, _candidates(module))
     raise NameUnusableError(f"{printable(module.label)} has no C name {name!r}{hint}")
@@ -133,6 +135,7 @@ def _meaning(module: CModule, name: str) -> Any:
 
 
 def _of_macro(module: CModule, name: str) -> Any:
+    from pyrtmod.cabi.macros import callable_macro, constant_or_type
     from pyrtmod.cabi.preprocess.macros import expand
 
     scope = module.scope
@@ -142,29 +145,25 @@ def _of_macro(module: CModule, name: str) -> Any:
     if len(tokens) == 1 and tokens[0].isidentifier():  # an alias, or a function-like macro itself
         target = scope.definitions.macros.get(tokens[0])
         if target and target.parameters is not None:
-            from pyrtmod.cabi.macros import callable_macro
-
             return callable_macro(tokens[0], module)
         if (found := _declared(module, tokens[0])) is not _UNKNOWN:
             return found
-    from pyrtmod.cabi.macros import constant_or_type
-
     return constant_or_type(tokens, module)
 
 
 def _declared(module: CModule, name: str) -> Any:
     scope = module.scope
-    found = None if name in module.declared else scope.find(name) or scope.find(f"typedef {name}")
+    found = None
+    if name not in module.declared:
+        found = scope.require(name) or scope.require(f"typedef {name}")
     if found is None:
         function = module[name] if name in module else None
         return function if getattr(function, "declaration", None) else _UNKNOWN
-    if isinstance(found, Unusable):
-        raise Unusable(*found.args)
     if isinstance(found, Qualified):
         return class_of(found.type, name, may_be_opaque=True)
     if not isinstance(found, Export):
         return found.as_python()
-    if isinstance(found.type, Signature):
+    if found.type.is_function:
         return module[name]
     module.require_variable(name)
     return Variable(name, found)

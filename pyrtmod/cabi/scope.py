@@ -47,20 +47,12 @@ class Source:
     @property
     def shown(self) -> str:
         """The text as a person would write it, without attributes."""
+        import re
+
         from pyrtmod.cabi.parse.attributes import without_attributes
 
         text = " ".join(without_attributes(self.text.split(" ")))
-        for spaced, close in (
-            (" (", "("),
-            ("( ", "("),
-            (" )", ")"),
-            (" ,", ","),
-            ("* ", "*"),
-            (" [ ", "["),
-            (" ]", "]"),
-        ):
-            text = text.replace(spaced, close)
-        return text.removeprefix("extern ")
+        return re.sub(r"(?<=[(*\[]) | (?=[(),\[\]])", "", text).removeprefix("extern ")
 
     @property
     def where(self) -> str:
@@ -72,13 +64,13 @@ class FileTable:
 
     def __init__(self, files: list[str]) -> None:
         self.files = files
-        self._file_numbers = {file: number for number, file in enumerate(files)}
+        self._numbers = {file: number for number, file in enumerate(files)}
 
-    def row_of(self, source: Source) -> str:
-        number = self._file_numbers.setdefault(source.file, len(self.files))
+    def row_of(self, file: str, line: int, pack: int, text: str) -> str:
+        number = self._numbers.setdefault(file, len(self.files))
         if number == len(self.files):
-            self.files.append(source.file)
-        return f"{number} {source.line} {source.pack} {source.text}"
+            self.files.append(file)
+        return f"{number} {line} {pack} {text}"
 
     def source_in(self, row: str) -> Source:
         number, line, pack, text = row.split(" ", 3)
@@ -93,7 +85,7 @@ class Definitions:
         self.table = FileTable(list(data.get("files", ())))
         self._sources: list[str] = list(data.get("sources", ()))
         self.index: dict[str, int] = dict(data.get("index", ()))
-        self.macros = _Macros(self.table, dict(data.get("macros", ())))
+        self.macros = Macros(self.table, dict(data.get("macros", ())))
         self.once: set[str] = set(data.get("once", ()))
 
     @classmethod
@@ -120,7 +112,7 @@ class Definitions:
         }
 
     def add_source(self, source: Source) -> int:
-        self._sources.append(self.table.row_of(source))
+        self._sources.append(self.table.row_of(source.file, source.line, source.pack, source.text))
         return len(self._sources) - 1
 
     def source_of(self, key: str) -> Source | None:
@@ -128,19 +120,21 @@ class Definitions:
         return None if position is None else self.table.source_in(self._sources[position])
 
 
-class _Macros(MutableMapping[str, "Macro"]):
+class Macros(MutableMapping[str, "Macro"]):
+    """Each is `made` from its row when it is first asked for."""
+
     def __init__(self, table: FileTable, rows: dict[str, str]) -> None:
         self.rows = rows
         self._table = table
-        self._made: dict[str, Macro] = {}
+        self.made: dict[str, Macro] = {}
 
     def __getitem__(self, name: str) -> Macro:
-        if name not in self._made:
+        if name not in self.made:
             from pyrtmod.cabi.preprocess.macros import Macro
 
             source = self._table.source_in(self.rows[name])
-            self._made[name] = Macro(source.text, source.file, source.line)
-        return self._made[name]
+            self.made[name] = Macro(source.text, source.file, source.line)
+        return self.made[name]
 
     def get(self, name: str, default: Any = None) -> Any:
         """Asked of every name in a header, so without Mapping's exception for each miss."""
@@ -150,12 +144,12 @@ class _Macros(MutableMapping[str, "Macro"]):
         return name in self.rows
 
     def __setitem__(self, name: str, macro: Macro) -> None:
-        self._made[name] = macro
-        self.rows[name] = self._table.row_of(Source(macro.file, macro.line, 0, macro.definition))
+        self.made[name] = macro
+        self.rows[name] = self._table.row_of(macro.file, macro.line, 0, macro.definition)
 
     def __delitem__(self, name: str) -> None:
         del self.rows[name]
-        self._made.pop(name, None)
+        self.made.pop(name, None)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.rows)
@@ -204,9 +198,7 @@ class Unusable(ValueError):
 
 
 def _may_be_function(entity: object) -> bool:
-    if isinstance(entity, Export):
-        return isinstance(entity.type, Signature)
-    return isinstance(entity, Unusable)
+    return entity.type.is_function if isinstance(entity, Export) else isinstance(entity, Unusable)
 
 
 def class_of(type: CType, spelling: str, may_be_opaque: bool = False) -> Any:
@@ -217,7 +209,7 @@ def class_of(type: CType, spelling: str, may_be_opaque: bool = False) -> Any:
             or f"the layout of {spelling} is not known, so only a pointer to it can be made"
         )
     try:
-        ctype = (pointer_to(type, typed=True) if isinstance(type, Signature) else type).as_ctypes()
+        ctype = (pointer_to(type, typed=True) if type.is_function else type).as_ctypes()
     except OverflowError as error:
         raise ValueError(f"{spelling} has no ctypes class: {error}") from None
     if ctype is None:
@@ -285,11 +277,8 @@ class Scope:
         if spelling.startswith("enum "):
             found = self.find(spelling)
             return found if isinstance(found, Enum) else Enum(spelling)
-        if spelling not in self._records:
-            self._records.setdefault(
-                spelling, Record(spelling, layout=lambda: self._lay_out(spelling))
-            )
-        return self._records[spelling]
+        record = Record(spelling, layout=lambda: self._lay_out(spelling))
+        return self._records.setdefault(spelling, record)
 
     def knows_tag(self, spelling: str) -> bool:
         return spelling in self.definitions.index
@@ -298,20 +287,22 @@ class Scope:
         """A declaration that cannot be used counts, so that asking for it gives the reason."""
         return _may_be_function(self.find(name))
 
-    def function(self, name: str) -> Export:
-        """One that it declares. Raises Unusable if that cannot be called."""
-        found: Export | Unusable = self.find(name)
+    def require(self, key: str) -> Any:
+        """`find`, but it raises an Unusable."""
+        found = self.find(key)
         if isinstance(found, Unusable):
             raise Unusable(*found.args)
-        assert isinstance(found.type, Signature)
-        if reason := found.type.why_not_callable():
-            raise Unusable(f"{found.source.where}: {name}() cannot be called: {reason}")
         return found
 
+    def function(self, name: str) -> tuple[str, Signature, str]:
+        """The symbol, type and text of one that it declares. Raises Unusable if it is no use."""
+        found = self.require(name)
+        if reason := found.type.why_not_callable():
+            raise Unusable(f"{found.source.where}: {name}() cannot be called: {reason}")
+        return found.symbol, found.type, found.source.shown
+
     def _lay_out(self, spelling: str) -> Any:
-        body = self.find(spelling)
-        if isinstance(body, Unusable):
-            raise Unusable(*body.args)
+        body = self.require(spelling)
         if spelling in self._being_laid_out:
             raise ValueError(f"{spelling} contains itself")
         self._being_laid_out.add(spelling)

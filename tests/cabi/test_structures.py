@@ -10,7 +10,8 @@ import pytest
 
 import pyrtmod
 from pyrtmod.cabi.scope import Scope
-from pyrtmod.cabi.structures.classes import class_for, field_at
+from pyrtmod.cabi.structures.aggregates import Variable
+from pyrtmod.cabi.structures.classes import class_for
 from pyrtmod.cabi.structures.layout import Member, alignment_of, lay_out, offset_of, size_of
 from pyrtmod.cabi.types import (
     STANDARD_TYPES,
@@ -360,7 +361,7 @@ def test_a_c_function_in_a_field_is_a_checked_callable(mod):
 
 def test_variables(mod):
     def variable(name, type, const=False):
-        return field_at(type, mod.address_of(name), mod.lease, const)
+        return Variable(type, mod.address_of(name), mod.lease, const)
 
     counter, label = variable("counter", INT), variable("label", pointer(CHAR, const=True))
     assert (counter.get(), label.get()) == (3, b"first")

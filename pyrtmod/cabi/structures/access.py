@@ -1,20 +1,23 @@
-"""Reading and writing one number or pointer, at an offset in a ctypes object."""
+"""Reading and writing one number or pointer in a ctypes object, which keeps what is pointed to.
+
+ctypes makes a new object for each `outer.inner` or `array[0]`, so nothing can be kept on those.
+It is kept with the object that allocated the memory, among ctypes' own `_objects`, from where it
+follows a copy into a user's class. When other memory is freed cannot be known, so what is stored
+there is kept until the same field is set again.
+"""
 
 from __future__ import annotations
 
-import copy
 import ctypes
-import functools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
-from pyrtmod.cabi.callbacks import callback_for
+from pyrtmod.arrays.memory import address_of
+from pyrtmod.cabi.callbacks import Callback
 from pyrtmod.cabi.structures.layout import size_of
-from pyrtmod.cabi.structures.ownership import Kept, Ledger, depend_on, is_read_only
 from pyrtmod.cabi.types import (
     VOID,
     Bool,
-    Complex,
     CType,
     FunctionPointer,
     Integer,
@@ -22,16 +25,19 @@ from pyrtmod.cabi.types import (
     Signature,
     TensorPointer,
     Unsupported,
-    WideChar,
 )
-from pyrtmod.cabi.types.numbers import CString
+from pyrtmod.cabi.types.base import CTYPES_DATA, RECORDS
 from pyrtmod.dso.library import Lease
 from pyrtmod.errors import ARGUMENT_ERRORS, in_context
 from pyrtmod.resources.handles import Handle
 
+ALLOCATOR_ALIGNMENT = ctypes.sizeof(ctypes.c_void_p)  # a small value lies inside its object
+_TABLE = "pyrtmod"  # ctypes' own keys are numbers
+_in_foreign_memory: dict[int, Kept] = {}
+
 
 class Access:
-    """One class for each kind of type. `storage` stands for the type in `_fields_`."""
+    """That to a number. Other types have subclasses. `storage` stands for them in `_fields_`."""
 
     pointer_offsets: Sequence[int] = ()
 
@@ -40,11 +46,14 @@ class Access:
         self.size = size_of(type)
         self.storage: Any = type.ctype
 
+    def at(self, holder: Any, offset: int) -> Any:
+        return self.storage.from_address(ctypes.addressof(holder) + offset)
+
     def get(self, holder: Any, offset: int) -> Any:
-        raise NotImplementedError
+        return self.at(holder, offset).value
 
     def set(self, holder: Any, offset: int, value: Any) -> None:
-        raise NotImplementedError
+        self.at(holder, offset).value = self.type.check(value)
 
     def shown(self, holder: Any, offset: int) -> str:
         """For a repr, so it follows no pointer."""
@@ -60,26 +69,13 @@ class Access:
             raise in_context(error, label) from None
 
 
-class NumberAccess(Access):
-    def get(self, holder: Any, offset: int) -> Any:
-        return self.type.from_c(self.storage.from_address(ctypes.addressof(holder) + offset).value)
-
-    def set(self, holder: Any, offset: int, value: Any) -> None:
-        self.storage.from_address(ctypes.addressof(holder) + offset).value = self.type.check(value)
-
-
 class ComplexAccess(Access):
-    type: Complex
-
-    def get(self, holder: Any, offset: int) -> complex:
-        return complex(*self._parts(holder, offset))
+    def get(self, holder: Any, offset: int) -> Any:
+        return self.type.check(self.at(holder, offset))
 
     def set(self, holder: Any, offset: int, value: Any) -> None:
-        number = self.type.check(value)
-        self._parts(holder, offset)[:] = number.real, number.imag
-
-    def _parts(self, holder: Any, offset: int) -> Any:
-        return (self.type.part.ctype * 2).from_address(ctypes.addressof(holder) + offset)
+        number, pair = self.type.check(value), self.at(holder, offset)
+        pair.real, pair.imag = number.real, number.imag
 
 
 class UnsupportedAccess(Access):
@@ -90,9 +86,6 @@ class UnsupportedAccess(Access):
         self.storage = ctypes.c_ubyte * self.size
 
     def get(self, holder: Any, offset: int) -> Any:
-        raise TypeError(self.type.reason)
-
-    def set(self, holder: Any, offset: int, value: Any) -> None:
         raise TypeError(self.type.reason)
 
     def shown(self, holder: Any, offset: int) -> str:
@@ -108,14 +101,13 @@ class BitFieldAccess(Access):
         super().__init__(type)
         self.size = (shift + bits + 7) // 8
         self._shift, self._bits, self._mask = shift, bits, (1 << bits) - 1
-        self._bytes = ctypes.c_char * self.size
+        self.storage = ctypes.c_char * self.size
         is_signed = type.ctype(-1).value < 0
         self._low = -(1 << bits - 1) if is_signed else 0
         self._high = self._low + self._mask
 
     def get(self, holder: Any, offset: int) -> int:
-        memory = self._bytes.from_address(ctypes.addressof(holder) + offset)
-        number = int.from_bytes(memory.raw, "little") >> self._shift & self._mask
+        number = int.from_bytes(self.at(holder, offset).raw, "little") >> self._shift & self._mask
         if isinstance(self.type, Bool):
             return bool(number)
         return number - (1 << self._bits) if number > self._high else number
@@ -127,30 +119,41 @@ class BitFieldAccess(Access):
                 f"{number} is out of range for {self.type}:{self._bits} "
                 f"({self._low} to {self._high})"
             )
-        memory = self._bytes.from_address(ctypes.addressof(holder) + offset)
+        memory = self.at(holder, offset)
         others = int.from_bytes(memory.raw, "little") & ~(self._mask << self._shift)
         memory.raw = (others | (number & self._mask) << self._shift).to_bytes(self.size, "little")
 
 
 class PointerAccess(Access):
+    """It takes what an argument would, and keeps that alive."""
+
     type: Pointer
     pointer_offsets = (0,)
 
-    def __init__(self, type: Pointer, lease: Lease | None = None) -> None:
+    def __init__(self, type: Pointer, lease: Lease | None) -> None:
         super().__init__(type)
-        self.lease = lease
+        self._lease = lease if type.target.is_function else None
+        # Headers leave const off the bytes that they only read, as zlib's next_in does. So
+        # read-only bytes and text are taken, and C gets a private copy that it may write to.
+        is_lenient = type.target.is_byte or type.is_text or type.target is VOID
+        self._taken_as = type.as_const() if is_lenient else type
 
     def get(self, holder: Any, offset: int) -> Any:
-        value = self.type.from_address(_word(holder, offset).value, self.lease)
-        pointer = value.pointer if isinstance(value, CString) else value
-        if isinstance(pointer, ctypes._Pointer):
-            depend_on(pointer, self.kept_for(holder, offset))
-        return value
+        word = self.at(holder, offset)
+        if self.type.target.is_function:
+            kept = _Ledger(holder).get(ctypes.addressof(word))
+            if kept and kept.function is not None and kept.address == word.value:
+                return kept.function
+        raw = ctypes.cast(word.value, self.type.result_ctype())
+        if not isinstance(raw, ctypes._Pointer):
+            return self.type.from_c(raw.value, self._lease)
+        vars(raw)["__source__"] = _Ledger(holder).get(ctypes.addressof(word))
+        return self.type.from_c(raw)
 
     def set(self, holder: Any, offset: int, value: Any) -> None:
-        word = _word(holder, offset)
-        address, kept = self.convert(value)
-        ledger, location = Ledger(holder), ctypes.addressof(word)
+        word = self.at(holder, offset)
+        address, kept = self._convert(value)
+        ledger, location = _Ledger(holder), ctypes.addressof(word)
         before = ledger.get(location)
         if before and not (kept and kept.size):  # as in `stream.next += 4`, up to the very end
             if before.covers(address) or (kept is None and before.covers(address - 1)):
@@ -159,99 +162,188 @@ class PointerAccess(Access):
         ledger.put(location, kept)
 
     def shown(self, holder: Any, offset: int) -> str:
-        address = _word(holder, offset).value
+        address = self.at(holder, offset).value
         return hex(address) if address else "None"
 
-    def kept_for(self, holder: Any, offset: int) -> Kept | None:
-        return Ledger(holder).get(ctypes.addressof(holder) + offset)
-
-    def convert(self, value: Any) -> tuple[int, Kept | None]:
+    def _convert(self, value: Any) -> tuple[int, Kept | None]:
         if isinstance(value, Handle) or isinstance(self.type, (FunctionPointer, TensorPointer)):
-            return self._convert_as_argument(value)
-        memory = self._lenient_type.memory_of(value)
-        address, size, owner = memory.address, memory.size, memory.owner
+            call: Any = _Assignment(self._lease)
+            address = self.type.to_c(value, call).value or 0
+            if value is None or isinstance(value, int):
+                return address, None
+            return address, Kept((value, call.kept), address, 0, value if callable(value) else None)
+        memory = self._taken_as.memory_of(value)
         if memory.readonly and not self.type.const:
-            content = ctypes.string_at(address, -1 if size is None else size)
-            owner = ctypes.create_string_buffer(content, len(content) + self.type.element_size)
-            address, size = ctypes.addressof(owner), len(content)
-        return address, None if owner is None else Kept(owner, address, size or 0)
-
-    @functools.cached_property
-    def _lenient_type(self) -> Pointer:
-        """Headers leave const off the bytes that they only read, as zlib's next_in does.
-
-        So read-only bytes and text are taken, and C gets a private copy that it may write to.
-        """
-        target = self.type.target
-        if self.type.const or not (
-            target.is_byte or target is VOID or isinstance(target, WideChar)
-        ):
-            return self.type
-        lenient = copy.copy(self.type)
-        lenient.const = True
-        return lenient
-
-    def _convert_as_argument(self, value: Any) -> tuple[int, Kept | None]:
-        call: Any = _Assignment(self.lease)
-        address = self.type.to_c(value, call).value or 0
-        if value is None or isinstance(value, int):
-            return address, None
-        return address, _KeptArgument(value, call.kept, address)
-
-
-class FunctionPointerAccess(PointerAccess):
-    type: FunctionPointer
-
-    def get(self, holder: Any, offset: int) -> Any:
-        address, kept = _word(holder, offset).value, self.kept_for(holder, offset)
-        if isinstance(kept, _KeptArgument) and kept.address == address and callable(kept.value):
-            return kept.value
-        return super().get(holder, offset)
-
-
-class _KeptArgument(Kept):
-    def __init__(self, value: Any, owner: object, address: int) -> None:
-        super().__init__(owner, address)
-        self.value = value
+            memory = self.type.private_copy(memory)
+        kept = Kept(memory.owner, memory.address, memory.size or 0)
+        return memory.address, None if memory.owner is None else kept
 
 
 class _Assignment:
-    """Stands in for the arguments of a call while a type converts a value."""
+    """Stands in for the arguments of a call, so that a callback lives with its field instead."""
 
     def __init__(self, lease: Lease | None) -> None:
-        self.claim: Any = _CallbackKeeper(lease)
-        self.kept: list[object] = [self.claim.kept]
-        self.exposes_addresses = False
-
-    def add_memory(self, memory: object) -> None:
-        self.kept.append(memory)
+        self.kept: list[object] = []
+        self._lease = lease
 
     def add_handle(self, handle: Handle) -> None:
         self.kept.append(handle)
 
+    def add_code(self, code: object) -> None:
+        if self._lease is not None:  # from now on, its calls raise what a callback does
+            self._lease.acquire().image.calls_back = True
+        self.kept.append(code)
+
     def add_callback(self, signature: Signature, function: Callable[..., Any]) -> int:
-        return callback_for(signature, function, self.claim).address
+        self.add_code(callback := Callback(signature, function))
+        return callback.address
 
     def add_loan(self, tensor: object, versioned: bool) -> None:
         raise TypeError("a managed tensor can only be lent to a call; store its address instead")
 
 
-class _CallbackKeeper:
-    """Stands in for a library's claim, so that a callback lives with its field instead."""
+class Kept(NamedTuple):
+    """`owner` must live while a field points into the `size` bytes at `address`."""
 
-    def __init__(self, lease: Lease | None) -> None:
-        self.kept: dict[object, object] = {}
-        self._lease = lease
+    owner: object
+    address: int = 0
+    size: int = 0
+    function: object = None  # what the field was given, if it points to code
 
-    @property
-    def image(self) -> _CallbackKeeper:
-        return self
-
-    def keep_callback(self, key: object, callback: object) -> object:
-        if self._lease is not None:  # from now on, its calls raise what a callback does
-            self._lease.acquire().image.calls_back = True
-        return self.kept.setdefault(key, callback)
+    def covers(self, address: int) -> bool:
+        return self.address <= address < self.address + self.size
 
 
-def _word(holder: Any, offset: int) -> ctypes.c_void_p:
-    return ctypes.c_void_p.from_address(ctypes.addressof(holder) + offset)
+class _Ledger:
+    """What is kept for the pointers that lie in the same allocation as `holder`, by address."""
+
+    def __init__(self, holder: Any) -> None:
+        self._holder = holder
+        self._owner = next((s for s in _sources(holder) if _allocated(s, holder)), None)
+
+    def get(self, address: int) -> Kept | None:
+        table, start = self._table(create=False)
+        return table.get(address - start)
+
+    def put(self, address: int, kept: Kept | None) -> None:
+        table, start = self._table(create=kept is not None)
+        if kept is None:
+            table.pop(address - start, None)
+        else:
+            table[address - start] = kept
+
+    def snapshot(self, addresses: Iterable[int]) -> list[Kept | None]:
+        """What a copy of these pointers must keep, with all that ctypes itself keeps for them."""
+        root = self._holder if self._owner is None else self._owner
+        while root._b_base_ is not None:
+            root = root._b_base_
+        entries = [self.get(address) for address in addresses]
+        if not (by_ctypes := _kept_by_ctypes(root._objects)):
+            return entries
+        return [
+            Kept((kept, by_ctypes), kept.address, kept.size) if kept else Kept(by_ctypes)
+            for kept in entries
+        ]
+
+    def _table(self, create: bool) -> tuple[dict[int, Kept], int]:
+        """With the address that its keys count from, since ctypes.resize moves an object."""
+        owner = self._owner
+        if owner is None:
+            return _in_foreign_memory, 0
+        if create and owner._objects is None:
+            ctypes.pointer(owner)  # for which ctypes makes the dict
+        objects = {} if owner._objects is None else owner._objects
+        return objects.setdefault(_TABLE, {}), ctypes.addressof(owner)
+
+
+def copy_memory(source: Any, holder: Any, offset: int, size: int, pointers: Sequence[int]) -> None:
+    """The copy keeps alive what the `pointers` of the source do now, whatever becomes of them."""
+    start, destination = ctypes.addressof(source), ctypes.addressof(holder) + offset
+    entries = _Ledger(source).snapshot(start + at for at in pointers) if pointers else []
+    ctypes.memmove(destination, start, size)
+    if pointers:
+        ledger = _Ledger(holder)
+        for at, kept in zip(pointers, entries, strict=True):
+            ledger.put(destination + at, kept)
+
+
+def view_of(ctype: Any, holder: Any, offset: int) -> Any:
+    """A `ctype` in the memory of `holder`, or in a flexible array past it, which keeps it alive."""
+    size = ctypes.sizeof(ctype)
+    if offset + size <= ctypes.sizeof(holder):
+        view = ctype.from_buffer(holder, offset)
+    else:
+        view = ctype.from_buffer(window(ctypes.addressof(holder) + offset, size, holder))
+    if is_read_only(holder):
+        vars(view)["__read_only__"] = True
+    return view
+
+
+def window(address: int, size: int, source: object, read_only: bool = False) -> Any:
+    """A ctypes object for bare memory. Like a pointer from a field, it keeps its `__source__`."""
+    memory = (ctypes.c_char * size).from_address(address)
+    vars(memory).update(__source__=source, __read_only__=read_only)
+    return memory
+
+
+def is_read_only(holder: Any) -> bool:
+    return bool(vars(holder).get("__read_only__"))
+
+
+def end_of_memory(holder: Any) -> int | None:
+    """The address at which the buffer that `holder` lies in ends, if Python knows."""
+    start = ctypes.addressof(holder)
+    for source in _sources(holder):
+        if isinstance(source, memoryview) and not isinstance(source.obj, CTYPES_DATA):
+            address, size = address_of(source), source.nbytes
+        elif isinstance(source, Kept):
+            address, size = source.address, source.size
+        elif _allocated(source, holder):
+            address, size = vars(source).get("__extent__") or _extent(source)
+        else:
+            continue
+        if address <= start and start + ctypes.sizeof(holder) <= address + size:
+            return address + size
+    return None
+
+
+def allocate(ctype: Any, size: int, alignment: int) -> Any:
+    """A zeroed `ctype` with `size` bytes, at an alignment that ctypes' allocator does not give."""
+    storage = (ctypes.c_char * (size + alignment))()
+    offset = -ctypes.addressof(storage) % alignment
+    vars(storage)["__extent__"] = ctypes.addressof(storage) + offset, size
+    return ctype.from_buffer(storage, offset)
+
+
+def _extent(data: Any) -> tuple[int, int]:
+    return ctypes.addressof(data), ctypes.sizeof(data)
+
+
+def _allocated(source: Any, holder: Any) -> bool:
+    if not isinstance(source, (*RECORDS, ctypes.Array)):
+        return False
+    address, size = _extent(source)
+    return bool(source._b_needsfree_) and 0 <= ctypes.addressof(holder) - address < max(size, 1)
+
+
+def _kept_by_ctypes(objects: object) -> list[object]:
+    items = list(objects.items()) if isinstance(objects, dict) else []
+    return [value for key, value in items if key != _TABLE]
+
+
+def _sources(holder: Any) -> Iterator[Any]:
+    """`holder`, and then whatever it was made from, the nearest first."""
+    queue, seen = [holder], set()
+    for source in queue:
+        if source is None or id(source) in seen:
+            continue
+        seen.add(id(source))
+        yield source
+        if isinstance(source, memoryview):
+            queue.append(source.obj)
+        elif isinstance(source, Kept):
+            queue.append(source.owner)
+        elif isinstance(source, CTYPES_DATA):
+            queue += source._b_base_, source._objects, vars(source).get("__source__")
+        else:
+            queue += _kept_by_ctypes(source)

@@ -1,4 +1,4 @@
-"""Structures and arrays in memory: read as views, and written by copying."""
+"""A value of any type, in a field or a variable. Aggregates are read as views, and set by copy."""
 
 from __future__ import annotations
 
@@ -8,35 +8,37 @@ import operator
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from pyrtmod.binary import relocated_names
+from pyrtmod.cabi.scope import Export, Unusable
 from pyrtmod.cabi.structures.access import (
+    ALLOCATOR_ALIGNMENT,
     Access,
     ComplexAccess,
-    FunctionPointerAccess,
-    NumberAccess,
     PointerAccess,
     UnsupportedAccess,
-)
-from pyrtmod.cabi.structures.layout import alignment_of, layout_of
-from pyrtmod.cabi.structures.ownership import (
-    ALLOCATOR_ALIGNMENT,
-    Ledger,
     allocate,
-    depend_on,
+    copy_memory,
     end_of_memory,
     view_of,
+    window,
 )
+from pyrtmod.cabi.structures.layout import alignment_of, layout_of
 from pyrtmod.cabi.types import (
     Array,
     Char,
     Complex,
     CType,
-    FunctionPointer,
+    Float,
+    Integer,
     Pointer,
     Record,
     Unsupported,
-    WideChar,
 )
+from pyrtmod.cabi.types.numbers import Character
+from pyrtmod.dso.images import LibraryClaim
 from pyrtmod.dso.library import Lease
+from pyrtmod.dso.systems import system
+from pyrtmod.errors import NotFoundError
 
 _SHOWN_ELEMENTS = 8
 
@@ -47,18 +49,15 @@ def access_for(type: CType, lease: Lease | None) -> Access:
         return array_access(element, type.length) if type.length else FlexibleAccess(element)
     if isinstance(type, Record):
         return RecordAccess(type)
-    if isinstance(type, FunctionPointer):
-        return FunctionPointerAccess(type, lease)
     if isinstance(type, Pointer):
-        return PointerAccess(type)
+        return PointerAccess(type, lease)
     if isinstance(type, Complex):
         return ComplexAccess(type)
-    return UnsupportedAccess(type) if isinstance(type, Unsupported) else NumberAccess(type)
+    return UnsupportedAccess(type) if isinstance(type, Unsupported) else Access(type)
 
 
 def array_access(element: Access, length: int) -> ArrayAccess:
-    is_text = isinstance(element.type, (Char, WideChar))
-    return (TextAccess if is_text else ArrayAccess)(element, length)
+    return (TextAccess if isinstance(element.type, Character) else ArrayAccess)(element, length)
 
 
 def pointer_offsets_of(type: CType) -> list[int]:
@@ -68,17 +67,6 @@ def pointer_offsets_of(type: CType) -> list[int]:
         members = layout_of(type).members
         return sorted({p.offset + at for p in members for at in pointer_offsets_of(p.member.type)})
     return [0] if isinstance(type, Pointer) else []
-
-
-def copy_memory(source: Any, holder: Any, offset: int, size: int, pointers: Sequence[int]) -> None:
-    """The copy keeps alive what the `pointers` of the source do now, whatever becomes of them."""
-    start, destination = ctypes.addressof(source), ctypes.addressof(holder) + offset
-    entries = Ledger(source).snapshot(start + at for at in pointers) if pointers else []
-    ctypes.memmove(destination, start, size)
-    if pointers:
-        ledger = Ledger(holder)
-        for at, kept in zip(pointers, entries, strict=True):
-            ledger.put(destination + at, kept)
 
 
 class RecordAccess(Access):
@@ -128,13 +116,14 @@ class ArrayAccess(Access):
     def set(self, holder: Any, offset: int, value: Any) -> None:
         """As in C, the elements that are left out become zero. An error changes nothing."""
         staged = self.storage()
-        if (data := self._as_bytes(value)) is not None:
-            self._require_room(len(data) // self.element.size)
-            ctypes.memmove(staged, data, len(data))
-        elif isinstance(value, self.storage) or type(value) is self.checked_class:
+        if isinstance(value, self.storage) or type(value) is self.checked_class:
             staged = value
+        elif (count := self.count_of(value)) > self.length:
+            note = " (a str ends in a NUL)" if isinstance(self, TextAccess) else ""
+            raise ValueError(f"expected at most {self.length} elements, not {count}{note}")
+        elif (data := self._as_bytes(value)) is not None:
+            ctypes.memmove(staged, data, len(data))
         else:
-            self._require_room(self.count_of(value))
             for index, item in enumerate(value):
                 self.element.assign(staged, index * self.element.size, item, f"element {index}")
         copy_memory(staged, holder, offset, self.size, self.pointer_offsets)
@@ -158,17 +147,12 @@ class ArrayAccess(Access):
         return len(value)
 
     def _as_bytes(self, value: Any) -> bytes | None:
-        if isinstance(value, str) and isinstance(self.element.type, (Char, WideChar)):
-            return bytes(self.element.type.text_buffer(value))
+        if isinstance(value, str) and isinstance(self.element.type, Character):
+            return ctypes.string_at(*self.element.type.text_memory(value))
         is_bytes = isinstance(value, (bytes, bytearray)) or (
             isinstance(value, memoryview) and value.itemsize == 1
         )
         return bytes(value) if is_bytes and self.element.type.is_byte else None
-
-    def _require_room(self, count: int) -> None:
-        if count > self.length:
-            note = " (a str ends in a NUL)" if isinstance(self, TextAccess) else ""
-            raise ValueError(f"expected at most {self.length} elements, not {count}{note}")
 
 
 class TextAccess(ArrayAccess):
@@ -176,15 +160,10 @@ class TextAccess(ArrayAccess):
 
     def __init__(self, element: Access, length: int) -> None:
         super().__init__(element, length)
-        self.character = ctypes.c_char if isinstance(element.type, Char) else ctypes.c_wchar
-        self.storage = self.character * length
-
-    @functools.cached_property
-    def checked_class(self) -> Any:
-        return self.storage
+        self.storage = self.checked_class = element.type.element_ctype() * length
 
     def get(self, holder: Any, offset: int) -> Any:
-        return self.storage.from_address(ctypes.addressof(holder) + offset).value
+        return self.at(holder, offset).value
 
     def shown(self, holder: Any, offset: int) -> str:
         try:
@@ -206,7 +185,7 @@ class FlexibleAccess(Access):
         if (length := self.room(holder, offset)) is None:
             element = self.sized(0).checked_class._type_
             pointer = ctypes.cast(ctypes.addressof(holder) + offset, ctypes.POINTER(element))
-            depend_on(pointer, holder)
+            vars(pointer)["__source__"] = holder
             return pointer
         return self.sized(length).get(holder, offset)
 
@@ -281,3 +260,49 @@ def ctypes_array(element: Any, length: int) -> Any:
     """What `element * length` is to ctypes, for a class that gives that another meaning."""
     is_ours = hasattr(element, "__layout__")
     return type(element).plain_array(element, length) if is_ours else element * length
+
+
+class Variable:
+    """One of a library's. Views of it keep the `lease` alive."""
+
+    def __init__(self, type: CType, address: int, lease: Lease, const: bool) -> None:
+        self._access = access_for(type, lease)
+        self._memory = window(address, self._access.size, lease, read_only=const)
+        self._const = const
+
+    def get(self) -> Any:
+        return self._access.get(self._memory, 0)
+
+    def set(self, value: Any) -> None:
+        if self._const:
+            raise TypeError("the variable is const")
+        self._access.set(self._memory, 0, value)
+
+
+def variable_in(lease: Lease, export: Export) -> Variable:
+    claim, type = lease.acquire(), export.type
+    address = _address_in_use(claim, export.symbol)  # each time, since it may be thread-local
+    is_text = isinstance(type, Array) and isinstance(type.element, Char) and not type.length
+    if is_text and export.const:  # it is read as a `const char *` result is
+        return Variable(Array(Char(), len(ctypes.string_at(address)) + 1), address, lease, True)
+    try:
+        variable: Variable = claim.kept.get((export, address)) or Variable(
+            type, address, lease, export.const
+        )
+    except ValueError as error:
+        raise Unusable(f"{export.source.where}: {export.symbol} cannot be used: {error}") from None
+    if not isinstance(type, (Integer, Float)):
+        lease.pin()  # addresses come out of it
+        claim.kept[export, address] = variable  # and it keeps alive what is assigned to it
+    return variable
+
+
+def _address_in_use(claim: LibraryClaim, symbol: str) -> int:
+    """The library's own code may use a global copy, as libc does of a program's `stdout`."""
+    own = claim.find_symbol(symbol)
+    if not own:
+        raise NotFoundError(f"{claim.path} has no variable {symbol!r}")
+    rival = system.symbol(system.global_scope, symbol)
+    if not rival or rival == own or claim.image.deepbind:
+        return own
+    return rival if symbol in relocated_names(claim.image.path, lazy=True) else own

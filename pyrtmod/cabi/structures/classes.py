@@ -10,34 +10,38 @@ from __future__ import annotations
 import ctypes
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
-from pyrtmod.binary import relocated_names
-from pyrtmod.cabi.scope import Export, Scope, Unusable
-from pyrtmod.cabi.structures.access import Access, BitFieldAccess
+from pyrtmod.cabi.scope import Scope
+from pyrtmod.cabi.structures.access import (
+    ALLOCATOR_ALIGNMENT,
+    Access,
+    BitFieldAccess,
+    allocate,
+    copy_memory,
+)
 from pyrtmod.cabi.structures.aggregates import (
     FlexibleAccess,
     RecordAccess,
     access_for,
     array_access,
-    copy_memory,
     pointer_offsets_of,
 )
-from pyrtmod.cabi.structures.layout import Layout, Member, Placed, lay_out, layout_of, size_of
-from pyrtmod.cabi.structures.ownership import ALLOCATOR_ALIGNMENT, allocate, window
-from pyrtmod.cabi.types import Array, Char, CType, Float, Integer, Record, Unsupported
-from pyrtmod.dso.images import LibraryClaim
+from pyrtmod.cabi.structures.layout import Layout, Member, Placed, layout_of, size_of
+from pyrtmod.cabi.types import Array, CType, Integer, Record, Unsupported
 from pyrtmod.dso.library import Lease
-from pyrtmod.dso.systems import system
-from pyrtmod.errors import NotFoundError, did_you_mean, plural
+from pyrtmod.errors import did_you_mean, plural
 
 _UNITS = ctypes.c_uint8, ctypes.c_uint16, ctypes.c_uint32, ctypes.c_uint64, ctypes.c_longdouble
+_LARGEST_ALIGNMENT = 16  # that ctypes knows of on every Python
+_LARGEST_IN_REGISTERS = 64  # four long doubles, on aarch64
 
 
 def class_for(record: Record, layout: Layout, scope: Scope) -> type:
     """Calls into the library of `scope` raise the exceptions of callbacks stored in fields."""
     lease = scope.lease()
-    name = record.name.split()[-1]
+    name = record.short_name
     direct = [
         Field(name, placed, lease)
         for placed in layout.members
@@ -49,10 +53,6 @@ def class_for(record: Record, layout: Layout, scope: Scope) -> type:
             raise ValueError(f"{record} has two members named {placed.member.name!r}")
         named[placed.member.name] = Field(name, placed, lease)
 
-    def alias(wanted: str) -> Field | None:
-        placed = _member_by_macro(scope, record, wanted)
-        return placed and Field(name, placed, lease)
-
     base: Any = ctypes.Union if layout.is_union else ctypes.Structure
     true_fields = _true_fields(layout, direct, base)
     namespace = {
@@ -61,12 +61,13 @@ def class_for(record: Record, layout: Layout, scope: Scope) -> type:
         "__layout__": layout,
         "__members__": named,
         "__positional__": direct,
-        "__alias__": staticmethod(alias),
-        "__holds_pointers__": any(_holds_pointers(member.type) for member, _ in layout.members),
-        **passing_attributes(layout, direct),
+        "__alias__": staticmethod(functools.partial(_field_by_macro, scope, record, lease)),
+        "__holds_pointers__": any(member.type.holds_pointers() for member, _ in layout.members),
+        "__not_by_value__": next(_obstacles(layout), ""),
+        "_members_": _true_members(layout, direct),
         **(_storage(layout) if true_fields is None else {"_fields_": true_fields}),
     }
-    cls: type = metaclass_for(base)(name, (CheckedRecord, base), namespace)
+    cls: type = _metaclass_for(base)(name, (CheckedRecord, base), namespace)
     for field in named.values():
         field.native = vars(cls).get(field.name) if true_fields else None
         setattr(cls, field.name, field)
@@ -93,10 +94,6 @@ def _storage(layout: Layout) -> dict[str, Any]:
     if layout.alignment > ctypes.alignment(unit):
         namespace["_align_"] = layout.alignment  # ctypes knows it from Python 3.13
     return namespace
-
-
-def _holds_pointers(type: CType) -> bool:
-    return _holds_pointers(type.element) if isinstance(type, Array) else type.holds_pointers()
 
 
 def _describe(record: Record, layout: Layout) -> str:
@@ -139,29 +136,8 @@ class Field:
         return f"<Field {self.label}: {self.access.type}, offset {self.offset}>"
 
 
-class Variable:
-    def __init__(self, access: Access, memory: Any, const: bool) -> None:
-        self._access = access
-        self._memory = memory
-        self._const = const
-
-    def get(self) -> Any:
-        return self._access.get(self._memory, 0)
-
-    def set(self, value: Any) -> None:
-        if self._const:
-            raise TypeError("the variable is const")
-        self._access.set(self._memory, 0, value)
-
-
-def field_at(type: CType, address: int, owner: object, const: bool = False) -> Variable:
-    """Views of the variable keep `owner` alive. Give the library's lease, if there is one."""
-    access = access_for(type, owner if isinstance(owner, Lease) else None)
-    return Variable(access, window(address, access.size, owner, read_only=const), const)
-
-
 @functools.cache
-def metaclass_for(base: Any) -> Any:
+def _metaclass_for(base: Any) -> Any:
     class RecordClass(type(base)):  # type: ignore[misc]
         """Makes `cls * 3` an array whose elements are aligned, and are set as fields are."""
 
@@ -192,8 +168,6 @@ class CheckedRecord:
     __members__: Mapping[str, Field]  # with those of anonymous members
     __positional__: Sequence[Field]
     __alias__: Callable[[str], Field | None]
-    __not_by_value__: str  # what it is, if that cannot be passed by value
-    __holds_pointers__: bool
 
     def __init_subclass__(cls) -> None:
         if "_fields_" in vars(cls) and "__layout__" not in vars(cls):
@@ -206,7 +180,9 @@ class CheckedRecord:
         size = ctypes.sizeof(cls)  # type: ignore[arg-type]
         if flexible := _flexible_field(cls):
             given = values[len(cls.__positional__) - 1 :] or [named.get(flexible.name, ())]
-            size = max(size, _end_with(flexible, given[0]))
+            with suppress(TypeError, ValueError):  # setting the field raises it, with its name
+                count = flexible.access.sized(0).count_of(given[0])
+                size = max(size, flexible.offset + count * flexible.access.element.size)
         return _zeroed(cls, size)
 
     def __init__(self, /, *values: Any, **named: Any) -> None:
@@ -242,9 +218,8 @@ class CheckedRecord:
         """As in C, the copy points to the same things."""
         cls, size = type(self), ctypes.sizeof(self)
         pointers = pointer_offsets_of(Record(cls.__name__, cls))
-        flexible = _flexible_field(cls)
-        if flexible and isinstance(access := flexible.access, FlexibleAccess):
-            array = access.sized(access.room(self, flexible.offset) or 0)
+        if flexible := _flexible_field(cls):
+            array = flexible.access.sized(flexible.access.room(self, flexible.offset) or 0)
             size = max(size, flexible.offset + array.size)
             pointers += [flexible.offset + at for at in array.pointer_offsets]
         duplicate = _zeroed(cls, size)
@@ -278,39 +253,26 @@ def _zeroed(cls: Any, size: int) -> Any:
     return instance
 
 
-def _flexible_field(cls: type[CheckedRecord]) -> Field | None:
+def _flexible_field(cls: type[CheckedRecord]) -> Any:
     last = cls.__positional__[-1] if cls.__positional__ else None
     return last if last and isinstance(last.access, FlexibleAccess) else None
-
-
-def _end_with(flexible: Field, value: Any) -> int:
-    access: Any = flexible.access
-    try:
-        return int(flexible.offset + access.sized(0).count_of(value) * access.element.size)
-    except (TypeError, ValueError):
-        return 0  # setting the field raises it again, with the field's name
 
 
 def _no_field(cls: type[CheckedRecord], name: str) -> str:
     return f"{cls.__name__} has no field {name!r}{did_you_mean(name, cls.__members__)}"
 
 
-_LARGEST_ALIGNMENT = 16  # that ctypes knows of on every Python
-_LARGEST_IN_REGISTERS = 64  # four long doubles, on aarch64
-
-
-def passing_attributes(layout: Layout, fields: Sequence[Field]) -> dict[str, Any]:
-    """Either the true members, from which the registers follow, or what it is if they do not."""
-    if reason := next(_obstacles(layout), None):
-        return {"__not_by_value__": reason}
+def _true_members(layout: Layout, fields: Sequence[Field]) -> list[tuple[int, Any, int]]:
+    """For the calls that pass it by value, to which its `_fields_` may be no guide."""
     members = [(8 * f.offset, f.access.storage, 0) for f in fields if not f.is_bit_field]
     for member, bit_offset in layout.members:  # unnamed bit-fields count too
         if member.bits:
             members.append((bit_offset, member.type.ctype or ctypes.c_uint64, member.bits))
-    return {"__not_by_value__": "", "_members_": members}
+    return members
 
 
 def _obstacles(layout: Layout) -> Iterator[str]:
+    """What the record is, if its registers do not follow from its members."""
     if layout.size and _is_padding(layout):
         yield "a structure of nothing but unnamed bit-fields"
     if layout.alignment > _LARGEST_ALIGNMENT:
@@ -350,55 +312,7 @@ def _in_type(type: CType, offset: int) -> Iterator[str]:
         yield f"a small structure with a member of type {type}"
 
 
-class _ConstantText:
-    """`const char name[]` is read as a `const char *` result is."""
-
-    def __init__(self, address: int) -> None:
-        self._text = ctypes.string_at(address)
-
-    def get(self) -> bytes:
-        return self._text
-
-    def set(self, value: object) -> None:
-        raise TypeError("the variable is const")
-
-
-def variable_in(lease: Lease, export: Export) -> Variable | _ConstantText:
-    claim = lease.acquire()
-    address = _address_in_use(claim, export.symbol)  # each time, since it may be thread-local
-    type = export.type
-    if (
-        export.const
-        and isinstance(type, Array)
-        and isinstance(type.element, Char)
-        and not type.length
-    ):
-        return _ConstantText(address)
-    known: Variable | None = claim.kept.get((export, address))
-    if known is not None:
-        return known
-    try:
-        variable = field_at(type, address, lease, export.const)
-    except ValueError as error:
-        raise Unusable(f"{export.source.where}: {export.symbol} cannot be used: {error}") from None
-    if not isinstance(type, (Integer, Float)):
-        lease.pin()  # addresses come out of it
-        claim.kept[export, address] = variable  # and it keeps alive what is assigned to it
-    return variable
-
-
-def _address_in_use(claim: LibraryClaim, symbol: str) -> int:
-    """The library's own code may use a global copy, as libc does of a program's `stdout`."""
-    own = claim.find_symbol(symbol)
-    if not own:
-        raise NotFoundError(f"{claim.path} has no variable {symbol!r}")
-    rival = system.symbol(system.global_scope, symbol)
-    if not rival or rival == own or claim.image.deepbind:
-        return own
-    return rival if symbol in relocated_names(claim.image.path, lazy=True) else own
-
-
-def _member_by_macro(scope: Scope, record: Record, name: str) -> Placed | None:
+def _field_by_macro(scope: Scope, record: Record, lease: Lease | None, name: str) -> Field | None:
     """As `st_mtime` is after `#define st_mtime st_mtim.tv_sec`."""
     if name not in scope.definitions.macros:
         return None
@@ -413,8 +327,5 @@ def _member_by_macro(scope: Scope, record: Record, name: str) -> Placed | None:
         is_inside = 0 <= offset <= size_of(record) - size_of(type)
     except (ValueError, TypeError):
         return None
-    return Placed(Member(name, type), 8 * offset) if is_inside else None
-
-
-def make_class(record: Record, members: Any, *options: Any) -> type:
-    return class_for(record, lay_out(members, *options[:5]), options[-1].args[0])
+    placed = Placed(Member(name, type), 8 * offset)
+    return Field(record.short_name, placed, lease) if is_inside else None

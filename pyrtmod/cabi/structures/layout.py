@@ -3,17 +3,13 @@
 from __future__ import annotations
 
 import ctypes
-import os
 import sys
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from pyrtmod.cabi.types import Array, CType, Integer, Record, Unsupported, from_ctypes
-from pyrtmod.cabi.types.base import has_c_type
+from pyrtmod.cabi.types.base import IS_ARM, fields_of, has_c_type
 from pyrtmod.errors import did_you_mean
-
-# Only there does an unnamed bit-field align its structure.
-_IS_ARM_LINUX = sys.platform == "linux" and os.uname().machine.startswith(("aarch64", "arm"))
 
 
 class Member(NamedTuple):
@@ -94,7 +90,16 @@ def layout_of(record: CType) -> Layout:
         raise ValueError(f"{record} is not a structure or a union")
     ctype = _known_ctype(record)
     layout: Layout | None = getattr(ctype, "__layout__", None)
-    return layout or _layout_of_users_class(ctype)
+    if layout:
+        return layout
+    # Of a user's class, bit-fields are left out, and so is a member that has no C type.
+    members = [
+        Placed(Member(name, _exact_type(type)), 8 * getattr(ctype, name).offset)
+        for name, type, *bits in fields_of(ctype)
+        if has_c_type(type) and not bits
+    ]
+    is_union = issubclass(ctype, ctypes.Union)
+    return Layout(ctypes.sizeof(ctype), ctypes.alignment(ctype), members, is_union)
 
 
 def lay_out(
@@ -107,63 +112,48 @@ def lay_out(
 ) -> Layout:
     """`pack` is from #pragma pack, and `packed` and `alignment` are the record's attributes."""
     is_microsoft = sys.platform == "win32" if ms_bitfields is None else ms_bitfields
-    rules = (_MicrosoftRules if is_microsoft else _SystemVRules)(8 * pack)
-    placed, end = [], 0
+    rules_class = _MicrosoftRules if is_microsoft else _SystemVRules
+    rules, placed, end = rules_class(8 * pack, 8), [], 0
     for member in members:
-        shape = _shape_of(member, packed)
+        shape = _Shape(member, packed)
         if is_union:
-            rules.start_over()
+            rules = rules_class(8 * pack, rules.alignment)
         placed.append(Placed(member, rules.place(shape)))
         end = max(end, shape.width if is_union else rules.end)
     bits = max(rules.alignment, 8 * alignment)
     return Layout(_round_up(end, bits) // 8, bits // 8, placed, is_union)
 
 
-class _Shape(NamedTuple):
+class _Shape:
     """All that a member's place depends on, in bits."""
 
-    width: int
-    type_size: int
-    type_alignment: int
-    asked_alignment: int
-    is_bit_field: bool
-    is_packed: bool
-    is_named: bool
-
-
-def _shape_of(member: Member, packed: bool) -> _Shape:
-    size = 8 * size_of(member.type)
-    if member.bits is not None:
-        label = f"the bit-field {member.name!r}" if member.name else "an unnamed bit-field"
-        if not isinstance(member.type, (Integer, Unsupported)):
-            raise ValueError(f"{label} has the type {member.type}, which is not an integer")
-        if not 0 <= member.bits <= size or (member.name and not member.bits):
-            raise ValueError(f"{label} of type {member.type} cannot have {member.bits} bits")
-    return _Shape(
-        width=size if member.bits is None else member.bits,
-        type_size=size,
-        type_alignment=8 * (member.natural_alignment or alignment_of(member.type)),
-        asked_alignment=8 * member.alignment,
-        is_bit_field=member.bits is not None,
-        is_packed=packed or member.packed,
-        is_named=bool(member.name),
-    )
+    def __init__(self, member: Member, packed: bool) -> None:
+        self.width = self.type_size = 8 * size_of(member.type)
+        if member.bits is not None:
+            label = f"the bit-field {member.name!r}" if member.name else "an unnamed bit-field"
+            if not isinstance(member.type, (Integer, Unsupported)):
+                raise ValueError(f"{label} has the type {member.type}, which is not an integer")
+            if not 0 <= member.bits <= self.type_size or (member.name and not member.bits):
+                raise ValueError(f"{label} of type {member.type} cannot have {member.bits} bits")
+            self.width = member.bits
+        self.type_alignment = 8 * (member.natural_alignment or alignment_of(member.type))
+        self.asked_alignment = 8 * member.alignment
+        self.is_bit_field = member.bits is not None
+        self.is_packed = packed or member.packed
+        self.is_named = bool(member.name)
 
 
 class _Rules:
     """Places one member after another. Everything is in bits."""
 
-    def __init__(self, pack: int) -> None:
+    def __init__(self, pack: int, alignment: int) -> None:
         self.pack = pack
-        self.alignment = 8
-        self.start_over()
-
-    def start_over(self) -> None:
-        self.position = 0
+        self.alignment = alignment
+        self.position = self.unit_end = 0
 
     @property
     def end(self) -> int:
-        return self.position
+        return max(self.position, self.unit_end)
 
     def place(self, shape: _Shape) -> int:
         raise NotImplementedError
@@ -209,7 +199,8 @@ class _SystemVRules(_Rules):
         self.align(own)
         if shape.is_bit_field and shape.width and not may_straddle and self._straddles(shape):
             self.align(shape.type_alignment)
-        if shape.is_named or not shape.is_bit_field or _IS_ARM_LINUX:
+        # Only on ARM does an unnamed bit-field align its structure.
+        if shape.is_named or not shape.is_bit_field or IS_ARM:
             self.alignment = max(self.alignment, needed)
         return self.take(shape)
 
@@ -221,22 +212,18 @@ class _SystemVRules(_Rules):
 class _MicrosoftRules(_Rules):
     """A run of bit-fields whose types have one size shares whole units of that size."""
 
-    def start_over(self) -> None:
-        super().start_over()
-        self._previous: _Shape | None = None  # if it was a bit-field
-        self._unit_end = 0
-
-    @property
-    def end(self) -> int:
-        return max(self.position, self._unit_end)
+    _run_size = 0  # that of the previous member's type, if it was a bit-field with a width
 
     def place(self, shape: _Shape) -> int:
         own = self.own_alignment(shape)
-        run_size = self._previous.type_size if self._previous and self._previous.width else 0
-        self._note_alignment(shape, own, in_run=bool(run_size))
+        run_size = self._run_size
+        if not shape.is_bit_field:
+            self.alignment = max(self.alignment, own)
+        elif not shape.is_packed if shape.width else run_size:
+            self.alignment = max(self.alignment, own, self.capped(shape.type_alignment))
         matches_run = shape.is_bit_field and shape.type_size == run_size
-        self._previous = shape if shape.is_bit_field else None
-        if matches_run and shape.width and self.position + shape.width <= self._unit_end:
+        self._run_size = shape.type_size if shape.is_bit_field and shape.width else 0
+        if matches_run and shape.width and self.position + shape.width <= self.unit_end:
             return self.take(shape)
         was_aligned = self.position % own == 0  # gcc asks before it skips the rest of the unit
         self.position = self.end
@@ -245,15 +232,9 @@ class _MicrosoftRules(_Rules):
         is_ignored = shape.is_bit_field and not shape.width and not run_size
         if not matches_run and not is_ignored:
             self.align(8 if shape.is_packed else self.capped(shape.type_alignment))
-        if shape.is_bit_field and shape.width:
-            self._unit_end = self.position + shape.type_size
+        if self._run_size:
+            self.unit_end = self.position + shape.type_size
         return self.take(shape)
-
-    def _note_alignment(self, shape: _Shape, own: int, in_run: bool) -> None:
-        if not shape.is_bit_field:
-            self.alignment = max(self.alignment, own)
-        elif not shape.is_packed if shape.width else in_run:
-            self.alignment = max(self.alignment, own, self.capped(shape.type_alignment))
 
 
 def _round_up(value: int, multiple: int) -> int:
@@ -269,19 +250,6 @@ def _known_ctype(type: CType) -> Any:
         unknown = f"the layout of {type} is unknown, since its members were never given"
         raise ValueError(type.problem or unknown)
     raise ValueError(f"{type} has no size")
-
-
-def _layout_of_users_class(ctype: Any) -> Layout:
-    """A member that has no C type is left out, and so is a bit-field, which ctypes places."""
-    members = [
-        Placed(Member(name, _exact_type(type)), 8 * getattr(ctype, name).offset)
-        for base in reversed(ctype.__mro__)
-        for name, type, *bits in vars(base).get("_fields_", ())
-        if has_c_type(type) and not bits
-    ]
-    return Layout(
-        ctypes.sizeof(ctype), ctypes.alignment(ctype), members, issubclass(ctype, ctypes.Union)
-    )
 
 
 def _exact_type(ctype: Any) -> CType:

@@ -1,12 +1,25 @@
-"""One class for each kind of C type, and the types that need no header."""
+"""One class for each kind of C type, and the type of a standard name, a class or a value."""
 
 from __future__ import annotations
 
 import ctypes
+import os
+import sys
 
-from pyrtmod.cabi.types.aggregates import Array, Record
-from pyrtmod.cabi.types.base import FUNCTION_POINTER, VOID, CType, Unsupported, Void
-from pyrtmod.cabi.types.functions import FunctionPointer, Parameter, Signature
+from pyrtmod.arrays.exchange import plain_scalar
+from pyrtmod.cabi.types.aggregates import Array, Record, require_c_layout
+from pyrtmod.cabi.types.base import (
+    FUNCTION_POINTER,
+    RECORDS,
+    REFERENCE,
+    VOID,
+    CType,
+    Unsupported,
+    Void,
+    letter_of,
+    parameters_of,
+)
+from pyrtmod.cabi.types.functions import FunctionPointer, NativeFunction, Parameter, Signature
 from pyrtmod.cabi.types.numbers import (
     Bool,
     Char,
@@ -102,15 +115,18 @@ _BY_LETTER = {
 }
 _BY_LETTER.update(c=_CHAR, u=_WIDE_CHAR, P=pointer_to(VOID))
 _BY_LETTER.update(z=pointer_to(_CHAR, const=True), Z=pointer_to(_WIDE_CHAR, const=True))
+_MEMORY = pointer_to(VOID, const=True)
+_PROMOTED: dict[str | None, str] = {
+    **dict.fromkeys("?bBhHi", "int"), "I": "unsigned int", "l": "long", "L": "unsigned long",
+    "q": "long long", "Q": "unsigned long long", "f": "double", "d": "double", "g": "long double",
+}  # fmt: skip
 
 
 def from_ctypes(ctype: Any) -> CType:
     """`ctype` has passed `has_c_type`, or is None for a function's missing result."""
     if ctype is None:
         return VOID
-    if issubclass(ctype, (ctypes.Structure, ctypes.Union)):
-        from pyrtmod.cabi.types.placement import require_c_layout
-
+    if issubclass(ctype, RECORDS):
         require_c_layout(ctype)
         return Record(ctype.__name__, ctype if hasattr(ctype, "_fields_") else None)
     if issubclass(ctype, ctypes._Pointer):
@@ -119,7 +135,39 @@ def from_ctypes(ctype: Any) -> CType:
         element = from_ctypes(ctype._type_)  # with rows, no length is demanded of an argument
         return Array(element, 0 if isinstance(element, Array) else ctype._length_)
     if issubclass(ctype, FUNCTION_POINTER):
-        parts = ctype._restype_, *getattr(ctype, "_argtypes_", ())
+        parts = ctype._restype_, *parameters_of(ctype)
         result, *parameters = (Parameter(decayed(from_ctypes(part))) for part in parts)
         return pointer_to(Signature(result, parameters))
     return _BY_LETTER[ctype._type_]
+
+
+def promoted(value: Any) -> tuple[CType, Any]:
+    """The type that an argument for `...` is passed as, and the value that this type takes."""
+    value = plain_scalar(value)
+    if isinstance(value, int):
+        return STANDARD_TYPES["uintptr_t" if value > sys.maxsize else "intptr_t"], value
+    if isinstance(value, float):
+        return STANDARD_TYPES["double"], value
+    if isinstance(value, (str, os.PathLike)) and not isinstance(value, CString):
+        return _BY_LETTER["z"], value
+    if isinstance(value, ctypes._SimpleCData):
+        letter = letter_of(type(value))
+        if letter in ("c", "u"):
+            return STANDARD_TYPES["int"], ord(value.value)
+        if letter in _PROMOTED:
+            return STANDARD_TYPES[_PROMOTED[letter]], value.value
+    if isinstance(value, RECORDS):
+        record = Record(type(value).__name__, type(value))
+        if reason := record.why_not_passable():
+            raise TypeError(reason)
+        return record, value
+    if isinstance(value, FUNCTION_POINTER):
+        unknown = Signature(Parameter(VOID), [Parameter(_MEMORY)] * len(parameters_of(value)))
+        return FunctionPointer(getattr(value, "signature", unknown)), value
+    if callable(value) and not isinstance(value, NativeFunction):
+        raise TypeError(
+            "nothing says what this callback takes; give it its C type, as in "
+            "mod.type('int (*)(void *)')(function)"
+        )
+    may_be_written = isinstance(value, (ctypes.Array, ctypes._Pointer, REFERENCE))
+    return _BY_LETTER["P"] if may_be_written else _MEMORY, value

@@ -19,8 +19,8 @@ if TYPE_CHECKING:
 
 RECORDS = (ctypes.Structure, ctypes.Union)
 FUNCTION_POINTER: Any = ctypes._CFuncPtr  # type: ignore[attr-defined]
-# What the text of an annotation refers to. Type checkers know `Buffer` from typing_extensions.
-ANNOTATION_NAMES = ("ctypes", "os", "typing", "pyrtmod", "Buffer")
+REFERENCE: Any = type(ctypes.byref(ctypes.c_int()))
+CTYPES_DATA: Any = ctypes.Array.__mro__[1]
 
 
 def _machine() -> str:
@@ -34,13 +34,16 @@ def _machine() -> str:
 
 
 MACHINE = _machine()
+IS_ARM = sys.platform != "darwin" and MACHINE.startswith(("aarch64", "arm"))
 
 
 class CType:
     """`ctype` is None for a type without a layout, and a pointer to that takes any memory."""
 
-    is_byte = False
-    python_type = "typing.Any"
+    is_byte = is_function = False
+    hint = "typing.Any"
+    result_hint = ""  # if it differs
+    converts_results = False  # whether they need `from_c`
     dtype_codes: tuple[int, ...] = ()  # of the arrays that hold it
     buffer_letters = ""  # of the buffers that hold it and have no dtype
 
@@ -64,7 +67,7 @@ class CType:
 
     def annotation(self, result: bool = False, name_of: Naming | None = None) -> str:
         """The type hint of an argument or a result. `name_of` may say what a record is called."""
-        return self.python_type
+        return (result and self.result_hint) or self.hint
 
     # As a value
 
@@ -82,12 +85,9 @@ class CType:
         """How ctypes is to read it as a result."""
         return self.ctype
 
-    def from_c(self, raw: Any) -> Any:
+    def from_c(self, raw: Any, lease: Lease | None = None) -> Any:
+        """`lease` is that of the library that it comes from, if that is known."""
         return raw
-
-    def result_reader(self, lease: Lease | None) -> Callable[[Any], Any] | None:
-        """`from_c` for the results of one library, or None if they need no work."""
-        return None
 
     def argument_ctype(self) -> Any:
         """How ctypes is to read it as a callback's argument."""
@@ -117,10 +117,6 @@ class CType:
 
     # As a pointer's target
 
-    def pointer_ctype(self) -> Any:
-        """For a pointer that is not typed."""
-        return ctypes.c_void_p if self.ctype is None else ctypes.POINTER(self.ctype)
-
     def accepts_ctypes(self, given: Any) -> bool:
         return self.ctype is None
 
@@ -147,7 +143,7 @@ class CType:
 
 
 class Void(CType):
-    python_type = "None"
+    hint = "None"
 
     def check(self, value: Any) -> None:
         return None
@@ -186,6 +182,11 @@ def element_of(ctype: Any) -> Any:
     return ctype
 
 
+def parameters_of(function: Any) -> Any:
+    """The classes that a ctypes function, or its class, says that it takes."""
+    return getattr(function, "_argtypes_", None) or ()
+
+
 def has_c_type(ctype: Any) -> bool:
     """Whether a ctypes class stands for a type that can be declared."""
     if not isinstance(ctype, type):
@@ -194,10 +195,9 @@ def has_c_type(ctype: Any) -> bool:
     if issubclass(ctype, (ctypes._Pointer, ctypes.Array)):
         return has_c_type(details._type_)
     if issubclass(ctype, FUNCTION_POINTER):
-        parts = details._restype_, *getattr(ctype, "_argtypes_", ())
+        parts = details._restype_, *parameters_of(ctype)
         return all(has_c_type(part) for part in parts if part is not None)
-    is_record = issubclass(ctype, (ctypes.Structure, ctypes.Union))
-    return is_record or letter_of(ctype) in tuple("bBhHiIlLqQ?fdgcuPzZ")
+    return issubclass(ctype, RECORDS) or letter_of(ctype) in tuple("bBhHiIlLqQ?fdgcuPzZ")
 
 
 def holds_pointers(ctype: Any) -> bool:
@@ -205,34 +205,22 @@ def holds_pointers(ctype: Any) -> bool:
     if hasattr(ctype, "__holds_pointers__"):
         return bool(ctype.__holds_pointers__)
     if issubclass(ctype, RECORDS):
-        return any(holds_pointers(field) for field in field_classes(ctype))
+        return any(map(holds_pointers, member_classes(ctype)))
     is_typed = issubclass(ctype, (ctypes._Pointer, FUNCTION_POINTER))
     return is_typed or letter_of(ctype) in ("P", "z", "Z")
 
 
-def field_classes(ctype: Any) -> list[Any]:
-    fields = [field for base in ctype.__mro__ for field in vars(base).get("_fields_", ())]
-    return [field[1] for field in getattr(ctype, "_members_", fields)]
+def fields_of(ctype: Any) -> list[Any]:
+    """Those of its bases too."""
+    return [field for base in reversed(ctype.__mro__) for field in vars(base).get("_fields_", ())]
 
 
-REFERENCE: Any = type(ctypes.byref(ctypes.c_int()))
-CTYPES_DATA: Any = ctypes.Array.__mro__[1]
+def member_classes(ctype: Any) -> list[Any]:
+    return [member[1] for member in getattr(ctype, "_members_", fields_of(ctype))]
 
 
 class Code:
     """What a ctypes function points to, for which ctypes has no class."""
-
-
-def depth_of(ctype: Any) -> int:
-    if pointee := pointee_class(ctype):
-        return 1 + depth_of(element_of(pointee))
-    return 1 if letter_of(ctype) == "P" else 0
-
-
-def spelling_of(ctype: Any) -> str:
-    if pointee := pointee_class(ctype):
-        return f"{spelling_of(pointee)} *".replace("* *", "**")
-    return "void *" if letter_of(ctype) == "P" else str(ctype.__name__)
 
 
 def pointee_class(ctype: Any) -> Any:
@@ -242,16 +230,3 @@ def pointee_class(ctype: Any) -> Any:
     if issubclass(ctype, FUNCTION_POINTER):
         return Code
     return {"z": ctypes.c_char, "Z": ctypes.c_wchar}.get(letter_of(ctype) or "")
-
-
-def room_at(address: int, value: Any) -> int | None:
-    """The bytes from `address` in a ctypes object to the end of the array that it is part of.
-
-    None for one element that was laid over other memory, since that may go on.
-    """
-    while isinstance(value._b_base_, ctypes.Array):
-        value = value._b_base_
-    is_member = isinstance(value._b_base_, (ctypes.Structure, ctypes.Union))
-    if value._b_needsfree_ or is_member or isinstance(value, ctypes.Array):
-        return ctypes.addressof(value) + ctypes.sizeof(value) - address
-    return None

@@ -6,15 +6,15 @@ import ctypes
 import functools
 
 from pyrtmod.cabi.types.aggregates import Record
-from pyrtmod.cabi.types.base import FUNCTION_POINTER, VOID, Code, CType
-from pyrtmod.cabi.types.numbers import Character, Complex, Float, Integer
+from pyrtmod.cabi.types.base import FUNCTION_POINTER, VOID, Code, CType, parameters_of
+from pyrtmod.cabi.types.numbers import Complex, Float, Integer
 from pyrtmod.cabi.types.pointers import MAX_ADDRESS, Memory, Pointer, is_marker
 from pyrtmod.function import Function
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import inspect
-    from collections.abc import Callable, Sequence
+    from collections.abc import Sequence
     from typing import Any, NoReturn
 
     from pyrtmod.cabi.calls import Arguments
@@ -49,6 +49,8 @@ class Parameter:
 
 
 class Signature(CType):
+    is_function = True
+
     def __init__(
         self, result: Parameter, parameters: Sequence[Parameter], variadic: bool = False
     ) -> None:
@@ -116,44 +118,39 @@ class Signature(CType):
         if reason := "a callback cannot be variadic" if self.variadic else self.why_not_callable():
             return reason
         for type in (parameter.type for parameter in self.parameters):
-            if isinstance(type, Record) and not type.stand_ins.suits_callbacks:
+            # libffi's entry points take a register for eight bytes that are all padding.
+            if isinstance(type, Record) and None in getattr(type.stand_in, "classes", ()):
                 return f"a callback cannot take {type} by value, since half of it is padding"
         return None
 
     @functools.cached_property
     def uncounted_text(self) -> dict[int, int]:
         """The positions of text that may not end with a NUL, each with that of a likely length."""
-        found = {}
-        for position, parameter in enumerate(self.parameters):
+        found, parameters = {}, self.parameters
+        lengths = {i for i, parameter in enumerate(parameters) if parameter.is_named_like_a_length}
+        for position, parameter in enumerate(parameters):
             if _is_text(parameter.type) and not parameter.counted_by:
-                if length := self._length_beside(position):
-                    found[position] = length[0]
+                belongs_to_another = position > 1 and _is_text(parameters[position - 2].type)
+                if position + 1 in lengths:
+                    found[position] = position + 1
+                elif (
+                    position - 1 in lengths and _is_typed(parameter.type) and not belongs_to_another
+                ):
+                    found[position] = position - 1
         return found
 
-    def _length_beside(self, position: int) -> list[int]:
-        beside = [position + 1]
-        belongs_to_another = position > 1 and _is_text(self.parameters[position - 2].type)
-        if _is_typed(self.parameters[position].type) and not belongs_to_another:
-            beside.append(position - 1)
-        parameters = self.parameters
-        return [
-            i for i in beside if 0 <= i < len(parameters) and parameters[i].is_named_like_a_length
-        ]
-
-    def argument_ctypes(self) -> list[Any]:
-        """How ctypes is to read the arguments of a callback."""
-        return [
-            ctypes.POINTER(parameter.type.target.element_ctype())  # type: ignore[attr-defined]
-            if self._is_read_by_length(position)
-            else parameter.type.argument_ctype()
-            for position, parameter in enumerate(self.parameters)
-        ]
-
-    def _is_read_by_length(self, position: int) -> bool:
-        type = self.parameters[position].type
-        return position in self._counted_text or (
-            position in self.uncounted_text and _is_typed(type)
-        )
+    @functools.cached_property
+    def callback_class(self) -> Any:
+        """How ctypes is to call a callback. Text that has a length must not be read to a NUL."""
+        arguments = []
+        for position, parameter in enumerate(self.parameters):
+            type: Any = parameter.type
+            has_length = position in self.uncounted_text and type.typed
+            if has_length or position in self._counted_text:
+                arguments.append(ctypes.POINTER(type.target.element_ctype()))
+            else:
+                arguments.append(type.argument_ctype())
+        return ctypes.CFUNCTYPE(self.result.type.ctype, *arguments)
 
     @functools.cached_property
     def _counted_text(self) -> list[int]:
@@ -164,7 +161,7 @@ class Signature(CType):
         """Equal for signatures that hand a callback the same values."""
         counts = tuple((p.counted_by, getattr(p.type, "row", 1)) for p in self.parameters)
         typed = tuple(_is_typed(part.type) for part in (self.result, *self.parameters))
-        return self.name, counts, typed, *self.argument_ctypes()
+        return self.name, counts, typed, self.callback_class
 
     def arguments_from_c(self, raw: Sequence[Any]) -> list[Any]:
         values = [p.type.argument_from_c(v) for p, v in zip(self.parameters, raw, strict=True)]
@@ -177,7 +174,7 @@ class Signature(CType):
 
 
 def _is_text(type: CType) -> bool:
-    return isinstance(type, Pointer) and type.const and isinstance(type.target, Character)
+    return isinstance(type, Pointer) and type.const and type.is_text
 
 
 def _is_typed(type: CType) -> bool:
@@ -187,10 +184,13 @@ def _is_typed(type: CType) -> bool:
 class NativeFunction(Function):
     """A C function at a known address, which C can be given as a pointer."""
 
-    address: int
-    signature: Signature
-    lease: Lease | None
-    is_pointer = False  # C gave it to us, so it stands for its address wherever it goes
+    def at(
+        self, address: int, signature: Signature, lease: Lease | None, is_pointer: bool
+    ) -> NativeFunction:
+        """One that `is_pointer` came from C, so it stands for its address wherever it goes."""
+        self.address, self.signature = address, signature
+        self.lease, self.is_pointer = lease, is_pointer
+        return self
 
     @property
     def _as_parameter_(self) -> ctypes.c_void_p:
@@ -219,7 +219,7 @@ class FunctionPointer(Pointer):
         def remember(self: Any, function: object = None) -> None:
             self.function = function if callable(function) else None
 
-        plain: Any = ctypes.CFUNCTYPE(signature.result.type.ctype, *signature.argument_ctypes())
+        plain = signature.callback_class
         members = {name: getattr(plain, name) for name in ("_restype_", "_argtypes_", "_flags_")}
         members.update(__init__=remember, signature=signature)
         return type(signature.name, (plain,), members)
@@ -237,37 +237,29 @@ class FunctionPointer(Pointer):
     def exposes_as_argument(self) -> bool:
         return any(parameter.type.exposes_as_result() for parameter in self.target.parameters)
 
-    def callable_at(self, address: int, lease: Lease | None) -> NativeFunction:
-        """A checked call through this pointer. `lease` is that of its library, if known."""
-        from pyrtmod.cabi.calls import function_at
-
-        return function_at(self.target, address & MAX_ADDRESS, lease)
-
     def result_ctype(self) -> Any:
         return ctypes.c_void_p
 
-    def result_reader(self, lease: Lease | None) -> Callable[[Any], Any] | None:
-        return functools.partial(self.from_c, lease=lease) if self.typed else None
-
     def from_c(self, raw: Any, lease: Lease | None = None) -> Any:
-        return self.callable_at(raw, lease) if raw and self.typed else raw
+        if not (raw and self.typed):
+            return raw
+        from pyrtmod.cabi.calls import function_at
+
+        return function_at(self.target, raw, lease)
 
     def argument_from_c(self, raw: Any) -> Any:
         return self.from_c(raw)
 
     def fast_step(self, name: str) -> tuple[str, str, str] | None:
-        return (
-            "",
-            f"({name} is None or type({name}) is int and 0 <= {name} <= {MAX_ADDRESS})",
-            f"as_{name}({name})",
-        )
+        is_address = f"type({name}) is int and 0 <= {name} <= {MAX_ADDRESS}"
+        return "", f"({name} is None or {is_address})", f"as_{name}({name})"
 
     def address_for(self, value: Any, call: Arguments) -> int:
         if isinstance(value, FUNCTION_POINTER):
             self.require_pointer(value)
             if hasattr(value, "signature") and getattr(value, "function", None):
                 return call.add_callback(value.signature, value.function)
-            call.claim.keep_callback(id(value), value)
+            call.add_code(value)
         elif callable(value) and not self._takes_address_of(value):
             if reason := self.target.why_not_a_callback():
                 raise TypeError(reason)
@@ -289,7 +281,7 @@ class FunctionPointer(Pointer):
     def require_pointer(self, value: Any) -> None:
         super().require_pointer(value)
         expected = len(self.target.parameters)
-        given = len(getattr(value, "_argtypes_", None) or ()) or expected
+        given = len(parameters_of(value)) or expected
         if given != expected:
             raise TypeError(f"expected a callback with {expected} parameters, not {given}")
 

@@ -13,7 +13,7 @@ from pyrtmod.arrays.dtypes import BOOL, COMPLEX, FLOAT, INT, UINT, dtype_of_form
 from pyrtmod.arrays.exchange import plain_scalar
 from pyrtmod.arrays.memory import python_api
 from pyrtmod.cabi.types.aggregates import Composite
-from pyrtmod.cabi.types.base import MACHINE, CType, letter_of
+from pyrtmod.cabi.types.base import IS_ARM, MACHINE, CType, letter_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,13 +22,16 @@ if TYPE_CHECKING:
 
     from pyrtmod.arrays.dtypes import DataType
     from pyrtmod.cabi.calls import Arguments
-    from pyrtmod.cabi.types.base import Naming
+    from pyrtmod.dso.library import Lease
 
 
 _SMALL = (1 << 30) - 1  # CPython compares ints up to here much faster
 _FLOAT_MAX = 3.4028234663852886e38
-_IS_ARM = sys.platform != "darwin" and MACHINE.startswith(("aarch64", "arm"))
-_IS_CHAR_UNSIGNED = _IS_ARM or MACHINE.startswith(("ppc", "s390", "riscv"))
+_IS_CHAR_UNSIGNED = IS_ARM or MACHINE.startswith(("ppc", "s390", "riscv"))
+_BYTES_PER_COPY_SWEPT = 256  # so that sweeping costs about what copying did
+_utf8_of = python_api(
+    "PyUnicode_AsUTF8AndSize", ctypes.c_void_p, ctypes.py_object, ctypes.POINTER(ctypes.c_ssize_t)
+)
 
 
 class Number(CType):
@@ -45,7 +48,7 @@ class Number(CType):
 
 class Float(Number):
     dtype_codes, ctypes_letters, buffer_letters = (FLOAT,), ("f", "d", "g"), "g"
-    python_type = "float"
+    hint = "float"
 
     def check(self, value: Any) -> float:
         plain = _unwrapped(value)
@@ -67,7 +70,7 @@ class Complex(Composite):
     """Its `ctype` is a structure of the two parts, which is how most processors pass it."""
 
     dtype_codes = (COMPLEX,)
-    python_type = "complex"
+    hint = "complex"
 
     def __init__(self, name: str, part: Float) -> None:
         super().__init__(name, _pair_of(part.ctype))
@@ -88,9 +91,9 @@ class Complex(Composite):
 
     def to_c(self, value: Any, call: Arguments) -> Any:
         number = self.check(value)
-        return self.stand_ins.argument.from_buffer(self.ctype(number.real, number.imag))
+        return self.stand_in.from_buffer(self.ctype(number.real, number.imag))
 
-    def from_c(self, raw: Any) -> complex:
+    def from_c(self, raw: Any, lease: Lease | None = None) -> complex:
         return self.check(super().from_c(raw))
 
     def accepts_ctypes(self, given: Any) -> bool:
@@ -125,7 +128,7 @@ def _pair_of(part: Any) -> Any:
 
 
 class Integer(Number):
-    python_type = "int"
+    hint = "int"
 
     def __init__(self, name: str, ctype: Any) -> None:
         super().__init__(name, ctype)
@@ -186,13 +189,12 @@ class Enum(Integer):
 
 
 class Bool(Integer):
+    result_hint = "bool"
+
     def __init__(self, name: str) -> None:
         super().__init__(name, ctypes.c_bool)
         self.high, self.is_byte = 1, False
         self.dtype_codes, self.ctypes_letters = (BOOL,), ("?",)
-
-    def annotation(self, result: bool = False, name_of: Naming | None = None) -> str:
-        return "bool" if result else "int"
 
     def fast_step(self, name: str) -> tuple[str, str, str]:
         return "", f"type({name}) is bool", f"as_{name}({name})"
@@ -201,52 +203,58 @@ class Bool(Integer):
 class Character(Integer):
     """What text is made of."""
 
+    hint, result_hint = "int | bytes | str", "int"
+    element_class: Any  # its class in an array or behind a pointer
     text_ctype: Any  # a pointer to it that ctypes reads as text
     text_type: str  # what that gives
 
-    def annotation(self, result: bool = False, name_of: Naming | None = None) -> str:
-        return "int" if result else "int | bytes | str"
+    def element_ctype(self) -> Any:
+        return self.element_class
 
-    def text_buffer(self, text: str) -> bytes:
-        """Its bytes in C, with the NUL."""
-        return ctypes.string_at(*self.text_memory(text))
+    def as_code(self, value: Any) -> Any:
+        if isinstance(value, str) and self.is_byte:
+            value = value.encode()
+        if not isinstance(value, (bytes, str)):
+            return value
+        if len(value) != 1:
+            raise ValueError(f"expected one {self.name}, not {len(value)}")
+        return ord(value)
+
+    def text_memory(self, text: Any) -> tuple[int, int]:
+        decoded = text if isinstance(text, str) else os.fsdecode(text)
+        if "\0" in decoded:
+            raise ValueError(
+                "a NUL character would end the C string early; pass bytes if it is meant"
+            )
+        if not self.is_byte:
+            return _copies.keep(text, ctypes.create_unicode_buffer(decoded))
+        if not isinstance(text, str):
+            return _copies.keep(text, ctypes.create_string_buffer(os.fsencode(text)))
+        size = ctypes.c_ssize_t()
+        try:
+            return _utf8_of(text, size), size.value + 1  # the str itself keeps this
+        except UnicodeEncodeError:
+            data = text.encode("utf-8", "surrogateescape")
+            return _copies.keep(text, ctypes.create_string_buffer(data))
 
 
 class Char(Character):
-    text_ctype, text_type = ctypes.c_char_p, "bytes"
+    element_class, text_ctype, text_type = ctypes.c_char, ctypes.c_char_p, "bytes"
 
     def __init__(self) -> None:
         super().__init__("char", ctypes.c_ubyte if _IS_CHAR_UNSIGNED else ctypes.c_byte)
         self.low, self.high = -128, 255  # a program should not have to know which it is
 
-    def as_code(self, value: Any) -> Any:
-        return _code_of(value.encode() if isinstance(value, str) else value, self.name)
-
-    def element_ctype(self) -> Any:
-        return ctypes.c_char
-
-    def text_memory(self, text: Any) -> tuple[int, int]:
-        return narrow_text(text)
-
 
 class WideChar(Character):
-    text_ctype, text_type = ctypes.c_wchar_p, "str"
+    element_class, text_ctype, text_type = ctypes.c_wchar, ctypes.c_wchar_p, "str"
 
     def __init__(self) -> None:
-        wide = ctypes.c_uint32 if _IS_ARM else ctypes.c_int32
+        wide = ctypes.c_uint32 if IS_ARM else ctypes.c_int32
         super().__init__("wchar_t", wide if ctypes.sizeof(ctypes.c_wchar) == 4 else ctypes.c_uint16)
         self.dtype_codes, self.ctypes_letters, self.buffer_letters = (INT, UINT), ("u",), "uw"
-        if _IS_ARM:
+        if IS_ARM:
             self.low = -(1 << 31)
-
-    def as_code(self, value: Any) -> Any:
-        return _code_of(value, self.name)
-
-    def element_ctype(self) -> Any:
-        return ctypes.c_wchar
-
-    def text_memory(self, text: Any) -> tuple[int, int]:
-        return wide_text(text)
 
     def fast_formats(self) -> tuple[str, ...]:
         return ()  # its usual argument is a str
@@ -260,46 +268,24 @@ def _unwrapped(value: Any) -> Any:
     return value.value if is_number else plain_scalar(value)
 
 
-def _code_of(value: Any, type_name: str) -> Any:
-    if not isinstance(value, (bytes, str)):
-        return value
-    if len(value) != 1:
-        raise ValueError(f"expected one {type_name}, not {len(value)}")
-    return ord(value)
-
-
-_BYTES_PER_COPY_SWEPT = 256  # so that sweeping costs about what copying did
-_utf8_of = python_api(
-    "PyUnicode_AsUTF8AndSize", ctypes.c_void_p, ctypes.py_object, ctypes.POINTER(ctypes.c_ssize_t)
-)
-
-
-class _Copy:
-    __slots__ = ("source", "buffer")
-
-    def __init__(self, source: object, buffer: ctypes.Array[Any]) -> None:
-        self.source = source
-        self.buffer = buffer
-
-
 class _Copies:
     """A str has no weak references, so each copy holds its source until nothing else does."""
 
     def __init__(self) -> None:
-        self._by_source: dict[tuple[int, type], _Copy] = {}
+        self._by_source: dict[tuple[int, type], Any] = {}
         self._unswept_bytes = 0
 
-    def keep(self, source: object, buffer: ctypes.Array[Any]) -> ctypes.Array[Any]:
-        """`buffer`, or the equal one that C was given for `source` before."""
-        key = id(source), buffer._type_
+    def keep(self, source: object, buffer: Any) -> tuple[int, int]:
+        """The address and size of `buffer`, or of the equal one that C had for `source` before."""
+        key, buffer.source = (id(source), buffer._type_), source
         if key not in self._by_source:
             self._unswept_bytes += ctypes.sizeof(buffer) + _BYTES_PER_COPY_SWEPT // 2
             if self._unswept_bytes >= _BYTES_PER_COPY_SWEPT * len(self._by_source):
                 self._sweep()
-        copy = self._by_source.setdefault(key, _Copy(source, buffer))
-        if bytes(copy.buffer) != bytes(buffer):  # a path-like object may change
-            copy.buffer = buffer
-        return copy.buffer
+        copy = self._by_source.setdefault(key, buffer)
+        if bytes(copy) != bytes(buffer):  # a path-like object may change
+            copy = self._by_source[key] = buffer
+        return ctypes.addressof(copy), ctypes.sizeof(copy)
 
     def _sweep(self) -> None:
         self._unswept_bytes = 0
@@ -313,45 +299,10 @@ class _Copies:
 _copies = _Copies()
 
 
-def narrow_text(source: Any) -> tuple[int, int]:
-    """The address and size of a str or a path as a C string, valid while `source` lives."""
-    if isinstance(source, str):
-        _refuse_nul(source)
-        size = ctypes.c_ssize_t()
-        try:
-            return _utf8_of(source, size), size.value + 1  # the str itself keeps this
-        except UnicodeEncodeError:
-            data = source.encode("utf-8", "surrogateescape")
-    else:
-        _refuse_nul(os.fsdecode(source))
-        data = os.fsencode(source)
-    return _kept(source, ctypes.create_string_buffer(data))
-
-
-def wide_text(source: Any) -> tuple[int, int]:
-    text = os.fsdecode(source)
-    _refuse_nul(text)
-    return _kept(source, ctypes.create_unicode_buffer(text))
-
-
-def _kept(source: object, buffer: ctypes.Array[Any]) -> tuple[int, int]:
-    buffer = _copies.keep(source, buffer)
-    return ctypes.addressof(buffer), ctypes.sizeof(buffer)
-
-
-def _refuse_nul(text: str) -> None:
-    if "\0" in text:
-        raise ValueError("a NUL character would end the C string early; pass bytes if it is meant")
-
-
 class CString:
     """Text read from a `char *` that C may want back, as `free` does. As an argument it is that."""
 
-    pointer: Any
-
-    @property
-    def _as_parameter_(self) -> Any:
-        return self.pointer
+    _as_parameter_: Any
 
 
 class CBytes(bytes, CString):
@@ -367,5 +318,5 @@ class CText(str, CString):
 def text_at(pointer: Any) -> CString:
     is_wide = pointer._type_ is ctypes.c_wchar
     text = CText(ctypes.wstring_at(pointer)) if is_wide else CBytes(ctypes.string_at(pointer))
-    text.pointer = pointer
+    text._as_parameter_ = pointer
     return text

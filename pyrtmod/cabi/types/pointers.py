@@ -13,17 +13,16 @@ from pyrtmod.cabi.types.aggregates import Record
 from pyrtmod.cabi.types.base import (
     CTYPES_DATA,
     FUNCTION_POINTER,
+    RECORDS,
     REFERENCE,
     VOID,
     CType,
-    depth_of,
     element_of,
     has_c_type,
     holds_pointers,
     letter_of,
+    parameters_of,
     pointee_class,
-    room_at,
-    spelling_of,
 )
 from pyrtmod.cabi.types.numbers import Character, CString, text_at
 from pyrtmod.errors import ARGUMENT_ERRORS, in_context
@@ -32,7 +31,7 @@ from pyrtmod.resources.handles import Handle, RemoteOwner, local_address, owner_
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
+    from collections.abc import Sequence
     from typing import Any
 
     from pyrtmod.arrays.tensor import Tensor
@@ -90,6 +89,11 @@ class Pointer(CType):
         self.target = target
         self.const = const
         self.length = length
+        self.is_text: bool = isinstance(target, Character)
+        self.converts_results = typed and ((self.is_text and not const) or target.is_function)
+        self._is_typed_record = typed and isinstance(target, Record)
+        self._takes_strings = isinstance(target, Pointer) and target.is_text
+        self.depth: int = 1 + target.depth if isinstance(target, Pointer) else 1  # its stars
         self.target_name = name = target.spelled(const)
         super().__init__(f"{name}*" if name.endswith("*") else f"{name} *", ctypes.c_void_p)
 
@@ -103,61 +107,52 @@ class Pointer(CType):
         return ctypes.c_void_p if target is None else ctypes.POINTER(target)
 
     def annotation(self, result: bool = False, name_of: Naming | None = None) -> str:
-        target, is_record = self.target, isinstance(self.target, Record)
-        pointee = target.annotation(result, name_of) if is_record else "typing.Any"
+        target = self.target
+        pointee = target.annotation(result, name_of) if isinstance(target, Record) else "typing.Any"
         pointer = f"ctypes._Pointer[{pointee}]"
         if result:
             if isinstance(target, Character):
                 return f"{target.text_type} | None"
             return "int | None" if self.result_ctype() is ctypes.c_void_p else f"{pointer} | None"
         hints = [pointer, "ctypes._CArgObject", "ctypes.c_void_p", "pyrtmod.Handle", "int", "None"]
-        if self._is_typed_record():
+        if self._is_typed_record:
             return " | ".join([pointee, *hints])
-        if isinstance(target, Character) and self.const:
+        if self.is_text and self.const:
             hints.insert(0, "str | os.PathLike[str]")
-        elif self._takes_strings():
+        elif self._takes_strings:
             hints.insert(0, "typing.Sequence[str | bytes | os.PathLike[str] | None]")
         return " | ".join(["Buffer", "pyrtmod.Tensor", *hints])
 
-    def _is_typed_record(self) -> bool:
-        return self.typed and isinstance(self.target, Record)
-
-    def _takes_strings(self) -> bool:
-        return isinstance(self.target, Pointer) and isinstance(self.target.target, Character)
+    def as_const(self) -> Pointer:
+        """It also takes what is read-only, and is still spelled as this one is."""
+        lenient = Pointer.__new__(type(self))
+        vars(lenient).update(vars(self), const=True)
+        return lenient
 
     # From C
 
     def result_ctype(self) -> Any:
         """Strings become bytes, pointers to a layout ctypes pointers, and others addresses."""
-        if isinstance(self.target, Character):
-            is_copied = self.const or not self.typed
-            return self.target.text_ctype if is_copied else self.argument_ctype()
-        return self.as_ctypes() if self.typed else self.target.pointer_ctype()
+        target = self.target
+        if self.typed and self.is_text and not self.const:
+            return self.argument_ctype()
+        if self.typed or self.is_text:
+            return self.as_ctypes()
+        pointee = target.result_ctype() if isinstance(target, Pointer) else target.ctype
+        return ctypes.c_void_p if pointee is None else ctypes.POINTER(pointee)
 
     def argument_ctype(self) -> Any:
-        if isinstance(self.target, Character) and not self.const:  # it may be there to be filled
+        if self.is_text and not self.const:  # it may be there to be filled
             return ctypes.POINTER(self.target.element_ctype())
         return self.result_ctype()
-
-    def pointer_ctype(self) -> Any:
-        return ctypes.POINTER(self.result_ctype())
 
     def argument_from_c(self, raw: Any) -> Any:
         return None if isinstance(raw, ctypes._Pointer) and not raw else raw
 
     def from_c(self, raw: Any, lease: Lease | None = None) -> Any:
-        if isinstance(raw, ctypes._Pointer) and raw and isinstance(self.target, Character):
+        if isinstance(raw, ctypes._Pointer) and raw and self.is_text:
             return text_at(raw)
         return self.argument_from_c(raw)
-
-    def result_reader(self, lease: Lease | None) -> Callable[[Any], Any] | None:
-        is_text = isinstance(self.target, Character)
-        return self.from_c if is_text and self.typed and not self.const else None
-
-    def from_address(self, address: int | None, lease: Lease | None = None) -> Any:
-        """What a function gives that returns `address` as this type."""
-        raw = ctypes.cast(address or 0, self.result_ctype())
-        return self.from_c(raw if isinstance(raw, ctypes._Pointer) else raw.value, lease)
 
     def for_handle(self, address: int) -> Any:
         """What a Handle holds for a result of this type."""
@@ -206,7 +201,7 @@ class Pointer(CType):
     def exposes_through(self, memory: Memory) -> bool:
         """Whether C may give addresses that way, though the prototype does not say so."""
         if isinstance(memory.owner, FUNCTION_POINTER):
-            return any(map(holds_pointers, getattr(memory.owner, "_argtypes_", None) or ()))
+            return any(map(holds_pointers, parameters_of(memory.owner)))
         if self.const or not isinstance(memory.owner, CTYPES_DATA) or self.target.ctype:
             return False
         given = type(memory.owner)
@@ -220,7 +215,7 @@ class Pointer(CType):
     def fast_step(self, name: str) -> tuple[str, str, str] | None:
         if self.length:
             return None
-        if self._is_typed_record():
+        if self._is_typed_record:
             return _POINTER_OR_RECORD.format(name=name), f"at_{name} is not None", f"at_{name}"
         if self.target.ctype is None:
             is_address = f"type({name}) is int and 0 <= {name} <= {MAX_ADDRESS}"
@@ -232,7 +227,7 @@ class Pointer(CType):
         return (borrow, f"at_{name} is not None", f"at_{name}") if formats else None
 
     def fast_converter(self) -> Any:
-        return self.as_ctypes() if self._is_typed_record() else super().fast_converter()
+        return self.as_ctypes() if self._is_typed_record else super().fast_converter()
 
     def _may_point_to(self, given: Any) -> bool:
         if self.typed and isinstance(self.target, Record):
@@ -268,7 +263,7 @@ class Pointer(CType):
             memory = self._memory_of_ctypes(value)
         elif isinstance(value, (str, os.PathLike)):
             memory = Memory(*self.target.text_memory(value), value, readonly=True)
-        elif isinstance(value, (list, tuple)) and self._takes_strings():
+        elif isinstance(value, (list, tuple)) and self._takes_strings:
             memory = self._memory_of_strings(value)
         else:
             memory = self.memory_of_array(value)
@@ -289,30 +284,29 @@ class Pointer(CType):
         return memory
 
     def _memory_of_strings(self, values: Sequence[Any]) -> Memory:
-        addresses, owners = (ctypes.c_void_p * (len(values) + 1))(), []
-        for index, memory in enumerate(self.strings_in(values)):
-            addresses[index] = memory.address
-            owners.append(memory.owner)
-        return Memory(ctypes.addressof(addresses), ctypes.sizeof(addresses), (addresses, owners))
-
-    def strings_in(self, values: Sequence[Any]) -> list[Memory]:
-        """The items of a list for `char **`. C gets copies of those that it may not write to."""
+        """A list for `char **`. C gets copies of the items that it may not write to."""
         assert isinstance(self.target, Pointer)
-        reader, found = Pointer(self.target.target, const=True), []
+        reader = Pointer(self.target.target, const=True)
+        addresses, owners = (ctypes.c_void_p * (len(values) + 1))(), []
         for index, value in enumerate(values):
             try:
                 memory = reader.memory_of(value)
             except ARGUMENT_ERRORS as error:
                 raise in_context(error, f"item {index}") from None
             if memory.readonly and memory.size is not None and not self.target.const:
-                content = ctypes.string_at(memory.address, memory.size)
-                copy = ctypes.create_string_buffer(content, memory.size + reader.element_size)
-                memory = Memory(ctypes.addressof(copy), memory.size, copy)
-            found.append(memory)
-        return found
+                memory = reader.private_copy(memory)
+            addresses[index] = memory.address
+            owners.append(memory.owner)
+        return Memory(ctypes.addressof(addresses), ctypes.sizeof(addresses), (addresses, owners))
+
+    def private_copy(self, text: Memory) -> Memory:
+        """One that C may write to, and that ends in a NUL."""
+        content = ctypes.string_at(text.address, -1 if text.size is None else text.size)
+        copy = ctypes.create_string_buffer(content, len(content) + self.element_size)
+        return Memory(ctypes.addressof(copy), len(content), copy)
 
     def memory_of_array(self, value: Any) -> Memory:
-        if self._is_typed_record() and self.target.ctype is None:
+        if self._is_typed_record and self.target.ctype is None:
             raise TypeError(f"expected {self}, not {type(value).__name__}")
         if self.target.name == "FILE":
             raise TypeError(f"expected a FILE * from fopen, not {type(value).__name__}")
@@ -320,9 +314,8 @@ class Pointer(CType):
             view = memoryview(value)
         except (TypeError, ValueError, BufferError):
             view = None
-        if view is not None and self.target.accepts_buffer(
-            view.format.lstrip("@=<"), view.itemsize
-        ):
+        accepts = self.target.accepts_buffer
+        if view is not None and accepts(view.format.lstrip("@=<"), view.itemsize):
             is_compact, owner = view.contiguous, value if type(value) is bytes else view
             memory = Memory(address_of(view), view.nbytes, owner, view.readonly)
         elif (tensor := as_tensor(value)) is None:
@@ -345,7 +338,7 @@ class Pointer(CType):
         if pointee and not self._may_point_to(element_of(pointee)):
             if self.typed:
                 raise TypeError(
-                    f"expected {self}, not {spelling_of(type(value))}; if that is meant, convert "
+                    f"expected {self}, not {_spelling_of(type(value))}; if that is meant, convert "
                     f"it with ctypes.cast(pointer, mod.type({str(self)!r}))"
                 )
             raise TypeError(f"expected a pointer to {self.target_name}, not {type(value).__name__}")
@@ -363,11 +356,11 @@ class Pointer(CType):
             address = ctypes.addressof(value)
         element = element_of(type(value))
         if not ((has_c_type(element) or self.target is VOID) and self._may_point_to(element)):
-            if self.typed and depth_of(element):
+            if self.typed and _depth_of(element):
                 self.require_pointer(ctypes.pointer(element()))
             raise TypeError(f"expected elements of type {self.target_name}, not {element.__name__}")
         memory = Memory(address, ctypes.addressof(value) + ctypes.sizeof(value) - address, value)
-        memory.room = room_at(address, value)
+        memory.room = _room_at(address, value)
         return memory
 
     def _is_own_value(self, given: Any) -> bool:
@@ -376,14 +369,7 @@ class Pointer(CType):
             return False
         if not has_c_type(given):  # such as a pointer to a py_object
             return self.target is VOID or issubclass(given, FUNCTION_POINTER)
-        if depth_of(given) >= self.depth:
-            return True
-        return not self.target.accepts_ctypes(given)
-
-    @property
-    def depth(self) -> int:
-        """How many stars it has."""
-        return 1 + self.target.depth if isinstance(self.target, Pointer) else 1
+        return _depth_of(given) >= self.depth or not self.target.accepts_ctypes(given)
 
 
 def is_marker(address: int) -> bool:
@@ -420,3 +406,28 @@ class TensorPointer(Pointer):
         if self.is_managed:
             call.add_loan(tensor, self.is_versioned)
         return dltensor_of(tensor)
+
+
+def _depth_of(ctype: Any) -> int:
+    if pointee := pointee_class(ctype):
+        return 1 + _depth_of(element_of(pointee))
+    return 1 if letter_of(ctype) == "P" else 0
+
+
+def _spelling_of(ctype: Any) -> str:
+    if pointee := pointee_class(ctype):
+        return f"{_spelling_of(pointee)} *".replace("* *", "**")
+    return "void *" if letter_of(ctype) == "P" else str(ctype.__name__)
+
+
+def _room_at(address: int, value: Any) -> int | None:
+    """The bytes from `address` in a ctypes object to the end of the array that it is part of.
+
+    None for one element that was laid over other memory, since that may go on.
+    """
+    while isinstance(value._b_base_, ctypes.Array):
+        value = value._b_base_
+    is_member = isinstance(value._b_base_, RECORDS)
+    if value._b_needsfree_ or is_member or isinstance(value, ctypes.Array):
+        return ctypes.addressof(value) + ctypes.sizeof(value) - address
+    return None
