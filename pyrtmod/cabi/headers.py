@@ -36,7 +36,7 @@ def read_headers(
     key = json.dumps([FORMAT_VERSION, release, platform_name(), names, folders, defines])
     definitions = _fetch(key)
     if definitions is None:
-        from pyrtmod.cabi.parse.sources import add_declarations
+        from pyrtmod.cabi.parse.definitions import add_declarations
 
         definitions = Definitions()
         reader = _preprocessor(definitions, folders)
@@ -52,7 +52,7 @@ def extended(
     definitions: Definitions, text: str, library: str, include_dirs: Sequence[str]
 ) -> Definitions:
     """A copy that also has what `text` defines, so that an error leaves nothing half-defined."""
-    from pyrtmod.cabi.parse.sources import add_declarations
+    from pyrtmod.cabi.parse.definitions import add_declarations
 
     copy = Definitions(definitions.stored())
     reader = _preprocessor(copy, [*include_dirs, *header_folders(library)])

@@ -9,9 +9,8 @@ import os
 
 from pyrtmod.arrays.exchange import plain_scalar
 from pyrtmod.cabi.parse.arithmetic import Value
-from pyrtmod.cabi.parse.attributes import KEYWORDS, without_attributes
 from pyrtmod.cabi.parse.constants import ConstantEvaluator
-from pyrtmod.cabi.parse.cursor import Cursor, comma_separated
+from pyrtmod.cabi.parse.cursor import KEYWORDS, Cursor, without_attributes
 from pyrtmod.cabi.preprocess.macros import Macro, expand
 from pyrtmod.cabi.scope import Export, Scope
 from pyrtmod.cabi.types import CType, Signature, from_ctypes, pointer_to
@@ -189,8 +188,11 @@ def forwarded_types(name: str, count: int, scope: Scope) -> tuple[list[CType | N
     try:
         cursor = Cursor(_bare(_body(name, scope, count)))
         found = scope.find(cursor.take())
-        passed = [" ".join(_bare(tokens)) for tokens in comma_separated(cursor.group())]
+        inside, passed = Cursor(cursor.group()), []
         cursor.expect("")
+        while inside.token:
+            passed.append(" ".join(_bare(inside.until(","))))
+            inside.take()
     except ValueError:  # it does more, or the count is wrong, which the call reports
         found = None
     if not isinstance(found, Export) or not isinstance(found.type, Signature):

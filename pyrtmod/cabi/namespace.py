@@ -135,20 +135,20 @@ def _meaning(module: CModule, name: str) -> Any:
 
 
 def _of_macro(module: CModule, name: str) -> Any:
-    from pyrtmod.cabi.macros import callable_macro, constant_or_type
     from pyrtmod.cabi.preprocess.macros import expand
 
     scope = module.scope
     tokens = expand([name], scope.definitions.macros)
     while tokens[:1] == ["("] and len(tokens) == 3:
         tokens = tokens[1:-1]
-    if len(tokens) == 1 and tokens[0].isidentifier():  # an alias, or a function-like macro itself
-        target = scope.definitions.macros.get(tokens[0])
-        if target and target.parameters is not None:
-            return callable_macro(tokens[0], module)
-        if (found := _declared(module, tokens[0])) is not _UNKNOWN:
-            return found
-    return constant_or_type(tokens, module)
+    is_name = len(tokens) == 1 and tokens[0].isidentifier()  # an alias, or the macro itself
+    target = scope.definitions.macros.get(tokens[0]) if is_name else None
+    is_callable = target is not None and target.parameters is not None
+    if is_name and not is_callable and (found := _declared(module, tokens[0])) is not _UNKNOWN:
+        return found
+    from pyrtmod.cabi.macros import callable_macro, constant_or_type
+
+    return callable_macro(tokens[0], module) if is_callable else constant_or_type(tokens, module)
 
 
 def _declared(module: CModule, name: str) -> Any:
