@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from pyrtmod.plugins import Plugin, discover_plugins, load_plugins
     from pyrtmod.resources.handles import Handle, release_all
     from pyrtmod.resources.manager import ResourceManager, default_resources
-    from pyrtmod.tvm.models.graph_files import load_graph_model
+    from pyrtmod.tvm.models.graph import load_graph_model
     from pyrtmod.tvm.objects import get_object_type
     from pyrtmod.tvm.weights import load_params
 
@@ -68,7 +68,7 @@ _ON_FIRST_USE = {
     "plugins": ("Plugin", "discover_plugins", "load_plugins"),
     "resources.handles": ("Handle", "release_all"),
     "resources.manager": ("ResourceManager", "default_resources"),
-    "tvm.models.graph_files": ("load_graph_model",),
+    "tvm.models.graph": ("load_graph_model",),
     "tvm.objects": ("get_object_type",),
     "tvm.weights": ("load_params",),
 }

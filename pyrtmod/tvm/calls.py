@@ -7,7 +7,7 @@ from _weakref import ref
 from collections import deque
 
 from pyrtmod.arrays import loans
-from pyrtmod.arrays.tensor import copy_of
+from pyrtmod.arrays.tensor import Tensor, copy_of
 from pyrtmod.errors import CallError
 from pyrtmod.function import Function
 from pyrtmod.guards import thread
@@ -43,7 +43,7 @@ def as_one_call(lease: Lease | None, function: Callable[..., Any], *arguments: A
     if lease is None:
         return function(*arguments)
     outer = _running.claims
-    claims = (*outer, (lease, lease.acquire()))
+    claims = (*outer, (lease, lease.claim or lease.acquire()))
     try:
         _running.claims = claims
         return function(*arguments)
@@ -89,6 +89,7 @@ class Kernel:
         self.lease = lease
         self.handle = handle
         self._claim = claim
+        self._none = host.convention.outgoing(codes.NONE)
         self._function: Callable[[], Function | None] = lambda: None
         self._last_types: tuple[type, ...] | None = None
         self._specialized_for: tuple[type, ...] | None = None
@@ -105,8 +106,10 @@ class Kernel:
         lease = self.lease
         if lease is None:
             return self._claim
+        if claim := lease.claim:
+            return claim
         running = (claim for owner, claim in _running.claims if owner is lease)
-        return lease.claim or next(running, None) or lease.acquire()
+        return next(running, None) or lease.acquire()
 
     def call(self, *values: Any, **keywords: Any) -> Any:
         if keywords:
@@ -141,7 +144,7 @@ class Kernel:
 
         if lease is None or host.calls_back or outgoing.handles:
             return bound_in_general
-        none = host.convention.outgoing(codes.NONE)
+        none = self._none
         spare: deque[codes.Prepared] = deque()
 
         def bound() -> Any:
@@ -206,7 +209,7 @@ class Kernel:
                 raise self.failure()
             scope.fail(self.failure())  # a callback's own exception, if any, came first
             raise scope.error  # type: ignore[misc]
-        none = self.host.convention.outgoing(codes.NONE)
+        none = self._none
         value = None if result[0] == none else self.finish(result, claim, outgoing)
         result[0] = none
         # The library may recover from a callback's failure, but not from Ctrl-C.
@@ -251,19 +254,26 @@ class Kernel:
 class Series:
     """Calls to one module's tvm-ffi kernels, whose arguments are packed once.
 
+    Some tensors vary: each run is given others of the same shape and alignment in their place.
     One thread at a time runs it, inside a `SharedScope` if the module calls back.
     """
 
     def __init__(self) -> None:
         self._calls: list[tuple[Kernel, Any, Sequence[Any], Any]] = []
+        self._varying: list[tuple[Any, int]] = []  # a call's words, and a position in them
         self._kept: list[Outgoing] = []
 
-    def add(self, kernel: Kernel, frame: Frame, outgoing: Outgoing) -> None:
-        _, _, result, arguments = codes.prepare(codes.FFI, frame)
+    def add(self, kernel: Kernel, frame: Frame, outgoing: Outgoing, varying: list[int]) -> None:
+        words, _, result, arguments = codes.prepare(codes.FFI, frame)
         self._calls.append((kernel, kernel.native, arguments, result))
         self._kept.append(outgoing)
+        for index in varying:
+            self._varying.append((words, 2 * index + 1))
+            outgoing.tensors.pop(words[2 * index + 1], None)
 
-    def __call__(self) -> None:
+    def __call__(self, *tensors: Tensor) -> None:
+        for (words, position), tensor in zip(self._varying, tensors, strict=False):
+            words[position] = tensor.dltensor
         first = self._calls[0][0]
         claim, scope = first.acquire(), thread.hold
         if type(scope) is not SharedScope or not first.host.calls_back:

@@ -6,14 +6,13 @@ It covers numbers, and arrays that need no staging. Anything else takes the gene
 from __future__ import annotations
 
 import ctypes
-import functools
 import struct
 from collections import deque
 
-from pyrtmod.arrays import dlpack
-from pyrtmod.arrays.dtypes import DataType, dtype_of_format
+from pyrtmod.arrays.dtypes import DataType
+from pyrtmod.arrays.exchange import as_tensor
 from pyrtmod.arrays.memory import HOST
-from pyrtmod.arrays.tensor import Tensor
+from pyrtmod.arrays.tensor import Tensor, view
 from pyrtmod.function import specialize
 from pyrtmod.tvm import conventions as codes
 from pyrtmod.tvm.codec import driver_among
@@ -25,7 +24,7 @@ if TYPE_CHECKING:
 
     from pyrtmod.tvm.codec import Host
 
-_MAX_DESCRIPTORS = 1024
+_MAX_DESCRIPTORS = 256  # for each argument
 _MAX_ARGUMENTS = 64
 _SCALARS: dict[type, int] = {int: codes.INT, bool: codes.BOOL, float: codes.FLOAT}
 # `spare` is a deque because a list would reallocate each time that it empties and fills.
@@ -48,6 +47,15 @@ def call({parameters}/, *rest):
     spare.append(prepared)
     return value
 """
+# from_buffer refuses what is read-only, empty or not compact.
+_BORROW = """
+            array = {array}
+            held{index} = first_byte(array)
+            shape, kind, word{index}, kept{index} = seen{index}.get(addressof(held{index}), unseen)
+            if shape != array.shape or kind is not array.{kind}:
+                word{index}, kept{index} = seen{index}.renew(
+                    addressof(held{index}), array, array.{kind}
+                )"""
 _INVOKE_IN_SCOPE = """
     value = run(claim, arguments, result)"""
 _INVOKE = """
@@ -62,27 +70,24 @@ _INVOKE = """
 _ABSENT = object()
 
 
-class _Descriptors(dict[tuple[int, tuple[int, ...], str], tuple[int, object]]):
-    """DLTensors by address, shape and format. They refer to no array, so they cannot go stale."""
+class _Descriptors(dict[int, tuple[object, ...]]):
+    """By address: the shape and kind of the array last seen there, and a DLTensor for that.
+
+    They refer to no array, so they cannot go stale.
+    """
 
     def __init__(self, alignment: int) -> None:
         self.alignment = max(alignment, 8)
 
-    def __missing__(self, key: tuple[int, tuple[int, ...], str]) -> tuple[int, object]:
-        address, shape, format = key
-        if address % self.alignment or len(format) != 1 or format == "?":
-            raise KeyError(key)
-        dtype = dtype_of_format(format, struct.calcsize(format))
-        words = dlpack.describe(
-            address, shape, (dtype.code, dtype.bits, 1), dlpack.compact_strides(shape)
-        )
+    def renew(self, address: int, array: Any, kind: object) -> tuple[int, object]:
+        seen = as_tensor(array)
+        if seen is None or address % self.alignment or seen.dtype == "bool":
+            raise KeyError(address)
+        described = view(None, address, seen.shape, seen.dtype)
         if len(self) >= _MAX_DESCRIPTORS:
             self.clear()
-        entry = self[key] = ctypes.addressof(words), words
-        return entry
-
-
-_descriptors_for = functools.cache(_Descriptors)
+        self[address] = seen.shape, kind, described.dltensor, described
+        return described.dltensor, described
 
 
 def _is_plain_array(value: Any) -> bool:
@@ -115,13 +120,14 @@ def specialized(
                 objections += f" or {name}.dtype is boolean"
             word = f"{name}.dltensor"
         elif driver is HOST and _is_plain_array(value):
-            # from_buffer refuses what is read-only, empty or not compact.
-            borrows += (
-                f"\n            m{index} = memoryview({name})"
-                f"\n            d{index} = descriptors[addressof(first_byte(m{index})), "
-                f"m{index}.shape, m{index}.format]"
+            is_numpy = hasattr(value, "dtype")
+            borrows += _BORROW.format(
+                index=index,
+                array=name if is_numpy else f"memoryview({name})",
+                kind="dtype" if is_numpy else "format",
             )
-            word = f"d{index}[0]"
+            helpers[f"seen{index}"] = _Descriptors(host.policy.alignment)
+            word = f"word{index}"
         else:
             return None
         helpers[f"type{index}"] = kind
@@ -148,7 +154,7 @@ def specialized(
         unusual=(TypeError, ValueError, AttributeError, KeyError, BufferError, struct.error),
         spare=deque(),
         prepare=lambda: codes.prepare(convention, frame),
-        descriptors=_descriptors_for(host.policy.alignment),
+        unseen=(None,) * 4,
         addressof=ctypes.addressof,
         first_byte=ctypes.c_char.from_buffer,
     )

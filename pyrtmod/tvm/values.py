@@ -81,7 +81,7 @@ def entering(value: Any, staging: Staging | None = None, label: str = "") -> Any
             return value
     value = plain_scalar(value)
     if isinstance(value, (tuple, list)) and not isinstance(value, Device):
-        return tuple(entering(item, staging, label) for item in value)
+        return tuple([entering(item, staging, label) for item in value])
     if isinstance(value, int):
         require_fits_word(value)
     tensor = None if value is None or isinstance(value, (int, float, bytes)) else as_tensor(value)
@@ -103,9 +103,10 @@ def leaving(value: Any, inputs: Sequence[Any]) -> Any:
 
 
 def _is_among(tensor: Tensor, values: Sequence[Any]) -> bool:
-    return any(
-        _is_among(tensor, value)
-        if type(value) is tuple
-        else type(value) is Tensor and value.owner is tensor.owner
-        for value in values
-    )
+    for value in values:
+        if type(value) is Tensor:
+            if value.owner is tensor.owner:
+                return True
+        elif type(value) is tuple and _is_among(tensor, value):
+            return True
+    return False

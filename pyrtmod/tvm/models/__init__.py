@@ -4,7 +4,7 @@ LOADERS = {
     f"runtime.module.loadbinary_{kind}": f"{__name__}.{loader}"
     for kind, loader in {
         "relax.VMExecutable": "vm:load_executable",
-        "GraphExecutorFactory": "graph_executor:load_factory",
-        "GraphRuntimeFactory": "graph_executor:load_factory",
+        "GraphExecutorFactory": "graph:load_factory",
+        "GraphRuntimeFactory": "graph:load_factory",
     }.items()
 }

@@ -7,6 +7,8 @@ kernel calls with arguments that never change.
 
 from __future__ import annotations
 
+from itertools import groupby
+
 from pyrtmod import registry
 from pyrtmod.arrays.tensor import Tensor
 from pyrtmod.errors import ARGUMENT_ERRORS, CallError
@@ -26,7 +28,7 @@ if TYPE_CHECKING:
     from pyrtmod.tvm.models.routine import Routine, Step
 
     # A step's action, what `_trusted` says of it, its operands' places and its result's.
-    Call = tuple[Any, Any, Sequence[int], int]
+    Call = tuple[Any, Any, list[int], int]
 
 RUNS_BEFORE_REPLAY = 2  # making a replay costs about as much as these
 _MAX_FORMS = 64
@@ -82,6 +84,17 @@ def with_replays(routine: Routine) -> Callable[[Sequence[Any]], Any]:
         while len(forms) > _MAX_FORMS or sum(form.size for form in forms.values()) > _MAX_BYTES:
             del forms[next(iter(forms))]
 
+    def make_replay(form: _Form, inputs: Sequence[Any]) -> Replay | None:
+        try:
+            planner = _Planner(routine, inputs)
+        except (_Unsuited, CallError, *ARGUMENT_ERRORS):  # those the interpreter raises too
+            form.is_suited = False
+            return None
+        with _lock.held():
+            form.size = planner.size
+            make_room()
+        return planner.replay
+
     def run(inputs: Sequence[Any]) -> Any:
         key = _builtins_version, _forms_of(inputs)
         form = forms.get(key)
@@ -93,18 +106,11 @@ def with_replays(routine: Routine) -> Callable[[Sequence[Any]], Any]:
         if form.runs <= RUNS_BEFORE_REPLAY or not form.is_suited:
             return routine(*inputs)
         try:
-            replay = form.idle.pop()
+            replay: Replay | None = form.idle.pop()
         except IndexError:
-            replay = None
+            replay = make_replay(form, inputs)
         if replay is None:
-            try:
-                replay = Replay(routine, inputs)
-            except (_Unsuited, CallError, *ARGUMENT_ERRORS):  # those the interpreter raises too
-                form.is_suited = False
-                return run(inputs)
-            with _lock.held():
-                form.size = replay.size
-                make_room()
+            return routine(*inputs)
         result = replay.run(inputs)
         form.idle.append(replay)
         return result
@@ -126,111 +132,140 @@ def _forms_of(values: Sequence[Any]) -> tuple[object, ...]:
 
 
 class Replay:
-    """The steps of `routine` that must run each time for inputs of the same form as `inputs`."""
+    """Stretches of steps over a frame. Those with a kernel share one scope for its module."""
+
+    def __init__(
+        self, frame: list[Any], stretches: list[tuple[Kernel | None, list[Step]]], result: int
+    ) -> None:
+        self._frame, self._stretches, self._result = frame, stretches, result
+
+    def run(self, inputs: Sequence[Any]) -> Any:
+        frame = self._frame.copy()
+        frame[: len(inputs)] = inputs
+        for kernel, steps in self._stretches:
+            if kernel is None:
+                _run_steps(steps, frame)
+            else:
+                with SharedScope(kernel.host, kernel.acquire()):
+                    _run_steps(steps, frame)
+        return frame[self._result]
+
+
+def _run_steps(steps: list[Step], frame: list[Any]) -> None:
+    for action, operands, target in steps:
+        frame[target] = action(*operands(frame))
+
+
+class _Planner:
+    """Makes a `replay` of the steps that must run each time, for inputs of the form of `inputs`."""
 
     def __init__(self, routine: Routine, inputs: Sequence[Any]) -> None:
         self.size = 0
-        self._unused = routine.info.registers  # the place of a result that nothing reads
-        self._frame: list[Any] = [None] * (self._unused + 1)
-        self._lead: Kernel | None = None  # the first kernel, whose module's calls share a scope
-        self._stretches: list[tuple[bool, list[Step]]] = []  # with whether the scope is open
         # Each register as the interpreter would have it, and what is known of it.
         self._values = routine.frame_for(inputs)
         self._known = [_FORMED] * len(inputs) + [_FIXED] * (len(self._values) - len(inputs))
+        self._heaps: set[int] = set()
+        self._unused = routine.info.registers  # the place of a result that nothing reads
+        # The replay's frame has a place for each value that it needs, so steps can be reordered.
+        self._frame: list[Any] = [None] * len(inputs)
+        self._places = {register: register for register in range(len(inputs))}
+        self._kept: list[Call] = []
+        self._lead: Kernel | None = None  # the first kernel
         registers = range(len(self._values))
-        *calls, (_, _, result, _) = (
-            (action, _trusted(action), operands(registers), target)
+        *calls, (_, _, (result,), _) = (
+            (action, _trusted(action), list(operands(registers)), target)
             for action, operands, target in routine.steps
         )
         self._escaping = _escaping(calls, result)
-        self._heaps: set[int] = set()
         for call in calls:
             self._consider(*call)
-        self._result = self._fetcher(result)
-        del self._values  # the inputs are among them
+        self.replay = Replay(self._frame, self._stretches(), self._place_of(result))
 
-    def run(self, inputs: Sequence[Any]) -> Any:
-        frame, lead = self._frame.copy(), self._lead
-        frame[: len(inputs)] = inputs
-        for is_shared, steps in self._stretches:
-            if is_shared and lead and lead.host.calls_back:
-                with SharedScope(lead.host, lead.acquire()):
-                    _run_steps(steps, frame)
-            else:
-                _run_steps(steps, frame)
-        return self._result(frame)[0]
-
-    def _consider(self, action: Any, trusted: Any, places: Sequence[int], target: int) -> None:
+    def _consider(self, action: Any, trusted: Any, registers: list[int], target: int) -> None:
         """Do a call now, or keep it for each run."""
-        given = [self._values[place] for place in places]
-        known = max((self._known[place] for place in places), default=_FIXED)
+        given = [self._values[register] for register in registers]
+        known = max((self._known[register] for register in registers), default=_FIXED)
         if trusted in _ON_FORMS and known != _UNKNOWN and float not in map(type, given):
             known = _FIXED
-        elif self._heaps.intersection(places):
+        elif self._heaps.intersection(registers):
             # The compiler's kernel that computes lengths takes the heap alone.
-            if len(places) > 1 or not isinstance(trusted, Function):
+            if len(registers) > 1 or not isinstance(trusted, Function):
                 raise _Unsuited
         elif trusted not in _WITHOUT_EFFECT:
             known = _UNKNOWN
         elif trusted is memory.alloc_storage and target in self._escaping:
             known = max(known, _FORMED)
         value: Any = None if known == _UNKNOWN else action(*given)
-        frees_memory = trusted is control.null_value and (
-            target in self._escaping or self._known[target] == _UNKNOWN
-        )
+        if known != _FIXED:
+            self._keep(action, trusted, registers, target, known)
+        elif trusted is control.null_value and self._known[target] == _UNKNOWN:
+            self._kept.append((action, trusted, [], self._places[target]))  # this frees memory
+        if known == _FIXED:
+            self._places.pop(target, None)
         self._heaps.discard(target)
-        if known != _FIXED or frees_memory:
-            self._keep(action, trusted, places, target)
-        elif trusted is shapes.alloc_shape_heap:
+        if trusted is shapes.alloc_shape_heap:
             self._heaps.add(target)
-        elif trusted is memory.alloc_storage:
+        if trusted is memory.alloc_storage and value is not None:
             self.size += value.size
             if self.size > _MAX_BYTES // 2:
                 raise _Unsuited
         self._values[target], self._known[target] = value, known
 
-    def _keep(self, action: Any, trusted: Any, places: Sequence[int], target: int) -> None:
-        is_shared = trusted is not None  # the user's code must be open to Ctrl-C
-        if not self._stretches or self._stretches[-1][0] != is_shared:
-            self._stretches.append((is_shared, []))
-        steps = self._stretches[-1][1]
-        packed = isinstance(trusted, Function) and self._packed(trusted.kernel, places, target)
-        if not packed:
-            steps.append((trusted or action, self._fetcher(places), target))
+    def _keep(
+        self, action: Any, trusted: Any, registers: list[int], target: int, known: int
+    ) -> None:
+        kept = self._kept
+        in_series = bool(kept) and type(kept[-1][0]) is Series
+        if isinstance(trusted, Function) and (packed := self._packed(trusted, registers, target)):
+            if not in_series:
+                kept.append((series := Series(), series, [], self._new_place(target)))
+            varying = [i for i, register in enumerate(registers) if self._known[register] != _FIXED]
+            series, _, places, _ = kept[-1]
+            series.add(trusted.kernel, *packed, varying)
+            places += [self._places[registers[index]] for index in varying]
             return
-        if not steps or type(steps[-1][0]) is not Series:
-            steps.append((Series(), fetcher(()), target))
-        steps[-1][0].add(trusted.kernel, *packed)
+        places = [self._place_of(register) for register in registers]
+        call = trusted or action, trusted, places, self._new_place(target)
+        # What has no effect goes before the series, which can then go on.
+        kept.insert(-1 if in_series and known == _FORMED else len(kept), call)
 
-    def _packed(self, kernel: Kernel, places: Sequence[int], target: int) -> Any:
+    def _packed(self, function: Function, registers: list[int], target: int) -> Any:
         """The arguments of a call that can join a series."""
+        kernel = function.kernel
         self._lead = self._lead or kernel
+        values = [self._values[register] for register in registers]
         if (
             kernel.host is not self._lead.host
             or kernel.host.convention is not FFI
             or target != self._unused
-            or any(self._known[place] != _FIXED for place in places)
+            or any(
+                self._known[register] != _FIXED and type(value) is not Tensor
+                for register, value in zip(registers, values, strict=True)
+            )
         ):
             return None
         try:
-            return kernel.pack([self._values[place] for place in places])
+            return kernel.pack(values)
         except ValueError:  # an argument needs staging
             return None
 
-    def _fetcher(self, places: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
-        """A fixed operand gets a place of its own in the frame, as a literal has."""
-        placed = []
-        for place in places:
-            if self._known[place] == _FIXED:
-                self._frame.append(self._values[place])
-                place = len(self._frame) - 1
-            placed.append(place)
-        return fetcher(placed)
+    def _new_place(self, register: int, value: object = None) -> int:
+        self._places[register] = len(self._frame)
+        self._frame.append(value)
+        return self._places[register]
 
+    def _place_of(self, register: int) -> int:
+        if register in self._places:
+            return self._places[register]
+        return self._new_place(register, self._values[register])
 
-def _run_steps(steps: list[Step], frame: list[Any]) -> None:
-    for action, operands, target in steps:
-        frame[target] = action(*operands(frame))
+    def _stretches(self) -> list[tuple[Kernel | None, list[Step]]]:
+        """The user's code stays outside the scope, where Ctrl-C is not held back."""
+        lead = self._lead if self._lead and self._lead.host.calls_back else None
+        return [
+            (kernel, [(action, fetcher(places), target) for action, _, places, target in calls])
+            for kernel, calls in groupby(self._kept, lambda call: call[1] and lead)
+        ]
 
 
 def _trusted(action: Any) -> Any:
@@ -245,9 +280,9 @@ def _trusted(action: Any) -> Any:
     return action if action in _OWN_BUILTINS else None
 
 
-def _escaping(calls: list[Call], result: Sequence[int]) -> set[int]:
+def _escaping(calls: list[Call], result: int) -> set[int]:
     """The registers whose memory may outlive a run, so that each run needs its own."""
-    escaping = set(result)
+    escaping = {result}
     for _, trusted, places, target in reversed(calls):
         if trusted is None or (target in escaping and trusted not in _ON_FORMS):
             escaping.update(places)

@@ -1,1 +1,0 @@
-from pyrtmod.tvm.models.graph import load_factory as load_factory
