@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import functools
 
+from pyrtmod.binary.library_file import Exports
 from pyrtmod.dso.library import library_on
 from pyrtmod.errors import ClosedError, LoadError, NotFoundError, did_you_mean, printable
 from pyrtmod.function import Function
-from pyrtmod.guards.locks import ForkSafeLock
+from pyrtmod.guards import ForkSafeLock
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -230,7 +231,9 @@ class NativeModule(Module):
         self.label = self._label = label or Module._label
         self.entry_name = self._entry_name = entry
         self.library = library
-        self.names = set(names)
+        # A library's are looked up on demand, since listing them all may take long.
+        self._exported = names if isinstance(names, Exports) else ()
+        self.names = set() if isinstance(names, Exports) else set(names)
 
     @property
     def origin(self) -> Origin | None:
@@ -240,7 +243,7 @@ class NativeModule(Module):
         raise NotImplementedError
 
     def has(self, name: str) -> bool:
-        return name in self.names or name == self.entry_name
+        return name in self.names or name == self.entry_name or name in self._exported
 
     def usable_names(self) -> list[str]:
         """The functions that can be called as they are."""
@@ -262,7 +265,7 @@ class NativeModule(Module):
 
     def function_names(self) -> list[str]:
         self._require_open()
-        return sorted(self.names)
+        return sorted(self.names.union(self._exported))
 
     def find_function(self, name: str) -> Callable[..., Any] | None:
         if name not in self._functions and self.has(name):

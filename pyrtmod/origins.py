@@ -5,12 +5,10 @@ from __future__ import annotations
 import os
 
 from pyrtmod import registry
-from pyrtmod.binary import open_regular, signature_of
-from pyrtmod.dso import cache
+from pyrtmod.binary import signature_of
 from pyrtmod.dso.library import lease_of
-from pyrtmod.dso.private_copy import PrivateCopy
 from pyrtmod.errors import LoadError, NotFoundError, Problem, cannot_load, printable
-from pyrtmod.guards.locks import ForkSafeLock
+from pyrtmod.guards import ForkSafeLock
 from pyrtmod.load.options import FLAGS, HEADER_OPTIONS
 from pyrtmod.module import follow, set_origins
 
@@ -21,6 +19,7 @@ if TYPE_CHECKING:
 
     from pyrtmod.cabi.declaration import Declaration
     from pyrtmod.cabi.definitions import Definitions
+    from pyrtmod.dso.cache import PrivateCopy
     from pyrtmod.load.options import Options
     from pyrtmod.module import Module
 
@@ -47,12 +46,14 @@ class SourceFile:
         return signature_of(self.path) if os.path.exists(self.path) else None
 
     def __reduce__(self) -> tuple[Any, ...]:
+        from pyrtmod.dso import cache
+
         if self.options.get("symbols"):
             cause = "its symbols= are addresses in this process"
             raise TypeError(f"{printable(self.path)} cannot be pickled: {cause}")
         # Hashed only now, to keep loading fast. If it is too late for that, arrival says so.
         if self._digest is None and self._signature and self._signature == self._signature_now():
-            self._digest = _digest_of(self.path)
+            self._digest = cache.digest_of_file(self.path)
         content = self.copy.content() if self.copy and self.options.get("portable") else None
         fields = {
             "path": self.path,
@@ -158,6 +159,8 @@ def _load(path: object, options: Options) -> Module:
 
 
 def _load_unchanged(file: dict[str, Any]) -> Module:
+    from pyrtmod.dso import cache
+
     path = file["path"]
     remedy = "load it with portable=True to send the library's bytes along"
     if not os.path.isfile(path):
@@ -169,7 +172,7 @@ def _load_unchanged(file: dict[str, Any]) -> Module:
             "the file was replaced or touched after the module was mapped and before it was pickled"
         )
         raise cannot_load(path, Problem("changed", cause, remedy))
-    if _digest_of(path) != file["sha256"]:
+    if cache.digest_of_file(path) != file["sha256"]:
         cause = "the file has changed since the pickled module was loaded: its SHA-256 differs"
         raise cannot_load(path, Problem("changed", cause, remedy))
     return _load(path, file["options"])
@@ -179,12 +182,14 @@ class _Arrival:
     """A portable library in this process: its copy, a claim on its mapping, a module to share."""
 
     def __init__(self, file: dict[str, Any]) -> None:
+        from pyrtmod.dso import cache
+
         path, digest, content = file["path"], file["sha256"], [file["content"]]
         if cache.digest_of(content) != digest:
             raise cannot_load(
                 path, Problem("corrupt", "the pickled bytes do not match their SHA-256")
             )
-        self.copy = PrivateCopy(path, digest, content)
+        self.copy = cache.PrivateCopy(path, digest, content)
         self.claim: object = None
         self.shared: Module | None = None
 
@@ -200,11 +205,6 @@ def _load_portable(file: dict[str, Any], shared: bool) -> Module:
             arrival.claim = arrival.claim or (module.library and lease_of(module.library).acquire())
             arrival.shared = module if shared else arrival.shared
     return module
-
-
-def _digest_of(path: str) -> str:
-    with open_regular(path) as file:
-        return cache.digest_of(cache.chunks_of(file))
 
 
 def _declare(module: Any, record: tuple[Any, ...]) -> Any:

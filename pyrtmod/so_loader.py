@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from pyrtmod.dso.images import check_file
-from pyrtmod.dso.private_copy import PrivateCopy
 from pyrtmod.dso.search import normalize, resolve, search_folders
 from pyrtmod.errors import printable
 from pyrtmod.load.library import open_module
-from pyrtmod.load.options import HEADER_OPTIONS, check_options
+from pyrtmod.load.options import HEADER_OPTIONS, check_options, normalized
 from pyrtmod.origins import record_origin
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
+    from pyrtmod.dso.cache import PrivateCopy
     from pyrtmod.dso.search import Name
     from pyrtmod.load.options import Options
     from pyrtmod.module import Module
@@ -25,15 +25,20 @@ def loadfile_so(path: Name, fmt: str = "", **options: Unpack[Options]) -> Module
     search = search_folders("load_module", options.pop("search", None))
     if search:
         options["search"] = search
-    copy = path if isinstance(path, PrivateCopy) else None  # from a portable pickle
+    copy = None
+    if not isinstance(path, str):
+        from pyrtmod.dso.cache import PrivateCopy
+
+        copy = path if isinstance(path, PrivateCopy) else None  # from a portable pickle
     file = copy.original if copy else check_file(resolve(normalize(path), search))[0]
     if copy is None and (options.get("reloadable") or options.get("portable")):
+        from pyrtmod.dso.cache import PrivateCopy
+
         copy = PrivateCopy.of_file(file)
     if options.keys().isdisjoint(HEADER_OPTIONS):
         return _open(file, copy, options)
     from pyrtmod.cabi.headers import read_headers
     from pyrtmod.cabi.module import CModule
-    from pyrtmod.load.header_options import normalized
 
     headers, folders, defines = normalized(options)
     definitions = read_headers(file, headers, folders, defines)  # before any of the library runs

@@ -18,12 +18,12 @@ if __name__ == "__main__":
     sys.path.insert(0, str(Path(__file__).parent.parent))
 with atheris.instrument_imports() if __name__ == "__main__" else contextlib.nullcontext():
     from pyrtmod import LoadError, Module, NotFoundError
+    from pyrtmod.binary import Source
     from pyrtmod.binary.library_file import LibraryFile
-    from pyrtmod.binary.macho_trie import walk_trie
-    from pyrtmod.binary.source import Source
+    from pyrtmod.binary.macho import walk_trie
     from pyrtmod.cabi.declaration import Declaration
     from pyrtmod.cabi.scope import Scope
-    from pyrtmod.load.abis import choose_abi
+    from pyrtmod.load.library import choose_abi
     from pyrtmod.tvm.blob import load_embedded
     from pyrtmod.tvm.models.graph import read_graph, read_params
     from pyrtmod.tvm.models.vm import load_executable

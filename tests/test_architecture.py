@@ -1,4 +1,5 @@
 import ast
+import importlib
 import re
 
 import pytest
@@ -83,13 +84,13 @@ def test_no_file_uses_anothers_private_names():
 
 
 @pytest.mark.linux
-@pytest.mark.parametrize(("name", "limit"), [("a path", 19), ("z", 21)])
-def test_a_dso_library_takes_few_imports(lib, name, limit):
+@pytest.mark.parametrize("name", ["a path", "z"])
+def test_a_dso_library_takes_few_imports(lib, name):
     code = """
         pyrtmod.DSOLibrary(name).get_symbol("x")
         print(sum(module.startswith("pyrtmod") for module in sys.modules))
     """
-    assert int(child(code, name=lib("basics") if name == "a path" else name)) <= limit
+    assert int(child(code, name=lib("basics") if name == "a path" else name)) <= 19
 
 
 def test_a_first_call_imports_little(lib):
@@ -103,3 +104,12 @@ heavy = {{"typing", "re", "threading", "logging", "platformdirs", "importlib.met
 print(at_import - {{"__future__"}}, heavy & set(sys.modules) - before, _thread._count())
 """
     assert run("-S", "-c", code).stdout.strip() == "set() set() 0"
+
+
+@pytest.mark.linux
+def test_every_module_can_be_imported():
+    """Many are imported only when something goes wrong, which is too late to find out."""
+    for path in SOURCES:
+        parts = path.relative_to(ROOT).with_suffix("").parts
+        if not part_of(path).startswith("_") and "windows" not in parts:
+            importlib.import_module(".".join(parts).removesuffix(".__init__"))

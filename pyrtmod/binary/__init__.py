@@ -4,16 +4,22 @@ from __future__ import annotations
 
 import os
 import stat
+import struct
+import sys
+from types import SimpleNamespace
 
-from pyrtmod.binary.source import Source
+from pyrtmod.errors import LoadError, Problem, cannot_load
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Iterator, Sequence
     from types import ModuleType
-    from typing import IO
+    from typing import IO, Any
 
-    Signature = tuple[int, int, int, int]
+MAX_TABLE_BYTES = 256 << 20
+MAX_NAME_BYTES = 64 << 10
+MAX_SYMBOLS = 4_000_000
+Signature = tuple[int, int, int, int]
 
 # Each of these files has `read_header` and `read_tables`, and is imported when its magic is seen.
 _READERS = {
@@ -24,6 +30,106 @@ _READERS = {
         b"\xca\xfe\xba\xbe", b"\xca\xfe\xba\xbf",
     ),
 }  # fmt: skip
+
+
+class Layout:
+    """`fields` lists name:code pairs, and `order` is the byte order; both as `struct` has them.
+
+    >>> point = Layout("<", "x:H y:I")
+    >>> point.unpack(point.pack(y=7))
+    namespace(x=0, y=7)
+    """
+
+    def __init__(self, order: str, fields: str) -> None:
+        self._order = order
+        self._codes = dict(field.split(":") for field in fields.split())
+        self.struct = struct.Struct(order + "".join(self._codes.values()))
+        self.size = self.struct.size
+
+    def unpack(self, data: bytes, offset: int = 0) -> SimpleNamespace:
+        values = self.struct.unpack_from(data, offset)
+        return SimpleNamespace(**dict(zip(self._codes, values, strict=True)))
+
+    def pack(self, **values: Any) -> bytes:
+        """Fields that are not given are zero."""
+        return self.struct.pack(*(values.get(name, 0) for name in self._codes))
+
+    def column(self, table: bytes, name: str) -> Iterator[tuple[int]]:
+        """One field of each record: for tables too long to make an object a row."""
+        codes, index = list(self._codes.values()), list(self._codes).index(name)
+        before = struct.calcsize(self._order + "".join(codes[:index]))
+        after = self.size - before - struct.calcsize(self._order + codes[index])
+        return struct.iter_unpack(f"{self._order}{before}x{codes[index]}{after}x", table)
+
+    def columns(self, table: bytes, names: str) -> Iterator[Any]:
+        """The same for several fields."""
+        from operator import itemgetter
+
+        pick = itemgetter(*map(list(self._codes).index, names.split()))
+        return map(pick, self.struct.iter_unpack(table))
+
+
+def corrupt(path: str, detail: str) -> LoadError:
+    return cannot_load(
+        path, Problem("corrupt", f"the file is corrupt: {detail}", "rebuild or download it again")
+    )
+
+
+def decode_name(raw: bytes) -> str:
+    return raw.decode("utf-8", "surrogateescape")
+
+
+class Source:
+    """Reads rather than maps: a mapping raises SIGBUS when its file shrinks."""
+
+    def __init__(self, file: IO[bytes], path: str) -> None:
+        self._file = file
+        self.path = path
+        self.size = file.seek(0, 2)
+        self._name_budget = 4 * min(self.size, MAX_TABLE_BYTES) + MAX_NAME_BYTES
+
+    def require(self, end: int, what: str) -> None:
+        if end > self.size:
+            cause = f"the file is truncated: it has {self.size} bytes, but {what} ends at {end}"
+            remedy = "if a build or download is under way, wait for it; otherwise repeat it"
+            raise cannot_load(self.path, Problem("truncated", cause, remedy))
+
+    def peek(self, offset: int, size: int) -> bytes:
+        """Up to `size` bytes."""
+        self._file.seek(min(offset, self.size))
+        return self._file.read(size)
+
+    def read(self, offset: int, size: int, what: str) -> bytes:
+        if not 0 <= size <= MAX_TABLE_BYTES:
+            raise corrupt(self.path, f"{what} claims {size} bytes")
+        self.require(offset + size, what)
+        data = self.peek(offset, size)
+        if len(data) < size:
+            raise corrupt(self.path, "it shrank while being read")
+        return data
+
+    def record(self, layout: Layout, offset: int, what: str) -> SimpleNamespace:
+        return layout.unpack(self.read(offset, layout.size, what))
+
+    def records(self, layout: Layout, offset: int, count: int, what: str) -> list[SimpleNamespace]:
+        data = self.read(offset, count * layout.size, what)
+        return [layout.unpack(data, start) for start in range(0, len(data), layout.size)]
+
+    def numbers(self, code: str, offset: int, count: int, what: str) -> tuple[int, ...]:
+        """An array. `code` is a byte order and a letter, as `struct` has them."""
+        data = self.read(offset, count * struct.calcsize(code), what)
+        return struct.unpack(f"{code[0]}{count}{code[1]}", data)
+
+    def name(self, offset: int) -> str:
+        """The NUL-terminated string at `offset`."""
+        for size in (256, MAX_NAME_BYTES):
+            raw, terminator, _ = self.peek(offset, size).partition(b"\0")
+            if terminator:
+                # Entries that all point into one long string must not multiply it.
+                self._name_budget -= len(raw)
+                if self._name_budget >= 0:
+                    return decode_name(raw)
+        raise corrupt(self.path, "a name is unterminated or too long")
 
 
 class Header:
@@ -110,6 +216,10 @@ class Tables:
         """One record per name and version, the default version last."""
         return ()
 
+    def find_exports(self, start: str) -> Sequence[Symbol] | None:
+        """Those whose names begin so, if that is quicker than `exports()`. NUL ends a name."""
+        return None
+
     def imports(self) -> Sequence[Symbol]:
         return ()
 
@@ -165,6 +275,11 @@ def header_of(path: str) -> Header | None:
         source = Source(file, path)
         reader = _reader_for(source.peek(0, 4))
         return reader.read_header(source) if reader else None
+
+
+def this_program() -> str:
+    """The file that this process runs."""
+    return "/proc/self/exe" if os.path.exists("/proc/self/exe") else sys.executable
 
 
 def open_regular(path: str) -> IO[bytes]:

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from pyrtmod.binary import Header, Segment, Tables
-from pyrtmod.binary.layout import Layout
-from pyrtmod.binary.source import MAX_TABLE_BYTES, corrupt
+from pyrtmod.binary import MAX_TABLE_BYTES, Header, Layout, Segment, Tables, corrupt
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import SimpleNamespace
 
-    from pyrtmod.binary import Symbol
+    from pyrtmod.binary import Source, Symbol
     from pyrtmod.binary.elf_symbols import SymbolTable
-    from pyrtmod.binary.source import Source
 
 PT_LOAD, PT_DYNAMIC, PT_TLS, PT_GNU_STACK, PT_GNU_PROPERTY = 1, 2, 7, 0x6474E551, 0x6474E553
 GNU_PROPERTY_X86_ISA_1_NEEDED = 0xC0008002
@@ -42,6 +39,7 @@ class Layouts:
 
     def __init__(self, bits: int, order: str) -> None:
         self.bits, self.order = bits, order
+        self._made: dict[str, Layout] = {}
         self.header = self.layout(
             "identity:16s kind:H machine:H version:I entry:word segments_at:word sections_at:word "
             "flags:I size:H segment_size:H segments:H section_size:H sections:H section_names:H"
@@ -53,11 +51,13 @@ class Layouts:
         else:
             self.segment = self.layout(f"kind:I {extent} flags:I alignment:I")
             self.symbol = self.layout("name:I address:I size:I info:B visibility:B section:H")
-        self.property = self.layout("kind:I size:I value:I")
         self.dynamic = self.layout("tag:word value:word")
 
     def layout(self, fields: str) -> Layout:
-        return Layout(self.order, fields.replace(":word", ":Q" if self.bits == 64 else ":I"))
+        if fields not in self._made:
+            word = ":Q" if self.bits == 64 else ":I"
+            self._made[fields] = Layout(self.order, fields.replace(":word", word))
+        return self._made[fields]
 
 
 _layouts: dict[tuple[int, str], Layouts] = {}
@@ -131,7 +131,7 @@ class ElfTables(Tables):
         return dynamic
 
     def _read_properties(self, note: bytes) -> None:
-        layout, start = self.layouts.property, _NOTE_HEADER_BYTES
+        layout, start = self.layouts.layout("kind:I size:I value:I"), _NOTE_HEADER_BYTES
         while start + layout.size <= len(note):
             entry = layout.unpack(note, start)
             if entry.kind == GNU_PROPERTY_X86_ISA_1_NEEDED:
@@ -183,10 +183,13 @@ class ElfTables(Tables):
         return symbols.relocated(source, lazy and not self._binds_now) if symbols else set()
 
     def exports(self) -> list[Symbol]:
-        return self._symbols.decode(defined=True) if self._symbols else []
+        return self._symbols.exports() if self._symbols else []
+
+    def find_exports(self, start: str) -> list[Symbol] | None:
+        return self._symbols.find_exports(start) if self._symbols else []
 
     def imports(self) -> list[Symbol]:
-        return self._symbols.decode(defined=False) if self._symbols else []
+        return self._symbols.imports() if self._symbols else []
 
     def runs_by_itself(self) -> bool:
         return self._symbols is None or self._symbols.runs_by_itself()

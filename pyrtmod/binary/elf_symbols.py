@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
-import struct
 from _weakref import proxy
+from itertools import compress, repeat
 
-from pyrtmod.binary import Symbol, elf
-from pyrtmod.binary.source import MAX_NAME_BYTES, MAX_SYMBOLS, MAX_TABLE_BYTES, corrupt, decode_name
+from pyrtmod.binary import (
+    MAX_NAME_BYTES,
+    MAX_SYMBOLS,
+    MAX_TABLE_BYTES,
+    Symbol,
+    corrupt,
+    decode_name,
+    elf,
+)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Iterable, Iterator
     from types import SimpleNamespace
 
-    from pyrtmod.binary import Header
-    from pyrtmod.binary.layout import Layout
-    from pyrtmod.binary.source import Source
+    from pyrtmod.binary import Header, Source
 
 STT_NOTYPE, STT_FUNC, STT_GNU_IFUNC, STB_WEAK = 0, 2, 10, 2
 _RUNS_CODE_LATER = frozenset((
@@ -27,25 +32,17 @@ _RUNS_CODE_LATER = frozenset((
     "signal", "sigaction", "__sigaction", "sigset", "ssignal", "bsd_signal", "sysv_signal",
     "__sysv_signal",
 ))  # fmt: skip
+_FEW_SYMBOLS = 1000
+_MAX_SEARCHES = 40  # by then, decoding all exports would have cost no more
+_RELOCATIONS = {
+    elf.DT_REL: "offset:word info:word",
+    elf.DT_RELA: "offset:word info:word addend:word",
+}
+_DEFINED = "revision:H flags:H index:H count:H hash:I names:I next:I"
+_DEFINED_NAME = "name:I next:I"
+_NEEDED = "revision:H count:H file:I versions:I next:I"
+_NEEDED_VERSION = "hash:I flags:H index:H name:I next:I"
 _STARTS_STD_THREAD = "_ZNSt6thread15_M_start_thread"  # libc++ calls pthread_create instead
-
-
-class _Records:
-    """The layouts that only this file reads."""
-
-    def __init__(self, layouts: elf.Layouts) -> None:
-        layout = layouts.layout
-        self.relocations = {
-            elf.DT_REL: layout("offset:word info:word"),
-            elf.DT_RELA: layout("offset:word info:word addend:word"),
-        }
-        self.defined = layout("revision:H flags:H index:H count:H hash:I names:I next:I")
-        self.defined_name = layout("name:I next:I")
-        self.needed = layout("revision:H count:H file:I versions:I next:I")
-        self.needed_version = layout("hash:I flags:H index:H name:I next:I")
-
-
-_records: dict[elf.Layouts, _Records] = {}
 
 
 class SymbolTable:
@@ -57,22 +54,22 @@ class SymbolTable:
         self._path, self._strings = source.path, strings
         self._dynamic: elf.ElfTables = proxy(dynamic)  # its owner: a cycle would hold megabytes
         self._tags, self._layouts = dynamic.tags, dynamic.layouts
-        if self._layouts not in _records:
-            _records[self._layouts] = _Records(self._layouts)
-        self._records = _records[self._layouts]
         self.versions_defined: list[str] = []
         self.versions_needed: list[tuple[str, str]] = []
         self._version_names: dict[int, str] = {}
-        self._decoded: dict[bool, list[Symbol]] = {}
+        self._exports: list[Symbol] | None = None
+        self._imports: list[Symbol] | None = None
+        self._searches = 0
         self._read_versions(source)
         self._read_symbols(source, header)
 
     def _read_versions(self, source: Source) -> None:
-        layouts, what = self._records, "a version table"
+        what = "a version table"
         budget = iter(range(2 * elf.MAX_ENTRIES))
 
-        def linked(address: int | None, layout: Layout) -> Iterator[tuple[int, SimpleNamespace]]:
+        def linked(address: int | None, fields: str) -> Iterator[tuple[int, SimpleNamespace]]:
             """Records that each give the distance to the next, with their addresses."""
+            layout = self._layouts.layout(fields)
             while address is not None:
                 if next(budget, None) is None:
                     raise corrupt(self._path, f"{what} has no end")
@@ -80,14 +77,14 @@ class SymbolTable:
                 yield address, record
                 address = address + record.next if record.next else None
 
-        for address, version in linked(self._tags.get(elf.DT_VERDEF), layouts.defined):
+        for address, version in linked(self._tags.get(elf.DT_VERDEF), _DEFINED):
             if not version.flags & 1:  # the base entry names the file itself
-                _, first = next(linked(address + version.names, layouts.defined_name))
+                _, first = next(linked(address + version.names, _DEFINED_NAME))
                 name = self._version_names[version.index] = self._dynamic.string(source, first.name)
                 self.versions_defined.append(name)
-        for address, library in linked(self._tags.get(elf.DT_VERNEED), layouts.needed):
+        for address, library in linked(self._tags.get(elf.DT_VERNEED), _NEEDED):
             file = self._dynamic.string(source, library.file)
-            for _, version in linked(address + library.versions, layouts.needed_version):
+            for _, version in linked(address + library.versions, _NEEDED_VERSION):
                 name = self._dynamic.string(source, version.name)
                 self._version_names[version.index & 0x7FFF] = name
                 if not version.flags & 2:  # a weak need may go unmet
@@ -97,7 +94,7 @@ class SymbolTable:
         """ELF stores no symbol count: it follows from the hash table."""
         word, what = self._layouts.order + "I", "its hash table"
         if elf.DT_GNU_HASH in self._tags:
-            start = self._dynamic.offset(self._tags[elf.DT_GNU_HASH], what)
+            start = self._offset_of(elf.DT_GNU_HASH, what)
             buckets, first, bloom_words = source.numbers(word, start, 3, what)
             if buckets > MAX_SYMBOLS:
                 raise corrupt(self._path, f"{what} claims {buckets} buckets")
@@ -113,9 +110,7 @@ class SymbolTable:
         elif elf.DT_HASH in self._tags:
             if (header.machine, header.bits) == ("s390", 64):
                 word = self._layouts.order + "Q"
-            _, chains = source.numbers(
-                word, self._dynamic.offset(self._tags[elf.DT_HASH], what), 2, what
-            )
+            _, chains = source.numbers(word, self._offset_of(elf.DT_HASH, what), 2, what)
             return chains
         # With no exports the hash table is empty, and the symbols end where the next table begins.
         start = self._tags[elf.DT_SYMTAB]
@@ -123,20 +118,20 @@ class SymbolTable:
         return (min(later, default=start) - start) // self._layouts.symbol.size
 
     def _read_symbols(self, source: Source, header: Header) -> None:
-        def table(tag: int, size: int, what: str) -> bytes:
-            return source.read(self._dynamic.offset(self._tags[tag], what, size), size, what)
-
         count = self._count_symbols(source, header)
         if count > MAX_SYMBOLS:
             raise corrupt(self._path, f"it claims {count} symbols; the limit is {MAX_SYMBOLS}")
-        self._symbols = table(elf.DT_SYMTAB, count * self._layouts.symbol.size, "its symbol table")
+        size, what = count * self._layouts.symbol.size, "its symbol table"
+        self._symbols = source.read(self._offset_of(elf.DT_SYMTAB, what, size), size, what)
         if self._tags[elf.DT_STRSZ] > MAX_TABLE_BYTES:
             raise corrupt(self._path, f"its string table claims {self._tags[elf.DT_STRSZ]} bytes")
-        self._symbol_versions = (
-            table(elf.DT_VERSYM, 2 * count, "a version table")
-            if elf.DT_VERSYM in self._tags
-            else bytes(2 * count)
-        )
+        self._versions = (0,) * count
+        if elf.DT_VERSYM in self._tags:
+            start = self._offset_of(elf.DT_VERSYM, what := "a version table", 2 * count)
+            self._versions = source.numbers(self._layouts.order + "H", start, count, what)
+
+    def _offset_of(self, tag: int, what: str, size: int = 1) -> int:
+        return self._dynamic.offset(self._tags[tag], what, size)
 
     def relocated(self, source: Source, lazy: bool) -> set[str]:
         """The names that a load resolves. A lazy one leaves out functions that are only called."""
@@ -147,33 +142,55 @@ class SymbolTable:
         shift, what = 32 if self._layouts.bits == 64 else 8, "its relocation table"
         indices = set()
         for tag, size_tag, kind in tables:
-            layout = self._records.relocations[kind]
+            layout = self._layouts.layout(_RELOCATIONS[kind])
             size = self._tags.get(size_tag, 0) // layout.size * layout.size
             if size and tag in self._tags:
-                rows = source.read(self._dynamic.offset(self._tags[tag], what), size, what)
-                indices |= {info >> shift for info in layout.columns(rows, "info")}
-        names = enumerate(self._layouts.symbol.columns(self._symbols, "name"))
-        return {self._dynamic.string(source, name) for index, name in names if index in indices}
+                rows = source.read(self._offset_of(tag, what), size, what)
+                indices |= {info >> shift for (info,) in layout.column(rows, "info")}
+        names = enumerate(self._layouts.symbol.column(self._symbols, "name"))
+        return {self._dynamic.string(source, name) for index, (name,) in names if index in indices}
 
     def runs_by_itself(self) -> bool:
-        names = (symbol.name for symbol in self.decode(defined=False))
+        names = (symbol.name for symbol in self.imports())
         return any(n in _RUNS_CODE_LATER or n.startswith(_STARTS_STD_THREAD) for n in names)
 
-    def decode(self, defined: bool) -> list[Symbol]:
-        if defined in self._decoded:
-            return self._decoded[defined]
-        strings = self._strings
+    def imports(self) -> list[Symbol]:
+        if self._imports is None:
+            self._imports = self._decode(self._rows_where("section", {0}), defined=False)
+        return self._imports
+
+    def exports(self) -> list[Symbol]:
+        if self._exports is None:
+            self._exports = self._decode(repeat(True), defined=True)
+        return self._exports
+
+    def find_exports(self, start: str) -> list[Symbol] | None:
+        self._searches += 1
+        is_worth_it = len(self._versions) > _FEW_SYMBOLS and self._searches <= _MAX_SEARCHES
+        if self._exports is not None or not is_worth_it or not start.isascii():
+            return None
+        text, starts, place = start.encode(), set(), -1
+        while (place := self._strings.find(text, place + 1)) >= 0:
+            starts.add(place)
+        return self._decode(self._rows_where("name", starts), defined=True) if starts else []
+
+    def _rows_where(self, field: str, values: set[int]) -> Iterator[bool]:
+        wanted = {(value,) for value in values}
+        return map(wanted.__contains__, self._layouts.symbol.column(self._symbols, field))
+
+    def _decode(self, chosen: Iterable[bool], defined: bool) -> list[Symbol]:
+        """The exports or the imports among the rows that are chosen."""
+        strings, layout = self._strings, self._layouts.symbol
         budget = 16 * len(strings) + MAX_NAME_BYTES  # names may share their tails, within reason
-        rows = self._layouts.symbol.columns(
-            self._symbols, "section name info visibility address size"
-        )
-        versions = struct.iter_unpack(self._layouts.order + "H", self._symbol_versions)
+        indices = list(compress(range(len(self._versions)), chosen))
+        table = b"".join([self._symbols[i * layout.size : (i + 1) * layout.size] for i in indices])
+        rows = layout.columns(table, "section name info visibility address size")
         current: list[Symbol] = []
         superseded: list[Symbol] = []
-        for row, (version_index,) in zip(rows, versions, strict=True):
-            if bool(row[0]) != defined:
-                continue
+        for index, row in zip(indices, rows, strict=True):
             section, start, info, visibility, address, size = row
+            if bool(section) != defined:
+                continue
             if not start or not info >> 4 or visibility & 3 in (1, 2):  # nameless, local, hidden
                 continue
             end = strings.find(b"\0", start, start + MAX_NAME_BYTES)
@@ -181,16 +198,14 @@ class SymbolTable:
             if end < 0 or budget < 0:
                 raise corrupt(self._path, "a symbol's name is out of bounds or too long")
             name = decode_name(strings[start:end])
-            version = self._version_names.get(version_index & 0x7FFF)
+            version = self._version_names.get(self._versions[index] & 0x7FFF)
             if section == elf.SHN_ABS and name == version:  # a marker for the version itself
                 continue
             is_function = info & 15 in (STT_FUNC, STT_GNU_IFUNC)
-            if (
-                info & 15 == STT_NOTYPE and defined and section != elf.SHN_ABS
-            ):  # hand-written assembly
+            if info & 15 == STT_NOTYPE and defined and section != elf.SHN_ABS:  # from assembly
                 segment = self._dynamic.segment_at(address)
                 is_function = segment is not None and segment.executable
             symbol = Symbol(name, is_function, address, size, version, info >> 4 == STB_WEAK)
-            symbol.superseded = bool(version_index & 0x8000)
+            symbol.superseded = bool(self._versions[index] & 0x8000)
             (superseded if symbol.superseded else current).append(symbol)
-        return self._decoded.setdefault(defined, superseded + current)
+        return superseded + current

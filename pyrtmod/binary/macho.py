@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
+import functools
 import os
+from bisect import bisect_right
+from collections.abc import Iterator
+from types import SimpleNamespace
 
-from pyrtmod.binary import Header, Segment, Symbol, Tables
-from pyrtmod.binary.layout import Layout
-from pyrtmod.binary.source import MAX_NAME_BYTES, MAX_SYMBOLS, corrupt, decode_name
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-    from types import SimpleNamespace
-
-    from pyrtmod.binary.source import Source
+from pyrtmod.binary import (
+    MAX_NAME_BYTES,
+    MAX_SYMBOLS,
+    MAX_TABLE_BYTES,
+    Header,
+    Layout,
+    Segment,
+    Source,
+    Symbol,
+    Tables,
+    corrupt,
+    decode_name,
+)
 
 _MACHINES = {7: "x86", 12: "arm", 18: "powerpc", 0x1000007: "x86-64", 0x100000C: "aarch64"}
 _MACHINES_BY_UNAME = {"x86_64": 0x1000007, "arm64": 0x100000C, "aarch64": 0x100000C}
@@ -51,6 +58,8 @@ _QUEUES_WORK = (
     "dispatch_async", "dispatch_after", "dispatch_barrier_async", "dispatch_group_async",
     "dispatch_group_notify", "dispatch_source_", "dispatch_io_", "_ZNSt6thread15_M_start_thread",
 )  # fmt: skip
+_KIND, _ABSOLUTE, _WEAK, _FORWARDED = 3, 2, 4, 8  # the flags of an export in the trie
+_MAX_COMPRESSION = 256  # how much longer than the trie its names may be, all told
 
 
 class _Layouts:
@@ -84,11 +93,7 @@ class _Layouts:
         self.symbol = layout("name:I kind:B section:B details:H address:word")
 
 
-_layouts: dict[tuple[int, str], _Layouts] = {}
-
-
-def _layouts_for(bits: int, order: str) -> _Layouts:
-    return _layouts.get((bits, order)) or _layouts.setdefault((bits, order), _Layouts(bits, order))
+_layouts_for = functools.cache(_Layouts)
 
 
 def _own_slice(source: Source) -> tuple[int, int] | None:
@@ -249,11 +254,11 @@ class MachOTables(Tables):
                     at = address if kind == N_SECT else 0
                     yield raw, Symbol("", kind == N_INDR, at, weak=bool(details & N_WEAK_DEF))
             return
-        from pyrtmod.binary.macho_trie import walk_trie
 
-        for raw, export in walk_trie(self._trie, self._path):
-            at = 0 if export.offset is None else self._image_base + export.offset
-            yield raw, Symbol("", export.is_forwarded, at, weak=export.is_weak)
+        for raw, flags, offset in walk_trie(self._trie, self._path):
+            is_forwarded = bool(flags & _FORWARDED)
+            at = 0 if is_forwarded or flags & _KIND == _ABSOLUTE else self._image_base + offset
+            yield raw, Symbol("", is_forwarded, at, weak=bool(flags & _WEAK))
 
     def exports(self) -> list[Symbol]:
         if self._exports is None:
@@ -271,8 +276,6 @@ class MachOTables(Tables):
 
         So a symbol is what its section holds, and reaches to the next export at most.
         """
-        from bisect import bisect_right
-
         sections = sorted((s for s in self._sections if s.size), key=lambda s: s.address)
         starts = [section.address for section in sections]
         ends = sorted({*(s.address for s in exports), *(s.address + s.size for s in sections)})
@@ -302,6 +305,59 @@ class MachOTables(Tables):
     def runs_by_itself(self) -> bool:
         names = (symbol.name for symbol in self.imports())
         return any(n in _RUNS_CODE_LATER or n.startswith(_QUEUES_WORK) for n in names)
+
+
+class _Cursor:
+    def __init__(self, data: bytes, path: str) -> None:
+        self._data, self._path = data, path
+        self.position = 0
+
+    def byte(self) -> int:
+        if self.position >= len(self._data):
+            raise corrupt(self._path, "a node lies outside its export trie")
+        self.position += 1
+        return self._data[self.position - 1]
+
+    def number(self) -> int:
+        """An unsigned LEB128."""
+        value = 0
+        for shift in range(0, 64, 7):
+            byte = self.byte()
+            value |= (byte & 0x7F) << shift
+            if byte < 0x80:
+                return value
+        raise corrupt(self._path, "a number in its export trie has no end")
+
+    def text(self) -> bytes:
+        start = self.position
+        end = self._data.find(b"\0", start, start + MAX_NAME_BYTES)
+        if end < 0:
+            raise corrupt(self._path, "a name is unterminated or too long")
+        self.position = end + 1
+        return self._data[start:end]
+
+
+def walk_trie(data: bytes, path: str) -> Iterator[tuple[bytes, int, int]]:
+    """Each export in the prefix tree: its name, flags and offset from the file's header."""
+    cursor = _Cursor(data, path)
+    pending = [(b"", 0)] if data else []
+    seen = {0}
+    budget = min(_MAX_COMPRESSION * len(data), 2 * MAX_TABLE_BYTES)
+    while pending:
+        name, cursor.position = pending.pop()
+        if details_size := cursor.number():
+            children_at = cursor.position + details_size
+            yield name, cursor.number(), cursor.number()
+            cursor.position = children_at
+        for _ in range(cursor.byte()):
+            longer, child = name + cursor.text(), cursor.number()
+            if child in seen:
+                raise corrupt(path, "its export trie has a loop")
+            seen.add(child)
+            budget -= len(longer)
+            if budget < 0 or len(longer) > MAX_NAME_BYTES or len(seen) > 2 * MAX_SYMBOLS:
+                raise corrupt(path, "its export trie has too many names, or too long ones")
+            pending.append((longer, child))
 
 
 read_tables = MachOTables

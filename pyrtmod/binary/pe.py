@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from pyrtmod.binary import Header, Segment, Symbol, Tables
-from pyrtmod.binary.layout import Layout
-from pyrtmod.binary.source import Source, corrupt
+from pyrtmod.binary import Header, Layout, Segment, Source, Symbol, Tables, corrupt
 
 _MACHINES = {0x14C: "x86", 0x1C4: "arm", 0x8664: "x86-64", 0xAA64: "aarch64"}
 _MAX_SECTIONS = 256

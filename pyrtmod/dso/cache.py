@@ -7,7 +7,11 @@ import os
 import sys
 import time
 
-from pyrtmod.errors import LoadError
+from pyrtmod.binary import open_regular
+from pyrtmod.dso.fitness import access_problem
+from pyrtmod.errors import LoadError, cannot_load
+from pyrtmod.guards import ForkSafeLock, HeldSignals
+from pyrtmod.guards.claims import Claim
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,6 +25,7 @@ _SUFFIX = ".dll" if sys.platform == "win32" else ".so"
 _PARTIAL = ".partial"
 _ABANDONED_AFTER_SECONDS = 3600
 _ENTRY_NAME = r"[0-9a-f]{64}\.(so|dll)|[0-9a-f]+\.json"
+ATTEMPTS = 5  # to use an entry, while other processes may be clearing the cache
 
 
 def folder() -> str:
@@ -58,6 +63,11 @@ def digest_of(chunks: Iterable[bytes]) -> str:
     for chunk in chunks:
         digest.update(chunk)
     return digest.hexdigest()
+
+
+def digest_of_file(path: str) -> str:
+    with open_regular(path) as file:
+        return digest_of(chunks_of(file))
 
 
 def store(digest: str, chunks: Iterable[bytes]) -> tuple[str, IO[bytes]]:
@@ -194,3 +204,60 @@ def _remove(path: str) -> bool:
     except OSError:  # gone already, or in use on Windows
         return False
     return True
+
+
+class PrivateCopy(os.PathLike[str]):
+    """A library's bytes as they were at one moment, safe from rebuilds of the original.
+
+    It stands for the original's path wherever a path is expected. It holds its cache entry open,
+    so it can put the entry back after the cache was cleared.
+    """
+
+    def __init__(self, original: str, digest: str, chunks: Iterable[bytes]) -> None:
+        self.original = original
+        self.digest = digest
+        self.path, file = store(digest, chunks)
+        with file, HeldSignals():
+            self._descriptor = os.dup(file.fileno())
+            self._closer = Claim(os.close, self._descriptor)
+        self._lock = ForkSafeLock()
+
+    @classmethod
+    def of_file(cls, path: str) -> PrivateCopy:
+        try:
+            file = open_regular(path)
+        except OSError as error:
+            raise cannot_load(path, access_problem(path, error)) from None
+        with file:
+            try:
+                return cls(path, digest_of(chunks_of(file)), chunks_of(file))
+            except LoadError as error:
+                raise LoadError(f"cannot load {path}: {error}", path) from error.__cause__
+
+    @classmethod
+    def of_entry(cls, original: str, digest: str, entry: str) -> PrivateCopy:
+        """The copy that another process made, perhaps in a cache of its own."""
+        with open_regular(entry) as file:
+            return cls(original, digest, chunks_of(file))
+
+    def __fspath__(self) -> str:
+        return self.original
+
+    def reader(self) -> IO[bytes]:
+        for _ in range(ATTEMPTS):
+            self.restore()
+            with contextlib.suppress(FileNotFoundError):
+                return open(self.path, "rb")
+        raise LoadError(
+            f"cannot load {self.original}: its copy keeps vanishing from the cache", self.original
+        )
+
+    def content(self) -> bytes:
+        with self._lock.held(), open(self._descriptor, "rb", closefd=False) as file:
+            return b"".join(chunks_of(file))
+
+    def restore(self) -> None:
+        """Put the cache entry back if it is gone."""
+        if not os.path.exists(self.path):
+            self.path, file = store(self.digest, [self.content()])
+            file.close()

@@ -166,7 +166,7 @@ def _settle_namesake(node: Node, own: bool) -> Node:
         is_found = _search(searched)
     else:  # its user is bound already, which matters only if the caller asked for another file
         is_found = _search_given_folders(searched) and not system.is_mapped(searched.path or "")
-    if not is_found or _is_same_file(searched.path or "", node.path or ""):
+    if not is_found or is_same_file(searched.path or "", node.path or ""):
         return node
     if own:
         searched.rival = node.path
@@ -175,8 +175,20 @@ def _settle_namesake(node: Node, own: bool) -> Node:
     return node
 
 
-def _is_same_file(first: str, second: str) -> bool:
-    return os.path.exists(second) and os.path.samefile(first, second)
+def is_same_file(first: str, second: str) -> bool:
+    try:
+        return os.path.samefile(first, second)
+    except OSError:
+        return False
+
+
+def is_same_content(first: str, second: str) -> bool:
+    import filecmp
+
+    try:
+        return is_same_file(first, second) or filecmp.cmp(first, second, shallow=False)
+    except OSError:
+        return False
 
 
 def _take_loaded(node: Node) -> bool:
@@ -215,8 +227,8 @@ def _search_in(node: Node, rules: Iterable[tuple[str, list[str]]]) -> bool:
 def _fallback_places() -> Iterator[tuple[str, list[str]]]:
     yield "PYRTMOD_LIBRARY_PATH", _with_variants(folders_in("PYRTMOD_LIBRARY_PATH"))
     yield "environment", _with_variants(environment_folders())
-    if system.format == "ELF":  # as it is now; the loader read it when the process started
-        yield "LD_LIBRARY_PATH", _with_variants(folders_in("LD_LIBRARY_PATH"))
+    for variable in system.start_variables:  # as they are now
+        yield variable, _with_variants(folders_in(variable))
 
 
 def _with_variants(folders: Iterable[str]) -> list[str]:

@@ -1,22 +1,32 @@
-"""Why a library does not load: the cause and the remedy. Runs only after a failure."""
+"""Why a library does not load, or loads wrongly: the cause and the remedy."""
 
 from __future__ import annotations
 
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
-from pyrtmod.binary import Symbol, read_with_symbols
-from pyrtmod.dso.c_library import c_library_problems, is_glibc
+from pyrtmod.binary import Symbol, read_with_symbols, relocated_names
 from pyrtmod.dso.demangle import MAX_TWIN_SEARCHES, demangle, twins
-from pyrtmod.dso.dependencies import ALREADY_LOADED, Node, dependency_tree
+from pyrtmod.dso.dependencies import Node, dependency_tree
+from pyrtmod.dso.distributions import SITE_FOLDERS
 from pyrtmod.dso.fitness import examine
 from pyrtmod.dso.images import Request
-from pyrtmod.dso.missing import missing_dependencies
+from pyrtmod.dso.search import absolute, choices_among, is_bare
 from pyrtmod.dso.systems import system
 from pyrtmod.dso.unresolved import find_unresolved
 from pyrtmod.errors import LoadError, Problem, cannot_load, plural
+
+_MAX_FOLDERS_SCANNED = 20_000
+_WHEELS = {"glibc": "manylinux", "musl": "musllinux"}
+REPLACED = "replaced-function"
+_MAX_LISTED = 20
+# Meant to exist once in a process: namespaces std, __gnu_cxx and __cxxabiv1, operators new and
+# delete, and the names that C reserves for the compiler and its libraries.
+_OF_THE_RUNTIME = re.compile(
+    r"_Z(T[hv]\w+?_|GTt)?(N[KVRO]*)?(S[tabsiod]|9__gnu_|10__cxxabiv1)|_Z(n[wa]|d[la])|_[_A-Y]"
+)
 
 
 def explain_failure(request: Request, system_text: str) -> LoadError:
@@ -36,24 +46,27 @@ def explain_failure(request: Request, system_text: str) -> LoadError:
 
 
 def structure_problems(
-    tree: list[Node],
-    copy: str | None = None,
-    explain_missing: Callable[[list[Node], list[Node]], list[Problem]] = missing_dependencies,
+    tree: list[Node], copy: str | None = None, for_import: bool = False
 ) -> list[Problem]:
     """Everything that stops a load before symbols are looked at."""
     if any(node.path is None or node.problem for node in tree):
         if problems := c_library_problems(tree):  # installing what it lacks would not help
             return problems
-    problems = explain_missing(tree, [node for node in tree if node.path is None])
+    problems = _missing_dependencies(tree, for_import)
     problems += [node.as_dependency(node.problem) for node in tree if node.problem]
     for node in tree:
         problems += _missing_versions(node, tree)
         mapped = copy if copy and node is tree[0] else node.path
-        if mapped and node.tables.no_dlopen and is_glibc() and not system.is_mapped(mapped):
+        if (
+            mapped
+            and node.tables.no_dlopen
+            and system.c_library == "glibc"
+            and not system.is_mapped(mapped)
+        ):
             cause = f"{node.path} was linked with -z nodlopen, so it loads only as a program starts"
             remedy = f"relink it without that flag, or start Python with LD_PRELOAD={node.path}"
             problems.append(Problem("no-dlopen", cause, remedy))
-        if mapped and node.found_by != ALREADY_LOADED and _is_noexec(mapped):
+        if mapped and not node.is_loaded() and _is_noexec(mapped):
             cause = f"{mapped} is on a file system mounted noexec"
             remedy = "move it to another file system, or remount that one with exec"
             problems.append(Problem("noexec-mount", cause, remedy))
@@ -71,7 +84,7 @@ def _missing_versions(node: Node, tree: list[Node]) -> Iterator[Problem]:
         family = lacking[0].rstrip("0123456789.")
         related = [version for version in offered if version.rstrip("0123456789.") == family]
         newest = max(related or offered, key=lambda v: [int(n) for n in re.findall(r"\d{1,9}", v)])
-        if provider.found_by == ALREADY_LOADED:
+        if provider.is_loaded():
             how = "it was already loaded in this process, so no other copy is considered"
             remedy = f"start Python with a newer {name}, or rebuild against this one"
         else:
@@ -104,7 +117,7 @@ def symbol_problems(
     return [*c_library_problems(tree), Problem("undefined-symbol", *lines, remedy)]
 
 
-def stack_problems(tree: list[Node]) -> list[Problem]:
+def stack_problems(tree: list[Node], was_refused: bool = False) -> list[Problem]:
     return [
         Problem(
             "executable-stack",
@@ -113,20 +126,20 @@ def stack_problems(tree: list[Node]) -> list[Problem]:
             "relink it with -Wl,-z,noexecstack, or run `patchelf --clear-execstack` on it",
         )
         for node in tree
-        if node.tables.executable_stack
+        if node.tables.executable_stack and (was_refused or system.refuses_executable_stack)
     ]
 
 
 def _refusals(tree: list[Node], system_text: str) -> Iterator[Problem]:
     """Causes that depend on the state of the process, so that only the loader can tell."""
     if "executable stack" in system_text:
-        yield from stack_problems(tree)
+        yield from stack_problems(tree, was_refused=True)
     if "static TLS" in system_text:
         users = [
             f"{node.name} has {node.tables.tls_bytes} bytes of thread-local data"
             for node in tree
             if node.tables.tls_bytes
-            if node.found_by != ALREADY_LOADED
+            if not node.is_loaded()
         ]
         yield Problem(
             "static-tls",
@@ -141,3 +154,100 @@ def _is_noexec(path: str) -> bool:
     if sys.platform != "linux" or not os.path.exists(path):
         return False
     return bool(os.statvfs(path).f_flag & os.ST_NOEXEC)
+
+
+def _missing_dependencies(tree: list[Node], for_import: bool) -> list[Problem]:
+    """An import has none of this package's own ways to find a dependency."""
+    root, nodes = tree[0], [node for node in tree if node.path is None]
+    names = {node.name for node in nodes if is_bare(node.name) and not node.candidates}
+    copies = {} if for_import else _nearby_copies(names, root)
+    # One list for all of them, so that the first remedy is the only one needed.
+    folders = list(dict.fromkeys([*root.search, *map(os.path.dirname, copies.values())]))
+    problems = []
+    for node in nodes:
+        kind, state, others = "missing-dependency", "was not found", node.candidates
+        if for_import:
+            lines = [f"a copy lies at {copy}, where an import does not look" for copy in others]
+            lines.append(system.dependency_remedy(bool(others), for_import=True))
+        elif others:
+            kind, state = "ambiguous-dependency", f"is installed as {len(others)} different files"
+            lines = choices_among(others, node.search)
+        else:
+            lines = [f"searched: {place}" for place in dict.fromkeys(node.searched)]
+            if node.name in copies:
+                lines.append(f"a copy lies at {copies[node.name]}, which is not taken unasked")
+                lines.append(f"to use it, pass search={folders!r}")
+            elif is_bare(node.name):
+                lines.append("if it is on this machine, pass its folder in search=[...]")
+            lines.append(system.dependency_remedy(node.name in copies))
+        cause = f"its dependency {node.name} {state}"
+        problems.append(Problem(kind, cause, f"needed by: {node.chain()}", *lines))
+    return problems
+
+
+def _nearby_copies(names: set[str], root: Node) -> dict[str, str]:
+    """Files with these names beside the library, in the working directory or in site-packages."""
+    beside = os.path.dirname(root.path or "")
+    found: dict[str, str] = {}
+    for folder in (beside, os.path.join(beside, "lib"), os.curdir):
+        for name in sorted(names):
+            path = os.path.join(folder, name)
+            if os.path.isfile(path) and os.path.dirname(absolute(path)) not in root.search:
+                found.setdefault(name, absolute(path))
+    budget = iter(range(_MAX_FOLDERS_SCANNED))
+    for site in (folder for folder in sys.path if os.path.basename(folder) in SITE_FOLDERS):
+        for _, (folder, subfolders, files) in zip(budget, os.walk(site), strict=False):
+            if len(found) == len(names):
+                return found
+            subfolders[:] = [name for name in subfolders if name not in ("__pycache__", "include")]
+            for name in sorted(names.intersection(files)):
+                found.setdefault(name, os.path.join(folder, name))
+    return found
+
+
+def _c_library_named(name: str) -> str | None:
+    if name == "libc.so" or name.startswith(("libc.musl-", "ld-musl-")):
+        return "musl"
+    return "glibc" if name == "libc.so.6" or name.startswith("ld-linux") else None
+
+
+def c_library_problems(tree: list[Node]) -> list[Problem]:
+    """To be asked only once something is missing: musl runs many a library built for glibc."""
+    own = system.c_library
+    if own is None:
+        return []
+    for node in tree:
+        for name in () if node.is_loaded() else node.tables.needed:
+            if (other := _c_library_named(name)) not in (None, own):
+                problem = Problem(
+                    "wrong-c-library",
+                    f"it was built for another C library, {other} (it needs {name}), "
+                    f"and this Python runs on {own}",
+                    f"get the build for {own} (of a wheel, the {_WHEELS[own]} one), or rebuild it",
+                )
+                return [node.as_dependency(problem) if node.parent else problem]
+    return []
+
+
+def replacement_problems(library: Node) -> list[Problem]:
+    """A library's own functions whose calls would go to a global one of the same name."""
+    path = library.path or ""
+    if system.is_runtime(library.tables.soname or path):
+        return []
+    rivals = {
+        symbol.name: rival
+        for symbol in library.tables.exports()
+        if symbol.is_function and not symbol.weak and not _OF_THE_RUNTIME.match(symbol.name)
+        if (rival := system.replacing_file(symbol.name, symbol.version))
+        if os.path.realpath(rival) != os.path.realpath(path)
+    }
+    # Only the library's own calls are diverted, and only those that the linker left to the loader.
+    names = sorted(rivals.keys() & relocated_names(path, lazy=False)) if rivals else []
+    if not names:
+        return []
+    lines = [f"  {demangle(name)}: {rivals[name]}" for name in names[:_MAX_LISTED]]
+    if len(names) > _MAX_LISTED:
+        lines.append(f"  and {len(names) - _MAX_LISTED} more")
+    cause = f"its calls to {plural(len(names), 'function')} of its own would go to another file:"
+    remedy = "load it with deepbind=True, link it with -Wl,-Bsymbolic-functions, or rename them"
+    return [Problem(REPLACED, cause, *lines, remedy)]

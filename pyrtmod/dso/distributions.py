@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import csv
-import filecmp
 import glob
 import os
 import sys
 from collections.abc import Iterable, Iterator
 
 from pyrtmod.binary import open_regular
+from pyrtmod.dso.dependencies import is_same_content, is_same_file
 from pyrtmod.dso.fitness import FOREIGN, examine
 from pyrtmod.dso.systems import system
 
@@ -44,28 +44,14 @@ def distinct(paths: Iterable[str]) -> list[str]:
     return kept
 
 
-def is_same_content(first: str, second: str) -> bool:
-    try:
-        return os.path.samefile(first, second) or filecmp.cmp(first, second, shallow=False)
-    except OSError:
-        return False
-
-
 def _import_folders() -> list[str]:
     """`python -m` puts the working directory on sys.path, which installs nothing there."""
     folders = (folder for folder in sys.path if isinstance(folder, str) and os.path.isabs(folder))
     return [
         folder
         for folder in dict.fromkeys(folders)
-        if os.path.basename(folder) in SITE_FOLDERS or not _is_working_directory(folder)
+        if os.path.basename(folder) in SITE_FOLDERS or not is_same_file(folder, os.curdir)
     ]
-
-
-def _is_working_directory(folder: str) -> bool:
-    try:
-        return os.path.samefile(folder, os.curdir)
-    except OSError:
-        return False
 
 
 def _entries(record: str, prefixes: tuple[str, ...]) -> list[str]:

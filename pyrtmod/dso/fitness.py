@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
-from pyrtmod.binary import header_of, read_binary
+from pyrtmod.binary import header_of, read_binary, this_program
 from pyrtmod.dso.systems import system
 from pyrtmod.errors import LoadError, Problem
 
@@ -83,7 +83,7 @@ def content_problem(binary: Binary) -> Problem | None:
         return Problem("wrong-processor", cause, f"get a build for {own.processor}")
     tables = binary.tables
     if tables.may_be_sanitized:
-        from pyrtmod.dso.sanitizers import runtime_problem
+        from pyrtmod.dso.requirements import runtime_problem
 
         if problem := runtime_problem(tables):
             return problem
@@ -94,7 +94,7 @@ def content_problem(binary: Binary) -> Problem | None:
             "use musl 1.2.4 or newer, or a build linked without -z pack-relative-relocs",
         )
     if tables.x86_level > 1:
-        from pyrtmod.dso.processor import level_problem
+        from pyrtmod.dso.requirements import level_problem
 
         return level_problem(tables.x86_level)
     return None
@@ -108,9 +108,9 @@ def this_processor() -> str:
 def _this_process() -> Header | None:
     # The interpreter's own header, since the machine's name misleads under emulation.
     if not _own_header:
-        path = "/proc/self/exe" if os.path.exists("/proc/self/exe") else sys.executable
+        path = getattr(sys.modules["_ctypes"], "__file__", None) or this_program()
         try:
-            _own_header.append(header_of(getattr(sys.modules["_ctypes"], "__file__", path)))
+            _own_header.append(header_of(path))
         except OSError:
             _own_header.append(None)
     return _own_header[0]

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import os
 
+from pyrtmod import guards
 from pyrtmod.binary import read_with_symbols, signature_of
 from pyrtmod.dso.fitness import DANGEROUS, examine
-from pyrtmod.dso.search import follow_script
 from pyrtmod.dso.systems import system
 from pyrtmod.errors import LoadError, cannot_load
-from pyrtmod.guards import HeldSignals
+from pyrtmod.guards import ForkSafeLock
 from pyrtmod.guards.claims import Claim, immortalize
-from pyrtmod.guards.locks import ForkSafeLock
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -45,12 +44,10 @@ if hasattr(os, "register_at_fork"):
 class Request:
     """Which library to open, and how. The flags are DSOLibrary's."""
 
-    copy: str | None = None  # a private copy to map in the file's place
     # The user's symbols must take effect. For the package's own, another runtime may stand in.
     symbols: Mapping[str, int] = {}
     services: Mapping[str, int] = {}
     symbol_owners: Mapping[str, object] = {}
-    search: tuple[str, ...] = ()
     plan: LinkPlan | None = None  # once it has been prepared for
     tree: Sequence[Node] = ()  # the files to use, where the system is not to choose them
 
@@ -58,14 +55,17 @@ class Request:
         self,
         path: str,
         symbols: Mapping[str, object] | None = None,
+        search: tuple[str, ...] = (),
         lazy: bool = True,
         local: bool = True,
         deepbind: bool = False,
         keep_loaded: bool = False,
         own_dependencies: bool = False,
+        copy: str | None = None,  # a private copy to map in the file's place
     ) -> None:
-        self.path, self.own_dependencies = path, own_dependencies
-        self.lazy, self.local, self.deepbind, self.keep_loaded = lazy, local, deepbind, keep_loaded
+        self.path, self.copy, self.search = path, copy, search
+        self.lazy, self.local, self.deepbind = lazy, local, deepbind
+        self.keep_loaded, self.own_dependencies = keep_loaded, own_dependencies
         if symbols is not None:
             from pyrtmod.dso.host_symbols import addresses_of
 
@@ -80,27 +80,24 @@ class Request:
 class Image:
     """One mapped file. It stays listed while the system keeps it mapped, claimed or not."""
 
-    __slots__ = (
-        "file", "path", "signature", "handle", "stubs", "claims", "symbols", "services", "kept",
-        "calls_back", "unresolved", "is_abandoned", "is_global", "is_copy", "dependencies",
-        "deepbind", "search", "own_files",
-    )  # fmt: skip
+    handle = 0
+    scope = 0  # the handle in which its symbols are looked up
+    is_abandoned = False  # a pinned claim was dropped, so it stays for good
+    is_global = is_copy = deepbind = False
+    search: tuple[str, ...] = ()  # the folders that it was linked with
+    own_files: Sequence[str] = ()  # dependencies that it has in place of loaded namesakes
+    unresolved: list[str] | None = None  # as last seen, should the file go
+    symbols: Mapping[str, int] = {}
+    services: Mapping[str, int] = {}
 
     def __init__(self, file: str, signature: Signature | None) -> None:
         self.file = file
         self.path = file  # as the system loader knows it, which differs for a successor
         self.signature = signature
-        self.is_abandoned = False  # a pinned claim was dropped, so it stays for good
-        self.is_global = self.is_copy = self.deepbind = False
-        self.dependencies: dict[str, Signature] = {}  # their files when it was first linked
-        self.search: tuple[str, ...] = ()  # the folders that it was linked with
-        self.own_files: list[str] = []  # dependencies that it has in place of loaded namesakes
         self.calls_back = False  # whether it may hold a Python callback
-        self.unresolved: list[str] | None = None  # as last seen, should the file go
-        self.handle = self.claims = 0
-        self.stubs: list[int] = []
-        self.symbols: Mapping[str, int] = {}
-        self.services: Mapping[str, int] = {}
+        self.claims: set[object] = set()
+        self.handles: list[int] = []  # its own, and those of its stubs
+        self.dependencies: dict[str, Signature] = {}  # their files when it was first linked
         self.kept: dict[Any, Any] = {}
 
     def is_current(self) -> bool:
@@ -130,19 +127,20 @@ class LibraryClaim(Claim):
 
     __slots__ = ("image", "path", "kept", "pins", "is_stale")
 
+    is_repeatable = True
+
     def __init__(self, image: Image, path: str, is_stale: bool) -> None:
         self.image = image
         self.path = path
         self.is_stale = is_stale
         self.kept: dict[Any, Any] = {}
         self.pins: set[str] = set()
-        image.claims += 1
-        super().__init__(_release, image, self.kept, self.pins)
+        token = object()
+        super().__init__(_release, image, token, self.kept, self.pins, [])
+        image.claims.add(token)
 
     def find_symbol(self, name: str) -> int | None:
-        image = self.image
-        # The library's own handle leads to the namesakes of its dependencies.
-        return system.symbol(image.stubs[0] if image.own_files else image.handle, name)
+        return system.symbol(self.image.scope, name)
 
     def keep_callback(self, key: object, callback: Any) -> Any:
         """Keep the first callback given under `key` for as long as the library may call it."""
@@ -151,10 +149,10 @@ class LibraryClaim(Claim):
 
     def keep_for_ever(self) -> None:
         with _lock.held():
-            self.image.claims += 1
+            self.image.claims.add("for ever")
 
 
-def own_files_of(path: str) -> list[str]:
+def own_files_of(path: str) -> Sequence[str]:
     image = _images.get(path)
     return image.own_files if image else []
 
@@ -186,6 +184,8 @@ def check_file(path: str) -> tuple[str, Signature | None]:
     if problem and problem.kind in DANGEROUS:
         raise cannot_load(path, problem)
     if problem or binary is None:
+        from pyrtmod.dso.search import follow_script
+
         target = follow_script(path)
         if target != path and follow_script(target) == target:
             return check_file(target)
@@ -198,7 +198,7 @@ def check_file(path: str) -> tuple[str, Signature | None]:
 
 def claim_library(request: Request) -> LibraryClaim:
     mapped, signature = check_file(request.copy or request.path)
-    if request.copy is None:
+    if request.copy is None and mapped in _images:
         refuse_if_overwritten(mapped, signature)
     path = request.path if request.copy else mapped
     claim: LibraryClaim | None
@@ -215,10 +215,9 @@ def claim_library(request: Request) -> LibraryClaim:
 
                 require_effect(request, image)
             # Claimed first: a finalizer may give up the only other claim at any moment.
-            with HeldSignals():
-                claim = LibraryClaim(image, path, is_stale)
-                _open(image, request.replace(copy=image.path) if image.is_copy else request)
-                _images[mapped] = image
+            claim = LibraryClaim(image, path, is_stale)
+            _open(image, request.replace(copy=image.path) if image.is_copy else request)
+            _images[mapped] = image
             return claim
     except LoadError:
         raise
@@ -226,7 +225,7 @@ def claim_library(request: Request) -> LibraryClaim:
         system_text = str(error)
         claim = None
     from pyrtmod.dso.diagnose import explain_failure
-    from pyrtmod.dso.linking import second_attempt
+    from pyrtmod.dso.plan import second_attempt
 
     if retry := second_attempt(request, system_text):
         return claim_library(retry)
@@ -241,7 +240,7 @@ def _image_for(file: str, signature: Signature | None, request: Request) -> Imag
         return image
     image = Image(file, signature)
     if file in _superseded:
-        from pyrtmod.dso.successors import name_successor
+        from pyrtmod.dso.rebuilds import name_successor
 
         name_successor(image, _superseded[file])
     return image
@@ -261,42 +260,43 @@ def _gives_way(image: Image, signature: Signature | None, request: Request) -> b
 
 
 def _open(image: Image, request: Request) -> None:
-    is_new = not image.handle
-    stub = None
     is_special = request.symbols or request.copy or request.tree
-    if (request.services and not image.services) or (is_new and is_special):
-        stub = system.open_stub(image.path, request)
-    try:
-        if is_new:
-            image.handle = system.open(image.path, request)
-            image.deepbind, image.search = request.deepbind, request.search
-            image.own_files = [node.path for node in request.tree if node.path and node.rival]
-    except OSError:
-        if stub:
-            system.close(stub)
-        raise
-    if stub:
-        image.stubs.append(stub)
-        image.symbols = request.symbols or image.symbols
-        image.services = request.services
+    if (request.services and not image.services) or (is_special and not image.handle):
+        with guards.HeldSignals():  # a stub takes descriptors, and more than one step
+            stub = system.open_stub(image.path, request, image.handles)
+            if not image.handle:
+                _open_file(image, request)
+                image.own_files = [node.path for node in request.tree if node.path and node.rival]
+                if stub and image.own_files:  # its own handle leads to their namesakes
+                    image.scope = stub
+            if stub:
+                image.symbols, image.services = request.symbols or image.symbols, request.services
+    elif not image.handle:
+        _open_file(image, request)
 
 
-def _release(image: Image, kept: dict[Any, Any], pins: set[str]) -> None:
+def _open_file(image: Image, request: Request) -> None:
+    image.deepbind, image.search, image.own_files = request.deepbind, request.search, ()
+    image.scope = image.handle = system.open(image.path, request, image.handles)
+
+
+def _release(
+    image: Image, token: object, kept: dict[Any, Any], pins: set[str], closing: list[list[int]]
+) -> None:
+    """A signal may cut this short anywhere, and it is then called again with the same `closing`."""
     with _lock.held():
-        image.claims -= 1
         for key, callback in kept.items():
             if image.kept.setdefault(key, callback) is not callback:  # C may hold either one
                 image.kept[id(callback)] = callback
         if pins:
             image.is_abandoned = True
-        if image.claims or image.is_abandoned or not image.handle:
+        image.claims.discard(token)
+        if image.claims or image.is_abandoned or not (image.handles or closing):
             return
-        handles = [image.handle, *image.stubs]
-        image.handle, image.stubs, image.services = 0, [], {}
-        for handle in handles:
-            system.close(handle)
-        # A successful close proves nothing: others may hold the library, or it may refuse to go.
-        if not image.claims and not system.is_mapped(image.path):
+        closing.append(image.handles)  # apart from the image, which a destructor may open again
+        image.handle, image.services, image.handles = 0, {}, []
+        is_gone = system.close(closing[0])
+        if not image.claims and (is_gone or not system.is_mapped(image.path)):
             _images.pop(image.file, None)
 
 

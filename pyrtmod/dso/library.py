@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from pyrtmod.dso import is_bare, normalize
 from pyrtmod.dso.images import NO_SYMBOL_ASKED, REACHABLE, Request, claim_library
-from pyrtmod.dso.search import is_bare, normalize, resolve, search_folders
 from pyrtmod.dso.systems import system
 from pyrtmod.errors import ClosedError, cannot_load, require_flags
-from pyrtmod.guards.locks import ForkSafeLock
+from pyrtmod.guards import ForkSafeLock
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -44,22 +44,25 @@ class DSOLibrary:
         search: Folders = None,
         own_dependencies: bool = False,
     ) -> None:
-        require_flags(
-            "DSOLibrary",
-            lazy=lazy,
-            local=local,
-            deepbind=deepbind,
-            defer=defer,
-            keep_loaded=keep_loaded,
-            own_dependencies=own_dependencies,
-        )
+        folders: tuple[str, ...] = ()
+        if search is not None:
+            from pyrtmod.dso.search import search_folders
+
+            folders = search_folders("DSOLibrary", search)
         request = Request(
-            normalize(path), symbols, lazy, local, deepbind, keep_loaded, own_dependencies
+            normalize(path), symbols, folders, lazy, local, deepbind, keep_loaded, own_dependencies
         )
-        request.search = search_folders("DSOLibrary", search)
-        self._lease = Lease(request.path, lambda: _open_for_effect(request))
-        if not defer:
-            self._lease.acquire()
+        are_off = defer is deepbind is keep_loaded is own_dependencies is False
+        if not (are_off and lazy is local is True):  # the defaults need no check
+            require_flags(
+                "DSOLibrary", lazy=lazy, local=local, deepbind=deepbind, defer=defer,
+                keep_loaded=keep_loaded, own_dependencies=own_dependencies,
+            )  # fmt: skip
+        if defer:
+            self._lease = Lease(request.path, lambda: open_library(request, NO_SYMBOL_ASKED))
+        else:
+            claim = open_library(request, NO_SYMBOL_ASKED)
+            self._lease = Lease(claim.path, None, claim)
 
     @property
     def path(self) -> str:
@@ -120,10 +123,12 @@ class Lease:
 
     __slots__ = ("path", "claim", "closed", "_open", "_lock", "__weakref__")
 
-    def __init__(self, path: str, open: Callable[[], LibraryClaim] | None) -> None:
-        """Without `open` the library is only looked at, and never acquired."""
+    def __init__(
+        self, path: str, open: Callable[[], LibraryClaim] | None, claim: LibraryClaim | None = None
+    ) -> None:
+        """With neither `open` nor `claim`, the library is only looked at, and never acquired."""
         self.path = path
-        self.claim: LibraryClaim | None = None
+        self.claim = claim
         self.closed = False
         self._open = open
         self._lock = ForkSafeLock()
@@ -175,17 +180,13 @@ def lease_of(library: DSOLibrary) -> Lease:
     return library._lease
 
 
-def _open_for_effect(request: Request) -> LibraryClaim:
-    claim = open_library(request)
-    claim.pins.add(NO_SYMBOL_ASKED)
-    return claim
-
-
-def open_library(request: Request) -> LibraryClaim:
+def open_library(request: Request, *pins: str) -> LibraryClaim:
     if is_bare(request.path):
+        from pyrtmod.dso.search import resolve
+
         request = request.replace(path=resolve(request.path, request.search))
     if request.plan is None and (request.search or request.own_dependencies):
-        from pyrtmod.dso.linking import plan_for, prepare
+        from pyrtmod.dso.plan import plan_for, prepare
 
         if plan := plan_for(request):
             request = prepare(plan, request)
@@ -207,4 +208,5 @@ def open_library(request: Request) -> LibraryClaim:
         claim.pins.add(REACHABLE)  # other libraries may bind to it at any time
     if request.keep_loaded:
         claim.keep_for_ever()
+    claim.pins.update(pins)
     return claim

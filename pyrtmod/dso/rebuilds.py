@@ -1,14 +1,15 @@
-"""What to say when a file has changed on disk while its old build is mapped."""
+"""What to do when a file has changed on disk while its old build is mapped."""
 
 from __future__ import annotations
 
+import itertools
+import os
+
+from pyrtmod.binary import Signature, open_regular
+from pyrtmod.dso import cache
+from pyrtmod.dso.images import Image
 from pyrtmod.dso.systems import system
 from pyrtmod.errors import Problem, cannot_load, warn
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from pyrtmod.binary import Signature
-    from pyrtmod.dso.images import Image
 
 _STALE_REMEDY = "use load_module(path, reloadable=True) to pick up new builds"
 
@@ -37,3 +38,23 @@ def refuse_if_damaged(image: Image, signature: Signature | None) -> None:
         cause = "it was overwritten in place while mapped, so its code in memory is damaged"
         remedy = "restart Python, which may crash on its way out"
         raise cannot_load(path, Problem("overwritten", cause, remedy))
+
+
+def name_successor(image: Image, earlier: list[Image]) -> None:
+    """Give `image` a path that the system loader will not take for one of `earlier`.
+
+    The loader knows a library by its name and by its inode. So a new file needs only a new
+    spelling, which keeps its `$ORIGIN`, and a file that is mapped already needs a copy.
+    """
+    generation = len(earlier)
+    is_new_file = not any(old.is_same_file(image.signature) for old in earlier)
+    if is_new_file and (spelling := system.respell(image.file, generation)):
+        image.path = spelling
+        return
+    # The cache names files by content, so a mark at the end keeps this copy apart from others.
+    mark = [os.fsencode(f"{image.file}:{generation}")]
+    with open_regular(image.file) as file:
+        digest = cache.digest_of(itertools.chain(cache.chunks_of(file), mark))
+        image.path, entry = cache.store(digest, itertools.chain(cache.chunks_of(file), mark))
+    entry.close()
+    image.is_copy = True

@@ -6,7 +6,10 @@ import os
 import sys
 
 from pyrtmod.binary import open_regular
-from pyrtmod.dso.fitness import examine
+from pyrtmod.dso import absolute as absolute
+from pyrtmod.dso import is_bare as is_bare
+from pyrtmod.dso import normalize as normalize
+from pyrtmod.dso.fitness import FOREIGN, examine
 from pyrtmod.dso.systems import system
 from pyrtmod.errors import Problem, cannot_load
 
@@ -16,6 +19,7 @@ if TYPE_CHECKING:
 
     Name = str | bytes | os.PathLike[str] | os.PathLike[bytes]
     Folders = Name | Sequence[Name] | None
+    from collections.abc import Iterator, Sequence
 
 LIBRARY_SUFFIXES = ("so", "dll", "dylib", "dso")
 _MAX_SCRIPT_DEPTH = 8
@@ -27,20 +31,6 @@ def find_library(name: Name, *, search: Folders = None) -> str | None:
     if path is None or not (os.path.isfile(path) or system.has_builtin(path)):
         return None
     return follow_script(path)
-
-
-def normalize(name: Name) -> str:
-    """An absolute path, or a bare name that is to be searched for."""
-    if not isinstance(name, (str, bytes, os.PathLike)):
-        raise TypeError(f"a library's path must be str, bytes or PathLike, not {name!r}")
-    text = os.fsdecode(name)
-    if not text:
-        raise ValueError("a library's path must not be empty")
-    if "\0" in text:
-        raise ValueError(f"a library's path must not contain a NUL character: {text!r}")
-    if isinstance(name, (str, bytes)) and is_bare(text) and text != "~":
-        return text
-    return absolute(text)
 
 
 def search_folders(function: str, search: Folders) -> tuple[str, ...]:
@@ -58,19 +48,6 @@ def search_folders(function: str, search: Folders) -> tuple[str, ...]:
             raise ValueError(f"{function}(): search must not be empty or contain NUL: {folder!r}")
         folders.append(text)
     return tuple(clean_folders(folders))
-
-
-def absolute(path: str) -> str:
-    if path.startswith("~"):
-        path = os.path.expanduser(path)
-    if ".." in path and sys.platform != "win32":  # collapsing "link/.." would name another folder
-        folder, name = os.path.split(path)
-        path = os.path.join(os.path.realpath(folder), name)
-    return os.path.abspath(path)
-
-
-def is_bare(name: str) -> bool:
-    return os.sep not in name and "/" not in name
 
 
 def split_suffix(path: str) -> tuple[str, str]:
@@ -115,18 +92,8 @@ def resolve(name: str, search: Sequence[str] = ()) -> str:
     return path
 
 
-def not_found(name: str, search: Sequence[str] = ()) -> Problem:
-    from pyrtmod.dso.bare_names import why_not_found
-
-    return why_not_found(name, search)
-
-
 def locate(name: str, search: Sequence[str] = ()) -> str | None:
-    if not is_bare(name):
-        return name
-    from pyrtmod.dso.bare_names import find_file
-
-    return find_file(name, search)
+    return _find_file(name, search) if is_bare(name) else name
 
 
 def follow_script(path: str) -> str:
@@ -135,7 +102,7 @@ def follow_script(path: str) -> str:
         binary = examine(path)[0]
         if binary is None or binary.header:
             break
-        from pyrtmod.binary.scripts import MAX_SCRIPT_BYTES, script_inputs
+        from pyrtmod.binary.impostors import MAX_SCRIPT_BYTES, script_inputs
 
         with open_regular(path) as file:
             inputs = script_inputs(file.read(MAX_SCRIPT_BYTES))
@@ -148,3 +115,89 @@ def follow_script(path: str) -> str:
             else locate(inputs[0]) or beside
         )
     return path
+
+
+def _places(search: Sequence[str]) -> list[str]:
+    """Where bare names are looked for, in order. Installed distributions come after these."""
+    own = [*search, *folders_in("PYRTMOD_LIBRARY_PATH"), *environment_folders()]
+    return clean_folders(own + system.library_places())
+
+
+def not_found(name: str, search: Sequence[str]) -> Problem:
+    if len(installed := _installed(name)) > 1:
+        cause = f"{len(installed)} different libraries of that name are installed"
+        return Problem("ambiguous", cause, *choices_among(installed, search))
+    if os.path.lexists(name):
+        remedy = f"the working directory is never searched; write ./{name} to load the file there"
+    else:
+        remedy = "install it, give its path, or add its folder to search= or PYRTMOD_LIBRARY_PATH"
+    searched = f"searched: {', '.join(_places(search))}, installed distributions"
+    return Problem("not-found", "no library of that name was found", searched, remedy)
+
+
+def choices_among(paths: list[str], search: Sequence[str]) -> list[str]:
+    return [f"for {path}, pass search={[*search, os.path.dirname(path)]!r}" for path in paths]
+
+
+def _find_file(name: str, search: Sequence[str]) -> str | None:
+    passed_over = None
+    for path in _candidates(name, search):
+        if system.has_builtin(path):
+            return path
+        if os.path.isdir(path) or not os.path.lexists(path):
+            continue
+        problem = examine(path)[1]
+        is_namesake = os.path.basename(path) == name and "." not in name  # a script called "z"
+        if problem is None or not (is_namesake or problem.kind in (*FOREIGN, "not-found")):
+            return path
+        passed_over = passed_over or path
+    if installed := _installed(name):
+        return installed[0] if len(installed) == 1 else None
+    return passed_over  # so that the error says what is wrong with it, not that it is absent
+
+
+def _spellings(name: str) -> tuple[list[str], tuple[str, ...]]:
+    """The file names that a bare name may stand for, and how those with a version begin."""
+    spellings = [name]
+    if split_suffix(name)[1] not in LIBRARY_SUFFIXES:
+        spellings += [f"{lib}{name}{suffix}" for suffix in system.suffixes for lib in ("lib", "")]
+    # Without a development package there is libz.so.1 but no libz.so.
+    return spellings, tuple(f"{spelling}." for spelling in spellings if spelling.endswith(".so"))
+
+
+def _installed(name: str) -> list[str]:
+    """The different files of installed distributions that a bare name may stand for."""
+    from pyrtmod.dso.distributions import distinct, files_starting_with
+
+    spellings, versioned = _spellings(name)
+    spellings = [file for file in spellings if split_suffix(file)[1] in LIBRARY_SUFFIXES]
+    folders: dict[str, dict[str, str]] = {}
+    for path in files_starting_with(*spellings):
+        folder, file = os.path.split(path)
+        folders.setdefault(folder, {})[system.canonical(file)] = path
+    best = []
+    for files in folders.values():
+        ranked = [*map(system.canonical, spellings), *_newest_first(files, versioned)]
+        best += [files[file] for file in ranked if file in files][:1]
+    return distinct(best)
+
+
+def _candidates(name: str, search: Sequence[str]) -> Iterator[str]:
+    spellings, versioned = _spellings(name)
+    for place in _places(search):
+        for file in spellings:
+            yield from files_in(place, file)
+        try:
+            listing = (system.index(place) or os.listdir(place)) if versioned else []
+        except OSError:
+            continue
+        for file in _newest_first(listing, versioned):
+            yield from files_in(place, file)
+
+
+def _newest_first(files: Iterable[str], prefixes: tuple[str, ...]) -> list[str]:
+    versions = {
+        file: file.rpartition(".so.")[2].split(".") for file in files if file.startswith(prefixes)
+    }
+    numbered = [file for file, parts in versions.items() if all(map(str.isdecimal, parts))]
+    return sorted(numbered, key=lambda file: [-int(part) for part in versions[file]])

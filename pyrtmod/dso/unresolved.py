@@ -42,8 +42,8 @@ def warn_of_unresolved(claim: LibraryClaim, tree: list[Node]) -> None:
     names = names_of(unresolved_in(claim, tree))
     if not names:
         return
-    from pyrtmod.dso.c_library import c_library_problems
     from pyrtmod.dso.demangle import MAX_TWIN_SEARCHES, demangle, twins
+    from pyrtmod.dso.diagnose import c_library_problems
 
     shown = ", ".join(printable(demangle(name)) for name in names[:_MAX_NAMES_IN_WARNING])
     if len(names) > _MAX_NAMES_IN_WARNING:
@@ -90,7 +90,7 @@ def find_unresolved(
         (node, symbol)
         for node in tree
         # What another library brought in may draw on that one's scope.
-        if node.found_by != ALREADY_LOADED
+        if not node.is_loaded()
         for symbol in node.tables.imports()
         if not symbol.weak
         and symbol.name not in supplied

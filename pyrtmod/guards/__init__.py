@@ -1,219 +1,71 @@
 """What keeps native code safe among threads, forks, signals and the collector.
 
-This file has what the other guards stand on: a thread's state, and holding back its signals.
+This file has the part that `import pyrtmod` needs, and imports the others on first use.
 """
 
 from __future__ import annotations
 
-import _signal  # type: ignore[import-not-found]  # `signal` adds an enum lookup to every call
-import _thread
-import ctypes
 import os
-import sys
-from struct import Struct
-from time import monotonic
+from _thread import RLock
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from types import FrameType
     from typing import Any
 
-    from pyrtmod.guards.scopes import CallScope
+    from pyrtmod.guards.scopes import HeldSignals as HeldSignals
+    from pyrtmod.guards.threads import in_subinterpreter as in_subinterpreter
+    from pyrtmod.guards.threads import is_main_thread as is_main_thread
+    from pyrtmod.guards.threads import os_threads as os_threads
+    from pyrtmod.guards.threads import thread as thread
+else:
 
-    Handler = Callable[[int, FrameType | None], object]
+    def __getattr__(name):
+        if name == "HeldSignals":
+            from pyrtmod.guards import scopes as home
+        elif name in ("in_subinterpreter", "is_main_thread", "os_threads", "thread"):
+            from pyrtmod.guards import threads as home
+        else:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return globals().setdefault(name, getattr(home, name))
 
-# The signals whose handlers customarily raise: Ctrl-C, shutdown and timeouts.
-_HELD = [getattr(_signal, n) for n in ("SIGINT", "SIGTERM", "SIGALRM") if hasattr(_signal, n)]
+
+_forks = 0
+
+
+class ForkSafeLock:
+    """A lock that a forked child never inherits in the locked state.
+
+    Use it as `with lock.held():`. It is re-entrant, since finalizers can run anywhere.
+    """
+
+    __slots__ = ("_by_process",)
+
+    def __init__(self) -> None:
+        self._by_process: dict[int, RLock] = {}
+
+    def held(self) -> RLock:
+        return self._by_process.get(_forks) or self._by_process.setdefault(_forks, RLock())
+
+
+def after_fork(reset: Callable[[], object]) -> None:
+    """Run `reset` in every forked child, where the platform can fork."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=reset)
+
+
+def _count_fork() -> None:
+    global _forks
+    _forks += 1
+
+
+after_fork(_count_fork)
 
 
 def python_api(name: str, result: Any, *parameters: Any) -> Any:
     """A function of Python's C API, without changing the types that others set on `pythonapi`."""
-    return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
+    import ctypes
 
-
-def _unpatched(module: Any) -> Any:
-    """A built-in module anew. gevent and eventlet replace the members of the imported one."""
-    fresh = module.__spec__.loader.create_module(module.__spec__)
-    module.__spec__.loader.exec_module(fresh)
-    return fresh
-
-
-os_threads = _unpatched(_thread)
-_ThreadLocal: Any = vars(os_threads)["_local"]
-in_subinterpreter = (
-    python_api("PyInterpreterState_Get", ctypes.c_void_p)()
-    != python_api("PyInterpreterState_Main", ctypes.c_void_p)()
-)
-
-
-class _ThreadState(_ThreadLocal):  # type: ignore[misc]
-    scope: CallScope | None = None  # of the native call in progress
-    reported: BaseException | None = None  # what native code last gave as its reason to fail
-    is_foreign = False  # whether native code, not Python, started this thread's current work
-    hold: HeldSignals | None = None
-    is_main: bool | None = None  # None until it is asked
-
-
-class _StateByThreadId:
-    """ctypes may run a subinterpreter's callbacks in the main one, which has other locals."""
-
-    def __getattr__(self, name: str) -> Any:
-        return vars(self).get(f"{os_threads.get_ident()}.{name}", getattr(_ThreadState, name))
-
-    def __setattr__(self, name: str, value: object) -> None:
-        vars(self)[f"{os_threads.get_ident()}.{name}"] = value
-
-
-thread: _ThreadState = _StateByThreadId() if in_subinterpreter else _ThreadState()  # type: ignore[assignment]
-
-if sys.platform == "win32":
-    _get_action = python_api("PyOS_getsig", ctypes.c_void_p, ctypes.c_int)
-    _set_action = python_api("PyOS_setsig", ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p)
-
-    def _set_python_handler(number: int, handler: Handler) -> None:
-        """Change what Python runs for a signal, and leave C's handler as it is."""
-        action = _get_action(number)
-        try:
-            _signal.signal(number, handler)
-        finally:
-            _set_action(number, action)
-
-else:
-    _sigaction = ctypes.PyDLL(None).sigaction
-    _Action = ctypes.c_size_t * 40  # room for any system's `struct sigaction`
-    # Its handler, first signals and flags. glibc leaves the rest of the 128-byte mask undefined.
-    _settings_of = Struct("PII120xi").unpack_from
-    _found = _Action()
-    _found_pointer = ctypes.byref(_found)
-    _pythons_settings: list[object] = []  # what `signal.signal` installs, once that has been seen
-    os.register_at_fork(after_in_child=lambda: setattr(thread, "is_main", None))
-
-    def _set_python_handler(number: int, handler: Handler) -> None:
-        """Change what Python runs for a signal, and leave C's handler and flags as they are."""
-        _sigaction(number, None, _found_pointer)
-        if _settings_of(_found) in _pythons_settings:
-            _signal.signal(number, handler)
-            return
-        # Python installs its own action too. The signal waits until C's is back.
-        action, pythons = _Action(), _Action()
-        _sigaction(number, None, action)
-        was_blocked = number in _signal.pthread_sigmask(_signal.SIG_BLOCK, ())
-        try:
-            _signal.pthread_sigmask(_signal.SIG_BLOCK, (number,))
-            try:
-                _signal.signal(number, handler)
-            except BaseException:
-                _sigaction(number, action, None)
-                raise
-            _sigaction(number, action, pythons)
-            _pythons_settings[:] = [_settings_of(pythons)]
-        finally:
-            if not was_blocked:
-                _signal.pthread_sigmask(_signal.SIG_UNBLOCK, (number,))
-
-
-def _may_run_handlers() -> bool:
-    """Whether this is the main thread of the main interpreter."""
-    try:
-        _signal.signal(_signal.SIGINT, None)  # the thread is checked first, and then the handler
-    except TypeError:
-        return True
-    except ValueError:
-        pass
-    return False
-
-
-def is_main_thread() -> bool:
-    if thread.is_main is None:
-        thread.is_main = _may_run_handlers()
-    return thread.is_main
-
-
-class _StandIn:
-    """Takes a Python handler's place while signals are held."""
-
-    __slots__ = ("number", "handler")
-
-    def __init__(self, number: int, handler: Handler) -> None:
-        self.number = number
-        self.handler = handler
-
-    def __call__(self, number: int, frame: FrameType | None) -> None:
-        hold = thread.hold
-        if hold is None or hold.is_overdue():
-            self.run(frame)
-        else:
-            hold.waiting.append((self, monotonic()))
-
-    def run(self, frame: FrameType | None = None) -> None:
-        try:
-            self.handler(self.number, frame or sys._getframe())
-        except BaseException as error:
-            if thread.scope is not None:
-                thread.scope.interruption = error
-            raise
-
-
-class HeldSignals:
-    """In its `with` block signals are only recorded. Their Python handlers run at its end."""
-
-    __slots__ = ("active", "waiting", "_outer", "_stand_ins")
-
-    patience = 1.0  # seconds after which another signal gets through, should the block be stuck
-
-    def __enter__(self) -> Any:
-        self.waiting: list[tuple[_StandIn, float]] = []
-        self._stand_ins: list[_StandIn] = []
-        self._outer = thread.hold
-        try:
-            self.active, thread.hold = True, self
-            if thread.is_main or is_main_thread():
-                self._replace_handlers()
-        except BaseException:  # a signal came before its handler was replaced
-            self.__exit__()
-            raise
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        try:
-            self._put_handlers_back()
-        except BaseException:  # from a handler that is back already
-            self._put_handlers_back()
-            raise
-        finally:
-            # Greenlets that switch inside their blocks end them in any order.
-            self.active, outer = False, self._outer
-            thread.hold = outer = outer if outer is not None and outer.active else None
-            if outer is not None:
-                outer.waiting += self.waiting
-            elif self.waiting:
-                self.deliver_signals()
-
-    # These loops are not inlined: from Python 3.13, a `try` may not cover a loop's jump back.
-
-    def _replace_handlers(self) -> None:
-        for number in _HELD:
-            handler = _signal.getsignal(number)
-            if callable(handler) and type(handler) is not _StandIn:
-                self._stand_ins.append(stand_in := _StandIn(number, handler))
-                _set_python_handler(number, stand_in)
-
-    def _put_handlers_back(self) -> None:
-        for stand_in in self._stand_ins:
-            if _signal.getsignal(stand_in.number) is stand_in:  # or the block installed another
-                _set_python_handler(stand_in.number, stand_in.handler)
-
-    def is_overdue(self) -> bool:
-        return bool(self.waiting) and monotonic() - self.waiting[0][1] > self.patience
-
-    def deliver_signals(self) -> None:
-        """Run the handlers of the signals so far, all of them even if one raises."""
-        while self.waiting:
-            stand_in, _ = self.waiting.pop(0)
-            try:
-                stand_in.run()
-            except BaseException:
-                self.waiting[:] = [entry for entry in self.waiting if entry[0] is not stand_in]
-                self.deliver_signals()
-                raise
+    function = ctypes.pythonapi[name]  # a new object, unlike the attribute
+    function.restype, function.argtypes = result, parameters
+    return function

@@ -5,9 +5,11 @@ from __future__ import annotations
 import ctypes
 import sys
 from _functools import partial  # type: ignore[import-not-found]  # `functools` is slow
+from _weakref import ref
 
+from pyrtmod import guards
 from pyrtmod.errors import log_failure
-from pyrtmod.guards import HeldSignals, python_api
+from pyrtmod.guards import python_api
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
 _add_reference = python_api("Py_IncRef", None, ctypes.py_object)
 _add_pending_call = python_api("Py_AddPendingCall", ctypes.c_int, ctypes.c_void_p, ctypes.py_object)
 _ask_truth = python_api("PyObject_IsTrue", ctypes.c_int, ctypes.py_object)
+_NativeFunction: type = ctypes._CFuncPtr  # type: ignore[attr-defined]
 _postponed: list[_Postponed] = []
 
 
@@ -72,47 +75,52 @@ def _await_death(act: Callable[..., object], arguments: tuple[Any, ...]) -> Gene
 
 
 class Claim:
-    """Calls `release(*arguments)` once nothing refers to it, except at interpreter exit."""
+    """Calls `release(*arguments)` once nothing refers to it, except at interpreter exit.
 
-    __slots__ = ("_finalizer", "_last_finalizer")
+    The cycle collector runs finalizers in no particular order, and a later one may still use what
+    is claimed here. So there the claim's own only makes a last one, which dies after them all.
+    """
+
+    __slots__ = ("_finalizer", "_last")
+
+    is_repeatable = False  # whether `release` may be cut short by a signal and then called again
 
     def __init__(self, release: Callable[..., object], *arguments: Any) -> None:
-        self._last_finalizer: list[object] = []
-        is_native = isinstance(release, ctypes._CFuncPtr)  # type: ignore[attr-defined]
-        once = map(partial.__call__, [partial(release, *arguments)])
-        self._finalizer = finalizer(_outlast_the_rest, self._last_finalizer, once, is_native)
+        last: list[Any] = []
+        self._last = last
+        if isinstance(release, _NativeFunction):  # no handler runs in the middle of that
+            made_once = map(partial.__call__, [partial(WhenDropped, release, *arguments)])
+            self._finalizer = finalizer(_let_go, last.extend, (made_once,))
+            return
+        if not self.is_repeatable:
+            once = map(partial.__call__, [partial(release, *arguments)])
+            release, arguments = _release_once, (once, guards.HeldSignals)
+        self._finalizer = finalizer(_let_go, release, arguments, last)
+        # Only the collector clears this reference before the finalizer runs. It does so early only
+        # for one with a callback, and surely only for an object no older than the finalizer.
+        witness: set[None] = set()
+        last += witness, ref(witness, id)
 
 
 # Default arguments, because module globals may be gone at shutdown.
-def _outlast_the_rest(
-    holder: list[object],
-    once: Iterator[object],
-    is_native: bool,
-    exiting: Callable[[], bool] = sys.is_finalizing,
-    keep: Callable[[object], object] = _add_reference,
-) -> None:
-    # The cycle collector runs finalizers in no particular order, and a later one may still
-    # use what is claimed here. An object created now dies only after all of them have run.
-    if exiting():
-        keep(once)
-    else:
-        holder.append(last := _await_death(_release, (once, is_native)))
-        next(last)
-
-
-def _release(
-    once: Iterator[object],
-    is_native: bool,
+def _let_go(
+    release: Callable[..., object],
+    arguments: tuple[Any, ...],
+    last: list[Any] | None = None,
     exiting: Callable[[], bool] = sys.is_finalizing,
     keep: Callable[[object], object] = _add_reference,
 ) -> None:
     if exiting():
-        keep(once)
-    elif is_native:  # no handler runs in the middle of that
-        next(once, None)
+        keep((release, arguments))
+    elif last and last[1]() is None:
+        last.append(finalizer(_let_go, release, arguments))
     else:
-        with HeldSignals():
-            try:
-                next(once, None)
-            except Exception as error:
-                log_failure("releasing a native resource failed", error)
+        release(*arguments)
+
+
+def _release_once(once: Iterator[object], held_signals: type[guards.HeldSignals]) -> None:
+    with held_signals():
+        try:
+            next(once, None)
+        except Exception as error:
+            log_failure("releasing a native resource failed", error)

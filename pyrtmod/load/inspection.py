@@ -9,15 +9,13 @@ from typing import TYPE_CHECKING
 from pyrtmod.binary import open_regular, read_with_symbols
 from pyrtmod.binary.library_file import LibraryFile
 from pyrtmod.dso import diagnose
-from pyrtmod.dso.dependencies import ALREADY_LOADED, Node, dependency_tree, find_dependency
+from pyrtmod.dso.dependencies import Node, dependency_tree, find_dependency
 from pyrtmod.dso.fitness import FOREIGN, examine
-from pyrtmod.dso.interposition import REPLACED, replacement_problems
 from pyrtmod.dso.plan import LinkPlan
 from pyrtmod.dso.search import follow_script, locate, normalize, not_found, search_folders
-from pyrtmod.dso.systems import system
 from pyrtmod.dso.unresolved import find_unresolved, names_of, relocated
 from pyrtmod.errors import LoadError, Problem
-from pyrtmod.load.abis import choose_abi
+from pyrtmod.load.library import choose_abi
 
 if TYPE_CHECKING:
     from pyrtmod.dso.search import Folders, Name
@@ -25,7 +23,7 @@ if TYPE_CHECKING:
 _LAZY = "unresolved-function"
 _SHARED = "shared-dependency"
 UNUSABLE = "unusable-function"
-_STILL_LOADABLE = (_LAZY, UNUSABLE, REPLACED, _SHARED)
+_STILL_LOADABLE = (_LAZY, UNUSABLE, diagnose.REPLACED, _SHARED)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -108,7 +106,7 @@ def dependencies_in(tree: list[Node]) -> list[Dependency]:
 
 def _as_dependency(node: Node, parent: Node) -> Dependency:
     """A file is called already loaded only if a search would not have given it too."""
-    if node.found_by == ALREADY_LOADED:
+    if node.is_loaded():
         searched = find_dependency(node.name, parent, prefer_loaded=False)
         if os.path.realpath(searched.path or "") == os.path.realpath(node.path or ""):
             node = searched
@@ -120,8 +118,7 @@ def _report_plan(report: Report, plan: LinkPlan) -> None:
     tree = plan.tree
     report.dependencies = dependencies_in(tree)
     report.problems = report.problems or plan.problems or diagnose.structure_problems(tree)
-    if system.refuses_executable_stack:
-        report.problems += diagnose.stack_problems(tree)
+    report.problems += diagnose.stack_problems(tree)
     report.problems += [Problem(_SHARED, *text.split("\n  ")) for text in plan.warnings]
     if not report.loadable:  # every symbol of a missing library would be listed too
         return
@@ -133,4 +130,4 @@ def _report_plan(report: Report, plan: LinkPlan) -> None:
             problem.kind = _LAZY
         report.problems.append(problem)
     if not plan.deepbind:
-        report.problems += replacement_problems(tree[0])
+        report.problems += diagnose.replacement_problems(tree[0])

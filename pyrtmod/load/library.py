@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 
+from pyrtmod import registry
 from pyrtmod.binary import open_regular, signature_of
 from pyrtmod.binary.library_file import LibraryFile
 from pyrtmod.dso.dependencies import dependency_tree, runs_by_itself
@@ -16,34 +17,55 @@ from pyrtmod.dso.images import (
     refuse_if_overwritten,
 )
 from pyrtmod.dso.library import Lease, open_library
-from pyrtmod.dso.linking import prepare
+from pyrtmod.dso.plan import prepare
+from pyrtmod.dso.search import search_folders
 from pyrtmod.dso.systems import system
 from pyrtmod.dso.unresolved import warn_of_unresolved
 from pyrtmod.errors import LoadError, Problem, cannot_load
-from pyrtmod.load.abis import choose_abi
 from pyrtmod.load.options import LINK_FLAGS
 from pyrtmod.module import embed
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import IO, NoReturn
+    from collections.abc import Callable, Mapping, Sequence
+    from typing import IO, NoReturn, Protocol
 
     from pyrtmod.binary import Signature, Tables
+    from pyrtmod.dso.cache import PrivateCopy
+    from pyrtmod.dso.dependencies import Node
     from pyrtmod.dso.images import LibraryClaim
     from pyrtmod.dso.plan import LinkPlan
-    from pyrtmod.dso.private_copy import PrivateCopy
-    from pyrtmod.load.abis import Abi
     from pyrtmod.load.options import Options
     from pyrtmod.module import Module
 
-_COPY_ATTEMPTS = 5
+    class Abi(Protocol):
+        """One library as its convention sees it. `detect(file, options)` makes one, or None."""
+
+        name: str
+        needs_current_build: bool  # whether an older build that is still mapped will not do
+
+        def plan(self, tree: list[Node]) -> LinkPlan: ...
+
+        def link(self, plan: LinkPlan, request: Request) -> LibraryClaim:
+            """Open the library with the plan's services. The rest of the plan is done already."""
+
+        def modules(self, file: LibraryFile, lease: Lease) -> list[Module]:
+            """The file's modules, the root first. The library may not be open yet."""
+
+        def outline(self, file: LibraryFile) -> Mapping[str, Sequence[str] | None]:
+            """The root's functions, with their inputs where known. It loads no large data."""
+
+        def obstacles(self, file: LibraryFile) -> Mapping[str, str]:
+            """For each of those that cannot run, why, in words that follow its name."""
 
 
 def open_module(path: str, copy: PrivateCopy | None, options: Options) -> Module:
     """`path` is resolved already. With `copy`, that is read and mapped in its place."""
     flags = {name: bool(value) for name, value in options.items() if name in LINK_FLAGS}
-    request = Request(path, options.get("symbols"), **flags)
-    request = request.replace(copy=copy and copy.path, search=options.get("search", ()))
+    search = search_folders("load_module", options.get("search"))
+    request = Request(
+        path, options.get("symbols"), search, copy=copy.path if copy else None, **flags
+    )
     has_file, signature = not system.has_builtin(path), None
     with (copy.reader() if copy else _reader(request)) if has_file else io.BytesIO() as stream:
         file = LibraryFile(path, stream)
@@ -101,7 +123,9 @@ def _link(
 
 def _link_copy(abi: Abi, plan: LinkPlan, request: Request, copy: PrivateCopy) -> LibraryClaim:
     """Another process may clear the cache at any moment, so a copy that vanished is put back."""
-    attempts = _COPY_ATTEMPTS
+    from pyrtmod.dso.cache import ATTEMPTS
+
+    attempts = ATTEMPTS
     while True:
         copy.restore()
         try:
@@ -110,3 +134,13 @@ def _link_copy(abi: Abi, plan: LinkPlan, request: Request, copy: PrivateCopy) ->
             attempts -= 1
             if not attempts or any(problem.kind != "not-found" for problem in error.problems):
                 raise
+
+
+def choose_abi(file: LibraryFile, options: Options) -> Abi:
+    chosen = options.get("abi")
+    targets = [target for name, (_, target) in registry.ABIS.items() if chosen in (None, name)]
+    for target in dict.fromkeys(targets):
+        detect: Callable[[LibraryFile, Options], Abi | None] = registry.imported(target)
+        if abi := detect(file, options):
+            return abi
+    raise AssertionError("the last convention takes any library")

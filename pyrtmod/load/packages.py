@@ -1,12 +1,18 @@
-"""Check every native file of an installed package, as Python's own import would load it."""
+"""Check every native file of an installed package, as Python's own import would load it.
+
+None of the package is imported.
+"""
 
 from __future__ import annotations
 
 import dataclasses
 import functools
 import importlib.machinery
+import importlib.metadata
+import importlib.util
 import os
 import re
+from collections.abc import Iterator
 
 from pyrtmod.binary import read_with_symbols
 from pyrtmod.dso import diagnose
@@ -15,12 +21,14 @@ from pyrtmod.dso.fitness import FOREIGN, examine
 from pyrtmod.dso.search import follow_script
 from pyrtmod.dso.systems import system
 from pyrtmod.dso.unresolved import find_unresolved
-from pyrtmod.errors import LoadError, Problem
+from pyrtmod.errors import LoadError, NotFoundError, Problem, did_you_mean
 from pyrtmod.load.inspection import Dependency, dependencies_in
-from pyrtmod.load.package_files import native_files, required_files
 
 _PYTHON_TAG = re.compile(r"\.(cpython-|cp\d|pypy)[^.]*\.(so|pyd)$")
 _SYMBOL_REMEDY = "install a build of the package that matches this Python and those libraries"
+_NATIVE = re.compile(r"\.(so(\.\d[\w.]*)?|pyd|dll|dylib)$", re.IGNORECASE)
+_PROJECT = re.compile(r"[\w.-]+")
+_EXTRA = re.compile(r";.*\bextra\b")
 
 
 @dataclasses.dataclass
@@ -55,7 +63,7 @@ class _Package:
     def __init__(self, name: str, search: tuple[str, ...]) -> None:
         self._name = name
         self._search = search
-        self.files = native_files(name)
+        self.files = _native_files(name)
 
     def check(self, path: str) -> FileReport:
         report = FileReport(path)
@@ -84,9 +92,8 @@ class _Package:
         return tree
 
     def _problems(self, tree: list[Node]) -> list[Problem]:
-        problems = diagnose.structure_problems(tree, explain_missing=_missing)
-        if system.refuses_executable_stack:
-            problems += diagnose.stack_problems(tree)
+        problems = diagnose.structure_problems(tree, for_import=True)
+        problems += diagnose.stack_problems(tree)
         if problems:  # every symbol of a missing library would be listed too
             return problems
         unresolved = [
@@ -98,7 +105,7 @@ class _Package:
 
     @functools.cached_property
     def _all_files(self) -> list[str]:
-        return [*required_files(self._name), *self.files]
+        return [*_required_files(self._name), *self.files]
 
     @functools.cached_property
     def _companions(self) -> dict[str, str]:
@@ -125,22 +132,92 @@ class _Package:
         return names
 
 
-def _missing(tree: list[Node], nodes: list[Node]) -> list[Problem]:
-    return [
-        Problem(
-            "missing-dependency",
-            f"its dependency {node.name} was not found",
-            f"needed by: {node.chain()}",
-            *(f"a copy lies at {copy}, where an import does not look" for copy in node.candidates),
-            *system.dependency_remedy(bool(node.candidates), for_import=True),
-        )
-        for node in nodes
-    ]
-
-
 def _other_python(path: str) -> Problem | None:
     tag = _PYTHON_TAG.search(path)
     if not tag or tag[0] in importlib.machinery.EXTENSION_SUFFIXES:
         return None
     cause = f"it is an extension for another Python ({tag[0]}), so this one does not import it"
     return Problem("wrong-python", cause, "install the package again with this Python")
+
+
+def _native_files(name: str) -> list[str]:
+    """`name` is what one imports or what one installs. Links to one file count once."""
+    if not name:
+        raise ValueError("the name of a package must not be empty")
+    places = _import_places(name)
+    distributions = _owners(name)
+    if not distributions and not places:
+        known = importlib.metadata.packages_distributions()
+        close = did_you_mean(name, {*known, *(n for names in known.values() for n in names if n)})
+        raise NotFoundError(f"no package {name!r} is installed for this Python{close}")
+    paths = [path for place in places for path in _files_under(place)]
+    for distribution in distributions:  # it also lists what lies beside the package: numpy.libs
+        paths += _files_of(distribution)
+    native = sorted({os.path.abspath(path) for path in paths if _NATIVE.search(path)})
+    return sorted({os.path.realpath(path): path for path in native}.values())
+
+
+def _required_files(name: str) -> list[str]:
+    """Those that importing it may load first: of its top package, and of all that that requires."""
+    top = name if _distributions(name) else name.partition(".")[0]
+    distributions = _owners(top)
+    seen = set()
+    for distribution in distributions:
+        for requirement in distribution.requires or ():
+            required = _PROJECT.match(requirement)
+            if required and required[0] not in seen and not _EXTRA.search(requirement):
+                seen.add(required[0])
+                distributions += _distributions(required[0])
+    paths = [path for place in _import_places(top) for path in _files_under(place)]
+    paths += [path for distribution in distributions for path in _files_of(distribution)]
+    return [os.path.abspath(path) for path in paths if _NATIVE.search(path)]
+
+
+def _owners(name: str) -> list[importlib.metadata.Distribution]:
+    return _distributions(name) or [
+        found for found in importlib.metadata.distributions() if name in _top_names(found)
+    ]
+
+
+def _top_names(distribution: importlib.metadata.Distribution) -> set[str]:
+    """Before Python 3.11, `packages_distributions` knows only those that setuptools declares."""
+    paths = (distribution.read_text("RECORD") or "").splitlines()
+    recorded = {path.partition("/")[0].partition(".")[0] for path in paths}
+    return recorded.union((distribution.read_text("top_level.txt") or "").split())
+
+
+def _files_of(distribution: importlib.metadata.Distribution) -> list[str]:
+    return [str(distribution.locate_file(file)) for file in distribution.files or ()]
+
+
+def _distributions(name: str) -> list[importlib.metadata.Distribution]:
+    try:
+        return [importlib.metadata.distribution(name)]
+    except importlib.metadata.PackageNotFoundError:
+        return []
+
+
+def _import_places(name: str) -> list[str]:
+    """A package's folders or a module's file. `find_spec` would import a dotted name's parents."""
+    top, *parts = name.split(".")
+    if not all(part.isidentifier() for part in (top, *parts)):
+        return []
+    try:
+        spec = importlib.util.find_spec(top)
+    except ValueError:  # a module such as __main__, which has no spec
+        return []
+    if spec is None:
+        return []
+    places = list(spec.submodule_search_locations or [spec.origin or top])
+    endings = "", *importlib.machinery.all_suffixes()
+    for part in parts:
+        paths = (os.path.join(place, part + ending) for place in places for ending in endings)
+        places = list(filter(os.path.exists, paths))
+    return places
+
+
+def _files_under(place: str) -> Iterator[str]:
+    if os.path.isfile(place):
+        yield place
+    for folder, _, names in os.walk(place):
+        yield from (os.path.join(folder, name) for name in names)

@@ -6,9 +6,8 @@ import ctypes
 import sys
 
 from pyrtmod.errors import ClosedError, log_failure
-from pyrtmod.guards import HeldSignals
+from pyrtmod.guards import ForkSafeLock, HeldSignals
 from pyrtmod.guards.claims import finalizer
-from pyrtmod.guards.locks import ForkSafeLock
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -89,7 +88,13 @@ class Handle:
         return self._resource.closed or (isinstance(owner, RemoteOwner) and owner.is_gone)
 
     def close(self) -> None:
-        release_all([self])
+        resource = self._resource
+        if not resource.closed:
+            with HeldSignals():
+                with _lock.held():
+                    is_due, resource.closed = not (resource.closed or resource.users), True
+                if is_due:
+                    resource.release()
 
     def detach(self) -> Any:
         """Give up ownership and return the value, which is now the caller's to free."""

@@ -7,9 +7,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from pyrtmod.errors import NotFoundError, did_you_mean, log_failure
-from pyrtmod.guards import HeldSignals
+from pyrtmod.guards import ForkSafeLock, HeldSignals
 from pyrtmod.guards.claims import finalizer
-from pyrtmod.guards.locks import ForkSafeLock
 from pyrtmod.resources.handles import Handle, release_all
 
 

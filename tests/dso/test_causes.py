@@ -16,7 +16,7 @@ from pyrtmod import (
     inspect_library,
     load_module,
 )
-from pyrtmod.dso.c_library import is_glibc
+from pyrtmod.dso.systems import system
 from support import child, run, script
 
 pytestmark = [pytest.mark.linux, pytest.mark.toolchain]
@@ -92,7 +92,7 @@ def test_a_build_for_glibc_is_blamed_only_on_musl(cc):
     libc = cc(ONE, "-nostdlib", "-Wl,-soname,libc.so.6", name="elsewhere/libc.so")
     text = "extern int only_in_glibc; int get(void) { return only_in_glibc; }"
     path = cc(text, "-nostdlib", "-Wl,--no-as-needed", str(libc))
-    refused(path, "undefined-symbol" if is_glibc() else "wrong-c-library")
+    refused(path, "undefined-symbol" if system.c_library == "glibc" else "wrong-c-library")
 
 
 @glibc
@@ -144,7 +144,7 @@ if X86:
 
     @glibc
     def test_the_processor_level_in_the_notes(cc):
-        from pyrtmod.dso.processor import x86_level
+        from pyrtmod.dso.requirements import x86_level
 
         loader = subprocess.run(["/lib64/ld-linux-x86-64.so.2", "--help"], capture_output=True)
         level = int(max(re.findall(rb"x86-64-v(\d) \(supported", loader.stdout)))

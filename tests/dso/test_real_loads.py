@@ -51,7 +51,7 @@ def test_builds_for_processor_levels(cc, tmp_path, monkeypatch, tunables, rpath)
 
 def test_the_loader_cache_prefers_what_a_folder_would(cc, tmp_path):
     """A cache that ldconfig makes for a root of the test's own."""
-    from pyrtmod.dso.systems import loader_cache, system
+    from pyrtmod.dso.systems import glibc_search, system
 
     plain = cc("int level;", "-Wl,-soname,liblevel.so.1", name="root/opt/liblevel.so.1")
     for level in ("x86-64-v2", "x86-64-v3", "x86-64-v99"):
@@ -60,7 +60,7 @@ def test_the_loader_cache_prefers_what_a_folder_would(cc, tmp_path):
     root = tmp_path / "root"
     (root / "conf").write_text("/opt")
     subprocess.run(["/sbin/ldconfig", "-r", root, "-f", "/conf", "-C", "/cache"], check=True)
-    listed = loader_cache.read_cache(str(root / "cache"))["liblevel.so.1"]
+    listed = glibc_search.read_cache(str(root / "cache"))["liblevel.so.1"]
     folders = filter(os.path.isdir, system.with_variants(str(plain.parent)))
     assert [f"{root}{os.path.dirname(path)}" for path in listed] == list(folders)
 

@@ -7,7 +7,117 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from pyrtmod.dso.systems.contract import System
+    from abc import abstractmethod
+    from collections.abc import Iterator, Mapping, Sequence
+
+    from pyrtmod.dso.dependencies import Node
+    from pyrtmod.dso.images import Request
+
+
+class System:
+    """What each system provides. The defaults are those of a loader that can do nothing special."""
+
+    format: str  # of its libraries, as `Header` names it
+    suffixes: Sequence[str]
+    symbol_remedy: str
+    global_scope = 0  # a handle, or 0 where every import names its library
+    c_library: str | None = None  # "glibc" or "musl"
+    start_variables: Sequence[str] = ()  # lists of folders that it reads as a process starts
+    supplies_symbols = False  # whether `open_stub` can
+    refuses_executable_stack = False
+
+    if TYPE_CHECKING:
+
+        @abstractmethod
+        def open(self, path: str, request: Request, handles: list[int]) -> int:
+            """A handle, or OSError with the loader's own words. `path` may be a private copy.
+
+            It is added to `handles` in the step that makes it, so that no Ctrl-C can lose it.
+            """
+
+        @abstractmethod
+        def close(self, handles: list[int]) -> bool:
+            """Each leaves the list in the step that closes it, so this can be called again.
+
+            True if they are known to be unmapped: others may hold them, or they may refuse to go.
+            """
+
+        @abstractmethod
+        def symbol(self, handle: int, name: str, version: str | None = None) -> int | None:
+            """An address, which may be 0, or None if there is no such symbol."""
+
+        @abstractmethod
+        def pin(self, address: int) -> None:
+            """Never unmap the library that holds `address`."""
+
+        @abstractmethod
+        def is_mapped(self, path: str) -> bool: ...
+
+        @abstractmethod
+        def mapped_path(self, name: str) -> str | None:
+            """The file that this process already uses for the library `name`, if any."""
+
+        @abstractmethod
+        def is_runtime(self, name: str) -> bool:
+            """Whether a dependency runs another library's code only when that one asks it to.
+
+            OpenMP counts: it is never unmapped, and between calls its threads run its own code.
+            """
+
+        @abstractmethod
+        def environment_folders(self, prefix: str) -> list[str]:
+            """Where a venv or a conda environment keeps libraries."""
+
+        @abstractmethod
+        def library_places(self) -> list[str]:
+            """Where a bare name is looked for, after the environment."""
+
+        @abstractmethod
+        def candidates(self, name: str, parent: Node) -> Iterator[tuple[str, list[str]]]:
+            """Each rule by which the loader looks for a dependency, in order, with its places."""
+
+        @abstractmethod
+        def dependency_remedy(self, is_installed: bool, for_import: bool = False) -> str:
+            """An import has only the system's own search, and none of this package's."""
+
+    def open_stub(self, path: str, request: Request, handles: list[int]) -> int | None:
+        """Load `path` through a stub if the request needs one, and give the stub's handle."""
+        return None
+
+    def make_global(self, path: str) -> None:
+        """Offer its symbols to libraries that are loaded later, where there is a global scope."""
+
+    def replacing_file(self, name: str, version: str | None) -> str | None:
+        """The file whose global function would get a library's calls to its own of that name."""
+        return None
+
+    def respell(self, path: str, serial: int) -> str | None:
+        """A name for the file that the loader takes for a new one, if it can be misled so."""
+        return None
+
+    def lost_relocations(self, path: str) -> bool:
+        """Whether a mapped file was truncated, which discards what the loader wrote to it."""
+        return False
+
+    def ignores_packed_relocations(self) -> bool:
+        """Whether it would map a library with DT_RELR and leave those relocations undone."""
+        return False
+
+    def has_builtin(self, path: str) -> bool:
+        """Whether the system serves `path` with no file behind it."""
+        return False
+
+    def index(self, place: str) -> Mapping[str, list[str]] | None:
+        """Names to paths, if `place` is an index of libraries and not a folder."""
+        return None
+
+    def with_variants(self, folder: str) -> list[str]:
+        """A folder, after those within it that hold builds for this very processor."""
+        return [folder]
+
+    def canonical(self, name: str) -> str:
+        """One spelling for the names that mean the same dependency."""
+        return name
 
 
 def _this_system() -> System:
@@ -20,9 +130,9 @@ def _this_system() -> System:
 
         return MacOS()
     elif hasattr(ctypes.pythonapi, "gnu_get_libc_version"):
-        from pyrtmod.dso.systems.glibc import Glibc, glibc_version
+        from pyrtmod.dso.systems.glibc import Glibc
 
-        return Glibc(glibc_version())
+        return Glibc()
     else:
         from pyrtmod.dso.systems.musl import Musl
 

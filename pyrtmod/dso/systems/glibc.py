@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
 
 from pyrtmod.binary.elf import DT_STRTAB
-from pyrtmod.dso.systems.posix import ElfSystem, LinkMap, link_map
+from pyrtmod.dso.systems.posix import ElfSystem, Words, file_at, link_map
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,18 +17,26 @@ LOADER_CACHE = "/etc/ld.so.cache"
 
 
 def glibc_version() -> tuple[int, ...]:
-    """Empty with any other C library."""
     try:
         text = os.confstr("CS_GNU_LIBC_VERSION") or ""
-    except (OSError, ValueError):
+    except (OSError, ValueError):  # another C library that poses as glibc
         return ()
     return tuple(int(part) for part in text.rpartition(" ")[2].split(".") if part.isdecimal())
 
 
 class Glibc(ElfSystem):
-    def __init__(self, version: tuple[int, ...]) -> None:
+    c_library = "glibc"
+
+    def __init__(self) -> None:
+        version = glibc_version()
         self.supplies_symbols = version >= (2, 28)  # since when it honours absolute symbols
         self.refuses_executable_stack = version >= (2, 41)
+
+    def close(self, handles: list[int]) -> bool:
+        # Asking by name would open the file again. A handle is the address of its `LinkMap`.
+        inside = Words.from_address(handles[0])[2] if len(handles) == 1 else None
+        super().close(handles)
+        return inside is not None and file_at(inside) is None
 
     def default_places(self) -> list[str]:
         return [LOADER_CACHE, *system_folders()]
@@ -44,7 +51,7 @@ class Glibc(ElfSystem):
         builds = os.path.join(folder, "glibc-hwcaps")
         if not os.path.isdir(builds):
             return [folder]
-        from pyrtmod.dso.systems.hwcaps import searched_levels
+        from pyrtmod.dso.systems.glibc_search import searched_levels
 
         return [*(os.path.join(builds, level) for level in searched_levels()), folder]
 
@@ -55,24 +62,14 @@ class Glibc(ElfSystem):
     def index(self, place: str) -> dict[str, list[str]] | None:
         if place != LOADER_CACHE:
             return None
-        from pyrtmod.dso.systems.loader_cache import read_cache
+        from pyrtmod.dso.systems.glibc_search import read_cache
 
         return read_cache(place)
 
     def lost_relocations(self, path: str) -> bool:
         record = link_map(path)
-        if record is None:
-            return False
         # glibc had turned this offset into an address
-        return bool(dynamic_entries(record).get(DT_STRTAB, 0) < record.base)
-
-
-def dynamic_entries(record: LinkMap) -> dict[int, int]:
-    entries = ctypes.cast(record.dynamic, ctypes.POINTER(ctypes.c_size_t * 2))
-    count = 0
-    while entries[count][0]:
-        count += 1
-    return dict(entries[:count])
+        return bool(record and record.dynamic_entries().get(DT_STRTAB, 0) < record.base)
 
 
 def system_folders() -> list[str]:

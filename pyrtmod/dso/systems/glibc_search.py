@@ -1,21 +1,41 @@
-"""Where glibc's loader looks for a dependency."""
+"""Where glibc's loader looks: its rules, ldconfig's index, and the `glibc-hwcaps` folders."""
 
 from __future__ import annotations
 
 import ctypes
-import functools
 import os
 import sys
 
+from pyrtmod.binary import Layout, signature_of, this_program
 from pyrtmod.binary.elf import DT_RPATH, DT_RUNPATH, DT_STRTAB
-from pyrtmod.dso.systems.glibc import LOADER_CACHE, Glibc, dynamic_entries, system_folders
-from pyrtmod.dso.systems.posix import link_map
+from pyrtmod.dso.systems.glibc import LOADER_CACHE, Glibc, system_folders
+from pyrtmod.dso.systems.posix import bind, link_map
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
+    from pyrtmod.binary import Signature
     from pyrtmod.dso.dependencies import Node
+
+_CACHE_MAGIC = b"glibc-ld.so.cache1.1"
+_CACHE_HEADER = Layout("=", "magic:20s count:I strings_size:I rest:20s")
+_CACHE_ENTRY = Layout("=", "flags:I name:I path:I kernel:I capabilities:Q")
+_HAS_LEVEL = 1 << 62  # the entry lies in a folder under glibc-hwcaps
+_last_read: dict[str, tuple[Signature, dict[str, list[str]]]] = {}
+_BASIC, _EXTENDED, _AMD = 0, 1, 2  # <sys/platform/x86.h>'s CPUID leaves 1, 7 and 0x80000001
+_EBX, _ECX = 1, 2
+_ACTIVE = 4  # a leaf has four registers of features that are present, then four of those in use
+# The feature bits that each level of the x86-64 psABI adds to the one before.
+_LEVELS: dict[str, dict[tuple[int, int], tuple[int, ...]]] = {
+    "x86-64-v2": {(_BASIC, _ECX): (0, 9, 13, 19, 20, 23), (_AMD, _ECX): (0,)},
+    "x86-64-v3": {
+        (_BASIC, _ECX): (12, 22, 27, 28, 29),
+        (_EXTENDED, _EBX): (3, 5, 8),
+        (_AMD, _ECX): (5,),
+    },
+    "x86-64-v4": {(_EXTENDED, _EBX): (16, 17, 28, 30, 31)},
+}
 
 
 def search_rules(glibc: Glibc, parent: Node) -> Iterator[tuple[str, list[str]]]:
@@ -39,26 +59,67 @@ def search_rules(glibc: Glibc, parent: Node) -> Iterator[tuple[str, list[str]]]:
         yield "ld.so.cache", list(dict.fromkeys(others))
 
 
-@functools.cache
 def _interpreter_folders(glibc: Glibc) -> list[str]:
-    rpath = _interpreter_rpath()
-    return glibc.folders_in(rpath, _interpreter()) if rpath else []
-
-
-def _interpreter() -> str:
-    """The file that this process runs, which is not a venv's link to it."""
-    return os.path.realpath(
-        "/proc/self/exe" if os.path.exists("/proc/self/exe") else sys.executable
-    )
-
-
-def _interpreter_rpath() -> str | None:
-    """It ends every chain of RPATHs. The interpreter's RUNPATH serves only itself."""
+    """Its RPATH ends every chain of RPATHs. Its RUNPATH serves only itself."""
     record = link_map("")
-    entries = dynamic_entries(record) if record else {}
+    entries = record.dynamic_entries() if record else {}
     if not record or DT_RPATH not in entries or DT_RUNPATH in entries:
-        return None
+        return []
     strings = entries[DT_STRTAB]
     if strings < record.base:  # on some processors glibc leaves it an offset
         strings += record.base
-    return os.fsdecode(ctypes.string_at(strings + entries[DT_RPATH]))
+    rpath = os.fsdecode(ctypes.string_at(strings + entries[DT_RPATH]))
+    return glibc.folders_in(rpath, os.path.realpath(this_program())) if rpath else []
+
+
+def read_cache(path: str) -> dict[str, list[str]]:
+    """Library names to their paths, for all processors, the preferred first."""
+    try:
+        signature = signature_of(path)
+        if path not in _last_read or _last_read[path][0] != signature:
+            with open(path, "rb") as file:
+                _last_read[path] = signature, _entries(file.read())
+    except OSError:
+        return {}
+    return _last_read[path][1]
+
+
+def _entries(data: bytes) -> dict[str, list[str]]:
+    data = data[max(data.find(_CACHE_MAGIC), 0) :]  # an older table may come first
+    if not data.startswith(_CACHE_MAGIC) or len(data) < _CACHE_HEADER.size:
+        return {}
+    rows = data[_CACHE_HEADER.size :]
+    count = min(_CACHE_HEADER.unpack(data).count, len(rows) // _CACHE_ENTRY.size)
+
+    encoding, errors = sys.getfilesystemencoding(), sys.getfilesystemencodeerrors()
+
+    def text(start: int) -> str:  # os.fsdecode, less its cost for each of a thousand names
+        return data[start : data.find(b"\0", start)].decode(encoding, errors)
+
+    entries: dict[str, list[str]] = {}
+    optimized: list[tuple[str, str]] = []
+    for _, name, path, _, capabilities in _CACHE_ENTRY.struct.iter_unpack(
+        rows[: count * _CACHE_ENTRY.size]
+    ):
+        if not capabilities:
+            entries.setdefault(text(name), []).append(text(path))
+        elif capabilities & _HAS_LEVEL:
+            optimized.append((text(name), text(path)))
+    for level in reversed(searched_levels()) if optimized else ():
+        for name, path in reversed(optimized):
+            if os.path.basename(os.path.dirname(path)) == level:
+                entries.setdefault(name, []).insert(0, path)
+    return entries
+
+
+def searched_levels() -> list[str]:
+    """The best first. glibc is asked, not the processor, since GLIBC_TUNABLES can hide features."""
+    read_leaf = bind("__x86_get_cpuid_feature_leaf", ctypes.POINTER(ctypes.c_uint), ctypes.c_uint)
+    levels: list[str] = []
+    for level, features in _LEVELS.items() if read_leaf else ():
+        for (leaf, register), bits in features.items():
+            active = read_leaf(leaf)[_ACTIVE + register]
+            if not all(active >> bit & 1 for bit in bits):
+                return levels
+        levels.insert(0, level)
+    return levels

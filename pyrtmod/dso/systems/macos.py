@@ -7,14 +7,13 @@ import os
 import sys
 from collections.abc import Iterator
 
+from pyrtmod.binary import Source
 from pyrtmod.binary.macho import MachOTables, read_header
-from pyrtmod.binary.source import Source
 from pyrtmod.dso.systems.posix import Posix, bind
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pyrtmod.dso.dependencies import Node
-    from pyrtmod.dso.images import Request
 
 _PATH_MAX = 1024
 _in_shared_cache = bind("_dyld_shared_cache_contains_path", ctypes.c_bool, ctypes.c_char_p)
@@ -28,9 +27,6 @@ class MacOS(Posix):
 
     def deepbind_flag(self) -> int:
         return 0  # Mach-O binds each name to its own library anyway
-
-    def open_stub(self, path: str, request: Request) -> None:
-        return None
 
     def is_runtime(self, name: str) -> bool:
         return os.path.basename(name).startswith("libSystem.") or super().is_runtime(name)
@@ -51,11 +47,11 @@ class MacOS(Posix):
             yield "path", [_expand(folder, parent.path or "")]
         yield "fallback", _folders("DYLD_FALLBACK_LIBRARY_PATH") or ["/usr/local/lib", "/usr/lib"]
 
-    def dependency_remedy(self, is_installed: bool, for_import: bool = False) -> list[str]:
-        return [
+    def dependency_remedy(self, is_installed: bool, for_import: bool = False) -> str:
+        return (
             f"{'add' if is_installed else 'install it, add'} its folder to DYLD_LIBRARY_PATH "
             "before Python starts, or link with -Wl,-rpath,@loader_path and ship it alongside"
-        ]
+        )
 
 
 def _folders(variable: str) -> list[str]:

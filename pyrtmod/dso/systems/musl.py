@@ -7,9 +7,9 @@ import os
 import struct
 from collections.abc import Iterator, Mapping
 
-from pyrtmod.binary import read_binary, read_with_symbols
+from pyrtmod.binary import elf, read_binary, read_with_symbols, signature_of, this_program
 from pyrtmod.dso.systems.posix import ElfSystem, link_map
-from pyrtmod.errors import cannot_load
+from pyrtmod.errors import Problem, cannot_load
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 _PARTS_OF_LIBC = ("libc.", "libm.", "libdl.", "librt.", "libpthread.", "libutil.", "libxnet.")
 _DT_INIT_ARRAY = 25
 _WORD = ctypes.sizeof(ctypes.c_void_p)
+# musl unmaps nothing and binds a file only once: its stub and symbols, by device and inode.
+_bound: dict[tuple[int, int], tuple[int | None, Mapping[str, int]]] = {}
 
 
 class _OwnNames(Mapping[str, list[str]]):
@@ -40,12 +42,14 @@ class _OwnNames(Mapping[str, list[str]]):
 
 
 class Musl(ElfSystem):
+    c_library = "musl"
+
     def __init__(self) -> None:
         libc = self.mapped_path("libc.so") or ""
         self._loader = libc if "musl" in libc else None
         self.supplies_symbols = self._loader is not None
 
-    def open(self, path: str, request: Request) -> int:
+    def open(self, path: str, request: Request, handles: list[int]) -> int:
         """musl maps what glibc refuses: programs, other processors' code, and missing data."""
         from pyrtmod.dso.fitness import examine
 
@@ -53,18 +57,51 @@ class Musl(ElfSystem):
         if binary and binary.header and problem:
             raise cannot_load(request.path, problem)
         try:
-            return super().open(path, request.replace(lazy=False))
+            return super().open(path, request.replace(lazy=False), handles)
         except OSError:
             if not request.lazy or binary is None or _lacks_data(path):
                 raise
-        return super().open(path, request)
+        return super().open(path, request, handles)
 
-    def open_stub(self, path: str, request: Request) -> int | None:
-        if not (request.symbols or request.services):
-            return super().open_stub(path, request)
-        from pyrtmod.dso.systems.musl_symbols import open_with_symbols
+    def open_stub(self, path: str, request: Request, handles: list[int]) -> int | None:
+        """musl adds a library's base, unknown before the load, even to an absolute symbol.
 
-        return open_with_symbols(self, path, request)
+        So the symbols get a stub of their own, the carrier, whose table is corrected in memory.
+        The stub that loads the library then lists the carrier first.
+        """
+        from pyrtmod.binary.stub import build_stub
+        from pyrtmod.dso.fitness import examine
+        from pyrtmod.dso.systems.stubs import StubFiles, open_stub
+
+        symbols = {**request.services, **request.symbols}
+        binary, problem = examine(path)
+        if not symbols or binary is None or problem:
+            return open_stub(self, path, request, handles)  # which reports a problem
+        identity = signature_of(path)[:2]
+        if self.is_mapped(path):
+            handle, supplied = _bound.get(identity, (None, {}))
+            self._require_services(path, request, supplied)
+            return handle
+        bare = request.replace(symbols={}, services={})
+        with StubFiles(self) as files:
+            carrier = files.add(build_stub(binary.head, [], symbols, {}))
+            self.open(carrier, bare, [])
+            _subtract_base(carrier, elf.layouts_for(binary.head), list(symbols.values()))
+            handle = open_stub(self, path, bare, handles, first=[carrier])
+        _bound[identity] = handle, symbols
+        return handle
+
+    def _require_services(self, path: str, request: Request, supplied: Mapping[str, int]) -> None:
+        scopes = self.global_scope, self.open(path, request, [])
+        missing = ", ".join(
+            name
+            for name in request.services
+            if name not in supplied and not any(self.symbol(scope, name) for scope in scopes)
+        )
+        if missing:
+            cause = f"it is already mapped without {missing}, and musl binds a file only once"
+            remedy = f"load {os.path.basename(request.path)} this way first, or load a copy of it"
+            raise cannot_load(request.path, Problem("already-mapped", cause, remedy))
 
     def ignores_packed_relocations(self) -> bool:
         from pyrtmod.dso.systems.stubs import applies_packed_relocations
@@ -102,7 +139,7 @@ class Musl(ElfSystem):
             rule = "RUNPATH" if node.tables.runpath else "RPATH"
             if search_path := node.tables.runpath or node.tables.rpath:
                 yield rule, self.folders_in(search_path, node.path or "")
-        interpreter = os.path.realpath("/proc/self/exe")  # which every chain ends with
+        interpreter = os.path.realpath(this_program())  # which every chain ends with
         if search_path := _search_path_of(interpreter):
             yield "interpreter's RPATH", self.folders_in(search_path, interpreter)
         yield "system", self.default_places()
@@ -153,3 +190,14 @@ def _search_path_of(program: str) -> str | None:
 def _split(folders: str) -> list[str]:
     """An empty entry is nothing here, where glibc takes it for the working directory."""
     return list(filter(None, folders.replace("\n", ":").split(":")))
+
+
+def _subtract_base(carrier: str, layouts: elf.Layouts, addresses: list[int]) -> None:
+    record, size = link_map(carrier), layouts.symbol.size
+    assert record
+    table = record.base + record.dynamic_entries()[elf.DT_SYMTAB]
+    for index, address in enumerate(addresses, 1):
+        place = table + index * size
+        symbol = layouts.symbol.unpack(ctypes.string_at(place, size))
+        symbol.address = (address - record.base) % (1 << layouts.bits)
+        ctypes.memmove(place, layouts.symbol.pack(**vars(symbol)), size)

@@ -7,11 +7,12 @@ import os
 import sys
 from ctypes import c_char_p, c_int, c_size_t, c_void_p
 
+from pyrtmod.dso.systems import System
 from pyrtmod.errors import warn
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator, Mapping, Sequence
+    from collections.abc import Iterator, Sequence
     from typing import Any
 
     from pyrtmod.dso.dependencies import Node
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 assert sys.platform != "win32"
 
+_FILE_NAMES = sys.getfilesystemencoding(), sys.getfilesystemencodeerrors()  # as in os.fsencode
 _RTLD_DI_LINKMAP = 2
 _RUNTIMES = (
     "libc.", "libm.", "libdl.", "librt.", "libpthread.", "ld-linux", "libgcc_s", "libstdc++",
@@ -27,34 +29,46 @@ _RUNTIMES = (
 
 # These calls keep the GIL, as Python's own imports do. Otherwise a constructor that calls back
 # into Python would wait for the GIL while its holder waits for the loader's lock.
-_process = ctypes.PyDLL(None)
-_dl = _process if hasattr(_process, "dlopen") else ctypes.PyDLL("libdl.so.2")
+_dl = ctypes.pythonapi if hasattr(ctypes.pythonapi, "dlopen") else ctypes.PyDLL("libdl.so.2")
+_libm = ctypes.pythonapi if hasattr(ctypes.pythonapi, "fegetenv") else ctypes.PyDLL("libm.so.6")
 
 
 def bind(name: str, result: Any, *parameters: Any) -> Any:
-    function = getattr(_dl, name, None)
-    if function is not None:
-        function.restype, function.argtypes = result, parameters
+    """None if this system lacks the function."""
+    try:
+        function: Any = _dl[name]  # a new object: the attribute's types are others' to set
+    except AttributeError:
+        return None
+    function.restype, function.argtypes = result, parameters or None
     return function
 
 
 # All bound up front: binding runs dlsym, which erases a pending error message.
-_dlopen = bind("dlopen", c_void_p, c_char_p, c_int)
+_dlopen = bind("dlopen", c_void_p)  # given bytes and an int, which are quicker undeclared
 _dlclose = bind("dlclose", c_int, c_void_p)
 _dlerror = bind("dlerror", c_char_p)
 _dlsym = bind("dlsym", c_void_p, c_void_p, c_char_p)
 _dlvsym = bind("dlvsym", c_void_p, c_void_p, c_char_p, c_char_p)
 _dladdr = bind("dladdr", c_int, c_void_p, c_void_p)
 _dlinfo = bind("dlinfo", c_int, c_void_p, c_int, c_void_p)
-_libm = _process if hasattr(_process, "fegetenv") else ctypes.PyDLL("libm.so.6")
-_fegetenv, _fesetenv, _fegetround = _libm.fegetenv, _libm.fesetenv, _libm.fegetround
-_FloatEnvironment = ctypes.c_uint64 * 16  # more than any system's fenv_t
+_fegetenv = _libm["fegetenv"]
+Words = c_size_t * 32  # room for any system's fenv_t or Dl_info
+_SMALLEST_NORMAL = sys.float_info.min
 
 
-class LinkMap(ctypes.Structure):
+class LinkMap:
     """The public start of <link.h>'s record of a mapped library."""
 
-    _fields_ = (("base", c_size_t), ("path", c_char_p), ("dynamic", c_size_t))
+    def __init__(self, address: int) -> None:
+        self.base, path, self.dynamic = Words.from_address(address)[:3]
+        self.path = os.fsdecode(ctypes.string_at(path))
+
+    def dynamic_entries(self) -> dict[int, int]:
+        entries = ctypes.cast(self.dynamic, ctypes.POINTER(c_size_t * 2))
+        count = 0
+        while entries[count][0]:
+            count += 1
+        return dict(entries[:count])
 
 
 def link_map(name: str) -> LinkMap | None:
@@ -64,76 +78,74 @@ def link_map(name: str) -> LinkMap | None:
     record = c_void_p()
     if _dlinfo:
         _dlinfo(handle, _RTLD_DI_LINKMAP, ctypes.byref(record))
+    found = LinkMap(record.value) if record.value else None
     _dlclose(handle)
-    return LinkMap.from_address(record.value) if record.value else None
+    return found
 
 
 def file_at(address: int) -> str | None:
     """The library or program that holds `address`."""
-    details = (c_char_p * 4)()  # Dl_info, which begins with the file's name
-    return os.fsdecode(details[0] or b"") if _dladdr(address, details) else None
+    details = Words()  # Dl_info, which begins with the file's name
+    return os.fsdecode(c_char_p(details[0]).value or b"") if _dladdr(address, details) else None
 
 
-def _float_mode() -> tuple[bool, int]:
-    """Whether this thread flushes subnormal numbers to zero, and how it rounds."""
-    return sys.float_info.min / 2 * 2 == 0, _fegetround()
+def _float_mode(tiny: float = _SMALLEST_NORMAL) -> tuple[bool, float, float, float]:
+    """Whether this thread flushes subnormal numbers to zero, and sums that show how it rounds."""
+    return tiny / 2.0 * 2.0 == 0.0, 1.0 + tiny, 1.0 - tiny, -1.0 - tiny
 
 
-def _dlopen_keeping_float_mode(path: str, flags: int, label: str) -> int | None:
-    environment = _FloatEnvironment()
-    _fegetenv(environment)
-    flushes, rounding = _float_mode()
-    try:
-        handle: int | None = _dlopen(os.fsencode(path), flags)
-    finally:
-        now_flushes, now_rounding = _float_mode()
-        if is_changed := (now_flushes, now_rounding) != (flushes, rounding):
-            _fesetenv(environment)
-    if is_changed:
-        change, remedy = "changed the floating-point mode", "it should set that within its calls"
-        if now_flushes and not flushes:
-            change = "made the processor flush subnormal numbers to zero, in Python too"
-            remedy = "link it without -ffast-math or -Ofast"
-        warn(f"loading {label} or a dependency {change}. The mode was put back; {remedy}.")
-    return handle
+def _warn_of_float_mode(path: str, began_to_flush: bool) -> None:
+    change, remedy = "changed the floating-point mode", "it should set that within its calls"
+    if began_to_flush:
+        change = "made the processor flush subnormal numbers to zero, in Python too"
+        remedy = "link it without -ffast-math or -Ofast"
+    warn(f"loading {path} or a dependency {change}. The mode was put back; {remedy}.")
 
 
-def _reopen(name: str | bytes, flags: int) -> bool:
-    handle = _dlopen(os.fsencode(name), os.RTLD_LAZY | os.RTLD_NOLOAD | flags)
+def _reopen(name: str, flags: int) -> bool:
+    handle = _dlopen(name.encode(*_FILE_NAMES), os.RTLD_LAZY | os.RTLD_NOLOAD | flags)
     if handle:
         _dlclose(handle)
     return bool(handle)
 
 
-class Posix:
+class Posix(System):
     suffixes: Sequence[str] = (".so",)
-    global_scope: int = _process._handle
-    supplies_symbols = refuses_executable_stack = False
+    global_scope: int = ctypes.pythonapi._handle
     symbol_remedy = (
         "link the library that defines them, load it first with local=False, "
         "or supply them with symbols="
     )
 
-    def open(self, path: str, request: Request) -> int:
+    def open(self, path: str, request: Request, handles: list[int]) -> int:
         flags = os.RTLD_LOCAL | (os.RTLD_LAZY if request.lazy else os.RTLD_NOW)
         if request.deepbind:
             flags |= self.deepbind_flag()
-        handle = _dlopen_keeping_float_mode(path, flags, request.path)
-        if not handle:
+        count, environment, mode = len(handles), Words(), _float_mode()
+        _fegetenv(environment)
+        try:
+            handles += filter(None, map(_dlopen, [path.encode(*_FILE_NAMES)], [flags]))
+        finally:
+            if (new_mode := _float_mode()) != mode:
+                _libm["fesetenv"](environment)
+        if new_mode != mode:
+            _warn_of_float_mode(request.path, new_mode[0] and not mode[0])
+        if len(handles) == count:
             raise OSError(os.fsdecode(_dlerror() or b"dlopen failed"))
-        return handle
+        return handles[-1]
 
     def deepbind_flag(self) -> int:
         if not hasattr(os, "RTLD_DEEPBIND"):
             raise OSError("deepbind=True needs glibc")
         return os.RTLD_DEEPBIND
 
-    def close(self, handle: int) -> None:
-        # An OpenMP runtime's threads outlive the library that started them, so it has to stay.
-        openmp = _dlsym(handle, b"omp_get_max_threads")
-        if openmp:
-            self.pin(openmp)
-        _dlclose(handle)
+    def close(self, handles: list[int]) -> bool:
+        while handles:
+            # An OpenMP runtime's threads outlive the library that started them, so it has to stay.
+            if openmp := _dlsym(handles[-1], b"omp_get_max_threads"):
+                self.pin(openmp)
+            next(map(_dlclose, iter(handles.pop, None)))
+        return False
 
     def symbol(self, handle: int, name: str, version: str | None = None) -> int | None:
         encoded = name.encode("utf-8", "surrogateescape")
@@ -156,46 +168,30 @@ class Posix:
 
     def mapped_path(self, name: str) -> str | None:
         if record := link_map(name):
-            return os.fsdecode(record.path)
+            return record.path
         return name if self.is_mapped(name) else None
-
-    def respell(self, path: str, serial: int) -> str | None:
-        return None
 
     def is_runtime(self, name: str) -> bool:
         return os.path.basename(name).startswith(_RUNTIMES)
 
-    def lost_relocations(self, path: str) -> bool:
-        return False
-
-    def ignores_packed_relocations(self) -> bool:
-        return False
-
-    def has_builtin(self, path: str) -> bool:
-        return False
-
     def environment_folders(self, prefix: str) -> list[str]:
         return [os.path.join(prefix, "lib")]
-
-    def with_variants(self, folder: str) -> list[str]:
-        return [folder]
-
-    def index(self, place: str) -> Mapping[str, list[str]] | None:
-        return None
-
-    def canonical(self, name: str) -> str:
-        return name
 
 
 class ElfSystem(Posix):
     """What glibc and musl agree on."""
 
     format = "ELF"
+    start_variables = ("LD_LIBRARY_PATH",)
 
-    def open_stub(self, path: str, request: Request) -> int | None:
+    def open_stub(self, path: str, request: Request, handles: list[int]) -> int | None:
         from pyrtmod.dso.systems.stubs import open_stub
 
-        return open_stub(self, path, request)
+        return open_stub(self, path, request, handles)
+
+    def replacing_file(self, name: str, version: str | None) -> str | None:
+        address = self.symbol(self.global_scope, name, version)
+        return file_at(address) if address else None
 
     def respell(self, path: str, serial: int) -> str:
         folder, name = os.path.split(path)
@@ -238,10 +234,10 @@ class ElfSystem(Posix):
             return os.environ.get("LD_LIBRARY_PATH", "")
         return os.fsdecode(variables.partition(b"\0LD_LIBRARY_PATH=")[2].partition(b"\0")[0])
 
-    def dependency_remedy(self, is_installed: bool, for_import: bool = False) -> list[str]:
+    def dependency_remedy(self, is_installed: bool, for_import: bool = False) -> str:
         action = "add" if is_installed else "install it, add"
         when = " before Python starts" if for_import else ""
-        return [
+        return (
             f"{action} its folder to LD_LIBRARY_PATH{when}, "
             "or link with -Wl,-rpath,'$ORIGIN' and ship it alongside"
-        ]
+        )

@@ -8,6 +8,8 @@ import os
 import sys
 from ctypes import c_char_p, c_int, c_uint32, c_void_p, c_wchar_p
 
+from pyrtmod.dso.systems import System
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator, Sequence
@@ -43,6 +45,7 @@ _address = _bind("GetProcAddress", c_void_p, c_void_p, c_char_p)
 _handle_of = _bind("GetModuleHandleW", c_void_p, c_wchar_p)
 _handle_of_ex = _bind("GetModuleHandleExW", c_int, c_uint32, c_wchar_p, c_void_p)
 _file_name = _bind("GetModuleFileNameW", c_uint32, c_void_p, c_wchar_p, c_uint32)
+_get_error_mode = _bind("GetThreadErrorMode", c_uint32)
 _set_error_mode = _bind("SetThreadErrorMode", c_int, c_uint32, c_void_p)
 
 
@@ -51,17 +54,19 @@ def _exact(path: str) -> str:
     return path if "." in os.path.basename(path) else path + "."
 
 
-def _open(path: str) -> int:
-    previous_mode = c_uint32()
-    _set_error_mode(_NO_ERROR_DIALOGS, ctypes.byref(previous_mode))
+def _open(path: str, handles: list[int]) -> int:
+    count, previous_mode = len(handles), _get_error_mode()
     try:
-        handle: int | None = _load(_exact(path), None, _SEARCH_DEFAULT_AND_OWN_FOLDER)
+        _set_error_mode(_NO_ERROR_DIALOGS, None)
+        handles += filter(
+            None, map(_load, [_exact(path)], [None], [_SEARCH_DEFAULT_AND_OWN_FOLDER])
+        )
         code = ctypes.get_last_error()
     finally:
         _set_error_mode(previous_mode, None)
-    if not handle:
+    if len(handles) == count:
         raise OSError(f"error {code}: {ctypes.FormatError(code).strip()}")
-    return handle
+    return handles[-1]
 
 
 def _leaves_first(tree: Sequence[Node], node: Node, seen: set[Node]) -> Iterator[str]:
@@ -87,14 +92,12 @@ def _added_folders() -> list[str]:
     return list(filter(None, text.split(";")))
 
 
-class Windows:
+class Windows(System):
     format = "PE"
-    suffixes: Sequence[str] = (".dll",)
-    global_scope = 0
-    supplies_symbols = refuses_executable_stack = False
+    suffixes = (".dll",)
     symbol_remedy = "use the versions of these DLLs that it was built against"
 
-    def open(self, path: str, request: Request) -> int:
+    def open(self, path: str, request: Request, handles: list[int]) -> int:
         beside = os.path.dirname(request.path)  # where a private copy's dependencies lie
         tree = request.tree
         files = list(_leaves_first(tree, tree[0], {tree[0]})) if tree else []
@@ -105,26 +108,22 @@ class Windows:
             for folder in filter(os.path.isdir, dict.fromkeys(folders)):
                 undo.enter_context(os.add_dll_directory(folder))
             for file in files:
-                undo.callback(_free, _open(file))
-            return _open(path)
+                undo.callback(_free, _open(file, []))
+            return _open(path, handles)
 
-    def open_stub(self, path: str, request: Request) -> None:
-        return None
-
-    def close(self, handle: int) -> None:
+    def close(self, handles: list[int]) -> bool:
         # An OpenMP runtime's threads outlive the library that started them, so it has to stay.
         for name in _OPENMP_RUNTIMES:
             _handle_of_ex(_PIN, name, ctypes.byref(c_void_p()))
-        _free(handle)
+        while handles:
+            next(map(_free, iter(handles.pop, None)))
+        return False
 
     def symbol(self, handle: int, name: str, version: str | None = None) -> int | None:
         return _address(handle, name.encode("utf-8", "surrogateescape")) if handle else None
 
     def pin(self, address: int) -> None:
         _handle_of_ex(_PIN | _FROM_ADDRESS, c_wchar_p(address), ctypes.byref(c_void_p()))
-
-    def make_global(self, path: str) -> None:
-        """There is no global scope."""
 
     def is_mapped(self, path: str) -> bool:
         return bool(_handle_of(_exact(path)))
@@ -134,19 +133,10 @@ class Windows:
         buffer = ctypes.create_unicode_buffer(32768)
         return buffer.value if handle and _file_name(handle, buffer, len(buffer)) else None
 
-    def respell(self, path: str, serial: int) -> None:
-        return None
-
     def is_runtime(self, name: str) -> bool:
         if self.has_builtin(name) or name.lower().startswith(_RUNTIMES):
             return True
         return any(os.path.exists(os.path.join(place, name)) for place in self.library_places())
-
-    def lost_relocations(self, path: str) -> bool:
-        return False  # nobody can write to a mapped DLL
-
-    def ignores_packed_relocations(self) -> bool:
-        return False
 
     def has_builtin(self, path: str) -> bool:
         """API sets are names that the system maps to its own DLLs."""
@@ -158,9 +148,6 @@ class Windows:
     def library_places(self) -> list[str]:
         return [os.path.join(os.environ.get("SYSTEMROOT", r"C:\Windows"), "System32")]
 
-    def index(self, place: str) -> None:
-        return None
-
     def candidates(self, name: str, parent: Node) -> Iterator[tuple[str, list[str]]]:
         *_, root = parent.ancestry()
         yield "library folder", [os.path.dirname(root.path or "")]
@@ -168,11 +155,8 @@ class Windows:
         yield "add_dll_directory", _added_folders()
         yield "system", self.library_places()
 
-    def with_variants(self, folder: str) -> list[str]:
-        return [folder]
-
     def canonical(self, name: str) -> str:
         return name.lower()
 
-    def dependency_remedy(self, is_installed: bool, for_import: bool = False) -> list[str]:
-        return ["put it beside the library, or pass its folder to os.add_dll_directory()"]
+    def dependency_remedy(self, is_installed: bool, for_import: bool = False) -> str:
+        return "put it beside the library, or pass its folder to os.add_dll_directory()"

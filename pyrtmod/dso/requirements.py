@@ -1,18 +1,22 @@
-"""Libraries built with -fsanitize=, whose runtime must be in the process from its start."""
+"""What a library asks of its process: a sanitizer's runtime, or a newer processor."""
 
 from __future__ import annotations
 
+import functools
 import os
 
+from pyrtmod.binary import Tables
 from pyrtmod.dso.systems import system
 from pyrtmod.errors import Problem
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from pyrtmod.binary import Tables
-
 # UBSan is not among them: its runtime loads at any time.
 _FLAGS = {"asan": "address", "hwasan": "hwaddress", "tsan": "thread", "lsan": "leak"}
+# What each level of the x86-64 psABI adds, as /proc/cpuinfo spells it.
+_LEVELS = {
+    2: "cx16 lahf_lm popcnt pni sse4_1 sse4_2 ssse3",
+    3: "avx avx2 bmi1 bmi2 f16c fma abm movbe xsave",
+    4: "avx512f avx512bw avx512cd avx512dq avx512vl",
+}
 
 
 def runtime_problem(tables: Tables) -> Problem | None:
@@ -43,3 +47,27 @@ def _may_come_late(runtime: str) -> bool:
     options = os.environ.get("ASAN_OPTIONS", "")
     is_waived = any(f"verify_asan_link_order={no}" in options for no in ("0", "false", "no"))
     return system.is_mapped(runtime) or (is_waived and "asan" in runtime)
+
+
+@functools.cache
+def x86_level() -> int | None:
+    """The N of this processor's x86-64-vN, if the system tells."""
+    try:
+        with open("/proc/cpuinfo") as file:
+            flags = set(next(line for line in file if line.startswith("flags")).split())
+    except (OSError, StopIteration):
+        return None
+    lacking = (level for level, added in _LEVELS.items() if not flags.issuperset(added.split()))
+    return min(lacking, default=max(_LEVELS) + 1) - 1
+
+
+def level_problem(needed: int) -> Problem | None:
+    own = x86_level()
+    if own is None or needed <= own:
+        return None
+    name = f"x86-64-v{own}" if own > 1 else "x86-64"
+    return Problem(
+        "newer-processor",
+        f"it was built for a newer processor: it needs x86-64-v{needed}, and this one is {name}",
+        f"get a build for this processor, or rebuild it with -march={name}",
+    )
