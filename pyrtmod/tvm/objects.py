@@ -6,6 +6,7 @@ import ctypes
 import functools
 import itertools
 import operator
+from _thread import get_ident
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from ctypes import c_void_p
 from typing import Any
@@ -17,7 +18,7 @@ from pyrtmod.arrays.staging import Policy
 from pyrtmod.arrays.tensor import Tensor, lend
 from pyrtmod.dso.images import LibraryClaim
 from pyrtmod.dso.systems import system
-from pyrtmod.errors import NotFoundError, did_you_mean
+from pyrtmod.errors import CallError, NotFoundError, did_you_mean
 from pyrtmod.function import Function
 from pyrtmod.guards import thread
 from pyrtmod.tvm import callbacks
@@ -30,6 +31,7 @@ from pyrtmod.tvm.runtime import Proxy, Runtime, is_runtime_loaded, loaded_runtim
 
 Value = tuple[int, int]
 _KEY, _VALUE, _ADVANCE = range(3)  # the commands of a map's iterator
+_being_decoded: set[tuple[int, int]] = set()  # by thread and address
 _pin = functools.cache(system.pin)
 
 
@@ -171,14 +173,15 @@ class RuntimeHost(Host):
             return self.runtime.proxies[address].value
         if claim is None and (deleter := header_at(address).deleter):
             _pin(deleter)  # no call says which library it came from, but its deleter does
-        if code in (codes.ARRAY, codes.LIST):
-            items = read_values(*codes.Result.from_address(content))
-            values = tuple(self.decode(item, claim, owned=False) for item in items)
-            return values if code == codes.ARRAY else NativeList(values).remember(reference)
-        if code == codes.MAP:
-            return self._decode_map("ffi.Map", code, reference)
-        if code == codes.DICT:
-            return NativeDict(self._decode_map("ffi.Dict", code, reference)).remember(reference)
+        if code in (codes.ARRAY, codes.LIST, codes.MAP, codes.DICT):
+            key = get_ident(), address
+            if key in _being_decoded:
+                raise CallError("the library gave a container that contains itself")
+            try:
+                _being_decoded.add(key)
+                return self._decode_container(code, reference)
+            finally:
+                _being_decoded.discard(key)
         if code == codes.FUNCTION:
             return self.as_function("function", reference)
         if code == codes.PYTHON_OBJECT:
@@ -198,6 +201,15 @@ class RuntimeHost(Host):
         key = byte_array(name.encode("utf-8", "surrogateescape"))
         address = self.runtime.create("TVMFFIFunctionGetGlobal", key)
         return Reference(self.release, address, None) if address else None
+
+    def _decode_container(self, code: int, reference: Reference) -> Any:
+        if code == codes.MAP:
+            return self._decode_map("ffi.Map", code, reference)
+        if code == codes.DICT:
+            return NativeDict(self._decode_map("ffi.Dict", code, reference)).remember(reference)
+        items = read_values(*codes.Result.from_address(reference.address + OBJECT_HEADER))
+        values = tuple(self.decode(item, reference.claim, owned=False) for item in items)
+        return values if code == codes.ARRAY else NativeList(values).remember(reference)
 
     def _decode_map(self, prefix: str, code: int, reference: Reference) -> dict[Any, Any]:
         this = [(code, reference.address)]

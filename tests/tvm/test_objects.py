@@ -262,3 +262,17 @@ def test_isolated_containers_arrive_as_values(check):
         print(worker["new_dict"]() == {}, worker["echo"]([1]))
     """
     assert check(code) == "True (1,)"
+
+
+def test_a_container_that_contains_itself(check):
+    code = """
+    native = pyrtmod.get_global_func
+    inner = native("ffi.List")(1)
+    assert mod["echo"]([inner, inner]) == ((1,), (1,))
+    native("ffi.ListAppend")(inner, {"back": inner})
+    with pytest.raises(pyrtmod.CallError, match="contains itself"):
+        mod["echo"](inner)
+    native("ffi.ListClear")(inner)
+    print(mod["echo"](inner))
+    """
+    assert check(code) == "()"
