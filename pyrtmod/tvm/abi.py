@@ -10,7 +10,7 @@ import sys
 
 from pyrtmod import registry
 from pyrtmod.arrays.staging import Policy
-from pyrtmod.binary.source import decode_name
+from pyrtmod.binary import decode_name
 from pyrtmod.dso.dependencies import ALREADY_LOADED
 from pyrtmod.dso.library import Lease, open_library
 from pyrtmod.dso.plan import LinkPlan

@@ -8,7 +8,7 @@ from ctypes import c_int, c_void_p
 from pyrtmod import registry
 from pyrtmod.arrays.staging import Policy
 from pyrtmod.arrays.tensor import expire
-from pyrtmod.binary.source import decode_name
+from pyrtmod.binary import decode_name
 from pyrtmod.errors import NotFoundError, did_you_mean
 from pyrtmod.guards import thread
 from pyrtmod.guards.claims import immortalize

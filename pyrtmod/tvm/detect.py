@@ -40,9 +40,7 @@ def detect(file: LibraryFile, options: Mapping[str, Any]) -> TvmAbi | None:
 
 def _convention_of(file: LibraryFile) -> str | None:
     tables, exports = file.tables, file.exports
-    if BLOB_SYMBOLS["ffi"] in exports or any(
-        name.startswith(FFI_PREFIX) and symbol.is_function for name, symbol in exports.items()
-    ):
+    if BLOB_SYMBOLS["ffi"] in exports or any(file.is_function.starting_with(FFI_PREFIX).values()):
         return "ffi"
     if any(name in exports for name in _HYBRID_MARKS):
         cause = "it was compiled by TVM 0.21, whose calling convention no other release shares"

@@ -17,8 +17,7 @@ from pyrtmod.dso.library import open_library
 from pyrtmod.dso.search import folders_in
 from pyrtmod.dso.systems import system
 from pyrtmod.errors import CallError, Problem, cannot_load
-from pyrtmod.guards import is_main_thread, thread
-from pyrtmod.guards.locks import ForkSafeLock
+from pyrtmod.guards import ForkSafeLock, is_main_thread, thread
 from pyrtmod.guards.scopes import CallScope, deliver_signals
 from pyrtmod.tvm import conventions as codes
 from pyrtmod.tvm.callbacks import entry_point
