@@ -10,7 +10,7 @@ from support import FIXTURES, ROOT, need, run
 
 README = ROOT / "README.md"
 PAGES = [README, *sorted((ROOT / "docs").glob("*.md"))]
-NEED_TVM = ("tvm.md", "tvm-ffi.md", "models.md", "language-models.md", "deploying.md")
+NEED_TVM = ("tvm.md", "devices.md", "tvm-ffi.md", "models.md", "language-models.md", "deploying.md")
 # The README has no room to build its libraries, so it runs where these pages have built them.
 README_BLOCKS = {"dependencies.md": "", "models.md": "model"}
 

@@ -10,7 +10,7 @@ from ctypes import c_char_p, c_int, c_void_p, py_object
 from pyrtmod.arrays import loans
 from pyrtmod.arrays.dtypes import CPU, dtype_of_numbers
 from pyrtmod.arrays.memory import free, libc, malloc, python_api
-from pyrtmod.binary.layout import Layout
+from pyrtmod.binary import Layout
 from pyrtmod.guards.claims import Claim, immortalize
 
 TYPE_CHECKING = False

@@ -8,11 +8,12 @@ import itertools
 from pyrtmod import registry
 from pyrtmod.errors import LoadError, Problem, cannot_load
 from pyrtmod.module import Module, imports_of
+from pyrtmod.tvm.kernel_module import KernelModule
 from pyrtmod.tvm.stream import RECOMPILE, Reader, Window
 
 MAX_MODULES = 1 << 16
 LOADER_PREFIX = "runtime.module.loadbinary_"
-_DEVICE_KINDS = ("cuda", "opencl", "vulkan", "metal", "rocm", "hip", "webgpu", "hexagon")
+_DEVICE_KINDS = ("cuda", "vulkan", "metal", "rocm", "hip", "webgpu", "hexagon")
 _OLDER_KINDS = {
     "relax.Executable": "a Relax model from an older TVM",
     "VMExecutable": "a model for an older TVM's Relay VM",
@@ -24,6 +25,8 @@ _OLDER_KINDS = {
 
 def load_embedded(path: str, blob: Window, abi: str, code: Module) -> list[Module]:
     """The modules in `blob`, the root first. `code` stands for the library's own functions."""
+    home = blob.home
+    home.abi = abi
     try:
         reader = Reader(blob, "its embedded data")
         size = reader.count("the embedded data", 1, limit=1 << 62)
@@ -32,6 +35,8 @@ def load_embedded(path: str, blob: Window, abi: str, code: Module) -> list[Modul
     except LoadError as error:
         problems = error.problems or [Problem("corrupt", str(error))]
         raise cannot_load(path, *problems) from error.__cause__
+    if home.launches and isinstance(code, KernelModule):
+        code.attach(home.device_type, home.launches)
     return modules if any(module is code for module in modules) else [*modules, code]
 
 
@@ -101,7 +106,7 @@ def _load(key: str, payload: Window) -> Module:
         remedy = "register one, or install a plugin that does"
         if key in _DEVICE_KINDS:
             remedy = (
-                "this is device code, and pyrtmod runs the CPU only; compile for an llvm target"
+                "this is device code that pyrtmod cannot run; compile for an llvm or opencl target"
             )
         elif key in _OLDER_KINDS:
             remedy = f"this is {_OLDER_KINDS[key]}; {RECOMPILE}"

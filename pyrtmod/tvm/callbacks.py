@@ -39,16 +39,6 @@ _names: dict[int, str] = {}
 immortalize(_handles)
 
 
-class RawCallback:
-    """Reads its native arguments itself, as a device's launch has no time for decoding."""
-
-    def __init__(self, serve: Callable[[int, int], None]) -> None:
-        self.serve = serve
-
-    def __call__(self, *values: object) -> None:
-        raise TypeError("only its library can call this; call the library's own function")
-
-
 def context(abi: str = "ffi") -> Context:
     """The host and mapping of the call that is in progress on this thread."""
     scope = thread.scope
@@ -82,6 +72,7 @@ def entry_point(signature: Any, function: Callable[..., Any], on_failure: int | 
 
 def serve(function: Callable[..., Any], values: Sequence[Value], caller: Context) -> Value:
     host, claim = caller
+    host.last_service = object()
     arguments = [host.decode(value, claim, owned=False) for value in values]
     outgoing = Outgoing(host, claim, Policy(host.policy.alignment))
     pairs = zip(values, arguments, strict=True)
@@ -98,8 +89,6 @@ def serve(function: Callable[..., Any], values: Sequence[Value], caller: Context
 
 def serve_ffi(function: Callable[..., Any], caller: Context, *call: int) -> None:
     arguments, count, result = call
-    if type(function) is RawCallback:
-        return function.serve(arguments, count)
     value = serve(function, codes.read_values(arguments, count), caller)
     if result:
         codes.Result.from_address(result)[:] = list(value)
@@ -128,7 +117,11 @@ def look_up(module: int, raw_name: bytes, out: int) -> None:
 
 def call_ffi(handle: int, *call: int) -> int:
     if handle in _names:
-        serve_ffi(find_callee(_names[handle]), context("ffi"), *call)
+        # A device's launch has no time for a search or for decoding.
+        if launch := current_host().launches.get(_names[handle]):
+            launch(call[0], call[1])
+        else:
+            serve_ffi(find_callee(_names[handle]), context("ffi"), *call)
         return 0
     safe_call = c_void_p.from_address(handle + codes.OBJECT_HEADER).value
     status: int = SafeCall(safe_call or 0)(handle, *call)

@@ -15,7 +15,7 @@ from pyrtmod.arrays.memory import HOST, Driver, driver_for
 from pyrtmod.arrays.staging import POOL_BYTES, Policy, Staging, may_overlap
 from pyrtmod.arrays.storage import StoragePool
 from pyrtmod.arrays.tensor import Tensor, copy_of, dltensor_of, view
-from pyrtmod.binary.source import decode_name
+from pyrtmod.binary import decode_name
 from pyrtmod.dso.systems import system
 from pyrtmod.errors import ARGUMENT_ERRORS, CallError, in_context, log_failure
 from pyrtmod.guards import thread
@@ -145,6 +145,7 @@ class Host:
 
     has_runtime = False
     device_type = CPU  # where its functions want their arrays
+    last_service: object = None  # changes with each workspace and each callback that is served
     scope_type = CallScope
 
     def __init__(
@@ -159,6 +160,7 @@ class Host:
         self._pools: dict[Driver, StoragePool] = {}
         self.pool = self.pool_on(HOST)
         self.imports = imports
+        self.launches: dict[str, Callable[[int, int], None]] = {}  # of embedded device code
         self.calls_back = calls_back
         self.region_seconds: dict[int, float] = {}  # the work in each parallel region, lately
 

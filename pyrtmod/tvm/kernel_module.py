@@ -11,6 +11,8 @@ from pyrtmod.tvm.detect import DOC_PREFIX, entry_name, function_symbols
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from pyrtmod.arrays.staging import Policy
     from pyrtmod.binary.library_file import LibraryFile
     from pyrtmod.dso.library import Lease
@@ -32,7 +34,15 @@ class KernelModule(LibraryModule):
         host = Host
         if uses_runtime:
             from pyrtmod.tvm.objects import RuntimeHost as host
-        self._host = host(CONVENTIONS[abi], policy, imports_of(self), calls_back or uses_runtime)
+        settings = CONVENTIONS[abi], policy, imports_of(self), calls_back or uses_runtime
+        self._new_host: Callable[[], Host] = lambda: host(*settings)
+        self._host = self._device_host = self._new_host()
+
+    def attach(self, device_type: int, launches: dict[str, Callable[[int, int], None]]) -> None:
+        """Take on the device code that the library embeds."""
+        self._device_host = self._new_host()
+        self._device_host.device_type = device_type
+        self._host.launches = self._device_host.launches = launches
 
     def make_undeclared(self, name: str) -> Function:
         doc_symbol = DOC_PREFIX + name
@@ -41,10 +51,19 @@ class KernelModule(LibraryModule):
             if self.is_function.get(doc_symbol)
             else None
         )
-        return self._kernel(name, self._symbols.get(name, name)).as_function(doc)
+        function = self._kernel(name, self._symbols.get(name, name)).as_function(doc)
+        if function.kernel.host is self._host:
+            return function
+        from pyrtmod.tvm.device_code import with_records
+
+        return with_records(function)
 
     def usable_names(self) -> list[str]:
         return self.function_names()
 
     def _kernel(self, name: str, symbol: str) -> Kernel:
-        return Kernel(self._host, name, self.address_of(symbol), self.lease)
+        # A library for a device has functions for the CPU too, such as those that compute shapes.
+        # TVM names device code after the function that it was split from; the entry is an alias.
+        is_launcher = f"{name}_kernel" in self._host.launches or name == self.entry_name
+        host = self._device_host if is_launcher else self._host
+        return Kernel(host, name, self.address_of(symbol), self.lease)

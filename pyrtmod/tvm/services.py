@@ -13,8 +13,7 @@ from ctypes import c_char_p, c_float, c_int, c_uint16, c_uint64, c_void_p
 from pyrtmod.arrays.dtypes import CPU, Device
 from pyrtmod.arrays.memory import driver_for
 from pyrtmod.errors import CallError
-from pyrtmod.guards import thread
-from pyrtmod.guards.locks import ForkSafeLock
+from pyrtmod.guards import ForkSafeLock, thread
 from pyrtmod.guards.scopes import deliver_signals
 from pyrtmod.tvm import callbacks, pool
 from pyrtmod.tvm.callbacks import current_host
@@ -57,7 +56,7 @@ def _allocate_workspace(device: int, index: int, size: int, code: int, bits: int
         pool = host.pool if device == CPU else host.pool_on(driver_for(Device(device, index)))
     except ValueError as error:
         raise CallError(f"the kernel wants memory on device type {device}: {error}") from None
-    block = pool.take(size)
+    block, host.last_service = pool.take(size), object()
     _workspaces()[block.address] = block
     return block.address
 

@@ -11,8 +11,7 @@ from pyrtmod.arrays.dtypes import CPU, dtype_of_numbers
 from pyrtmod.arrays.memory import bytes_at
 from pyrtmod.arrays.staging import Policy
 from pyrtmod.arrays.tensor import allocate, size_of, view
-from pyrtmod.binary.layout import Layout
-from pyrtmod.binary.source import decode_name
+from pyrtmod.binary import Layout, decode_name
 from pyrtmod.errors import LoadError, Problem
 
 TYPE_CHECKING = False
@@ -43,15 +42,15 @@ def malformed(what: str, detail: str) -> LoadError:
 class Home:
     """The library that embedded data belongs to. With `outline`, readers skip tensors' data."""
 
-    abi = "ffi"
-    device_type = CPU  # until a loader finds code for another
-
     def __init__(
         self, lease: Lease | None = None, policy: Policy | None = None, outline: bool = False
     ) -> None:
         self.lease = lease
         self.policy = policy or Policy()
         self.outline = outline
+        self.abi = "ffi"
+        self.device_type = CPU  # until a loader finds code for another, and adds its launches
+        self.launches: dict[str, Any] = {}
 
 
 def home_of(stream: Stream) -> Home:

@@ -5,7 +5,7 @@ import ctypes
 import numpy as np
 import pytest
 
-from pyrtmod import DataType, NotFoundError, empty, get_global_func
+from pyrtmod import DataType, Device, NotFoundError, empty, get_global_func
 from pyrtmod.arrays.storage import StoragePool
 
 
@@ -35,6 +35,21 @@ def test_arrays_and_sequences_are_taken():
 def test_uint1_is_bool():
     call("check_tensor_info", np.zeros(2, bool), 1, DataType("uint1"), None)
     assert empty(3, "uint1").numpy().dtype == bool
+
+
+@pytest.mark.parametrize(
+    ("device", "error", "words"),
+    [
+        ("cuda:1", ValueError, "cuda is not supported"),
+        (Device(7), ValueError, "device type 7 is not supported"),
+        ("gpu", ValueError, "unknown device 'gpu'"),
+        ("opencl:-1", ValueError, "unknown device"),
+        (4, TypeError, "device must be a name"),
+    ],
+)
+def test_a_wrong_device_is_named(device, error, words):
+    with pytest.raises(error, match=words):
+        empty(1, device=device)
 
 
 def test_python_functions():

@@ -73,8 +73,8 @@ def test_the_entry_function(folder, name):
     assert out.sum() == 128
 
 
-def test_device_code_names_the_missing_loader(folder):
-    with pytest.raises(pyrtmod.LoadError, match=r"(?s)loadbinary_opencl.*GraphExecutorFactory"):
+def test_classic_device_code_is_refused(folder):
+    with pytest.raises(pyrtmod.LoadError, match="OpenCL module is from an older TVM; recompile"):
         pyrtmod.load_module(library(folder, "imported_opencl.so"))
 
 

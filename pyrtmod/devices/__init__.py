@@ -1,0 +1,1 @@
+"""A `Driver` for each kind of device but the CPU."""

@@ -1,0 +1,168 @@
+"""The OpenCL C that a TVM library embeds, and the launches that its host code asks for."""
+
+from __future__ import annotations
+
+import re
+import struct
+from _thread import _local
+from collections.abc import Callable
+from ctypes import c_int, string_at
+from functools import partial
+from operator import itemgetter
+from typing import Any
+
+from pyrtmod.arrays.dtypes import OPENCL
+from pyrtmod.arrays.memory import HOST
+from pyrtmod.arrays.tensor import Tensor
+from pyrtmod.devices import opencl
+from pyrtmod.errors import CallError, LoadError, Problem
+from pyrtmod.function import Function
+from pyrtmod.module import Module
+from pyrtmod.tvm.stream import RECOMPILE, Reader, Window, home_of
+
+Launch = tuple[Callable[[tuple[Any, ...]], None], tuple[Any, ...]]
+_AXES = [f"{level}Idx.{axis}" for level in ("block", "thread") for axis in "xyz"]
+_LETTERS = {
+    "handle": "Q", "float32": "f", "float64": "d", "int8": "b", "int16": "h", "int32": "i",
+    "int64": "q", "uint8": "B", "uint16": "H", "uint32": "I", "uint64": "Q",
+}  # fmt: skip
+_MAX_RECORDS = 1024  # for each function
+
+
+class _Current(_local):
+    index = 0  # of the device that this thread's host code has chosen
+    record: list[Launch] | None = None
+
+
+_current = _Current()
+
+
+def _refuse_call(*values: object) -> None:
+    raise TypeError("only its library can launch a device's kernel; call the library's function")
+
+
+def _set_device(arguments: int, count: int) -> None:
+    """It is given a type and an index, in 16 bytes each."""
+    _current.index = c_int.from_address(arguments + 24).value
+
+
+def load_opencl(stream: Window) -> Module:
+    """The loader `runtime.module.loadbinary_opencl`. It needs no driver until a launch."""
+    home, reader = home_of(stream), Reader(stream, "its OpenCL module")
+    if home.abi != "ffi":
+        raise _unsupported(f"is from an older TVM; {RECOMPILE}")
+    if (format := reader.text("the format")) != "cl":
+        raise _unsupported(f"has the format {format[:20]!r}, and only source text is supported")
+    signatures = {}
+    for _ in range(reader.count("the kernels")):
+        name, _ = reader.text("a kernel's name"), reader.text("a kernel's name")
+        types = [reader.dtype() for _ in range(reader.count("a kernel's parameters", 4))]
+        signatures[name] = types, reader.texts("a kernel's launch tags")
+        reader.unpack(f"<{reader.count('the extra tags', 4)}i", "the extra tags")
+    _, *pieces = re.split(r"// Function: (.*)\n", reader.text("the source"))
+    sources = dict(zip(pieces[::2], pieces[1::2], strict=True))
+    launches: dict[str, Callable[[int, int], None]] = {"__tvm_set_device": _set_device}
+    for name, (types, tags) in signatures.items():
+        if name not in sources:
+            raise reader.fail(f"it has no source for {name}")
+        unknown = [*set(types) - set(_LETTERS), *set(tags) - set(_AXES)]
+        if unknown := unknown + re.findall(r"image2d\w*_t", sources[name]):
+            raise _unsupported(f"uses {unknown[0]} in {name}, which is not supported")
+        launches[name] = _launcher(name, sources[name], [_LETTERS[kind] for kind in types], tags)
+    home.device_type, home.launches = OPENCL, home.launches | launches
+    return Module(dict.fromkeys(launches, _refuse_call))
+
+
+def _unsupported(detail: str) -> LoadError:
+    problem = Problem("unsupported", f"its OpenCL module {detail}")
+    return LoadError(problem.message, None, [problem])
+
+
+def _launcher(
+    name: str, source: str, letters: list[str], tags: list[str]
+) -> Callable[[int, int], None]:
+    """What takes the native arguments: the kernel's own, and then an extent for each tag."""
+    if "attention_merge_state" in name:
+        # All of a head's threads read a sum that each then overwrites. TVM leaves out the barrier.
+        source = re.sub(r"(?m)^  (?=S(_ptr)?\[)", "  barrier(CLK_GLOBAL_MEM_FENCE); ", source)
+    arity, kernels = len(letters), {}
+    # Each is a code and a word, in which a narrow int comes first and a float is a double.
+    given = [letter.replace("f", "d") for letter in letters] + ["q"] * len(tags)
+    layout = struct.Struct("".join(f"8x{letter}0Q" for letter in given))
+    grid_of = itemgetter(*(arity + tags.index(axis) if axis in tags else -1 for axis in _AXES))
+
+    def launch(arguments: int, count: int) -> None:
+        if count != len(given):
+            raise CallError(f"the library gives {name} {count} arguments, not {len(given)}")
+        values = (*layout.unpack(string_at(arguments, layout.size)), 1)
+        x, y, z, width, height, depth = grid = grid_of(values)
+        if min(grid) <= 0:
+            return
+        index = _current.index
+        if index not in kernels:
+            driver, written = opencl.driver_of(index), _written(name, source, arity)
+            kernels[index] = opencl.Kernel(driver, name, source, letters, written)
+        words = x * width, y * height, z * depth, width, height, depth, *values[:arity]
+        kernels[index].launch(words)
+        if _current.record is not None:
+            _current.record.append((kernels[index].launch, words))
+
+    return launch
+
+
+def _written(name: str, source: str, arity: int) -> list[int]:
+    """The parameters that may be written to: all but those that are only ever plainly read."""
+    definition = re.search(rf"(?s)void {re.escape(name)}\(([^;)]*)\) {{(.*)", source)
+    names = re.findall(r"(\w+)(?:,|$)", definition[1]) if definition else []
+    if not definition or len(names) != arity:
+        return list(range(arity))
+    # A store begins its line, and an address is taken with & or by adding to the pointer.
+    body = re.sub(r"vload\d+\(0, \w+", "", definition[2])
+    writing = r"(?m)(^\s*|&\(*){0}\b|\b{0}\b(?!\[)"
+    return [i for i, each in enumerate(names) if re.search(writing.format(each), body)]
+
+
+def with_records(function: Function) -> Function:
+    """`function`, which repeats its launches without its host code when its arguments recur.
+
+    That code only checks the arguments and computes extents, but calls back four times to launch.
+    """
+    lease, host = function.kernel.lease, function.kernel.host
+    records: dict[tuple[object, ...], list[Launch]] = {}
+
+    def call(*values: Any, **named: Any) -> Any:
+        key: tuple[object, ...] = ()
+        for value in values:
+            if type(value) is Tensor and not value.offset and value.driver is not HOST:
+                key += value.driver, value.address, value.shape, value.dtype
+            elif type(value) is int or (type(value) is float and value):  # 0.0 equals -0.0
+                key += type(value), value
+            else:
+                return function(*values, **named)
+        if named or lease.claim is None:
+            return function(*values, **named)
+        if record := records.get(key):
+            for launch, words in record:
+                launch(words)
+            return None
+        outer, service = _current.record, host.last_service
+        try:
+            _current.record = record = []
+            result = function(*values)
+        finally:
+            _current.record = outer
+        if result is None and host.last_service is service and not host.has_runtime:
+            if len(records) >= _MAX_RECORDS:
+                records.clear()
+            records[key] = record
+        return result
+
+    def bind(*values: Any) -> Callable[[], Any]:
+        function.bind(*values)
+        return partial(call, *values)
+
+    name, doc = function.__name__, function.__doc__
+    return Function(name, call, bind, doc, kernel=function.kernel, policy=function.policy)
+
+
+LOADERS = {"runtime.module.loadbinary_opencl": load_opencl}

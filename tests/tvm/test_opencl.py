@@ -1,0 +1,405 @@
+"""Tensors, kernels and models on PoCL, against TVM's results for the same models built for llvm.
+
+Each test runs in a child, since a process that has used OpenCL has threads and cannot fork.
+"""
+
+import json
+import os
+import pickle
+import shutil
+import textwrap
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import pyrtmod
+from support import FIXTURES, child, need, run, unavailable
+
+pytestmark = [pytest.mark.linux, pytest.mark.peers]
+SCRIPTS = [
+    "kernels", "mlp", "convolutions", "features", "full_attention", "attention_in_parts",
+    "checkpoints", "recurrent_state", "simple_cache",
+]  # fmt: skip
+PRELUDE = """
+import pickle, numpy as np
+from pytest import raises
+from pyrtmod import CallError, Device, NotFoundError, empty, load_module, tensor
+os.chdir(folder)
+ones = np.ones(8, "float32")
+def builtin(name): return pyrtmod.get_global_func(f"vm.builtin.{name}")
+def on_device(array): return tensor(array, device="opencl")
+"""
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    need("tvm")
+    if not list(Path("/etc/OpenCL/vendors").glob("pocl*")):
+        unavailable("needs Debian's pocl-opencl-icd")
+    folder = tmp_path_factory.mktemp("opencl")
+    done = run(FIXTURES / "tvm" / "compile_opencl.py", folder, timeout=900)
+    assert done.returncode == 0, done.stderr
+    return folder
+
+
+def assert_close(got, expected):
+    if isinstance(expected, (list, tuple)):
+        for pair in zip(got, expected, strict=True):
+            assert_close(*pair)
+    elif isinstance(expected, np.ndarray):
+        assert (got.shape, got.dtype) == (expected.shape, expected.dtype)
+        assert abs(got - expected).max(initial=0) <= 1e-4
+    else:
+        assert got == expected
+
+
+def in_child(folder, code, env=(), **values):
+    drivers = {
+        "OCL_ICD_VENDORS": "pocl.icd",
+        "POCL_DEVICES": "pthread pthread",
+        "POCL_CACHE_DIR": folder / "pocl",
+    }
+    code = PRELUDE + textwrap.dedent(code)
+    return child(code, env=drivers | dict(env), folder=folder, **values)
+
+
+@pytest.fixture
+def check(folder):
+    return lambda code, **values: in_child(folder, code, **values)
+
+
+@pytest.mark.parametrize("script", SCRIPTS)
+def test_scripts_see_what_tvm_sees_on_the_cpu(folder, check, script):
+    """With inputs on the host and on the device; interpreted and replayed."""
+    code = """
+        sys.path.insert(0, fixtures)
+        import generation, opencl_scripts, pathlib, random
+        from pyrtmod.tvm.models import replay
+        (script,) = [s for s in opencl_scripts.SCRIPTS if s.__name__ == name]
+        runtime, seen = generation.with_pyrtmod(), []
+        runtime.tensor = on_device
+        for runtime.array in (np.array, on_device):
+            for replay.RUNS_BEFORE_REPLAY in (0, 10**9):
+                seen.append(list(script(runtime, pathlib.Path("opencl").resolve(), random.Random(0))))
+        assert "tvm" not in sys.modules
+        pathlib.Path("ours.pickle").write_bytes(pickle.dumps(seen))
+    """
+    check(code, fixtures=FIXTURES / "tvm", name=script)
+    expected = pickle.loads((folder / "observed.pickle").read_bytes())[script]
+    assert expected
+    assert_close(pickle.loads((folder / "ours.pickle").read_bytes()), [expected] * 4)
+
+
+def test_tensors(check):
+    check("""
+        table = np.arange(12, dtype="int16").reshape(3, 4)
+        t = on_device(table.T)
+        assert (t.device, t.__dlpack_device__()) == (Device(4, 0), (4, 0))
+        assert repr(t) == "<Tensor int16[4, 3] on opencl:0>"
+        other = tensor(t, device=Device(4, 1))
+        assert other.device == empty(0, device="opencl:1").device == Device(4, 1)
+        assert tensor(t).device == empty(1).device == Device()
+        stored = pickle.loads(pickle.dumps(other))
+        assert stored.device == other.device
+        for copy in (t.numpy(), other, stored, tensor(t), on_device(t), np.from_dlpack(t, device="cpu")):
+            assert np.array_equal(copy, table.T)
+        t.numpy()[:] = 0
+        with raises(ValueError, match="read-only"):
+            np.asarray(t)[:] = 0
+        assert t.numpy().any() and not empty(100000, device="opencl").numpy().any()
+        assert empty((0, 3), device="opencl").numpy().shape == (0, 3)
+        with raises((BufferError, RuntimeError), match="(?i)device"):
+            np.from_dlpack(t)
+        with raises(BufferError, match="on opencl:0"):
+            t.__dlpack__(dl_device=(1, 0), copy=False)
+        with raises(ValueError, match="device type 4"):
+            pyrtmod.from_dlpack(t.__dlpack__())
+        with raises(MemoryError, match="cannot allocate 4398046511104 bytes on opencl:0"):
+            empty(1 << 40, device="opencl")
+        with raises(NotFoundError, match=r"no device opencl:2; .*opencl:1 \\(pthread"):
+            empty(1, device="opencl:2")
+    """)
+
+
+def test_code_for_the_cpu_refuses_a_device_tensor(check, lib, cc):
+    code = """
+        t, kernel = on_device(ones), load_module("llvm/state.so")["axpy"]
+        for _ in range(3):
+            kernel(1.0, *[tensor(ones)] * 3)  # which makes its fast path
+        c = load_module(plain)
+        uses = [
+            lambda: t.data_ptr,
+            lambda: kernel(1.0, t, t, t),
+            lambda: kernel.bind(1.0, t, t, t),
+            lambda: load_module("llvm/features.so")["branch"](t),
+            lambda: load_module("llvm/state.so", staging="off")["axpy"](1.0, t, t, t),
+            lambda: builtin("apply_softmax_with_temperature")(t, 1.0),
+            lambda: pyrtmod.get_global_func("tvm.contrib.sort.sort")(ones, t, 0, True),
+            *(
+                lambda kind=kind: c.declare(f"void take({kind} *)")(t)
+                for kind in ("void", "const float", "DLTensor", "DLManagedTensor")
+            ),
+        ]
+        for use in uses:
+            with raises(ValueError, match="is on opencl:0, and is needed on the CPU"):
+                use()
+        assert builtin("sample_top_p_from_logits")(on_device(np.float32([0, 5, 1])), 0, 1, 0) == 1
+    """
+    check(code, plain=cc("void take(void *p) { __builtin_trap(); }"))
+
+
+def test_staging(check):
+    check("""
+        axpy, out = load_module("opencl/state.so")["axpy"], np.zeros(16, "float32")
+        aligned = np.asarray(tensor(ones))
+        for scale in range(4):
+            axpy(float(scale), np.broadcast_to(ones, 8), aligned, out[::2])
+            assert out.tolist() == [scale + 1, 0] * 8
+        with raises(ValueError, match="argument 4 is read-only, but the call wrote"):
+            axpy(1.0, ones, ones, np.broadcast_to(ones * 5, 8))
+        x, result = on_device(ones), empty(8, device="opencl")
+        for mode in ("error", "off"):
+            strict = load_module("opencl/state.so", staging=mode)["axpy"]
+            for _ in range(3):
+                strict(2.0, x, x, result)
+            with raises(ValueError, match="argument 2: .*because it is not on opencl:0"):
+                strict(2.0, tensor(ones), x, result)
+        with raises(TypeError, match="float32"):
+            axpy(1.0, x, x, empty(8, "int32", device="opencl"))
+        bound = axpy.bind(1.0, x, result, result)
+        bound(), bound()
+        assert result.numpy().tolist() == [5] * 8
+        half, _ = load_module("opencl/features.so")["second_half"](np.arange(8, dtype="float32"))
+        axpy(1.0, half, ones[:4], half)  # a view that begins in the middle of its buffer
+        assert half.numpy().tolist() == [9, 11, 13, 15]
+    """)
+
+
+def test_a_call_runs_where_its_inputs_lie(check):
+    check("""
+        forward, axpy = load_module("opencl/mlp.so")["forward"], load_module("opencl/state.so")["axpy"]
+        x = np.linspace(0, 1, 32, dtype="float32").reshape(2, 16)
+        for _ in range(4):
+            results = [forward(x), forward(on_device(x)), forward(tensor(x, device="opencl:1"))]
+            assert [result.device[1] for result in results] == [0, 0, 1]
+            assert all(np.allclose(result, results[0]) for result in results)
+            second = tensor(ones, device="opencl:1")
+            axpy(2.0, second, second, second)
+        axpy(2.0, ones, second, second)
+        assert second.numpy().tolist() == [5] * 8
+        with raises(ValueError, match="argument 3: .* is on opencl:0, and is needed on opencl:1"):
+            axpy(2.0, second, on_device(ones), second)
+        assert np.allclose(forward.bind(on_device(x))(), results[0])
+        assert forward(x[:0]).shape == (0, 4)
+    """)
+
+
+def test_a_model_uploads_its_constants_once_and_waits_only_to_read(check):
+    check("""
+        from pyrtmod.devices.opencl import driver_of
+        forward, x = load_module("opencl/mlp.so")["forward"], np.ones((2, 16), "float32")
+        first, api, calls = forward(x).numpy(), driver_of(0).api, []
+        call = api.call
+        api.call = lambda name, *rest: (calls.append(name), call(name, *rest))
+        results = [forward(x) for _ in range(5)]
+        assert calls == ["EnqueueCopyBuffer"] * 5, calls  # the input
+        assert np.array_equal(results[-1].numpy(), first) and calls[5:] == ["EnqueueReadBuffer"]
+    """)
+
+
+def test_launches(check):
+    check("""
+        library = load_module("./launches.so")
+        out = np.zeros((5, 3, 4), "int64")
+        library["grid"](out, 1 << 40)
+        assert out.ravel().tolist() == list(range(1 << 40, (1 << 40) + 60))
+        library["grid"](out[:0], 0)
+        with raises(CallError, match="one_group_kernel is too large for opencl:0.*groups of .100000, 1, 1"):
+            library["one_group"](empty(100000, "int32", device="opencl"))
+        with raises(CallError, match="needs 268435456 bytes of local memory"):
+            library["greedy"](ones[:2])
+        library["one_group"](few := np.zeros(3, "int32"))
+        assert few.tolist() == [0, 1, 2]
+        with raises(TypeError, match="only its library can launch"):
+            library.get_function("grid_kernel", query_imports=True)(1, 2, 3)
+    """)
+
+
+def test_repeated_launches_follow_their_arguments(check):
+    check("""
+        library = load_module("opencl/state.so")
+        axpy, reverse, x = library["axpy"], library["twice_reversed"], on_device(ones)
+        for size in [8, 8, 4, 8] * 5:  # fresh buffers, often under the handles of dead ones
+            for scale in (2.0, 2.0, 3.0):
+                a, out = on_device(np.arange(size, dtype="float32")), empty(size, device="opencl")
+                axpy(scale, a, a, out), axpy(scale, a, out, out), axpy(scale, a, out, out)
+                assert out.numpy().tolist() == [(3 * scale + 1) * i for i in range(size)]
+        zeros, out = on_device(np.full(8, -0.0, "float32")), empty(8, device="opencl")
+        for scale in (0.0, -0.0) * 2:
+            axpy(scale, x, zeros, out)
+            assert np.signbit(out.numpy()).tolist() == [np.signbit(scale)] * 8
+        axpy(1.0, x, x, out), axpy(1.0, x, x, out)
+        with raises((TypeError, ValueError)):
+            axpy(1.0, x, x, builtin("reshape")(out, (4,)))
+        row, result = on_device(np.arange(4096, dtype="float32")), empty(4096, device="opencl")
+        for _ in range(4):  # its workspace is another each time
+            reverse(row, result)
+            builtin("memory_manager.clear")()
+            assert result.numpy()[0] == 8190
+        library.close()
+        with raises(pyrtmod.ClosedError):
+            axpy(1.0, x, x, out)
+    """)
+
+
+def test_threads_share_a_model(check):
+    check("""
+        from concurrent.futures import ThreadPoolExecutor
+        forward = load_module("opencl/mlp.so")["forward"]
+        inputs = np.random.default_rng(0).normal(size=(300, 2, 16)).astype("float32")
+        sys.setswitchinterval(1e-5)
+        with ThreadPoolExecutor(4) as pool:
+            results = list(pool.map(lambda x: forward(x).numpy(), inputs))
+        assert np.array_equal(results, [forward(x).numpy() for x in inputs])
+    """)
+
+
+def test_ten_thousand_runs_leak_nothing(check):
+    """PoCL's device memory is this process's own."""
+    check("""
+        from support import assert_flat
+        forward, x = load_module("opencl/mlp.so")["forward"], np.ones((8, 16), "float32")
+        assert_flat(lambda: forward(x).numpy(), 10000)
+        reverse, row = load_module("opencl/state.so")["twice_reversed"], np.ones(4096, "float32")
+        assert_flat(lambda: reverse(on_device(row), row), 1000)
+        assert_flat(lambda: load_module("opencl/state.so")["axpy"](0.0, ones, ones, ones.copy()), 10)
+    """)
+
+
+def test_signal_handlers_stay_as_they_were(check):
+    check("""
+        import signal
+        seen = []
+        for number in (signal.SIGUSR1, signal.SIGTERM):
+            signal.signal(number, lambda number, frame: seen.append(number))
+        load_module("opencl/features.so")["branch"](ones).numpy()
+        signal.raise_signal(signal.SIGUSR1), signal.raise_signal(signal.SIGTERM)
+        assert seen == [signal.SIGUSR1, signal.SIGTERM]
+    """)
+
+
+def test_a_result_outlives_its_model(check):
+    check("""
+        with load_module("opencl/features.so") as model:
+            branch = model["branch"]
+            result = branch(ones)
+        with raises(pyrtmod.ClosedError):
+            branch(ones)
+        with raises(pyrtmod.ClosedError):
+            branch(tensor(ones, device="opencl:1"))
+        del model, branch
+        gc.collect()
+        assert result.numpy().tolist() == [2] * 8
+    """)
+
+
+def test_forks_pickles_and_workers(check):
+    check("""
+        import warnings
+        warnings.simplefilter("ignore", DeprecationWarning)
+        branch = pickle.loads(pickle.dumps(load_module("opencl/features.so")["branch"]))
+        axpy = load_module("opencl/state.so")["axpy"]
+        def in_fork(action):
+            if not (pid := os.fork()):
+                try:
+                    action()
+                    os._exit(0)
+                finally:
+                    os._exit(1)
+            assert os.waitpid(pid, 0)[1] == 0
+        in_fork(lambda: branch(ones).numpy())  # loading alone has not used OpenCL
+        kept = [branch(ones)]
+        axpy(1.0, *kept * 3)
+        def use_it():
+            for use in (kept[0].numpy, lambda: axpy(1.0, *kept * 3), lambda: empty(1, device="opencl:1")):
+                with raises(CallError, match="forked after its first use"):
+                    use()
+            kept.clear()
+        in_fork(use_it)
+        assert kept[0].numpy().tolist() == [4] * 8
+        with load_module("opencl/features.so", isolated=True) as model:
+            assert model["branch"](ones).numpy().tolist() == [2] * 8
+            assert model["branch"](kept[0]).numpy().tolist() == [8] * 8
+    """)
+
+
+def test_without_a_driver_a_library_still_loads(check, tmp_path):
+    code = """
+        forward = load_module("opencl/mlp.so")["forward"]
+        assert not pyrtmod.inspect_library("opencl/mlp.so").problems
+        from pyrtmod.devices import opencl
+        opencl.find_library = lambda name: None
+        with raises(NotFoundError, match="the OpenCL library was not found"):
+            forward(ones)
+        opencl.find_library = pyrtmod.find_library
+        with raises(NotFoundError, match="no device opencl:0; install your device's OpenCL driver"):
+            forward(ones)
+    """
+    check(code, env={"OCL_ICD_VENDORS": tmp_path})
+
+
+def changed(folder, path, old, new):
+    content = (folder / "opencl" / "state.so").read_bytes()
+    assert old in content and len(old) == len(new)
+    path.write_bytes(content.replace(old, new))
+    return path
+
+
+def test_a_failed_build_has_the_drivers_log(folder, check, tmp_path):
+    code = """
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # PoCL also prints
+        with raises(CallError, match="(?s)opencl:0 cannot build axpy_kernel.*undeclared.*'snail'"):
+            load_module(path)["axpy"](1.0, ones, ones, ones)
+    """
+    check(code, path=changed(folder, tmp_path / "bad.so", b"(scale *", b"(snail *"))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        (b"\2\0\0\0\0\0\0\0cl", b"\2\0\0\0\0\0\0\0xx", "format 'xx'"),
+        (b"// Function: axpy", b"// Function: axpz", "no source for axpy_kernel"),
+        (b"threadIdx.x", b"threadIdx.w", "uses threadIdx.w"),
+        (b"__global float* restrict a_ptr", b"image2d_array_t          a_ptr", "image2d_array_t"),
+        (b"\6\0\0\0\0\0\0\0opencl", b"\6\0\0\0\0\0\0\0vulkan", "device code that pyrtmod cannot"),
+    ],
+)
+def test_other_device_code_is_refused(folder, tmp_path, old, new, words):
+    with pytest.raises(pyrtmod.LoadError, match=words):
+        pyrtmod.load_module(changed(folder, tmp_path / "bad.so", old, new))
+
+
+def test_a_loader_of_the_users_wins(folder, tmp_path):
+    own = pyrtmod.Module()
+    pyrtmod.register_func("runtime.module.loadbinary_opencl", lambda stream: own)
+    path = shutil.copy(folder / "opencl" / "state.so", tmp_path)
+    assert pyrtmod.load_module(path).imported_modules == [own]
+
+
+def test_built_programs_are_cached(check):
+    code = """
+        from pyrtmod.devices.opencl import driver_of
+        api, made = driver_of(0).api, []
+        create = api.create
+        api.create = lambda name, *rest: (made.append(name), create(name, *rest))[1]
+        load_module("opencl/state.so")["axpy"](2.0, ones, ones, out := ones.copy())
+        print(out[0], *(name for name in made if "Program" in name))
+    """
+    assert [check(code), check(code)] == [f"3.0 CreateProgramWith{w}" for w in ("Source", "Binary")]
+    (record,) = Path(os.environ["PYRTMOD_CACHE_DIR"]).glob("*/*.json")
+    digest, binary = json.loads(record.read_text())
+    record.write_text(json.dumps([digest, binary[:100]]))
+    assert check(code) == "3.0 CreateProgramWithSource"
+    assert check(code, env={"PYRTMOD_CACHE_DIR": record}) == "3.0 CreateProgramWithSource"
+    assert check(code, env={"POCL_DEVICES": "basic"}) == "3.0 CreateProgramWithSource"
