@@ -114,7 +114,7 @@ class Declaration:
         return self._convert(position, value._as_parameter_, convert)
 
     def record(self, by_layout: bool = False) -> tuple[Any, ...]:
-        """As plain data. Pickles store this, so its format is fixed."""
+        """As plain data. Pickles store this, so its format is fixed, unless it is `by_layout`."""
 
         types = {name: _flatten(type, by_layout) for name, type in self.types.items()}
         return self.prototype, types, self.release, self.errno

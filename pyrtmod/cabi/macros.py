@@ -140,8 +140,7 @@ def _bound(name: str, macro: Macro, arguments: Sequence[Any]) -> Readers:
 
 def callable_macro(name: str, module: CModule) -> Callable[..., Any]:
     """Raises ValueError unless its body is an expression over its arguments and the library."""
-    from inspect import Parameter
-    from inspect import Signature as PythonSignature
+    import inspect
 
     scope = module.scope
     macro = scope.definitions.macros[name]
@@ -168,13 +167,14 @@ def callable_macro(name: str, module: CModule) -> Callable[..., Any]:
         evaluator = _MacroEvaluator(body_for(len(arguments)), scope, names, is_live=True)
         return evaluator.expression().as_python()
 
-    valid = (f"{name}_" if keyword.iskeyword(name) else name for name in parameters[:fixed])
-    shown = [Parameter(name, Parameter.POSITIONAL_ONLY) for name in valid]
+    make = inspect.Parameter
+    valid = (f"{word}_" if keyword.iskeyword(word) else word for word in parameters[:fixed])
+    shown = [make(word, make.POSITIONAL_ONLY) for word in valid]
     if macro.is_variadic:
-        shown.append(Parameter("__VA_ARGS__", Parameter.VAR_POSITIONAL))
+        shown.append(make("__VA_ARGS__", make.VAR_POSITIONAL))
     call.__name__ = call.__qualname__ = name
     call.__doc__ = f"#define {name}{macro.definition}"
-    vars(call)["__signature__"] = PythonSignature(shown)
+    vars(call)["__signature__"] = inspect.Signature(shown)
     return call
 
 

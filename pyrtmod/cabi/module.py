@@ -20,8 +20,7 @@ if TYPE_CHECKING:
     from pyrtmod.cabi.scope import Definitions, Scope
     from pyrtmod.dso.dependencies import Node
     from pyrtmod.dso.images import LibraryClaim, Request
-    from pyrtmod.dso.library import DSOLibrary, Lease
-    from pyrtmod.function import Function
+    from pyrtmod.dso.library import DSOLibrary
     from pyrtmod.module import Module
 
     class Place(Protocol):
