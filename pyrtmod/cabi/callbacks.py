@@ -12,9 +12,8 @@ from types import BuiltinMethodType, MethodType, MethodWrapperType
 from pyrtmod.arrays import loans
 from pyrtmod.cabi.types import Pointer
 from pyrtmod.errors import ARGUMENT_ERRORS, in_context, log_failure
-from pyrtmod.guards import thread
+from pyrtmod.guards import ForkSafeLock, thread
 from pyrtmod.guards.claims import Claim
-from pyrtmod.guards.locks import ForkSafeLock
 from pyrtmod.guards.scopes import CallScope, deliver_signals, run_callback
 
 TYPE_CHECKING = False

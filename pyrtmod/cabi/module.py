@@ -7,7 +7,7 @@ from pyrtmod.dso.library import Lease, lease_of, library_on, open_library
 from pyrtmod.dso.plan import LinkPlan
 from pyrtmod.errors import ARGUMENT_ERRORS, NotFoundError, Problem, cannot_load, in_context
 from pyrtmod.function import Function
-from pyrtmod.guards.locks import ForkSafeLock
+from pyrtmod.guards import ForkSafeLock
 from pyrtmod.module import NativeModule
 
 TYPE_CHECKING = False
@@ -160,7 +160,7 @@ class LibraryModule(CModule):
     ) -> None:
         super().__init__(file.path, library_on(lease), names, entry)
         self.lease = lease
-        self.is_function = {name: symbol.is_function for name, symbol in file.exports.items()}
+        self.is_function = file.is_function
         self._retired = file.retired
         self._knows_exports = file.tables.readable
         self._described = self._read_prototypes(file) if PROTOTYPES_SYMBOL in file.exports else {}

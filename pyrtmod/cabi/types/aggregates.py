@@ -20,7 +20,7 @@ from pyrtmod.cabi.types.base import (
     holds_pointers,
     member_classes,
 )
-from pyrtmod.guards.locks import ForkSafeLock
+from pyrtmod.guards import ForkSafeLock
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
