@@ -1,21 +1,24 @@
-"""The commands that load a library, call and bind: from words to arguments and on to results."""
+"""The commands call and bind: from words and files to a library, and from it to text and files."""
 
 from __future__ import annotations
 
 import argparse
 import contextlib
 import ctypes
+import io
 import itertools
 import os
 import re
+import shutil
 import sys
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, BinaryIO
 
 import pyrtmod
 from pyrtmod.cabi.module import CModule
+from pyrtmod.cabi.preprocess.lexer import tokenize
 from pyrtmod.cabi.types import VOID, Char, CType, Enum, Pointer, Record, WideChar
 from pyrtmod.cabi.types.functions import NativeFunction
-from pyrtmod.cli import files
 from pyrtmod.errors import printable, warn
 
 _OUTPUT = re.compile(r"(?P<path>.+\.npy)=(?P<dtype>\w+)(?::(?P<shape>.*))?", re.IGNORECASE)
@@ -53,12 +56,12 @@ def call(options: argparse.Namespace) -> int:
         else:
             values.append(_c_value(word, *types[index], module) if types else _value(word))
     paths = [path for path, _ in outputs] + options.output
-    targets = [os.path.realpath(path) for path in paths if not files.is_stream(path)]
+    targets = [os.path.realpath(path) for path in paths if not _is_stream(path)]
     if len(set(targets)) < len(targets):
         raise ValueError("one file is named for two results")
     for path in paths:
-        files.numpy()  # before the call, whose results would be lost
-        files.require_writable(path)
+        _numpy()  # before the call, whose results would be lost
+        _require_writable(path)
 
     result = function(*values, **named)
     for word, value in zip(options.arguments, values, strict=False):
@@ -74,7 +77,7 @@ def call(options: argparse.Namespace) -> int:
         outputs += zip(options.output, results, strict=True)
     elif result is not None or result_type not in (None, VOID):
         print(_shown(result, result_type))
-    files.write_all(outputs, files.save_array)
+    _write_all(outputs, _save_array)
     return 0
 
 
@@ -83,10 +86,10 @@ def bind(options: argparse.Namespace) -> int:
 
     output, folder = options.output, os.curdir
     if output is not None:
-        files.require_writable(output)
+        _require_writable(output)
         if os.path.realpath(output) in map(os.path.realpath, [options.library, *options.header]):
             raise ValueError(f"cannot write {printable(output)}: it is one of the inputs")
-        if not files.is_stream(output):
+        if not _is_stream(output):
             folder = os.path.dirname(os.path.realpath(output))
     source = bindings_source(
         options.library, _header_options(options), folder, options.search
@@ -94,7 +97,7 @@ def bind(options: argparse.Namespace) -> int:
     if output is None:
         sys.stdout.buffer.write(source)
     else:
-        files.write_all([(output, source)], lambda file, content: file.write(content))
+        _write_all([(output, source)], lambda file, content: file.write(content))
     return 0
 
 
@@ -152,7 +155,7 @@ def _shown(value: Any, type: CType | None = None) -> str:
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
     if isinstance(value, pyrtmod.Tensor):
-        return str(files.numpy().asarray(value))
+        return str(_numpy().asarray(value))
     if isinstance(value, (ctypes._Pointer, ctypes.c_void_p)):
         return hex(ctypes.cast(value, ctypes.c_void_p).value or 0)
     if isinstance(value, NativeFunction):
@@ -167,7 +170,7 @@ def _shown(value: Any, type: CType | None = None) -> str:
 
 def _value(word: str) -> Any:
     if word.lower().endswith(".npy"):
-        return files.load_array(word)
+        return _load_array(word)
     for parse in (int, lambda text: int(text, 0), float):
         with contextlib.suppress(ValueError):
             return parse(word)
@@ -222,7 +225,6 @@ def _pointer(word: str, type: Pointer, label: str, module: CModule) -> Any:
 def _constant(word: str, module: CModule, expected: str) -> Any:
     """The value of a C expression over the module's enumerators and macros."""
     from pyrtmod.cabi.macros import constant_or_type
-    from pyrtmod.cabi.preprocess.lexer import tokenize
     from pyrtmod.cabi.preprocess.macros import expand
 
     macros = module.scope.definitions.macros
@@ -234,3 +236,80 @@ def _constant(word: str, module: CModule, expected: str) -> Any:
     if found is not None and not isinstance(found, (int, float)):
         raise ValueError(f"{expected}, not {word!r}")
     return found
+
+
+# The files that they read and write
+
+
+def _is_stream(path: str) -> bool:
+    """Whether it is a pipe or a device, which is written to and never replaced."""
+    return os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
+
+
+def _require_writable(path: str) -> None:
+    target = os.path.realpath(path)
+    if not _is_stream(path) and (
+        os.path.isdir(target) or not os.path.isdir(os.path.dirname(target))
+    ):
+        raise ValueError(f"cannot write {printable(path)}: its folder is missing, or it is one")
+
+
+def _write_all(
+    outputs: Sequence[tuple[str, Any]], write: Callable[[BinaryIO, Any], object]
+) -> None:
+    """Each file is written beside its place, and all are moved there only when all are whole."""
+    partials: dict[str, str] = {}
+    streams = []
+    try:
+        for path, value in outputs:
+            if _is_stream(path):
+                content = io.BytesIO()  # NumPy cannot write to what has no position
+                write(content, value)
+                streams.append((path, content))
+                continue
+            target = os.path.realpath(path)  # a symbolic link stays one
+            partial = partials[target] = f"{target}.{os.getpid()}.partial"
+            with open(partial, "wb") as file:
+                if os.path.exists(target):
+                    shutil.copymode(target, partial)
+                write(file, value)
+        for path, content in streams:
+            with open(path, "wb") as file:
+                file.write(content.getbuffer())
+        for target, partial in partials.items():
+            os.replace(partial, target)
+    finally:
+        for leftover in partials.values():
+            with contextlib.suppress(OSError):
+                os.remove(leftover)
+
+
+def _numpy() -> Any:
+    try:
+        return __import__("numpy")
+    except ImportError:
+        raise ValueError(".npy files and array results need NumPy: pip install numpy") from None
+
+
+def _load_array(path: str) -> Any:
+    load = _numpy().load
+    try:
+        with open(path, "rb") as file:
+            head = file.peek()
+            if not head:
+                raise ValueError("it is empty")
+            if head.startswith(b"PK"):
+                raise ValueError("it is an .npz archive; write one of its arrays with numpy.save")
+            if not head.startswith(b"\x93NUMPY"):  # NumPy would take it for a pickle
+                raise ValueError(
+                    "it is not in NumPy's binary .npy format; write it with numpy.save, "
+                    "after numpy.loadtxt if it is text"
+                )
+            return load(file, allow_pickle=False)
+    except (OSError, EOFError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise ValueError(f"cannot read {printable(path)}: {cause}") from None
+
+
+def _save_array(file: BinaryIO, value: Any) -> None:
+    _numpy().save(file, _numpy().asarray(value), allow_pickle=False)

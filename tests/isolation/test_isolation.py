@@ -21,8 +21,10 @@ def remote(lib):
 
 
 def is_running(pid):
-    stat = Path(f"/proc/{pid}/stat")
-    return stat.exists() and stat.read_text().rpartition(")")[2].split()[0] != "Z"
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] not in "ZX"
+    except (FileNotFoundError, ProcessLookupError):  # it can end between the open and the read
+        return False
 
 
 def test_calls_behave_as_in_process(remote, tmp_path):

@@ -28,7 +28,7 @@ def remote(path):
 
 
 def exists(pid):
-    return Path(f"/proc/{pid}").exists()
+    return os.path.exists(f"/proc/{pid}")  # Path.exists raises for a process that is just ending
 
 
 def resident(pid):
