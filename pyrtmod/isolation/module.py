@@ -32,11 +32,11 @@ from pyrtmod.cabi.types import (
 from pyrtmod.cabi.types.base import FUNCTION_POINTER
 from pyrtmod.cabi.types.functions import NativeFunction
 from pyrtmod.cabi.types.pointers import Memory, is_marker
-from pyrtmod.dso.private_copy import PrivateCopy
+from pyrtmod.dso.cache import PrivateCopy
 from pyrtmod.errors import ARGUMENT_ERRORS, ClosedError, in_context, warn
 from pyrtmod.function import Function
+from pyrtmod.guards import ForkSafeLock
 from pyrtmod.guards.claims import Claim
-from pyrtmod.guards.locks import ForkSafeLock
 from pyrtmod.isolation.channel import (
     RemoteObject,
     Route,

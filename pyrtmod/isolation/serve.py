@@ -17,7 +17,7 @@ from pyrtmod.cabi.declaration import Declaration
 from pyrtmod.cabi.module import CModule
 from pyrtmod.cabi.scope import Definitions
 from pyrtmod.cabi.types import Pointer, Record
-from pyrtmod.dso.private_copy import PrivateCopy
+from pyrtmod.dso.cache import PrivateCopy
 from pyrtmod.errors import CallError, NotFoundError
 from pyrtmod.isolation.channel import (
     Arena,

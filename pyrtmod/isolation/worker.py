@@ -21,8 +21,8 @@ from typing import Any
 from pyrtmod.arrays.memory import ALIGNMENT
 from pyrtmod.arrays.storage import StoragePool
 from pyrtmod.errors import ClosedError, WorkerCrashedError, log_failure
+from pyrtmod.guards import ForkSafeLock, after_fork
 from pyrtmod.guards.claims import Claim
-from pyrtmod.guards.locks import ForkSafeLock, after_fork
 from pyrtmod.isolation.channel import (
     KEPT_BYTES,
     Arena,
