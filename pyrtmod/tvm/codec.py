@@ -273,7 +273,7 @@ class Host:
         """Why the call that just returned on this thread failed."""
         error, thread.reported = thread.reported, None
         # If TVM loaded the same file first, the library reports to TVM's runtime.
-        runtime = _tvm_runtime() if self.convention is codes.FFI else None
+        runtime = _tvm_runtime() if self.convention.name == "ffi" else None
         return (runtime.take_error() if runtime else None) or error
 
 

@@ -21,8 +21,8 @@ from pyrtmod.dso.systems import system
 from pyrtmod.errors import CallError, NotFoundError, did_you_mean
 from pyrtmod.function import Function
 from pyrtmod.guards import thread
-from pyrtmod.tvm import callbacks
 from pyrtmod.tvm import conventions as codes
+from pyrtmod.tvm import services
 from pyrtmod.tvm.calls import Kernel
 from pyrtmod.tvm.classes import Classes, NativeObject, reference_of
 from pyrtmod.tvm.codec import Host, Outgoing, Reference
@@ -284,11 +284,11 @@ def _call_proxy(cell: int, *call: int) -> int:
     proxy = loaded_runtime().proxies[c_void_p.from_address(cell).value or 0]
     host, claim, _ = proxy.context
     try:
-        callbacks.serve_ffi(proxy.value, (host, claim or callbacks.context()[1]), *call)
+        services.serve_ffi(proxy.value, (host, claim or services.context()[1]), *call)
     except BaseException as error:
         host.report(error)
         return -1
     return 0
 
 
-_CALL_PROXY = callbacks.entry_point(callbacks.SafeCall, _call_proxy)
+_CALL_PROXY = services.entry_point(services.SafeCall, _call_proxy)

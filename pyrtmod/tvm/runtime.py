@@ -20,8 +20,8 @@ from pyrtmod.errors import CallError, Problem, cannot_load
 from pyrtmod.guards import ForkSafeLock, is_main_thread, thread
 from pyrtmod.guards.scopes import CallScope, deliver_signals
 from pyrtmod.tvm import conventions as codes
-from pyrtmod.tvm.callbacks import entry_point
 from pyrtmod.tvm.detect import RUNTIME_NAMES
+from pyrtmod.tvm.services import entry_point
 
 _FILE_NAME = RUNTIME_NAMES[sys.platform == "win32"]
 _SUPPORTED_SERIES = (0, 1)

@@ -52,6 +52,11 @@ def test_a_wrong_device_is_named(device, error, words):
         empty(1, device=device)
 
 
+def test_debug_print(capsys):
+    call("invoke_debug_func", None, "vm.builtin.debug_print", "f.py:3", np.arange(2, dtype="int8"))
+    assert capsys.readouterr().out == "f.py:3: shape = (2,), dtype = int8, data =\n[0 1]\n"
+
+
 def test_python_functions():
     call("register_py_func", "twice", lambda x: 2 * x)
     assert call("call_py_func", ("twice", (4,))) == call("get_py_func", "twice")(4) == 8

@@ -42,12 +42,15 @@ def tiny(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def observed(tiny):
-    """What the scripts saw without TVM, and what they saw with it."""
+    """What the scripts saw without TVM, replayed and interpreted, and what they saw with it."""
     code = """
         import pathlib, pickle
         sys.path.insert(0, fixtures)
         import generation, language_scripts
-        seen = language_scripts.observe(generation.with_pyrtmod(), pathlib.Path(folder))
+        from pyrtmod.tvm.models import replay
+        seen = []
+        for replay.RUNS_BEFORE_REPLAY in (0, 10**9):
+            seen.append(language_scripts.observe(generation.with_pyrtmod(), pathlib.Path(folder)))
         pathlib.Path(folder, "ours.pickle").write_bytes(pickle.dumps(seen))
     """
     python = python_with_only(tiny / "env", "numpy")
@@ -55,21 +58,22 @@ def observed(tiny):
     return [pickle.loads((tiny / f"{name}.pickle").read_bytes()) for name in ("ours", "observed")]
 
 
-def assert_close(got, expected, where=()):
+def assert_close(got, expected, where=(), within=1e-4):
     if isinstance(expected, (list, tuple)):
         for index, pair in enumerate(zip(got, expected, strict=True)):
-            assert_close(*pair, (*where, index))
+            assert_close(*pair, (*where, index), within)
     elif isinstance(expected, np.ndarray):
         assert (got.shape, got.dtype) == (expected.shape, expected.dtype), where
-        assert abs(got - expected).max(initial=0) <= 1e-4, where
+        assert abs(got - expected).max(initial=0) <= within, where
     else:
         assert got == expected, where
 
 
 @pytest.mark.parametrize("script", [script.__name__ for script in SCRIPTS["SCRIPTS"]])
 def test_random_scripts_see_what_they_see_under_tvm(observed, script):
-    ours, theirs = observed
+    (replayed, ours), theirs = observed
     assert all(theirs[script])
+    assert_close(replayed[script], ours[script], within=0)
     assert_close(ours[script], theirs[script])
 
 

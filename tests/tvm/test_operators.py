@@ -46,8 +46,9 @@ def exactly(value):
 
 def test_models_give_and_print_what_tvm_does(model, recorded, capsys):
     for name, inputs, result, printed in recorded["runs"]:
-        assert exactly(model[name](*inputs)) == exactly(result), name
-        assert capsys.readouterr().out == printed
+        for _ in range(4):  # the third and later runs are replays
+            assert exactly(model[name](*inputs)) == exactly(result), name
+            assert capsys.readouterr().out == printed
 
 
 def test_each_operator_with_every_flag(recorded):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pyrtmod import registry
-from pyrtmod.tvm.builtins.table import Table
+from pyrtmod.tvm.builtins.table import Table, tensor_for
 from pyrtmod.tvm.values import entering
 
 TYPE_CHECKING = False
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from pyrtmod.arrays.storage import StoragePool
 
 TABLE = Table()
-PYTHON_FUNCTIONS = Table()  # for those that `R.call_py_func` names
+PYTHON_FUNCTIONS = Table()  # the builtins for calling Python, which users may supply themselves
 _functions: dict[str, Callable[..., Any]] = {}
 
 
@@ -66,6 +66,13 @@ def call_py_func(call: tuple[str, tuple[Any, ...]]) -> Any:
 @TABLE.builtin
 def invoke_debug_func(effect: None, name: str, line: str, *arguments: Any) -> None:
     registry.get_global_func(name)(line, *arguments)
+
+
+@PYTHON_FUNCTIONS.builtin
+def debug_print(line: str, array: Any) -> None:
+    """What `nn.op.print_` names to `invoke_debug_func`."""
+    tensor = tensor_for("debug_print", array)
+    print(f"{line}: shape = {tensor.shape}, dtype = {tensor.dtype}, data =\n{tensor.numpy()}")
 
 
 @TABLE.builtin

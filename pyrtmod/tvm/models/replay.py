@@ -14,7 +14,7 @@ from pyrtmod.arrays.tensor import Tensor
 from pyrtmod.errors import ARGUMENT_ERRORS, CallError
 from pyrtmod.function import Function
 from pyrtmod.guards.locks import ForkSafeLock
-from pyrtmod.tvm.builtins import checks, control, memory, shapes
+from pyrtmod.tvm.builtins import control, memory, shapes
 from pyrtmod.tvm.calls import Series, SharedScope
 from pyrtmod.tvm.conventions import FFI
 from pyrtmod.tvm.models.routine import ByName, fetcher
@@ -37,7 +37,7 @@ _MAX_BYTES = 128 << 20  # of intermediate tensors, over all of a function's form
 # What stays the same of a value from run to run: the very object, its form, or nothing.
 _FIXED, _FORMED, _UNKNOWN = range(3)
 _ON_FORMS = {
-    *checks.TABLE.values(), shapes.alloc_shape_heap, shapes.match_prim_value, shapes.match_shape,
+    *shapes.CHECKS.values(), shapes.alloc_shape_heap, shapes.match_prim_value, shapes.match_shape,
     shapes.make_prim_value, shapes.make_shape, shapes.shape_of,
 }  # fmt: skip
 _WITHOUT_EFFECT = {

@@ -5,6 +5,7 @@ Sums run in float32 and in order, as TVM's do, so that the same random number pi
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from pyrtmod.arrays.exchange import as_tensor
@@ -63,9 +64,14 @@ def _token_ids(value: Any, vocabulary: int) -> Any:
     return ids
 
 
-def _require_fraction(value: float, name: str) -> None:
-    if not 0 <= value <= 1:
-        raise ValueError(f"{name} must be from 0 to 1, not {value}")
+def _require_numbers(uniform: float = 0, **others: float) -> None:
+    for name, value in {"the uniform sample": uniform, **others}.items():
+        if not hasattr(value, "__float__"):
+            raise TypeError(f"{name} must be a number, not {value!r}")
+        if math.isnan(value):
+            raise ValueError(f"{name} must be a number, not {value}")
+    if not 0 <= uniform <= 1:
+        raise ValueError(f"the uniform sample must be from 0 to 1, not {uniform}")
 
 
 def _descending(values: Any) -> Any:
@@ -82,7 +88,7 @@ def _draw(sums: Any, top_p: float, uniform: float) -> int:
 @TABLE.builtin
 def sample_top_p_from_logits(logits: Any, temperature: float, top_p: float, uniform: float) -> int:
     numpy, row = _numpy(), _row(logits, "logits")
-    _require_fraction(uniform, "the uniform sample")
+    _require_numbers(uniform, temperature=temperature, top_p=top_p)
     best = int(row.argmax())  # the first NaN, if there is one
     if numpy.isnan(row[best]) or row[best] == -numpy.inf:
         raise ValueError(f"cannot sample from logits whose maximum is {row[best]}")
@@ -98,7 +104,7 @@ def sample_top_p_from_logits(logits: Any, temperature: float, top_p: float, unif
 @TABLE.builtin
 def sample_top_p_from_prob(probabilities: Any, top_p: float, uniform: float) -> int:
     row = _row(probabilities, "probabilities")
-    _require_fraction(uniform, "the uniform sample")
+    _require_numbers(uniform, top_p=top_p)
     tokens = (row > max(top_p, 0) * _LIKELY_SHARE).nonzero()[0]
     if top_p >= 1 or row[tokens].sum() <= top_p:
         tokens = (row > 0).nonzero()[0]
@@ -130,7 +136,8 @@ def multinomial_from_uniform(probabilities: Any, uniforms: Any) -> Tensor:
 def apply_repetition_penalty(logits: Any, token_ids: Any, penalty: float) -> None:
     """A token that is listed twice is penalized twice."""
     numpy, row = _numpy(), _writable_row(logits)
-    if not penalty > 0:
+    _require_numbers(penalty=penalty)
+    if penalty <= 0:
         raise ValueError(f"the repetition penalty must be positive, not {penalty}")
     ids, repeats = numpy.unique(_token_ids(token_ids, len(row)), return_counts=True)
     with numpy.errstate(over="ignore", invalid="ignore"):
@@ -143,6 +150,7 @@ def apply_presence_and_frequency_penalty(
     logits: Any, token_ids: Any, counts: Any, presence: float, frequency: float
 ) -> None:
     row = _writable_row(logits)
+    _require_numbers(presence=presence, frequency=frequency)
     ids, counts = _token_ids(token_ids, len(row)), _integers(counts, "the counts")
     if len(ids) != len(counts):
         raise ValueError(f"there are {len(ids)} token id(s), but {len(counts)} count(s)")
@@ -152,7 +160,8 @@ def apply_presence_and_frequency_penalty(
 @TABLE.builtin
 def apply_softmax_with_temperature(logits: Any, temperature: float) -> None:
     numpy, row = _numpy(), _writable_row(logits)
-    if not temperature > 0:
+    _require_numbers(temperature=temperature)
+    if temperature <= 0:
         raise ValueError(f"the temperature must be positive, not {temperature}")
     with numpy.errstate(over="ignore", under="ignore"):
         weights = numpy.exp((row - row.max()) / numpy.float32(temperature))
