@@ -9,7 +9,7 @@ from pyrtmod.binary import signature_of
 from pyrtmod.dso.library import lease_of
 from pyrtmod.errors import LoadError, NotFoundError, Problem, cannot_load, printable
 from pyrtmod.guards import ForkSafeLock
-from pyrtmod.load.options import FLAGS, HEADER_OPTIONS
+from pyrtmod.load import FLAGS, HEADER_OPTIONS
 from pyrtmod.module import follow, set_origins
 
 TYPE_CHECKING = False
@@ -18,9 +18,9 @@ if TYPE_CHECKING:
     from typing import Any
 
     from pyrtmod.cabi.declaration import Declaration
-    from pyrtmod.cabi.definitions import Definitions
+    from pyrtmod.cabi.scope import Definitions
     from pyrtmod.dso.cache import PrivateCopy
-    from pyrtmod.load.options import Options
+    from pyrtmod.load import Options
     from pyrtmod.module import Module
 
 PICKLE_VERSION = 2  # version 1 lacks the last field, the definitions
@@ -143,7 +143,7 @@ def restore(version: int, *fields: Any) -> Any:
         root = _load_portable(file, shared=selector is not None and not imports and not stored)
     module: Any = follow(root, route)
     if stored:
-        from pyrtmod.cabi.definitions import Definitions
+        from pyrtmod.cabi.scope import Definitions
 
         remedy = "load the library with its header on this platform"
         module.adopt(Definitions.from_stored(stored, "the pickled module's header", remedy))

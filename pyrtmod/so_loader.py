@@ -5,8 +5,8 @@ from __future__ import annotations
 from pyrtmod.dso.images import check_file
 from pyrtmod.dso.search import normalize, resolve, search_folders
 from pyrtmod.errors import printable
+from pyrtmod.load import HEADER_OPTIONS, check_options, normalized
 from pyrtmod.load.library import open_module
-from pyrtmod.load.options import HEADER_OPTIONS, check_options, normalized
 from pyrtmod.origins import record_origin
 
 TYPE_CHECKING = False
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
     from pyrtmod.dso.cache import PrivateCopy
     from pyrtmod.dso.search import Name
-    from pyrtmod.load.options import Options
+    from pyrtmod.load import Options
     from pyrtmod.module import Module
 
 

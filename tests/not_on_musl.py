@@ -11,6 +11,7 @@ NOT_ON_MUSL = {
         "not is_mapped(",
         "test_a_callback_outlives_its_library_while_the_user_keeps_it",
         "test_thunks_do_not_pile_up",
+        "test_opening_and_closing_leaks_no_mapping",
         "test_a_damaged_entry_is_replaced",  # it overwrites a closed file
         "test_a_library_stays_once_an_address_came_out",
         "test_closing_during_another_threads_call",

@@ -4,7 +4,7 @@ import pytest
 
 import pyrtmod
 from pyrtmod import Module, inspect_library, load_module, register_func, registry
-from pyrtmod.cabi.abi import PlainC
+from pyrtmod.cabi.module import PlainC
 from pyrtmod.dso.plan import LinkPlan
 from support import ROOT, SUFFIX, is_mapped, need, replace, run
 

@@ -41,14 +41,16 @@ class Layout:
     """
 
     def __init__(self, order: str, fields: str) -> None:
-        self._order = order
-        self._codes = dict(field.split(":") for field in fields.split())
+        self._order, words = order, fields.replace(":", " ").split()
+        self._codes = dict(zip(words[::2], words[1::2], strict=True))
         self.struct = struct.Struct(order + "".join(self._codes.values()))
         self.size = self.struct.size
 
     def unpack(self, data: bytes, offset: int = 0) -> SimpleNamespace:
         values = self.struct.unpack_from(data, offset)
-        return SimpleNamespace(**dict(zip(self._codes, values, strict=True)))
+        record = SimpleNamespace()
+        vars(record).update(zip(self._codes, values, strict=True))
+        return record
 
     def pack(self, **values: Any) -> bytes:
         """Fields that are not given are zero."""
@@ -135,8 +137,6 @@ class Source:
 class Header:
     """Format and processor of native code. `role` is "library", "executable" or the like."""
 
-    __slots__ = ("format", "machine", "bits", "big_endian", "role")
-
     def __init__(self, format: str, machine: str, bits: int, order: str, role: str) -> None:
         self.format = format
         self.machine = machine
@@ -181,8 +181,6 @@ class Symbol:
 
 class Segment:
     """Part of the file that is mapped at `address`."""
-
-    __slots__ = ("address", "offset", "size", "executable")
 
     def __init__(self, address: int, offset: int, size: int, executable: bool) -> None:
         self.address = address
@@ -249,8 +247,6 @@ class Tables:
 
 class Binary:
     """One reading of a file. `header` is None if it holds no native code."""
-
-    __slots__ = ("head", "header", "tables")
 
     def __init__(self, file: IO[bytes], path: str, with_symbols: bool = False) -> None:
         source = Source(file, path)

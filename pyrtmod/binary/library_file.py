@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from _collections_abc import Mapping  # which `os` has imported already
 
 from pyrtmod.binary import Binary, Source, decode_name
 

@@ -8,7 +8,7 @@ import sys
 import time
 
 from pyrtmod.binary import open_regular
-from pyrtmod.dso.fitness import access_problem
+from pyrtmod.dso import access_problem
 from pyrtmod.errors import LoadError, cannot_load
 from pyrtmod.guards import ForkSafeLock, HeldSignals
 from pyrtmod.guards.claims import Claim

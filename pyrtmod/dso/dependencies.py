@@ -7,8 +7,15 @@ import os
 
 from pyrtmod import registry
 from pyrtmod.binary import Tables, read_with_symbols, signature_of
-from pyrtmod.dso.fitness import FOREIGN, examine
-from pyrtmod.dso.search import environment_folders, files_in, folders_in, is_bare
+from pyrtmod.dso import FOREIGN, examine
+from pyrtmod.dso.search import (
+    copies_of,
+    environment_folders,
+    files_in,
+    folders_in,
+    is_bare,
+    is_same_file,
+)
 from pyrtmod.dso.systems import system
 from pyrtmod.errors import Problem
 
@@ -175,22 +182,6 @@ def _settle_namesake(node: Node, own: bool) -> Node:
     return node
 
 
-def is_same_file(first: str, second: str) -> bool:
-    try:
-        return os.path.samefile(first, second)
-    except OSError:
-        return False
-
-
-def is_same_content(first: str, second: str) -> bool:
-    import filecmp
-
-    try:
-        return is_same_file(first, second) or filecmp.cmp(first, second, shallow=False)
-    except OSError:
-        return False
-
-
 def _take_loaded(node: Node) -> bool:
     path = system.mapped_path(node.name) if node.name and is_bare(node.name) else None
     if path is not None:
@@ -236,8 +227,6 @@ def _with_variants(folders: Iterable[str]) -> list[str]:
 
 
 def _take_installed(node: Node) -> bool:
-    from pyrtmod.dso.distributions import copies_of
-
     copies = copies_of(node.name)
     if len(copies) == 1:
         node.take(copies[0], "installed distribution")

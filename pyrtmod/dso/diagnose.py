@@ -8,20 +8,28 @@ import sys
 from collections.abc import Iterator
 
 from pyrtmod.binary import Symbol, read_with_symbols, relocated_names
+from pyrtmod.dso import examine
 from pyrtmod.dso.demangle import MAX_TWIN_SEARCHES, demangle, twins
 from pyrtmod.dso.dependencies import Node, dependency_tree
-from pyrtmod.dso.distributions import SITE_FOLDERS
-from pyrtmod.dso.fitness import examine
 from pyrtmod.dso.images import Request
-from pyrtmod.dso.search import absolute, choices_among, is_bare
+from pyrtmod.dso.search import SITE_FOLDERS, absolute, choices_among, is_bare
 from pyrtmod.dso.systems import system
 from pyrtmod.dso.unresolved import find_unresolved
-from pyrtmod.errors import LoadError, Problem, cannot_load, plural
+from pyrtmod.errors import (
+    LoadError,
+    Problem,
+    UnresolvedSymbolWarning,
+    cannot_load,
+    plural,
+    printable,
+    warn,
+)
 
 _MAX_FOLDERS_SCANNED = 20_000
 _WHEELS = {"glibc": "manylinux", "musl": "musllinux"}
 REPLACED = "replaced-function"
 _MAX_LISTED = 20
+_MAX_NAMES_IN_WARNING = 100
 # Meant to exist once in a process: namespaces std, __gnu_cxx and __cxxabiv1, operators new and
 # delete, and the names that C reserves for the compiler and its libraries.
 _OF_THE_RUNTIME = re.compile(
@@ -50,7 +58,7 @@ def structure_problems(
 ) -> list[Problem]:
     """Everything that stops a load before symbols are looked at."""
     if any(node.path is None or node.problem for node in tree):
-        if problems := c_library_problems(tree):  # installing what it lacks would not help
+        if problems := _c_library_problems(tree):  # installing what it lacks would not help
             return problems
     problems = _missing_dependencies(tree, for_import)
     problems += [node.as_dependency(node.problem) for node in tree if node.problem]
@@ -104,7 +112,7 @@ def symbol_problems(
 ) -> list[Problem]:
     if not unresolved:
         return []
-    providers = {symbol.name: node for node in tree for symbol in node.tables.exports()}
+    exports = _exports_of(tree)
     lines = [f"it needs {plural(len(unresolved), 'undefined symbol')}:"]
     for index, (node, symbol) in enumerate(unresolved):
         readable = demangle(symbol.name)
@@ -112,9 +120,29 @@ def symbol_problems(
         user = f"needed by {node.name}" if node.parent else None
         notes = list(filter(None, [mangled, symbol.version, symbol.library, user]))
         lines.append(f"  {readable}" + (f"  [{', '.join(notes)}]" if notes else ""))
-        for twin, difference in twins(symbol.name, providers) if index < MAX_TWIN_SEARCHES else ():
+        for twin, difference in twins(symbol.name, exports) if index < MAX_TWIN_SEARCHES else ():
             lines.append(f"    found instead: {twin}: {difference}")
-    return [*c_library_problems(tree), Problem("undefined-symbol", *lines, remedy)]
+    return [*_c_library_problems(tree), Problem("undefined-symbol", *lines, remedy)]
+
+
+def warn_of_unresolved(tree: list[Node], names: list[str]) -> None:
+    shown = ", ".join(printable(demangle(name)) for name in names[:_MAX_NAMES_IN_WARNING])
+    if len(names) > _MAX_NAMES_IN_WARNING:
+        shown += f" and {len(names) - _MAX_NAMES_IN_WARNING} more"
+    lines = [
+        f"{tree[0].path} calls functions that nothing provides: {shown}. Reaching one ends the "
+        "process. Supply them with symbols=, or refuse such libraries with lazy=False."
+    ]
+    exports = _exports_of(tree)
+    for name in names[:MAX_TWIN_SEARCHES]:
+        for twin, difference in twins(name, exports):
+            lines.append(printable(f"found instead: {twin}: {difference}"))
+    lines += [problem.message for problem in _c_library_problems(tree)]
+    warn("\n  ".join(lines), UnresolvedSymbolWarning)
+
+
+def _exports_of(tree: list[Node]) -> list[str]:
+    return list(dict.fromkeys(symbol.name for node in tree for symbol in node.tables.exports()))
 
 
 def stack_problems(tree: list[Node], was_refused: bool = False) -> list[Problem]:
@@ -168,7 +196,7 @@ def _missing_dependencies(tree: list[Node], for_import: bool) -> list[Problem]:
         kind, state, others = "missing-dependency", "was not found", node.candidates
         if for_import:
             lines = [f"a copy lies at {copy}, where an import does not look" for copy in others]
-            lines.append(system.dependency_remedy(bool(others), for_import=True))
+            lines.append(system.dependency_remedy(bool(others), for_import))
         elif others:
             kind, state = "ambiguous-dependency", f"is installed as {len(others)} different files"
             lines = choices_among(others, node.search)
@@ -179,7 +207,7 @@ def _missing_dependencies(tree: list[Node], for_import: bool) -> list[Problem]:
                 lines.append(f"to use it, pass search={folders!r}")
             elif is_bare(node.name):
                 lines.append("if it is on this machine, pass its folder in search=[...]")
-            lines.append(system.dependency_remedy(node.name in copies))
+            lines.append(system.dependency_remedy(node.name in copies, for_import))
         cause = f"its dependency {node.name} {state}"
         problems.append(Problem(kind, cause, f"needed by: {node.chain()}", *lines))
     return problems
@@ -211,7 +239,7 @@ def _c_library_named(name: str) -> str | None:
     return "glibc" if name == "libc.so.6" or name.startswith("ld-linux") else None
 
 
-def c_library_problems(tree: list[Node]) -> list[Problem]:
+def _c_library_problems(tree: list[Node]) -> list[Problem]:
     """To be asked only once something is missing: musl runs many a library built for glibc."""
     own = system.c_library
     if own is None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pyrtmod import registry
-from pyrtmod.dso.fitness import examine
+from pyrtmod.dso import examine
 from pyrtmod.dso.search import (
     LIBRARY_SUFFIXES,
     find_library,

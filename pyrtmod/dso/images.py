@@ -6,11 +6,10 @@ import os
 
 from pyrtmod import guards
 from pyrtmod.binary import read_with_symbols, signature_of
-from pyrtmod.dso.fitness import DANGEROUS, examine
+from pyrtmod.dso import DANGEROUS, examine
 from pyrtmod.dso.systems import system
 from pyrtmod.errors import LoadError, cannot_load
-from pyrtmod.guards import ForkSafeLock
-from pyrtmod.guards.claims import Claim, immortalize
+from pyrtmod.guards import ForkSafeLock, RepeatableClaim, immortalize
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -122,12 +121,10 @@ class Image:
         return signature[:2] == self.signature[:2]
 
 
-class LibraryClaim(Claim):
+class LibraryClaim(RepeatableClaim):
     """Keeps an image mapped while anything refers to it, and afterwards if it has `pins`."""
 
     __slots__ = ("image", "path", "kept", "pins", "is_stale")
-
-    is_repeatable = True
 
     def __init__(self, image: Image, path: str, is_stale: bool) -> None:
         self.image = image
@@ -154,22 +151,11 @@ class LibraryClaim(Claim):
 
 def own_files_of(path: str) -> Sequence[str]:
     image = _images.get(path)
-    return image.own_files if image else []
+    return image.own_files if image else ()
 
 
-def check_dependencies(image: Image, paths: list[str]) -> None:
-    """Warn of a dependency that was rebuilt, while a library that stays holds the old build."""
-    staying = [old for old in (*_superseded.get(image.file, ()), image) if old.is_abandoned]
-    for path in paths:
-        try:
-            signature = signature_of(path)
-        except OSError:
-            continue
-        image.dependencies.setdefault(path, signature)
-        if any(old.dependencies.get(path, signature) != signature for old in staying):
-            from pyrtmod.dso.rebuilds import warn_of_old_dependency
-
-            warn_of_old_dependency(image, path)
+def abandoned_builds(image: Image) -> list[Image]:
+    return [old for old in (*_superseded.get(image.file, ()), image) if old.is_abandoned]
 
 
 def check_file(path: str) -> tuple[str, Signature | None]:
@@ -234,9 +220,13 @@ def claim_library(request: Request) -> LibraryClaim:
 
 def _image_for(file: str, signature: Signature | None, request: Request) -> Image:
     image = _images.get(file)
-    if image and _gives_way(image, signature, request):
-        _superseded.setdefault(file, []).append(_images.pop(file))
-    elif image and (image.claims or system.is_mapped(image.path)):
+    if image and image.is_abandoned and not image.claims:
+        from pyrtmod.dso.rebuilds import gives_way
+
+        if gives_way(image, signature, request):
+            _superseded.setdefault(file, []).append(_images.pop(file))
+            image = None
+    if image and (image.claims or system.is_mapped(image.path)):
         return image
     image = Image(file, signature)
     if file in _superseded:
@@ -244,19 +234,6 @@ def _image_for(file: str, signature: Signature | None, request: Request) -> Imag
 
         name_successor(image, _superseded[file])
     return image
-
-
-def _gives_way(image: Image, signature: Signature | None, request: Request) -> bool:
-    """An image that all its users dropped must not stand in the way of a different load."""
-    if image.claims or not image.is_abandoned or not signature:
-        return False
-    if image.is_global:  # its symbols would win over those of a successor
-        return False
-    if request.symbols and request.symbols != image.symbols:
-        return True
-    return (
-        request.copy is None and signature != image.signature and not image.is_same_file(signature)
-    )
 
 
 def _open(image: Image, request: Request) -> None:

@@ -194,14 +194,12 @@ def open_library(request: Request, *pins: str) -> LibraryClaim:
     if request.symbol_owners:
         claim.keep_callback(tuple(request.symbols.values()), request.symbol_owners)
     if not request.lazy:  # opening a mapped library again with RTLD_NOW checks nothing
-        from pyrtmod.dso.unresolved import tree_of, unresolved_in
+        from pyrtmod.dso.unresolved import problems_of
 
-        tree, path = tree_of(claim), claim.path
-        if unresolved := unresolved_in(claim, tree):
-            from pyrtmod.dso.diagnose import symbol_problems
-
+        if problems := problems_of(claim):
+            path = claim.path
             del claim
-            raise cannot_load(path, *symbol_problems(tree, unresolved))
+            raise cannot_load(path, *problems)
     if not request.local:
         system.make_global(claim.image.path)  # never the stub: host symbols stay private
         claim.image.is_global = True

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from pyrtmod.binary import read_with_symbols
-from pyrtmod.dso.dependencies import Node, dependency_tree, is_same_content
-from pyrtmod.dso.fitness import DANGEROUS, examine
+from pyrtmod.dso import DANGEROUS, examine
+from pyrtmod.dso.dependencies import Node, dependency_tree
 from pyrtmod.dso.images import Request, check_file, own_files_of
+from pyrtmod.dso.search import is_same_content
 from pyrtmod.dso.systems import system
 from pyrtmod.errors import Problem, cannot_load, warn
 

@@ -6,8 +6,7 @@ import itertools
 import os
 
 from pyrtmod.binary import Signature, open_regular
-from pyrtmod.dso import cache
-from pyrtmod.dso.images import Image
+from pyrtmod.dso.images import Image, Request
 from pyrtmod.dso.systems import system
 from pyrtmod.errors import Problem, cannot_load, warn
 
@@ -18,13 +17,6 @@ def warn_of_old_build(path: str) -> None:
     warn(
         f"{path} changed on disk while the old build is still mapped, "
         f"so the old code will run; {_STALE_REMEDY}"
-    )
-
-
-def warn_of_old_dependency(image: Image, path: str) -> None:
-    warn(
-        f"{path} changed on disk, but {image.file} was dropped without close() and keeps "
-        "the old build mapped, so the old code will run"
     )
 
 
@@ -40,6 +32,15 @@ def refuse_if_damaged(image: Image, signature: Signature | None) -> None:
         raise cannot_load(path, Problem("overwritten", cause, remedy))
 
 
+def gives_way(image: Image, signature: Signature | None, request: Request) -> bool:
+    """An image that all its users dropped must not stand in the way of a different load."""
+    if not signature or image.is_global:  # global symbols would win over those of a successor
+        return False
+    if request.symbols and request.symbols != image.symbols:
+        return True
+    return not request.copy and signature != image.signature and not image.is_same_file(signature)
+
+
 def name_successor(image: Image, earlier: list[Image]) -> None:
     """Give `image` a path that the system loader will not take for one of `earlier`.
 
@@ -51,6 +52,8 @@ def name_successor(image: Image, earlier: list[Image]) -> None:
     if is_new_file and (spelling := system.respell(image.file, generation)):
         image.path = spelling
         return
+    from pyrtmod.dso import cache
+
     # The cache names files by content, so a mark at the end keeps this copy apart from others.
     mark = [os.fsencode(f"{image.file}:{generation}")]
     with open_regular(image.file) as file:

@@ -1,4 +1,4 @@
-"""From a name as people type it to a file."""
+"""From a name as people type it to a file, in folders or among those of installed distributions."""
 
 from __future__ import annotations
 
@@ -6,23 +6,24 @@ import os
 import sys
 
 from pyrtmod.binary import open_regular
+from pyrtmod.dso import FOREIGN, examine
 from pyrtmod.dso import absolute as absolute
 from pyrtmod.dso import is_bare as is_bare
 from pyrtmod.dso import normalize as normalize
-from pyrtmod.dso.fitness import FOREIGN, examine
 from pyrtmod.dso.systems import system
 from pyrtmod.errors import Problem, cannot_load
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Sequence
+    from collections.abc import Iterable, Iterator, Sequence
 
     Name = str | bytes | os.PathLike[str] | os.PathLike[bytes]
     Folders = Name | Sequence[Name] | None
-    from collections.abc import Iterator, Sequence
+    from collections.abc import Sequence
 
 LIBRARY_SUFFIXES = ("so", "dll", "dylib", "dso")
 _MAX_SCRIPT_DEPTH = 8
+SITE_FOLDERS = ("site-packages", "dist-packages")
 
 
 def find_library(name: Name, *, search: Folders = None) -> str | None:
@@ -167,19 +168,18 @@ def _spellings(name: str) -> tuple[list[str], tuple[str, ...]]:
 
 def _installed(name: str) -> list[str]:
     """The different files of installed distributions that a bare name may stand for."""
-    from pyrtmod.dso.distributions import distinct, files_starting_with
 
     spellings, versioned = _spellings(name)
     spellings = [file for file in spellings if split_suffix(file)[1] in LIBRARY_SUFFIXES]
     folders: dict[str, dict[str, str]] = {}
-    for path in files_starting_with(*spellings):
+    for path in _files_starting_with(*spellings):
         folder, file = os.path.split(path)
         folders.setdefault(folder, {})[system.canonical(file)] = path
     best = []
     for files in folders.values():
         ranked = [*map(system.canonical, spellings), *_newest_first(files, versioned)]
         best += [files[file] for file in ranked if file in files][:1]
-    return distinct(best)
+    return _distinct(best)
 
 
 def _candidates(name: str, search: Sequence[str]) -> Iterator[str]:
@@ -201,3 +201,67 @@ def _newest_first(files: Iterable[str], prefixes: tuple[str, ...]) -> list[str]:
     }
     numbered = [file for file, parts in versions.items() if all(map(str.isdecimal, parts))]
     return sorted(numbered, key=lambda file: [-int(part) for part in versions[file]])
+
+
+def _files_starting_with(*prefixes: str) -> Iterator[str]:
+    """Installed files, as RECORDs list them, less those that are for another machine."""
+    import glob
+
+    prefixes = tuple(map(system.canonical, prefixes))
+    for folder in dict.fromkeys(f for f in sys.path if isinstance(f, str) and os.path.isabs(f)):
+        # `python -m` puts the working directory on sys.path, which installs nothing there.
+        if os.path.basename(folder) not in SITE_FOLDERS and is_same_file(folder, os.curdir):
+            continue
+        for record in sorted(glob.glob(os.path.join(glob.escape(folder), "*.dist-info", "RECORD"))):
+            for listed in _entries(record, prefixes):
+                path = os.path.normpath(os.path.join(folder, listed))
+                problem = examine(path)[1]
+                if not problem or problem.kind not in (*FOREIGN, "not-found", "not-a-library"):
+                    yield path
+
+
+def copies_of(name: str) -> list[str]:
+    """The different files that are installed under exactly this name."""
+    wanted = system.canonical(name)
+    paths = _files_starting_with(name)
+    return _distinct(path for path in paths if system.canonical(os.path.basename(path)) == wanted)
+
+
+def _distinct(paths: Iterable[str]) -> list[str]:
+    """The first of each set of files with equal content."""
+    kept: list[str] = []
+    for path in paths:
+        if not any(is_same_content(path, other) for other in kept):
+            kept.append(path)
+    return kept
+
+
+def is_same_file(first: str, second: str) -> bool:
+    try:
+        return os.path.samefile(first, second)
+    except OSError:
+        return False
+
+
+def is_same_content(first: str, second: str) -> bool:
+    import filecmp
+
+    try:
+        return is_same_file(first, second) or filecmp.cmp(first, second, shallow=False)
+    except OSError:
+        return False
+
+
+def _entries(record: str, prefixes: tuple[str, ...]) -> list[str]:
+    import csv
+
+    try:
+        with open_regular(record) as file:
+            text = file.read().decode("utf-8", "surrogateescape")
+        searchable = system.canonical(text)
+        if not any(prefix in searchable for prefix in prefixes):  # spares parsing nearly all
+            return []
+        paths = [row[0] for row in csv.reader(text.splitlines()) if row and "\0" not in row[0]]
+    except (OSError, csv.Error):  # one damaged distribution must not hide the others
+        return []
+    return [path for path in paths if system.canonical(os.path.basename(path)).startswith(prefixes)]

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from pyrtmod.binary import read_with_symbols, relocated_names
-from pyrtmod.dso.dependencies import ALREADY_LOADED, dependency_tree
-from pyrtmod.dso.fitness import examine
+from pyrtmod.dso import examine
+from pyrtmod.dso.dependencies import dependency_tree
 from pyrtmod.dso.systems import system
-from pyrtmod.errors import LoadError, Problem, UnresolvedSymbolWarning, cannot_load, printable, warn
+from pyrtmod.errors import LoadError, Problem, cannot_load
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,10 +16,8 @@ if TYPE_CHECKING:
     from pyrtmod.dso.dependencies import Node
     from pyrtmod.dso.images import LibraryClaim
 
-_MAX_NAMES_IN_WARNING = 100
 
-
-def tree_of(claim: LibraryClaim) -> list[Node]:
+def _tree_of(claim: LibraryClaim) -> list[Node]:
     """The dependency tree of a library that is loaded."""
     if system.has_builtin(claim.image.file):
         return []
@@ -38,26 +36,14 @@ def unresolved_in(claim: LibraryClaim, tree: list[Node]) -> list[tuple[Node, Sym
     return unresolved
 
 
-def warn_of_unresolved(claim: LibraryClaim, tree: list[Node]) -> None:
-    names = names_of(unresolved_in(claim, tree))
-    if not names:
-        return
-    from pyrtmod.dso.demangle import MAX_TWIN_SEARCHES, demangle, twins
-    from pyrtmod.dso.diagnose import c_library_problems
+def problems_of(claim: LibraryClaim) -> list[Problem]:
+    """For a library that is loaded, and must have no unresolved symbols."""
+    tree = _tree_of(claim)
+    if not (unresolved := unresolved_in(claim, tree)):
+        return []
+    from pyrtmod.dso.diagnose import symbol_problems
 
-    shown = ", ".join(printable(demangle(name)) for name in names[:_MAX_NAMES_IN_WARNING])
-    if len(names) > _MAX_NAMES_IN_WARNING:
-        shown += f" and {len(names) - _MAX_NAMES_IN_WARNING} more"
-    lines = [
-        f"{claim.path} calls functions that nothing provides: {shown}. Reaching one ends the "
-        "process. Supply them with symbols=, or refuse such libraries with lazy=False."
-    ]
-    exports = dict.fromkeys(symbol.name for node in tree for symbol in node.tables.exports())
-    for name in names[:MAX_TWIN_SEARCHES]:
-        for twin, difference in twins(name, exports):
-            lines.append(printable(f"found instead: {twin}: {difference}"))
-    lines += [problem.message for problem in c_library_problems(tree)]
-    warn("\n  ".join(lines), UnresolvedSymbolWarning)
+    return symbol_problems(tree, unresolved)
 
 
 def unresolved_names(claim: LibraryClaim) -> list[str]:
@@ -68,7 +54,7 @@ def unresolved_names(claim: LibraryClaim) -> list[str]:
         if image.signature is not None:
             cause = "the file that is mapped is no longer on disk, so its symbols cannot be read"
             raise LoadError(f"{claim.path}: {cause}", claim.path, [Problem("changed", cause)])
-    return names_of(unresolved_in(claim, tree_of(claim)))
+    return names_of(unresolved_in(claim, _tree_of(claim)))
 
 
 def find_unresolved(
@@ -132,7 +118,7 @@ def _missing_from_dlls(tree: list[Node]) -> list[tuple[Node, Symbol]]:
     ]
     missing = []
     for node in tree:
-        if node.links and node.found_by not in (ALREADY_LOADED, "system"):
+        if node.links and not node.is_loaded() and node.found_by != "system":
             for symbol in node.tables.imports():
                 offered = exports[node.links[symbol.library or ""]]
                 if offered is not None and symbol.name not in offered:

@@ -12,8 +12,7 @@ import os
 import sys
 from ctypes import byref, c_size_t, c_void_p
 
-from pyrtmod.guards import after_fork, python_api
-from pyrtmod.guards.claims import immortalize
+from pyrtmod.guards import after_fork, immortalize, python_api
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

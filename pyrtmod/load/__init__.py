@@ -1,19 +1,54 @@
-"""From a file to a Module."""
+"""From a file to a Module: `load_module`, the types of its options, and their checks."""
 
 from __future__ import annotations
 
+import os
+from _collections_abc import Mapping  # which `os` has imported already
+
+from pyrtmod import registry
+from pyrtmod.dso import absolute, normalize
 from pyrtmod.dso.formats import choose_loader
-from pyrtmod.dso.search import normalize
+from pyrtmod.errors import did_you_mean, require_flags
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, overload
+    from collections.abc import Sequence
+    from typing import Any, Literal, TypedDict, overload
 
     from typing_extensions import Unpack
 
     from pyrtmod.dso.search import Name
-    from pyrtmod.load.options import Options
     from pyrtmod.module import Module
+
+    Path = str | os.PathLike[str]
+
+    class Options(TypedDict, total=False):
+        lazy: bool
+        local: bool
+        deepbind: bool
+        keep_loaded: bool
+        defer: bool
+        search: Path | Sequence[Path] | None
+        own_dependencies: bool
+        symbols: Mapping[str, object] | None
+        abi: str | None
+        alignment: int | None
+        staging: Literal["auto", "error", "off"]
+        reloadable: bool
+        portable: bool
+        isolated: bool
+        timeout: float | None
+        header: Path | Sequence[Path] | None
+        include_dirs: Path | Sequence[Path]
+        defines: Mapping[str, str | float | None]
+
+
+LINK_FLAGS = ("lazy", "local", "deepbind", "keep_loaded", "own_dependencies")
+FLAGS = (*LINK_FLAGS, "defer", "reloadable", "portable", "isolated")
+HEADER_OPTIONS = ("header", "include_dirs", "defines")
+NAMES = (*FLAGS, *HEADER_OPTIONS, "search", "symbols", "abi", "alignment", "staging", "timeout")
+_MAX_ALIGNMENT = 4096
+
 
 if TYPE_CHECKING:
 
@@ -43,3 +78,66 @@ def load_module(path: Name, fmt: str = "", **options: Any) -> Module:
     loader, fmt = choose_loader(name, fmt, options.get("search"))
     module: Module = loader(name, fmt, **options)
     return module
+
+
+def check_options(options: Mapping[str, Any]) -> None:
+    choices = {"abi": (None, *sorted(registry.ABIS)), "staging": ("auto", "error", "off")}
+    for name, value in options.items():
+        if name not in NAMES:
+            raise TypeError(f"load_module() has no option {name!r}{did_you_mean(name, NAMES)}")
+        if name in FLAGS:
+            require_flags("load_module", **{name: value})
+        if name in choices and value not in choices[name]:
+            listed = ", ".join(repr(choice) for choice in choices[name] if choice)
+            raise _wrong(f"{name} must be one of {listed}, not {value!r}")
+    alignment, timeout = options.get("alignment"), options.get("timeout")
+    is_power_of_two = type(alignment) is int and alignment.bit_count() == 1
+    if alignment is not None and not (is_power_of_two and 0 < alignment <= _MAX_ALIGNMENT):
+        raise _wrong(f"alignment must be a power of two up to {_MAX_ALIGNMENT}, not {alignment!r}")
+    if timeout is not None and not (isinstance(timeout, (int, float)) and timeout > 0):
+        raise _wrong(f"timeout must be a positive number of seconds, not {timeout!r}")
+    if timeout is not None and not options.get("isolated"):
+        raise _wrong("timeout needs isolated=True; a call in process cannot be stopped")
+    if options.get("symbols") and options.get("isolated"):
+        raise _wrong("symbols= cannot cross into an isolated module's process")
+
+
+def _wrong(complaint: str) -> ValueError:
+    return ValueError(f"load_module(): {complaint}")
+
+
+def normalized(options: Mapping[str, Any]) -> tuple[list[str], list[str], dict[str, str]]:
+    """The headers, the folders and each macro's text, in a form that holds after `chdir` too."""
+    headers = [_header(name) for name in _listed("header", options.get("header"))]
+    folders = [
+        absolute(os.fsdecode(f)) for f in _listed("include_dirs", options.get("include_dirs"))
+    ]
+    defines = options.get("defines") or {}
+    if not isinstance(defines, Mapping):
+        raise TypeError(f"load_module(): defines must map names to values, not be {defines!r}")
+    return headers, folders, {name: _macro_text(name, value) for name, value in defines.items()}
+
+
+def _listed(option: str, value: Any) -> list[Any]:
+    items = value if isinstance(value, (list, tuple)) else [] if value is None else [value]
+    for item in items:
+        if not isinstance(item, (str, bytes, os.PathLike)):
+            raise TypeError(f"load_module(): {option} takes a path or a list of them, not {item!r}")
+        if not os.fspath(item) or "\0" in os.fsdecode(item):
+            raise ValueError(f"load_module(): {option} must not be empty or contain NUL: {item!r}")
+    return list(items)
+
+
+def _header(name: Any) -> str:
+    """A name such as curl/curl.h is searched for, and anything else is a path."""
+    text = os.fsdecode(name)
+    is_path = isinstance(name, os.PathLike) or os.path.isabs(text)
+    return absolute(text) if is_path or text.startswith(("./", "../", ".\\", "..\\", "~")) else text
+
+
+def _macro_text(name: object, value: object) -> str:
+    if not isinstance(name, str) or not name.partition("(")[0].isidentifier() or "\n" in name:
+        raise ValueError(f"load_module(): defines has {name!r}, which is not a macro's name")
+    if not isinstance(value, (str, int, float, type(None))) or "\n" in str(value):
+        raise TypeError(f"load_module(): defines[{name!r}] must be a number, a line of C or None")
+    return "" if value is None else str(int(value) if isinstance(value, bool) else value)

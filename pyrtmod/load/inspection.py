@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING
 
 from pyrtmod.binary import open_regular, read_with_symbols
 from pyrtmod.binary.library_file import LibraryFile
-from pyrtmod.dso import diagnose
+from pyrtmod.dso import FOREIGN, diagnose, examine
 from pyrtmod.dso.dependencies import Node, dependency_tree, find_dependency
-from pyrtmod.dso.fitness import FOREIGN, examine
 from pyrtmod.dso.plan import LinkPlan
 from pyrtmod.dso.search import follow_script, locate, normalize, not_found, search_folders
 from pyrtmod.dso.unresolved import find_unresolved, names_of, relocated

@@ -7,12 +7,12 @@ import io
 from pyrtmod import registry
 from pyrtmod.binary import open_regular, signature_of
 from pyrtmod.binary.library_file import LibraryFile
+from pyrtmod.dso import access_problem, content_problem
 from pyrtmod.dso.dependencies import dependency_tree, runs_by_itself
-from pyrtmod.dso.fitness import access_problem, content_problem
 from pyrtmod.dso.images import (
     REACHABLE,
     Request,
-    check_dependencies,
+    abandoned_builds,
     check_file,
     refuse_if_overwritten,
 )
@@ -20,9 +20,9 @@ from pyrtmod.dso.library import Lease, open_library
 from pyrtmod.dso.plan import prepare
 from pyrtmod.dso.search import search_folders
 from pyrtmod.dso.systems import system
-from pyrtmod.dso.unresolved import warn_of_unresolved
-from pyrtmod.errors import LoadError, Problem, cannot_load
-from pyrtmod.load.options import LINK_FLAGS
+from pyrtmod.dso.unresolved import names_of, unresolved_in
+from pyrtmod.errors import LoadError, Problem, cannot_load, warn
+from pyrtmod.load import LINK_FLAGS
 from pyrtmod.module import embed
 
 TYPE_CHECKING = False
@@ -33,9 +33,9 @@ if TYPE_CHECKING:
     from pyrtmod.binary import Signature, Tables
     from pyrtmod.dso.cache import PrivateCopy
     from pyrtmod.dso.dependencies import Node
-    from pyrtmod.dso.images import LibraryClaim
+    from pyrtmod.dso.images import Image, LibraryClaim
     from pyrtmod.dso.plan import LinkPlan
-    from pyrtmod.load.options import Options
+    from pyrtmod.load import Options
     from pyrtmod.module import Module
 
     class Abi(Protocol):
@@ -111,14 +111,33 @@ def _link(
     claim = _link_copy(abi, plan, request, copy) if copy else abi.link(plan, request)
     if is_autonomous:  # at once: its constructors have run, even if the load now fails
         claim.pins.add(REACHABLE)
-    check_dependencies(claim.image, [node.path for node in plan.tree[1:] if node.path])
+    _check_dependencies(claim.image, [node.path for node in plan.tree[1:] if node.path])
     if not claim.is_stale:
-        warn_of_unresolved(claim, plan.tree)
+        if unresolved := unresolved_in(claim, plan.tree):
+            from pyrtmod.dso.diagnose import warn_of_unresolved
+
+            warn_of_unresolved(plan.tree, names_of(unresolved))
     elif abi.needs_current_build:
         cause = "its model would run on the kernels of the older build that is still mapped"
         raise cannot_load(path, Problem("changed", cause, "load it with reloadable=True"))
     claim.pins.update(plan.pins)
     return claim
+
+
+def _check_dependencies(image: Image, paths: list[str]) -> None:
+    """Warn of a dependency that was rebuilt, while a library that stays holds the old build."""
+    staying = abandoned_builds(image)
+    for path in paths:
+        try:
+            signature = signature_of(path)
+        except OSError:
+            continue
+        image.dependencies.setdefault(path, signature)
+        if any(old.dependencies.get(path, signature) != signature for old in staying):
+            warn(
+                f"{path} changed on disk, but {image.file} was dropped without close() and keeps "
+                "the old build mapped, so the old code will run"
+            )
 
 
 def _link_copy(abi: Abi, plan: LinkPlan, request: Request, copy: PrivateCopy) -> LibraryClaim:

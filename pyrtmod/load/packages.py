@@ -15,9 +15,8 @@ import re
 from collections.abc import Iterator
 
 from pyrtmod.binary import read_with_symbols
-from pyrtmod.dso import diagnose
+from pyrtmod.dso import FOREIGN, diagnose, examine
 from pyrtmod.dso.dependencies import Node, dependency_tree
-from pyrtmod.dso.fitness import FOREIGN, examine
 from pyrtmod.dso.search import follow_script
 from pyrtmod.dso.systems import system
 from pyrtmod.dso.unresolved import find_unresolved

@@ -6,8 +6,7 @@ import ctypes
 import sys
 
 from pyrtmod.errors import ClosedError, log_failure
-from pyrtmod.guards import ForkSafeLock, HeldSignals
-from pyrtmod.guards.claims import finalizer
+from pyrtmod.guards import ForkSafeLock, HeldSignals, finalizer
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from pyrtmod.errors import NotFoundError, did_you_mean, log_failure
-from pyrtmod.guards import ForkSafeLock, HeldSignals
-from pyrtmod.guards.claims import finalizer
+from pyrtmod.guards import ForkSafeLock, HeldSignals, finalizer
 from pyrtmod.resources.handles import Handle, release_all
 
 

@@ -19,7 +19,7 @@ GROUPS = (
     "plain_c.start", "kernels.start", "plain_c.opening", "plain_c.calls", "kernels.calls",
     "kernels.sizes", "kernels.parallel", "plain_c.isolated", "scaling.growth",
     "headers.reading", "headers.calls", "models.small", "language.tiny", "models.resnet",
-    "models.sentences", "language.decoding", "devices.launches",
+    "models.sentences", "language.decoding", "devices.launches", "large_library.loading",
 )  # fmt: skip
 
 parser = argparse.ArgumentParser(description=__doc__)

@@ -128,3 +128,20 @@ def test_declared_handles_are_all_released(lib):
         print(module.declare("int boxes_alive(void)")())
     """
     assert child(code, kind="KeyboardInterrupt", path=lib("basics")) == "0"
+
+
+@pytest.mark.parametrize("step", ["library.close()", "library.cycle = library"])
+def test_opening_and_closing_leaks_no_mapping(lib, step):
+    """No signal is held here. The claim has no pin, so it must go however the step ends."""
+    code = f"""{STORM}
+        from pyrtmod.dso.images import Request
+        from pyrtmod.dso.library import Lease, library_on, open_library
+        def step():
+            library = library_on(Lease(path, None, open_library(Request(path))))
+            {step}
+        step()
+        storm(step)
+        with open("/proc/self/maps") as maps:
+            print(maps.read().count(path))
+    """
+    assert child(code, kind="KeyboardInterrupt", path=lib("basics")) == "0"

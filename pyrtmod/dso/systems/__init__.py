@@ -7,8 +7,7 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from abc import abstractmethod
-    from collections.abc import Iterator, Mapping, Sequence
+    from collections.abc import Callable, Iterator, Mapping, Sequence
 
     from pyrtmod.dso.dependencies import Node
     from pyrtmod.dso.images import Request
@@ -26,59 +25,28 @@ class System:
     supplies_symbols = False  # whether `open_stub` can
     refuses_executable_stack = False
 
-    if TYPE_CHECKING:
+    # The methods that each system must write. They are only annotated, to keep start-up short.
 
-        @abstractmethod
-        def open(self, path: str, request: Request, handles: list[int]) -> int:
-            """A handle, or OSError with the loader's own words. `path` may be a private copy.
-
-            It is added to `handles` in the step that makes it, so that no Ctrl-C can lose it.
-            """
-
-        @abstractmethod
-        def close(self, handles: list[int]) -> bool:
-            """Each leaves the list in the step that closes it, so this can be called again.
-
-            True if they are known to be unmapped: others may hold them, or they may refuse to go.
-            """
-
-        @abstractmethod
-        def symbol(self, handle: int, name: str, version: str | None = None) -> int | None:
-            """An address, which may be 0, or None if there is no such symbol."""
-
-        @abstractmethod
-        def pin(self, address: int) -> None:
-            """Never unmap the library that holds `address`."""
-
-        @abstractmethod
-        def is_mapped(self, path: str) -> bool: ...
-
-        @abstractmethod
-        def mapped_path(self, name: str) -> str | None:
-            """The file that this process already uses for the library `name`, if any."""
-
-        @abstractmethod
-        def is_runtime(self, name: str) -> bool:
-            """Whether a dependency runs another library's code only when that one asks it to.
-
-            OpenMP counts: it is never unmapped, and between calls its threads run its own code.
-            """
-
-        @abstractmethod
-        def environment_folders(self, prefix: str) -> list[str]:
-            """Where a venv or a conda environment keeps libraries."""
-
-        @abstractmethod
-        def library_places(self) -> list[str]:
-            """Where a bare name is looked for, after the environment."""
-
-        @abstractmethod
-        def candidates(self, name: str, parent: Node) -> Iterator[tuple[str, list[str]]]:
-            """Each rule by which the loader looks for a dependency, in order, with its places."""
-
-        @abstractmethod
-        def dependency_remedy(self, is_installed: bool, for_import: bool = False) -> str:
-            """An import has only the system's own search, and none of this package's."""
+    # Gives a handle for a path, which may be a private copy, or raises OSError with the loader's
+    # own words. The handle joins the list in the step that makes it, so no Ctrl-C can lose it.
+    open: Callable[[str, Request, list[int]], int]
+    # Each handle leaves the list in the step that closes it, so this can be called again. True if
+    # they are known to be unmapped: others may hold them, or they may refuse to go.
+    close: Callable[[list[int]], bool]
+    # For a handle, a name and perhaps a version: an address, which may be 0, or None.
+    symbol: Callable[..., int | None]
+    pin: Callable[[int], None]  # never unmap the library that holds this address
+    is_mapped: Callable[[str], bool]
+    mapped_path: Callable[[str], str | None]  # the file that this process uses for a library's name
+    # Whether a dependency runs another library's code only when that one asks it to. OpenMP
+    # counts: it is never unmapped, and between calls its threads run its own code.
+    is_runtime: Callable[[str], bool]
+    environment_folders: Callable[[str], list[str]]  # for the prefix of a venv or of conda
+    library_places: Callable[[], list[str]]  # where a bare name is looked for after those
+    # Each rule by which the loader looks for a name that a library needs, with its places.
+    candidates: Callable[[str, Node], Iterator[tuple[str, list[str]]]]
+    # Given whether a copy is installed, and whether an import needs it, which has only that search.
+    dependency_remedy: Callable[[bool, bool], str]
 
     def open_stub(self, path: str, request: Request, handles: list[int]) -> int | None:
         """Load `path` through a stub if the request needs one, and give the stub's handle."""

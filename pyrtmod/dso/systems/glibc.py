@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from pyrtmod.binary.elf import DT_STRTAB
-from pyrtmod.dso.systems.posix import ElfSystem, Words, file_at, link_map
+from pyrtmod.dso.systems.posix import ElfSystem, Words, dynamic_entries, file_at, link_map
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ class Glibc(ElfSystem):
         self.refuses_executable_stack = version >= (2, 41)
 
     def close(self, handles: list[int]) -> bool:
-        # Asking by name would open the file again. A handle is the address of its `LinkMap`.
+        # Asking by name would open the file again. A handle is the address of its `link_map`.
         inside = Words.from_address(handles[0])[2] if len(handles) == 1 else None
         super().close(handles)
         return inside is not None and file_at(inside) is None
@@ -69,7 +69,7 @@ class Glibc(ElfSystem):
     def lost_relocations(self, path: str) -> bool:
         record = link_map(path)
         # glibc had turned this offset into an address
-        return bool(record and record.dynamic_entries().get(DT_STRTAB, 0) < record.base)
+        return bool(record and dynamic_entries(record).get(DT_STRTAB, 0) < record.base)
 
 
 def system_folders() -> list[str]:

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import ctypes
 import os
-import sys
 
 from pyrtmod.binary import Layout, signature_of, this_program
 from pyrtmod.binary.elf import DT_RPATH, DT_RUNPATH, DT_STRTAB
 from pyrtmod.dso.systems.glibc import LOADER_CACHE, Glibc, system_folders
-from pyrtmod.dso.systems.posix import bind, link_map
+from pyrtmod.dso.systems.posix import bind, dynamic_entries, link_map
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -62,7 +61,7 @@ def search_rules(glibc: Glibc, parent: Node) -> Iterator[tuple[str, list[str]]]:
 def _interpreter_folders(glibc: Glibc) -> list[str]:
     """Its RPATH ends every chain of RPATHs. Its RUNPATH serves only itself."""
     record = link_map("")
-    entries = record.dynamic_entries() if record else {}
+    entries = dynamic_entries(record) if record else {}
     if not record or DT_RPATH not in entries or DT_RUNPATH in entries:
         return []
     strings = entries[DT_STRTAB]
@@ -91,20 +90,20 @@ def _entries(data: bytes) -> dict[str, list[str]]:
     rows = data[_CACHE_HEADER.size :]
     count = min(_CACHE_HEADER.unpack(data).count, len(rows) // _CACHE_ENTRY.size)
 
-    encoding, errors = sys.getfilesystemencoding(), sys.getfilesystemencodeerrors()
-
-    def text(start: int) -> str:  # os.fsdecode, less its cost for each of a thousand names
-        return data[start : data.find(b"\0", start)].decode(encoding, errors)
-
+    # Decoded as a whole, which keeps the offsets since it gives one character for each byte.
+    strings = data.decode("latin-1")
     entries: dict[str, list[str]] = {}
     optimized: list[tuple[str, str]] = []
-    for _, name, path, _, capabilities in _CACHE_ENTRY.struct.iter_unpack(
-        rows[: count * _CACHE_ENTRY.size]
-    ):
+    table = rows[: count * _CACHE_ENTRY.size]
+    for _, name_at, path_at, _, capabilities in _CACHE_ENTRY.struct.iter_unpack(table):
+        name = strings[name_at : strings.find("\0", name_at)]
+        path = strings[path_at : strings.find("\0", path_at)]
+        if not (name.isascii() and path.isascii()):
+            name, path = (os.fsdecode(s.encode("latin-1")) for s in (name, path))
         if not capabilities:
-            entries.setdefault(text(name), []).append(text(path))
+            entries.setdefault(name, []).append(path)
         elif capabilities & _HAS_LEVEL:
-            optimized.append((text(name), text(path)))
+            optimized.append((name, path))
     for level in reversed(searched_levels()) if optimized else ():
         for name, path in reversed(optimized):
             if os.path.basename(os.path.dirname(path)) == level:

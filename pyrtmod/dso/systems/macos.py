@@ -47,7 +47,7 @@ class MacOS(Posix):
             yield "path", [_expand(folder, parent.path or "")]
         yield "fallback", _folders("DYLD_FALLBACK_LIBRARY_PATH") or ["/usr/local/lib", "/usr/lib"]
 
-    def dependency_remedy(self, is_installed: bool, for_import: bool = False) -> str:
+    def dependency_remedy(self, is_installed: bool, for_import: bool) -> str:
         return (
             f"{'add' if is_installed else 'install it, add'} its folder to DYLD_LIBRARY_PATH "
             "before Python starts, or link with -Wl,-rpath,@loader_path and ship it alongside"

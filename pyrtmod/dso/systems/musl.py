@@ -5,14 +5,16 @@ from __future__ import annotations
 import ctypes
 import os
 import struct
-from collections.abc import Iterator, Mapping
+from _collections_abc import Mapping  # which `os` has imported already
 
 from pyrtmod.binary import elf, read_binary, read_with_symbols, signature_of, this_program
-from pyrtmod.dso.systems.posix import ElfSystem, link_map
+from pyrtmod.dso.systems.posix import ElfSystem, dynamic_entries, link_map
 from pyrtmod.errors import Problem, cannot_load
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterator
+
     from pyrtmod.dso.dependencies import Node
     from pyrtmod.dso.images import Request
 
@@ -51,7 +53,7 @@ class Musl(ElfSystem):
 
     def open(self, path: str, request: Request, handles: list[int]) -> int:
         """musl maps what glibc refuses: programs, other processors' code, and missing data."""
-        from pyrtmod.dso.fitness import examine
+        from pyrtmod.dso import examine
 
         binary, problem = examine(path)
         if binary and binary.header and problem:
@@ -70,7 +72,7 @@ class Musl(ElfSystem):
         The stub that loads the library then lists the carrier first.
         """
         from pyrtmod.binary.stub import build_stub
-        from pyrtmod.dso.fitness import examine
+        from pyrtmod.dso import examine
         from pyrtmod.dso.systems.stubs import StubFiles, open_stub
 
         symbols = {**request.services, **request.symbols}
@@ -195,7 +197,7 @@ def _split(folders: str) -> list[str]:
 def _subtract_base(carrier: str, layouts: elf.Layouts, addresses: list[int]) -> None:
     record, size = link_map(carrier), layouts.symbol.size
     assert record
-    table = record.base + record.dynamic_entries()[elf.DT_SYMTAB]
+    table = record.base + dynamic_entries(record)[elf.DT_SYMTAB]
     for index, address in enumerate(addresses, 1):
         place = table + index * size
         symbol = layouts.symbol.unpack(ctypes.string_at(place, size))

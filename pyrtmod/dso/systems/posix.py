@@ -6,13 +6,13 @@ import ctypes
 import os
 import sys
 from ctypes import c_char_p, c_int, c_size_t, c_void_p
+from types import SimpleNamespace
 
 from pyrtmod.dso.systems import System
-from pyrtmod.errors import warn
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator, Sequence
+    from collections.abc import Callable, Iterator, Sequence
     from typing import Any
 
     from pyrtmod.dso.dependencies import Node
@@ -56,31 +56,27 @@ Words = c_size_t * 32  # room for any system's fenv_t or Dl_info
 _SMALLEST_NORMAL = sys.float_info.min
 
 
-class LinkMap:
-    """The public start of <link.h>'s record of a mapped library."""
-
-    def __init__(self, address: int) -> None:
-        self.base, path, self.dynamic = Words.from_address(address)[:3]
-        self.path = os.fsdecode(ctypes.string_at(path))
-
-    def dynamic_entries(self) -> dict[int, int]:
-        entries = ctypes.cast(self.dynamic, ctypes.POINTER(c_size_t * 2))
-        count = 0
-        while entries[count][0]:
-            count += 1
-        return dict(entries[:count])
-
-
-def link_map(name: str) -> LinkMap | None:
+def link_map(name: str) -> SimpleNamespace | None:
+    """The public start of <link.h>'s record of a mapped library: `base`, `path` and `dynamic`."""
     handle = _dlopen(os.fsencode(name), os.RTLD_LAZY | os.RTLD_NOLOAD)
     if not handle:
         return None
-    record = c_void_p()
-    if _dlinfo:
-        _dlinfo(handle, _RTLD_DI_LINKMAP, ctypes.byref(record))
-    found = LinkMap(record.value) if record.value else None
+    record, found = c_void_p(), None
+    if _dlinfo and not _dlinfo(handle, _RTLD_DI_LINKMAP, ctypes.byref(record)):
+        base, path, dynamic = Words.from_address(record.value or 0)[:3]
+        found = SimpleNamespace(
+            base=base, path=os.fsdecode(ctypes.string_at(path)), dynamic=dynamic
+        )
     _dlclose(handle)
     return found
+
+
+def dynamic_entries(record: SimpleNamespace) -> dict[int, int]:
+    entries = ctypes.cast(record.dynamic, ctypes.POINTER(c_size_t * 2))
+    count = 0
+    while entries[count][0]:
+        count += 1
+    return dict(entries[:count])
 
 
 def file_at(address: int) -> str | None:
@@ -92,14 +88,6 @@ def file_at(address: int) -> str | None:
 def _float_mode(tiny: float = _SMALLEST_NORMAL) -> tuple[bool, float, float, float]:
     """Whether this thread flushes subnormal numbers to zero, and sums that show how it rounds."""
     return tiny / 2.0 * 2.0 == 0.0, 1.0 + tiny, 1.0 - tiny, -1.0 - tiny
-
-
-def _warn_of_float_mode(path: str, began_to_flush: bool) -> None:
-    change, remedy = "changed the floating-point mode", "it should set that within its calls"
-    if began_to_flush:
-        change = "made the processor flush subnormal numbers to zero, in Python too"
-        remedy = "link it without -ffast-math or -Ofast"
-    warn(f"loading {path} or a dependency {change}. The mode was put back; {remedy}.")
 
 
 def _reopen(name: str, flags: int) -> bool:
@@ -129,7 +117,9 @@ class Posix(System):
             if (new_mode := _float_mode()) != mode:
                 _libm["fesetenv"](environment)
         if new_mode != mode:
-            _warn_of_float_mode(request.path, new_mode[0] and not mode[0])
+            from pyrtmod.dso.misfits import warn_of_float_mode
+
+            warn_of_float_mode(request.path, new_mode[0] and not mode[0])
         if len(handles) == count:
             raise OSError(os.fsdecode(_dlerror() or b"dlopen failed"))
         return handles[-1]
@@ -168,7 +158,7 @@ class Posix(System):
 
     def mapped_path(self, name: str) -> str | None:
         if record := link_map(name):
-            return record.path
+            return str(record.path)
         return name if self.is_mapped(name) else None
 
     def is_runtime(self, name: str) -> bool:
@@ -183,6 +173,8 @@ class ElfSystem(Posix):
 
     format = "ELF"
     start_variables = ("LD_LIBRARY_PATH",)
+    default_places: Callable[[], list[str]]
+    search_rules: Callable[[Node], Iterator[tuple[str, list[str]]]]
 
     def open_stub(self, path: str, request: Request, handles: list[int]) -> int | None:
         from pyrtmod.dso.systems.stubs import open_stub
@@ -207,12 +199,6 @@ class ElfSystem(Posix):
         else:
             yield from self.search_rules(parent)
 
-    def default_places(self) -> list[str]:
-        raise NotImplementedError
-
-    def search_rules(self, parent: Node) -> Iterator[tuple[str, list[str]]]:
-        raise NotImplementedError
-
     def tokens(self, library: str) -> dict[str, str]:
         return {"ORIGIN": os.path.dirname(library)}
 
@@ -234,7 +220,7 @@ class ElfSystem(Posix):
             return os.environ.get("LD_LIBRARY_PATH", "")
         return os.fsdecode(variables.partition(b"\0LD_LIBRARY_PATH=")[2].partition(b"\0")[0])
 
-    def dependency_remedy(self, is_installed: bool, for_import: bool = False) -> str:
+    def dependency_remedy(self, is_installed: bool, for_import: bool) -> str:
         action = "add" if is_installed else "install it, add"
         when = " before Python starts" if for_import else ""
         return (

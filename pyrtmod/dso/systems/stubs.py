@@ -10,7 +10,7 @@ import os
 from pyrtmod.binary import read_binary, this_program
 from pyrtmod.binary.elf import DT_RPATH, DT_RUNPATH
 from pyrtmod.binary.stub import ENTRY_AT, build_stub
-from pyrtmod.dso.fitness import examine
+from pyrtmod.dso import examine
 from pyrtmod.dso.systems.posix import link_map
 
 TYPE_CHECKING = False

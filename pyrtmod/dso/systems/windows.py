@@ -158,5 +158,5 @@ class Windows(System):
     def canonical(self, name: str) -> str:
         return name.lower()
 
-    def dependency_remedy(self, is_installed: bool, for_import: bool = False) -> str:
+    def dependency_remedy(self, is_installed: bool, for_import: bool) -> str:
         return "put it beside the library, or pass its folder to os.add_dll_directory()"
