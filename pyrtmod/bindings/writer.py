@@ -30,8 +30,8 @@ from pyrtmod.cabi.types.base import RECORDS
 from pyrtmod.cabi.types.numbers import Character
 from pyrtmod.dso.search import is_bare, normalize, resolve, search_folders
 from pyrtmod.function import Function
+from pyrtmod.load import normalized
 from pyrtmod.load.inspection import inspect_library
-from pyrtmod.load.options import normalized
 
 Row = tuple[Any, ...]
 File = tuple[str, str, Sequence[Row]]

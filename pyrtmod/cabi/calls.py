@@ -18,7 +18,7 @@ from pyrtmod.cabi.types.aggregates import Composite, spare_last_register
 from pyrtmod.cabi.types.base import MACHINE
 from pyrtmod.cabi.types.functions import NativeFunction
 from pyrtmod.cabi.types.pointers import is_marker
-from pyrtmod.dso.fitness import examine
+from pyrtmod.dso import examine
 from pyrtmod.dso.images import Image, LibraryClaim
 from pyrtmod.dso.library import Lease
 from pyrtmod.dso.systems import system
