@@ -122,6 +122,17 @@ def test_tensors(check):
     """)
 
 
+def test_builtins_move_weights(check):
+    check("""
+        builtin("tensor_cache.load")("llvm/tiny.npz", 4, 1)
+        weight = builtin("tensor_cache.get")("arr_0")
+        back = builtin("to_device")(weight, 1, 0)
+        assert (weight.device, back.device) == (Device(4, 1), Device())
+        assert np.array_equal(back, np.load("llvm/tiny.npz")["arr_0"])
+        assert builtin("to_device")(back, 4, 0).device == Device(4, 0)
+    """)
+
+
 def test_code_for_the_cpu_refuses_a_device_tensor(check, lib, cc):
     code = """
         t, kernel = on_device(ones), load_module("llvm/state.so")["axpy"]

@@ -3,13 +3,7 @@
 from functools import partial
 
 from pyrtmod.errors import CallError
-from pyrtmod.tvm.builtins.language import (
-    checkpoints,
-    paged_cache,
-    sampling,
-    sequences,
-    simple_cache,
-)
+from pyrtmod.tvm.builtins.language import checkpoints, paged_cache, sampling, sequences
 
 _REFUSED = {
     "attention_kv_cache_commit_accepted_token_tree_nodes": "tree attention",
@@ -24,7 +18,5 @@ def _refuse(name: str, *arguments: object) -> None:
     raise CallError(f"vm.builtin.{name} is part of {_REFUSED[name]}, which is not supported")
 
 
-TABLE = (
-    checkpoints.TABLE | paged_cache.TABLE | sampling.TABLE | sequences.TABLE | simple_cache.TABLE
-)
+TABLE = checkpoints.TABLE | paged_cache.TABLE | sampling.TABLE | sequences.TABLE
 TABLE |= paged_cache.ATTENTION | {f"vm.builtin.{name}": partial(_refuse, name) for name in _REFUSED}

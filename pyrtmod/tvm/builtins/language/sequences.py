@@ -1,20 +1,21 @@
-"""State that a model keeps for each sequence, under the `kv_state_*` builtins.
+"""The state that a model keeps from step to step, but for the paged KV cache's own part.
 
-A recurrent model's is here: a ring of its last few values. The paged KV cache is the other kind.
+The `kv_state_*` builtins serve that cache and the RNN state. `nn.KVCache` has a single sequence.
 """
 
 from __future__ import annotations
 
 from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Generic, TypeVar
 
 from pyrtmod.arrays.dtypes import DataType
 from pyrtmod.arrays.memory import Driver
-from pyrtmod.arrays.tensor import Tensor, allocate, copy_into, copy_of, part, rows, transfer
+from pyrtmod.arrays.tensor import Tensor, allocate, copy_into, copy_of, empty, part, rows, transfer
 from pyrtmod.errors import CallError, NotFoundError
 from pyrtmod.tvm.builtins.table import (
     Table,
+    array_of,
     instance,
     integer,
     integer_within,
@@ -189,6 +190,8 @@ class Ring:
 
 
 class RNNState(SequenceState[Ring, list[tuple[Ring, int]]]):
+    """For each sequence, a ring of its last few values."""
+
     def __init__(
         self,
         layers: int,
@@ -314,3 +317,113 @@ def rnn_state_set(state: RNNState, layer: int, index: int, value: Any) -> RNNSta
 @TABLE.builtin
 def rnn_state_debug_get(state: RNNState, layer: int, index: int, sequence_id: int) -> Tensor:
     return copy_of(_rnn(state).value(state.storage(layer, index), state.find(sequence_id)))
+
+
+class KVCache:
+    """The cache behind `nn.KVCache`: rows that are appended to one growing array."""
+
+    def __init__(self, data: Tensor) -> None:
+        self.data = data
+        self.filled = 0
+        self.cursor = 0  # where a window writes next
+
+    def __repr__(self) -> str:
+        return f"<KVCache {self.data.dtype}{[self.filled, *self.data.shape[1:]]}>"
+
+    def checked(self, value: Any) -> Tensor:
+        tensor = tensor_for("the rows", value)
+        shape = (tensor.shape[0] if tensor.shape else 1, *self.data.shape[1:])
+        return array_of(tensor, "the rows", shape, self.data.dtype)
+
+    def write(self, position: int, new: Tensor, start: int, end: int) -> None:
+        """Put `new[start:end]` at `position`, making room if need be."""
+        old, needed = self.data, position + end - start
+        if needed > old.shape[0]:
+            shape = (max(needed, 2 * old.shape[0]), *old.shape[1:])
+            self.data = allocate(shape, old.dtype, driver=old.driver, zeroed=True)
+            copy_into(rows(self.data, 0, old.shape[0]), old)
+        copy_into(rows(self.data, position, end - start), rows(new, start, end - start))
+
+
+def _simple(value: object) -> KVCache:
+    return instance(value, KVCache, "a cache from attention_kv_cache_create")
+
+
+@TABLE.builtin
+def attention_kv_cache_create(initial: Any, reserved_shape: Any, filled: int) -> KVCache:
+    """A negative `filled` counts all the rows of `initial`."""
+    shape = integers(reserved_shape, "the reserved shape")
+    positive(len(shape), "the number of dimensions")
+    initial = tensor_for("the rows", initial)
+    cache = KVCache(empty(shape, initial.dtype, device=initial.device))
+    attention_kv_cache_append(cache, initial)
+    if integer(filled, "the number of filled rows") >= 0:
+        count = integer_within(filled, "the number of filled rows", 0, cache.data.shape[0])
+        cache.filled = cache.cursor = count
+    return cache
+
+
+@TABLE.builtin
+def attention_kv_cache_append(cache: KVCache, value: Any) -> KVCache:
+    new = _simple(cache).checked(value)
+    cache.write(cache.filled, new, 0, new.shape[0])
+    cache.filled += new.shape[0]
+    return cache
+
+
+@TABLE.builtin
+def attention_kv_cache_update(cache: KVCache, value: Any) -> KVCache:
+    new = _simple(cache).checked(value)
+    if new.shape[0] != cache.filled:
+        raise ValueError(f"an update replaces all {cache.filled} rows, not {new.shape[0]}")
+    cache.write(0, new, 0, cache.filled)
+    return cache
+
+
+@TABLE.builtin
+def attention_kv_cache_window_override(cache: KVCache, value: Any, window: int) -> KVCache:
+    return attention_kv_cache_window_override_with_sinks(cache, value, window, 0)
+
+
+@TABLE.builtin
+def attention_kv_cache_window_override_with_sinks(
+    cache: KVCache, value: Any, window: int, sinks: int
+) -> KVCache:
+    """Append until there are `window` rows, then overwrite the oldest after the first `sinks`."""
+    new, window = _simple(cache).checked(value), positive(window, "the window")
+    sinks = integer_within(sinks, "the number of sinks", 0, window)
+    count = integer_within(new.shape[0], "the number of new rows", 0, window - sinks)
+    cursor = min(cache.cursor, window)
+    fitting, filled = min(count, window - cursor), min(cache.filled + count, window)
+    cache.write(cursor, new, 0, fitting)
+    cache.cursor = cursor + fitting
+    if fitting < count:
+        cache.write(sinks, new, fitting, count)
+        cache.cursor = sinks + count - fitting
+    cache.write(filled, new, 0, 0)  # after plain appends, the cursor lags behind what is filled
+    cache.filled = filled
+    return cache
+
+
+@TABLE.builtin
+def attention_kv_cache_view(cache: KVCache, shape: Any = None) -> Tensor:
+    data = _simple(cache).data
+    filled = (cache.filled, *data.shape[1:])
+    if shape is not None and integers(shape, "the shape") != filled:
+        raise ValueError(f"the cache has the shape {filled}, not {integers(shape, 'the shape')}")
+    return rows(data, 0, cache.filled)
+
+
+@TABLE.builtin
+def attention_kv_cache_array_popn(caches: Iterable[KVCache], count: int) -> None:
+    checked = [_simple(cache) for cache in caches]
+    for cache in checked:
+        count = integer_within(count, "the number to pop", 0, cache.filled)
+    for cache in checked:
+        cache.filled -= count
+
+
+@TABLE.builtin
+def attention_kv_cache_array_clear(caches: Iterable[KVCache]) -> None:
+    for cache in [_simple(cache) for cache in caches]:
+        cache.filled = cache.cursor = 0
