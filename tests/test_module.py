@@ -25,7 +25,7 @@ def test_import_tree():
 
 def test_an_undeclared_function_is_never_called(basics):
     assert "crash" in basics
-    with pytest.raises(TypeError, match=r'mod\.declare\("int crash.*abi="packed"'):
+    with pytest.raises(TypeError, match=r'mod\.declare\(.*abi="packed"'):
         basics["crash"]()
     declared = basics.declare("int add(int, int)")
     assert basics["add"] is declared

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import ctypes
+import functools
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 from pyrtmod.binary import Symbol, read_with_symbols, relocated_names
 from pyrtmod.dso import examine
-from pyrtmod.dso.demangle import MAX_TWIN_SEARCHES, demangle, twins
-from pyrtmod.dso.dependencies import Node, dependency_tree
+from pyrtmod.dso.dependencies import Node, dependency_tree, find_unresolved
 from pyrtmod.dso.images import Request
 from pyrtmod.dso.search import SITE_FOLDERS, absolute, choices_among, is_bare
 from pyrtmod.dso.systems import system
-from pyrtmod.dso.unresolved import find_unresolved
 from pyrtmod.errors import (
     LoadError,
     Problem,
@@ -34,6 +35,12 @@ _MAX_NAMES_IN_WARNING = 100
 # delete, and the names that C reserves for the compiler and its libraries.
 _OF_THE_RUNTIME = re.compile(
     r"_Z(T[hv]\w+?_|GTt)?(N[KVRO]*)?(S[tabsiod]|9__gnu_|10__cxxabiv1)|_Z(n[wa]|d[la])|_[_A-Y]"
+)
+_MAX_TWIN_SEARCHES = 50  # each goes through all exports
+_CXX_RUNTIMES = ("libstdc++.so.6", "libc++abi.so.1", "/usr/lib/libc++abi.dylib")
+_MAX_MANGLED_LENGTH = 1024  # the demangler recurses on the C stack
+_STRING_TYPE = re.compile(
+    r"std::(?:__cxx11::)?basic_string<char, std::char_traits<char>, std::allocator<char> ?> ?"
 )
 
 
@@ -120,7 +127,7 @@ def symbol_problems(
         user = f"needed by {node.name}" if node.parent else None
         notes = list(filter(None, [mangled, symbol.version, symbol.library, user]))
         lines.append(f"  {readable}" + (f"  [{', '.join(notes)}]" if notes else ""))
-        for twin, difference in twins(symbol.name, exports) if index < MAX_TWIN_SEARCHES else ():
+        for twin, difference in twins(symbol.name, exports) if index < _MAX_TWIN_SEARCHES else ():
             lines.append(f"    found instead: {twin}: {difference}")
     return [*_c_library_problems(tree), Problem("undefined-symbol", *lines, remedy)]
 
@@ -134,7 +141,7 @@ def warn_of_unresolved(tree: list[Node], names: list[str]) -> None:
         "process. Supply them with symbols=, or refuse such libraries with lazy=False."
     ]
     exports = _exports_of(tree)
-    for name in names[:MAX_TWIN_SEARCHES]:
+    for name in names[:_MAX_TWIN_SEARCHES]:
         for twin, difference in twins(name, exports):
             lines.append(printable(f"found instead: {twin}: {difference}"))
     lines += [problem.message for problem in _c_library_problems(tree)]
@@ -279,3 +286,60 @@ def replacement_problems(library: Node) -> list[Problem]:
     cause = f"its calls to {plural(len(names), 'function')} of its own would go to another file:"
     remedy = "load it with deepbind=True, link it with -Wl,-Bsymbolic-functions, or rename them"
     return [Problem(REPLACED, cause, *lines, remedy)]
+
+
+@functools.cache
+def _cxx_runtime() -> Any:
+    for name in _CXX_RUNTIMES:
+        try:
+            return ctypes.CDLL(name)
+        except OSError:
+            continue
+    return None
+
+
+def demangle(name: str) -> str:
+    """`name` as it reads in C++, or unchanged if it is not mangled or no demangler is there."""
+    if not name.startswith("_Z") or len(name) > _MAX_MANGLED_LENGTH or not _cxx_runtime():
+        return name
+    function = _cxx_runtime()["__cxa_demangle"]
+    function.restype = ctypes.c_void_p
+    text = ctypes.c_void_p(function(name.encode(errors="replace"), None, None, None))
+    if not text:
+        return name
+    try:
+        return ctypes.string_at(text).decode(errors="replace")
+    finally:
+        _cxx_runtime().free(text)
+
+
+def _without_string_abi(readable: str) -> str:
+    plain = _STRING_TYPE.sub("std::string", readable)
+    return plain.replace("[abi:cxx11]", "").replace("__cxx11::", "").replace(" ", "")
+
+
+def twins(name: str, exports: Iterable[str]) -> Iterator[tuple[str, str]]:
+    """Exports that are the same function as `name` in another guise, each with the difference."""
+    wanted = _without_string_abi(demangle(name))
+    qualified = wanted.partition("(")[0]
+    last = qualified.rpartition("::")[2]
+    # Demangle only what can match. MSVC's mangling is "?name@@...".
+    fragment, msvc_prefix = f"{len(last)}{last}", f"?{name}@"
+    for export in exports:
+        if export.startswith(msvc_prefix):
+            yield export, 'it has C++ linkage; declare it extern "C"'
+        elif export != name and (fragment in export or export == qualified):
+            readable = demangle(export)
+            offered = _without_string_abi(readable)
+            its_name = offered.partition("(")[0]
+            if qualified not in (its_name, its_name.rpartition("::")[2]):
+                continue
+            if not name.startswith("_Z"):
+                yield readable, 'it has C++ linkage; declare it extern "C"'
+            elif export == qualified:
+                yield readable, 'it has C linkage; the caller\'s header lacks extern "C"'
+            elif offered == wanted:
+                remedy = "build both with the same _GLIBCXX_USE_CXX11_ABI"
+                yield readable, f"only the C++ string ABI differs; {remedy}"
+            else:
+                yield readable, "its signature differs; build against that library's own headers"

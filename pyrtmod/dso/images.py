@@ -66,7 +66,7 @@ class Request:
         self.lazy, self.local, self.deepbind = lazy, local, deepbind
         self.keep_loaded, self.own_dependencies = keep_loaded, own_dependencies
         if symbols is not None:
-            from pyrtmod.dso.host_symbols import addresses_of
+            from pyrtmod.dso.misfits import addresses_of
 
             self.symbols, self.symbol_owners = addresses_of(symbols), dict(symbols)
 
@@ -193,11 +193,11 @@ def claim_library(request: Request) -> LibraryClaim:
             image = _image_for(mapped, signature, request)
             is_stale = signature not in (None, image.signature) and request.copy is None
             if is_stale:
-                from pyrtmod.dso.rebuilds import warn_of_old_build
+                from pyrtmod.dso.misfits import warn_of_old_build
 
                 warn_of_old_build(path)
             if request.symbols:
-                from pyrtmod.dso.host_symbols import require_effect
+                from pyrtmod.dso.misfits import require_effect
 
                 require_effect(request, image)
             # Claimed first: a finalizer may give up the only other claim at any moment.
@@ -221,7 +221,7 @@ def claim_library(request: Request) -> LibraryClaim:
 def _image_for(file: str, signature: Signature | None, request: Request) -> Image:
     image = _images.get(file)
     if image and image.is_abandoned and not image.claims:
-        from pyrtmod.dso.rebuilds import gives_way
+        from pyrtmod.dso.misfits import gives_way
 
         if gives_way(image, signature, request):
             _superseded.setdefault(file, []).append(_images.pop(file))
@@ -230,7 +230,7 @@ def _image_for(file: str, signature: Signature | None, request: Request) -> Imag
         return image
     image = Image(file, signature)
     if file in _superseded:
-        from pyrtmod.dso.rebuilds import name_successor
+        from pyrtmod.dso.misfits import name_successor
 
         name_successor(image, _superseded[file])
     return image
@@ -281,6 +281,6 @@ def refuse_if_overwritten(path: str, signature: Signature | None) -> None:
     """To be asked before the system loader is: it crashes on a mapping that was overwritten."""
     image = _images.get(path)
     if image and signature != image.signature and image.is_same_file(signature):
-        from pyrtmod.dso.rebuilds import refuse_if_damaged
+        from pyrtmod.dso.misfits import refuse_if_damaged
 
         refuse_if_damaged(image, signature)

@@ -89,7 +89,7 @@ class DSOLibrary:
 
     def unresolved_symbols(self) -> list[str]:
         """The functions that it needs and nothing provides. Calling one ends the process."""
-        from pyrtmod.dso.unresolved import unresolved_names
+        from pyrtmod.dso.dependencies import unresolved_names
 
         names = unresolved_names(self._lease.acquire())
         self._lease.note_question()
@@ -194,7 +194,7 @@ def open_library(request: Request, *pins: str) -> LibraryClaim:
     if request.symbol_owners:
         claim.keep_callback(tuple(request.symbols.values()), request.symbol_owners)
     if not request.lazy:  # opening a mapped library again with RTLD_NOW checks nothing
-        from pyrtmod.dso.unresolved import problems_of
+        from pyrtmod.dso.dependencies import problems_of
 
         if problems := problems_of(claim):
             path = claim.path

@@ -1,13 +1,21 @@
-"""How a file does not fit this process: its kind, its machine, what it requires or changes."""
+"""Requests that do not fit this process: checking them, and what to say or do then.
+
+The file may be of the wrong kind, or require what the process lacks. An older build of it may be
+mapped. The user may supply symbols that could not take effect. Opening imports this only then.
+"""
 
 from __future__ import annotations
 
+import ctypes
 import functools
+import itertools
 import os
+from collections.abc import Mapping
 
-from pyrtmod.binary import Binary, Tables
+from pyrtmod.binary import Binary, Signature, Tables, open_regular
+from pyrtmod.dso.images import Image, Request
 from pyrtmod.dso.systems import system
-from pyrtmod.errors import Problem, warn
+from pyrtmod.errors import Problem, cannot_load, warn
 
 _SYSTEMS = {"ELF": "Linux", "PE": "Windows", "Mach-O": "macOS"}
 _ROLE_REMEDIES = {
@@ -22,6 +30,7 @@ _LEVELS = {
     3: "avx avx2 bmi1 bmi2 f16c fma abm movbe xsave",
     4: "avx512f avx512bw avx512cd avx512dq avx512vl",
 }
+_STALE_REMEDY = "use load_module(path, reloadable=True) to pick up new builds"
 
 
 def header_problem(binary: Binary, own_processor: str) -> Problem:
@@ -114,3 +123,90 @@ def warn_of_float_mode(path: str, began_to_flush: bool) -> None:
         change = "made the processor flush subnormal numbers to zero, in Python too"
         remedy = "link it without -ffast-math or -Ofast"
     warn(f"loading {path} or a dependency {change}. The mode was put back; {remedy}.")
+
+
+def warn_of_old_build(path: str) -> None:
+    warn(
+        f"{path} changed on disk while the old build is still mapped, "
+        f"so the old code will run; {_STALE_REMEDY}"
+    )
+
+
+def refuse_if_damaged(image: Image, signature: Signature | None) -> None:
+    """`signature` is that of the mapped inode, which was written to or merely touched."""
+    path = image.file
+    assert signature and image.signature
+    is_resized = signature[2] != image.signature[2]
+    if system.is_mapped(image.path) and (is_resized or system.lost_relocations(image.path)):
+        warn(f"{path} changed on disk while the old build is still mapped; {_STALE_REMEDY}")
+        cause = "it was overwritten in place while mapped, so its code in memory is damaged"
+        remedy = "restart Python, which may crash on its way out"
+        raise cannot_load(path, Problem("overwritten", cause, remedy))
+
+
+def gives_way(image: Image, signature: Signature | None, request: Request) -> bool:
+    """An image that all its users dropped must not stand in the way of a different load."""
+    if not signature or image.is_global:  # global symbols would win over those of a successor
+        return False
+    if request.symbols and request.symbols != image.symbols:
+        return True
+    return not request.copy and signature != image.signature and not image.is_same_file(signature)
+
+
+def name_successor(image: Image, earlier: list[Image]) -> None:
+    """Give `image` a path that the system loader will not take for one of `earlier`.
+
+    The loader knows a library by its name and by its inode. So a new file needs only a new
+    spelling, which keeps its `$ORIGIN`, and a file that is mapped already needs a copy.
+    """
+    generation = len(earlier)
+    is_new_file = not any(old.is_same_file(image.signature) for old in earlier)
+    if is_new_file and (spelling := system.respell(image.file, generation)):
+        image.path = spelling
+        return
+    from pyrtmod.dso import cache
+
+    # The cache names files by content, so a mark at the end keeps this copy apart from others.
+    mark = [os.fsencode(f"{image.file}:{generation}")]
+    with open_regular(image.file) as file:
+        digest = cache.digest_of(itertools.chain(cache.chunks_of(file), mark))
+        image.path, entry = cache.store(digest, itertools.chain(cache.chunks_of(file), mark))
+    entry.close()
+    image.is_copy = True
+
+
+def addresses_of(symbols: Mapping[str, object]) -> dict[str, int]:
+    if not hasattr(symbols, "items"):
+        raise TypeError(f"symbols must map names to addresses, not be {type(symbols).__name__}")
+    addresses = {}
+    for name, value in symbols.items():
+        if not isinstance(name, str) or not name or "\0" in name:
+            raise ValueError(f"symbols: {name!r} is not a symbol name")
+        if isinstance(value, (ctypes._CFuncPtr, ctypes.c_void_p, ctypes._Pointer)):  # type: ignore[attr-defined]
+            value = ctypes.cast(value, ctypes.c_void_p).value or 0
+        if not isinstance(value, int) or isinstance(value, bool):
+            hint = "; wrap it in ctypes.CFUNCTYPE(...) to give its C signature"
+            raise TypeError(
+                f"symbols[{name!r}] must be a ctypes function or an address, "
+                f"not {type(value).__name__}{hint if callable(value) else ''}"
+            )
+        if not value or ctypes.c_size_t(value).value != value:
+            raise ValueError(f"symbols[{name!r}]: {value} is not a usable address")
+        addresses[name] = value
+    return addresses
+
+
+def require_effect(request: Request, image: Image) -> None:
+    """Refuse or warn if the library would not get the request's symbols."""
+    if not system.supplies_symbols:
+        cause = "symbols= needs Linux with musl, or with glibc 2.28 or newer"
+        remedy = "pass callbacks as arguments instead"
+        raise cannot_load(request.path, Problem("unsupported", cause, remedy))
+    if image.symbols != request.symbols and system.is_mapped(image.path):
+        cause = "it is already mapped with other symbols, and a process maps a file only once"
+        remedy = "close the other user of this library first, or load a copy of the file"
+        raise cannot_load(request.path, Problem("already-mapped", cause, remedy))
+    for name, address in request.symbols.items():
+        rival = system.symbol(system.global_scope, name)
+        if rival not in (None, address) and not request.deepbind:
+            warn(f"symbols[{name!r}] loses to a global symbol of that name; pass deepbind=True")

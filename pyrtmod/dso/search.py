@@ -16,10 +16,10 @@ from pyrtmod.errors import Problem, cannot_load
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator, Sequence
+    from typing import Any
 
     Name = str | bytes | os.PathLike[str] | os.PathLike[bytes]
     Folders = Name | Sequence[Name] | None
-    from collections.abc import Sequence
 
 LIBRARY_SUFFIXES = ("so", "dll", "dylib", "dso")
 _MAX_SCRIPT_DEPTH = 8
@@ -36,19 +36,20 @@ def find_library(name: Name, *, search: Folders = None) -> str | None:
 
 def search_folders(function: str, search: Folders) -> tuple[str, ...]:
     """The `search=` option as absolute folders, which hold after `chdir` and in other processes."""
-    if search is None:
-        return ()
-    folders = []
-    for folder in search if isinstance(search, (list, tuple)) else [search]:
-        if not isinstance(folder, (str, bytes, os.PathLike)):
-            raise TypeError(
-                f"{function}(): search takes a folder or a list of them, not {folder!r}"
-            )
-        text = os.fsdecode(folder)
-        if not text.strip() or "\0" in text:
-            raise ValueError(f"{function}(): search must not be empty or contain NUL: {folder!r}")
-        folders.append(text)
-    return tuple(clean_folders(folders))
+    return tuple(clean_folders(map(os.fsdecode, listed_paths(function, "search", search))))
+
+
+def listed_paths(function: str, option: str, value: object) -> list[Name]:
+    """The paths in an option that takes one, a list of them, or None."""
+    if value is None:
+        return []
+    paths: list[Any] = list(value) if isinstance(value, (list, tuple)) else [value]
+    for path in paths:
+        if not isinstance(path, (str, bytes, os.PathLike)):
+            raise TypeError(f"{function}(): {option} takes a path or a list of them, not {path!r}")
+        if not os.fsdecode(path).strip() or "\0" in os.fsdecode(path):
+            raise ValueError(f"{function}(): {option} must not be empty or contain NUL: {path!r}")
+    return paths
 
 
 def split_suffix(path: str) -> tuple[str, str]:

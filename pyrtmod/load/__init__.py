@@ -8,6 +8,7 @@ from _collections_abc import Mapping  # which `os` has imported already
 from pyrtmod import registry
 from pyrtmod.dso import absolute, normalize
 from pyrtmod.dso.formats import choose_loader
+from pyrtmod.dso.search import listed_paths
 from pyrtmod.errors import did_you_mean, require_flags
 
 TYPE_CHECKING = False
@@ -108,24 +109,14 @@ def _wrong(complaint: str) -> ValueError:
 
 def normalized(options: Mapping[str, Any]) -> tuple[list[str], list[str], dict[str, str]]:
     """The headers, the folders and each macro's text, in a form that holds after `chdir` too."""
-    headers = [_header(name) for name in _listed("header", options.get("header"))]
-    folders = [
-        absolute(os.fsdecode(f)) for f in _listed("include_dirs", options.get("include_dirs"))
-    ]
+    headers, folders = (
+        listed_paths("load_module", name, options.get(name)) for name in ("header", "include_dirs")
+    )
     defines = options.get("defines") or {}
     if not isinstance(defines, Mapping):
         raise TypeError(f"load_module(): defines must map names to values, not be {defines!r}")
-    return headers, folders, {name: _macro_text(name, value) for name, value in defines.items()}
-
-
-def _listed(option: str, value: Any) -> list[Any]:
-    items = value if isinstance(value, (list, tuple)) else [] if value is None else [value]
-    for item in items:
-        if not isinstance(item, (str, bytes, os.PathLike)):
-            raise TypeError(f"load_module(): {option} takes a path or a list of them, not {item!r}")
-        if not os.fspath(item) or "\0" in os.fsdecode(item):
-            raise ValueError(f"load_module(): {option} must not be empty or contain NUL: {item!r}")
-    return list(items)
+    macros = {name: _macro_text(name, value) for name, value in defines.items()}
+    return list(map(_header, headers)), [absolute(os.fsdecode(f)) for f in folders], macros
 
 
 def _header(name: Any) -> str:

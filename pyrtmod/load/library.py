@@ -8,7 +8,7 @@ from pyrtmod import registry
 from pyrtmod.binary import open_regular, signature_of
 from pyrtmod.binary.library_file import LibraryFile
 from pyrtmod.dso import access_problem, content_problem
-from pyrtmod.dso.dependencies import dependency_tree, runs_by_itself
+from pyrtmod.dso.dependencies import dependency_tree, names_of, runs_by_itself, unresolved_in
 from pyrtmod.dso.images import (
     REACHABLE,
     Request,
@@ -20,7 +20,6 @@ from pyrtmod.dso.library import Lease, open_library
 from pyrtmod.dso.plan import prepare
 from pyrtmod.dso.search import search_folders
 from pyrtmod.dso.systems import system
-from pyrtmod.dso.unresolved import names_of, unresolved_in
 from pyrtmod.errors import LoadError, Problem, cannot_load, warn
 from pyrtmod.load import LINK_FLAGS
 from pyrtmod.module import embed

@@ -8,8 +8,8 @@ import pytest
 from pyrtmod import inspect_library
 from pyrtmod.binary import Binary, read_binary
 from pyrtmod.binary.elf import DT_RUNPATH
-from pyrtmod.binary.stub import build_stub
 from pyrtmod.dso.systems import system
+from pyrtmod.dso.systems.stubs import build_stub
 from support import unavailable
 
 pytestmark = [pytest.mark.linux, pytest.mark.toolchain]

@@ -71,9 +71,8 @@ class Musl(ElfSystem):
         So the symbols get a stub of their own, the carrier, whose table is corrected in memory.
         The stub that loads the library then lists the carrier first.
         """
-        from pyrtmod.binary.stub import build_stub
         from pyrtmod.dso import examine
-        from pyrtmod.dso.systems.stubs import StubFiles, open_stub
+        from pyrtmod.dso.systems.stubs import StubFiles, build_stub, open_stub
 
         symbols = {**request.services, **request.symbols}
         binary, problem = examine(path)
@@ -174,8 +173,7 @@ class Musl(ElfSystem):
 
 def _lacks_data(path: str) -> bool:
     """Whether something is undefined that is not merely a function to be called."""
-    from pyrtmod.dso.dependencies import dependency_tree
-    from pyrtmod.dso.unresolved import find_unresolved, relocated
+    from pyrtmod.dso.dependencies import dependency_tree, find_unresolved, relocated
 
     tree = dependency_tree(path, read_with_symbols(path).tables)
     return bool(relocated(find_unresolved(tree), lazy=True))

@@ -1,4 +1,4 @@
-"""Open a library through a stub that gives it symbols and a search path from Python."""
+"""Stubs: ELF libraries with no code, through which another gets symbols and a search path."""
 
 from __future__ import annotations
 
@@ -6,16 +6,15 @@ import ctypes
 import functools
 import itertools
 import os
+import struct
 
-from pyrtmod.binary import read_binary, this_program
-from pyrtmod.binary.elf import DT_RPATH, DT_RUNPATH
-from pyrtmod.binary.stub import ENTRY_AT, build_stub
+from pyrtmod.binary import elf, read_binary, this_program
 from pyrtmod.dso import examine
 from pyrtmod.dso.systems.posix import link_map
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator, Sequence
+    from collections.abc import Iterator, Mapping, Sequence
     from typing import IO
 
     from pyrtmod.dso.dependencies import Node
@@ -24,6 +23,9 @@ if TYPE_CHECKING:
 
 _serial = itertools.count(1)
 _open_folders: dict[tuple[int, int], int] = {}  # descriptors by device and inode
+_ENTRY_AT = 24  # in the header, for both word sizes
+_READ_WRITE = 6
+_GLOBAL_FUNCTION = 0x12
 
 
 def open_stub(
@@ -38,7 +40,9 @@ def open_stub(
         system.open(path, request, handles)  # for the system loader's own words
         raise OSError(f"{path} changed while it was being opened")
     tables, symbols = binary.tables, {**request.services, **request.symbols}
-    tag, search_path = (DT_RUNPATH, tables.runpath) if tables.runpath else (DT_RPATH, tables.rpath)
+    tag, search_path = (
+        (elf.DT_RUNPATH, tables.runpath) if tables.runpath else (elf.DT_RPATH, tables.rpath)
+    )
     if not (first or symbols or request.tree or (request.copy and search_path)):
         return None
     needed, search_paths = [path], {}
@@ -66,7 +70,7 @@ def applies_packed_relocations(system: ElfSystem) -> bool:
         ctypes.PyDLL(path)  # not `system.open`, which would ask this very question
         record = link_map(path)
     assert record
-    return ctypes.c_size_t.from_address(record.base + ENTRY_AT).value != 0
+    return ctypes.c_size_t.from_address(record.base + _ENTRY_AT).value != 0
 
 
 def _reference(node: Node) -> str:
@@ -81,7 +85,7 @@ def _namers(model: bytes, nodes: list[Node]) -> Iterator[bytes]:
         if not node.is_loaded() and not node.rival and "/" not in node.name:
             names.setdefault(os.path.dirname(node.path or ""), []).append(node.name)
     for folder, needed in names.items():
-        yield build_stub(model, needed, {}, {DT_RPATH: _listable(folder or os.curdir)})
+        yield build_stub(model, needed, {}, {elf.DT_RPATH: _listable(folder or os.curdir)})
 
 
 class StubFiles:
@@ -128,3 +132,77 @@ def _listable(folder: str) -> str:
     if identity not in _open_folders:
         _open_folders[identity] = os.open(folder, os.O_RDONLY)
     return f"/proc/self/fd/{_open_folders[identity]}"
+
+
+def build_stub(
+    model: bytes,
+    needed: Sequence[str],
+    symbols: Mapping[str, int],
+    search_paths: Mapping[int, str],
+    relocates_entry: bool = False,
+) -> bytes:
+    """A stub for the same machine as the ELF file that begins with `model`.
+
+    `search_paths` maps DT_RPATH or DT_RUNPATH to its value. With `relocates_entry`, a packed
+    relocation adds the stub's address to the `entry` of its header, which is 0.
+    """
+    layouts = elf.layouts_for(model)
+    strings = bytearray(1)
+
+    def string(text: str) -> int:
+        start = len(strings)
+        strings.extend(os.fsencode(text) + b"\0")
+        return start
+
+    def segment(kind: int, start: int, size: int, alignment: int) -> bytes:
+        extent = {"offset": start, "address": start, "size": size, "memory_size": size}
+        return layouts.segment.pack(kind=kind, flags=_READ_WRITE, alignment=alignment, **extent)
+
+    table = layouts.symbol.pack() + b"".join(
+        layouts.symbol.pack(
+            name=string(name), address=at, info=_GLOBAL_FUNCTION, section=elf.SHN_ABS
+        )
+        for name, at in symbols.items()
+    )
+    count = len(symbols)
+    # One bucket, whose chain runs from the last symbol down to the first.
+    hashes = struct.pack(f"{layouts.order}{count + 4}I", 1, count + 1, count, 0, *range(count))
+    entries = [(elf.DT_NEEDED, string(name)) for name in needed]
+    entries += [(tag, string(value)) for tag, value in search_paths.items()]
+
+    dynamic_at = layouts.header.size + 3 * layouts.segment.size
+    dynamic_size = (len(entries) + 9) * layouts.dynamic.size  # with room for those below
+    packed = layouts.layout("address:word").pack(address=_ENTRY_AT)
+    packed_at = dynamic_at + dynamic_size
+    table_at = packed_at + len(packed)
+    if relocates_entry:
+        size = len(packed)
+        entries += [(elf.DT_RELR, packed_at), (elf.DT_RELRSZ, size), (elf.DT_RELRENT, size)]
+    hashes_at = table_at + len(table)
+    strings_at = hashes_at + len(hashes)
+    entries += [
+        (elf.DT_SYMTAB, table_at),
+        (elf.DT_SYMENT, layouts.symbol.size),
+        (elf.DT_HASH, hashes_at),
+        (elf.DT_STRTAB, strings_at),
+        (elf.DT_STRSZ, len(strings)),
+    ]
+    dynamic = b"".join(layouts.dynamic.pack(tag=tag, value=value) for tag, value in entries)
+    header = layouts.header.unpack(model)
+    header.entry = header.sections_at = 0
+    header.sections = header.section_size = header.section_names = 0
+    header.size = header.segments_at = layouts.header.size
+    header.segment_size, header.segments = layouts.segment.size, 3
+    return b"".join(
+        [
+            layouts.header.pack(**vars(header)),
+            segment(elf.PT_LOAD, 0, strings_at + len(strings), 1 << 16),
+            segment(elf.PT_DYNAMIC, dynamic_at, dynamic_size, 8),
+            segment(elf.PT_GNU_STACK, 0, 0, 16),
+            dynamic.ljust(dynamic_size, b"\0"),
+            packed,
+            table,
+            hashes,
+            strings,
+        ]
+    )
