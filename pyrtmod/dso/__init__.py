@@ -57,7 +57,7 @@ def absolute(path: str) -> str:
 
 
 def is_bare(name: str) -> bool:
-    return os.sep not in name and "/" not in name
+    return "/" not in name and os.sep not in name
 
 
 def examine(

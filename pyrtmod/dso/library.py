@@ -138,6 +138,8 @@ class Lease:
             raise ClosedError(f"{self.path} is closed")
 
     def acquire(self) -> LibraryClaim:
+        if (claim := self.claim) is not None:
+            return claim
         with self._lock.held():
             self.require_open()
             if self.claim is None:

@@ -87,7 +87,7 @@ def file_at(address: int) -> str | None:
 
 def _float_mode(tiny: float = _SMALLEST_NORMAL) -> tuple[bool, float, float, float]:
     """Whether this thread flushes subnormal numbers to zero, and sums that show how it rounds."""
-    return tiny / 2.0 * 2.0 == 0.0, 1.0 + tiny, 1.0 - tiny, -1.0 - tiny
+    return 1.5 * tiny - tiny == 0.0, 1.0 + tiny, 1.0 - tiny, -1.0 - tiny
 
 
 def _reopen(name: str, flags: int) -> bool:
