@@ -120,7 +120,7 @@ class RepeatableClaim:
         # The cycle collector runs finalizers in no particular order, and a later one may still use
         # what is claimed here. So there this one only makes a last one, which dies after them all.
         self._last: list[Any] = []
-        self._finalizer = finalizer(let_go, release, arguments, self._last)
+        self._finalizer = finalizer(_let_go, release, arguments, self._last)
         # Only the collector clears this reference before the finalizer runs. It surely does so
         # only for one that has a callback, to an object no older than the finalizer.
         witness: set[None] = set()
@@ -128,7 +128,7 @@ class RepeatableClaim:
 
 
 # Default arguments, because module globals may be gone at shutdown.
-def let_go(
+def _let_go(
     release: Callable[..., object],
     arguments: tuple[Any, ...],
     last: list[Any] | None = None,
@@ -138,6 +138,6 @@ def let_go(
     if exiting():
         keep((release, arguments))
     elif last and last[1]() is None:
-        last.append(finalizer(let_go, release, arguments))
+        last.append(finalizer(_let_go, release, arguments))
     else:
         release(*arguments)

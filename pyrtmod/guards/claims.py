@@ -6,7 +6,7 @@ import ctypes
 from _functools import partial  # type: ignore[import-not-found]  # `functools` is slow
 
 from pyrtmod.errors import log_failure
-from pyrtmod.guards import RepeatableClaim, let_go, python_api
+from pyrtmod.guards import RepeatableClaim, python_api
 from pyrtmod.guards import finalizer as finalizer
 from pyrtmod.guards import immortalize as immortalize
 from pyrtmod.guards.scopes import HeldSignals
@@ -25,16 +25,14 @@ _postponed: list[_Postponed] = []
 class Claim(RepeatableClaim):
     """Calls `release(*arguments)` once, when nothing refers to it, except at interpreter exit."""
 
-    __slots__ = ("_first", "_holder")
+    __slots__ = ()
 
     def __init__(self, release: Callable[..., object], *arguments: Any) -> None:
-        if isinstance(release, _NativeFunction):
-            # No handler runs in the middle of that, so the last finalizer can be a cheaper one.
-            self._holder: list[object] = []
-            last = map(partial.__call__, [partial(WhenDropped, release, *arguments)])
-            self._first = finalizer(let_go, self._holder.extend, (last,))
+        once = map(partial.__call__, [partial(release, *arguments)])
+        if isinstance(release, _NativeFunction):  # no handler runs in the middle of that
+            super().__init__(next, once, None)
         else:
-            super().__init__(_release_once, map(partial.__call__, [partial(release, *arguments)]))
+            super().__init__(_release_once, once)
 
 
 def _release_once(once: Iterator[object]) -> None:
