@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 _MAX_SPARE_PER_SIZE = 32
 _POOLED_FROM = 32 << 10  # on the CPU, where a smaller bytearray is the cheapest memory of all
-_pools: WeakSet[StoragePool] = WeakSet()
+keepers: WeakSet[Any] = WeakSet()  # all that hold memory for later calls, until their `clear()`
 
 
 class Storage:
@@ -66,11 +66,11 @@ class StoragePool:
         if self._bytes + capacity > self._budget:
             self.clear()
         self._bytes += capacity
-        _pools.add(self)
+        keepers.add(self)
         return self._spare.setdefault(capacity, deque(maxlen=_MAX_SPARE_PER_SIZE))
 
 
 def release_idle() -> None:
-    """Free the blocks that every pool keeps for later calls."""
-    for pool in list(_pools):
-        pool.clear()
+    """Free the blocks that are kept for later calls."""
+    for keeper in list(keepers):
+        keeper.clear()

@@ -1,7 +1,9 @@
 """A model's later runs replay its kernel calls, and must behave as the first ones do."""
 
+import gc
 import shutil
 import signal
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -151,6 +153,26 @@ def test_closing_ends_replays_and_unmaps(tempting, tmp_path):
     assert not is_mapped(path)
     with pytest.raises(pyrtmod.ClosedError):
         function(RUNS[0])
+
+
+def test_a_registered_native_function_can_be_replaced(model):
+    pyrtmod.register_func("demo.show", model["any_length"])
+    shows, shown = model["shows"], []
+    for x in RUNS:
+        shows(x)
+    pyrtmod.register_func("demo.show", shown.append, override=True)
+    shows(RUNS[0])
+    assert len(shown) == 1
+
+
+def test_clearing_the_memory_manager_frees_what_replays_hold(model):
+    x = pyrtmod.tensor(RUNS[0])
+    for _ in RUNS:
+        model["any_length"](x)
+    replays = weakref.WeakSet(o for o in gc.get_objects() if type(o) is replay.Replay)
+    assert replays
+    pyrtmod.get_global_func("vm.builtin.memory_manager.clear")()
+    assert not replays and model["any_length"](RUNS[0]).numpy() == 28
 
 
 @pytest.mark.stress

@@ -10,6 +10,7 @@ from __future__ import annotations
 from itertools import groupby
 
 from pyrtmod import registry
+from pyrtmod.arrays.storage import keepers
 from pyrtmod.arrays.tensor import Tensor
 from pyrtmod.errors import ARGUMENT_ERRORS, CallError
 from pyrtmod.function import Function
@@ -21,7 +22,7 @@ from pyrtmod.tvm.models.routine import ByName, fetcher
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
+    from collections.abc import Sequence
     from typing import Any
 
     from pyrtmod.tvm.calls import Kernel
@@ -74,48 +75,55 @@ class _Form:
         self.idle: list[Replay] = []
 
 
-def with_replays(routine: Routine) -> Callable[[Sequence[Any]], Any]:
-    """Runs `routine`, by a replay once a form of inputs has recurred."""
-    if any(type(action) is int for action, _, _ in routine.steps[:-1]):  # it branches or recurses
-        return lambda inputs: routine(*inputs)
-    forms: dict[object, _Form] = {}
+class Replays:
+    """Runs a routine, by a replay once a form of inputs has recurred."""
 
-    def make_room() -> None:
-        while len(forms) > _MAX_FORMS or sum(form.size for form in forms.values()) > _MAX_BYTES:
-            del forms[next(iter(forms))]
+    def __init__(self, routine: Routine) -> None:
+        self._routine = routine
+        self._is_straight = all(type(action) is not int for action, _, _ in routine.steps[:-1])
+        self._forms: dict[object, _Form] = {}
+        keepers.add(self)
 
-    def make_replay(form: _Form, inputs: Sequence[Any]) -> Replay | None:
-        try:
-            planner = _Planner(routine, inputs)
-        except (_Unsuited, CallError, *ARGUMENT_ERRORS):  # those the interpreter raises too
-            form.is_suited = False
-            return None
-        with _lock.held():
-            form.size = planner.size
-            make_room()
-        return planner.replay
-
-    def run(inputs: Sequence[Any]) -> Any:
+    def run(self, inputs: Sequence[Any]) -> Any:
+        if not self._is_straight:
+            return self._routine(*inputs)
         key = _builtins_version, _forms_of(inputs)
-        form = forms.get(key)
-        if form is None:
-            with _lock.held():
-                form = forms[key] = _Form()
-                make_room()
+        form = self._forms.get(key) or self._note(key, _Form())
         form.runs += 1
         if form.runs <= RUNS_BEFORE_REPLAY or not form.is_suited:
-            return routine(*inputs)
+            return self._routine(*inputs)
         try:
             replay: Replay | None = form.idle.pop()
         except IndexError:
-            replay = make_replay(form, inputs)
+            replay = self._plan(key, form, inputs)
         if replay is None:
-            return routine(*inputs)
+            return self._routine(*inputs)
         result = replay.run(inputs)
         form.idle.append(replay)
         return result
 
-    return run
+    def clear(self) -> None:
+        with _lock.held():
+            self._forms.clear()
+
+    def _plan(self, key: object, form: _Form, inputs: Sequence[Any]) -> Replay | None:
+        try:
+            planner = _Planner(self._routine, inputs)
+        except (_Unsuited, CallError, *ARGUMENT_ERRORS):  # those the interpreter raises too
+            form.is_suited = False
+            return None
+        form.size = planner.size
+        self._note(key, form)
+        return planner.replay
+
+    def _note(self, key: object, form: _Form) -> _Form:
+        """Keep `form`, and forget the oldest ones that are beyond the limits."""
+        forms = self._forms
+        with _lock.held():
+            forms[key] = form
+            while len(forms) > _MAX_FORMS or sum(f.size for f in forms.values()) > _MAX_BYTES:
+                del forms[next(iter(forms))]
+        return form
 
 
 def _forms_of(values: Sequence[Any]) -> tuple[object, ...]:

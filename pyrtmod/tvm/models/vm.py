@@ -16,7 +16,7 @@ from pyrtmod.tvm.builtins.control import invoke_closure
 from pyrtmod.tvm.builtins.memory import UNREGISTERED
 from pyrtmod.tvm.models import bytecode
 from pyrtmod.tvm.models.model import ModelModule
-from pyrtmod.tvm.models.replay import with_replays
+from pyrtmod.tvm.models.replay import Replays
 from pyrtmod.tvm.models.routine import INVOKE, ByName, Routine, fetcher
 from pyrtmod.tvm.stream import home_of
 from pyrtmod.tvm.values import entering, leaving, placed
@@ -66,7 +66,7 @@ class RelaxModule(ModelModule):
         self.require_open()
         policy, names = self.home.policy, self.signatures[name]
         pool = StoragePool(policy.alignment, _SCRATCH_BYTES, driver)
-        execute = with_replays(self._link_reachable(self._indices[name], pool))
+        execute = Replays(self._link_reachable(self._indices[name], pool)).run
         labels = [f"{name}() input {input_name!r}" for input_name in names]
 
         def admit(inputs: Sequence[Any], staging: Staging) -> list[Any]:
@@ -138,7 +138,7 @@ class RelaxModule(ModelModule):
             return UNREGISTERED.get(name)
         if function is builtins.TABLE.get(name):
             return builtins.DIRECT[name]
-        return function if isinstance(function, Function) else ByName(name, imported)
+        return imported if isinstance(imported, Function) else ByName(name, imported)
 
     def _assemble(self, routine: Routine, linked: dict[int, Any], pool: StoragePool) -> None:
         if pool.driver not in self._constants:
