@@ -8,7 +8,7 @@ import itertools
 from pyrtmod import registry
 from pyrtmod.errors import LoadError, Problem, cannot_load
 from pyrtmod.module import Module, imports_of
-from pyrtmod.tvm.kernel_module import KernelModule
+from pyrtmod.tvm.abi import KernelModule
 from pyrtmod.tvm.stream import RECOMPILE, Reader, Window
 
 MAX_MODULES = 1 << 16

@@ -1,21 +1,29 @@
-"""Call a function of either convention."""
+"""Call a function of either convention: in general, by a fast path, or as one of a series.
+
+The fast path is straight-line code for the argument types that a kernel was last called with. It
+covers numbers, and arrays that need no staging.
+"""
 
 from __future__ import annotations
 
+import ctypes
+import struct
 from _thread import _local
 from _weakref import ref
 from collections import deque
 
 from pyrtmod.arrays import loans
-from pyrtmod.arrays.tensor import Tensor, copy_of
+from pyrtmod.arrays.dtypes import DataType
+from pyrtmod.arrays.exchange import as_tensor
+from pyrtmod.arrays.memory import HOST
+from pyrtmod.arrays.tensor import Tensor, copy_of, view
 from pyrtmod.errors import CallError
-from pyrtmod.function import Function
+from pyrtmod.function import Function, specialize
 from pyrtmod.guards import thread
 from pyrtmod.guards.scopes import CallScope
 from pyrtmod.resources.handles import InUse
 from pyrtmod.tvm import conventions as codes
-from pyrtmod.tvm.codec import Outgoing
-from pyrtmod.tvm.fast_path import specialized
+from pyrtmod.tvm.codec import Outgoing, driver_among
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -285,3 +293,140 @@ class Series:
                 kernel.conclude(scope, status, result, claim)
                 scope.tidy()
         scope.idle_for = host
+
+
+_MAX_DESCRIPTORS = 256  # for each argument
+_MAX_ARGUMENTS = 64
+_SCALARS: dict[type, int] = {int: codes.INT, bool: codes.BOOL, float: codes.FLOAT}
+# `spare` is a deque because a list would reallocate each time that it empties and fills.
+_TEMPLATE = """
+def call({parameters}/, *rest):
+    claim = lease.claim
+    try:
+        if claim is None or rest{objections}:
+            prepared = None
+        else:{borrows}
+            try:
+                prepared = spare.pop()
+            except IndexError:
+                prepared = prepare()
+            ints, floats, result, arguments = prepared{stores}
+    except unusual:
+        prepared = None
+    if prepared is None:
+        return general(*given({names}), *rest){invoke}
+    spare.append(prepared)
+    return value
+"""
+# from_buffer refuses what is read-only, empty or not compact.
+_BORROW = """
+            array = {array}
+            held{index} = first_byte(array)
+            shape, kind, word{index}, kept{index} = seen{index}.get(addressof(held{index}), unseen)
+            if shape != array.shape or kind is not array.{kind}:
+                word{index}, kept{index} = seen{index}.renew(
+                    addressof(held{index}), array, array.{kind}
+                )"""
+_INVOKE_IN_SCOPE = """
+    value = run(claim, arguments, result)"""
+_INVOKE = """
+    if native(*arguments):
+        raise failure()
+    code = result[0]
+    if code == {none}:
+        value = None
+    else:
+        value = result[1] if code == {int} else finish(result, claim)
+        result[0] = {none}"""
+_ABSENT = object()
+
+
+class _Descriptors(dict[int, tuple[object, ...]]):
+    """By address: the shape and kind of the array last seen there, and a DLTensor for that.
+
+    They refer to no array, so they cannot go stale.
+    """
+
+    def __init__(self, alignment: int) -> None:
+        self.alignment = max(alignment, 8)
+
+    def renew(self, address: int, array: Any, kind: object) -> tuple[int, object]:
+        seen = as_tensor(array)
+        if seen is None or address % self.alignment or seen.dtype == "bool":
+            raise KeyError(address)
+        described = view(None, address, seen.shape, seen.dtype)
+        if len(self) >= _MAX_DESCRIPTORS:
+            self.clear()
+        self[address] = seen.shape, kind, described.dltensor, described
+        return described.dltensor, described
+
+
+def _is_plain_array(value: Any) -> bool:
+    return type(value).__name__ in ("ndarray", "array", "bytearray", "memoryview", "mmap")
+
+
+def specialized(
+    host: Host, values: Sequence[Any], helpers: dict[str, Any]
+) -> Callable[..., Any] | None:
+    """`helpers` are lease, native, general, run, finish and failure."""
+    if not 0 < len(values) <= _MAX_ARGUMENTS:
+        return None
+    convention, driver = host.convention, driver_among(values, host.device_type)
+    objections = borrows = stores = ""
+    kinds = []
+    for index, value in enumerate(values):
+        name, kind = f"a{index}", type(value)
+        code, word = codes.DLTENSOR, name
+        if kind is not Tensor:
+            objections += f" or type({name}) is not type{index}"
+        if kind in _SCALARS:
+            code = _SCALARS[kind]
+        elif kind is Tensor:
+            # Nothing else has `dltensor`, so asking for it checks the type too.
+            if driver is HOST:
+                objections += f" or {name}.alignment < {max(host.policy.alignment, 8)}"
+            else:
+                objections += f" or {name}.driver is not driver or {name}.offset"
+            if convention is not codes.FFI:
+                objections += f" or {name}.dtype is boolean"
+            word = f"{name}.dltensor"
+        elif driver is HOST and _is_plain_array(value):
+            is_numpy = hasattr(value, "dtype")
+            borrows += _BORROW.format(
+                index=index,
+                array=name if is_numpy else f"memoryview({name})",
+                kind="dtype" if is_numpy else "format",
+            )
+            helpers[f"seen{index}"] = _Descriptors(host.policy.alignment)
+            word = f"word{index}"
+        else:
+            return None
+        helpers[f"type{index}"] = kind
+        kinds.append((code, 0))
+        position = (index + 1) * convention.words_per_value - 1
+        stores += f"\n            {'floats' if kind is float else 'ints'}[{position}] = {word}"
+    frame = convention.frame(kinds)
+    invoke = (_INVOKE_IN_SCOPE if host.calls_back else _INVOKE).format(
+        none=convention.outgoing(codes.NONE), int=convention.outgoing(codes.INT)
+    )
+    source = _TEMPLATE.format(
+        parameters="".join(f"a{index}=absent, " for index in range(len(values))),
+        names="".join(f"a{index}, " for index in range(len(values))),
+        objections=objections,
+        borrows=borrows,
+        stores=stores,
+        invoke=invoke,
+    )
+    helpers.update(
+        absent=_ABSENT,
+        driver=driver,
+        given=lambda *values: [value for value in values if value is not _ABSENT],
+        boolean=DataType("bool"),
+        unusual=(TypeError, ValueError, AttributeError, KeyError, BufferError, struct.error),
+        spare=deque(),
+        prepare=lambda: codes.prepare(convention, frame),
+        unseen=(None,) * 4,
+        addressof=ctypes.addressof,
+        first_byte=ctypes.c_char.from_buffer,
+    )
+    return specialize(source, helpers)

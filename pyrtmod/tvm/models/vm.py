@@ -14,8 +14,7 @@ from pyrtmod.module import find_in
 from pyrtmod.tvm import builtins
 from pyrtmod.tvm.builtins.control import invoke_closure
 from pyrtmod.tvm.builtins.memory import UNREGISTERED
-from pyrtmod.tvm.models import bytecode
-from pyrtmod.tvm.models.model import ModelModule
+from pyrtmod.tvm.models import ModelModule, bytecode
 from pyrtmod.tvm.models.replay import Replays
 from pyrtmod.tvm.models.routine import INVOKE, ByName, Routine, fetcher
 from pyrtmod.tvm.stream import home_of
