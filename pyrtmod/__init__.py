@@ -23,8 +23,7 @@ from pyrtmod.registry import (
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pyrtmod.arrays.dtypes import DataType, Device
-    from pyrtmod.arrays.exchange import from_dlpack, tensor
-    from pyrtmod.arrays.tensor import Tensor, empty
+    from pyrtmod.arrays.tensor import Tensor, empty, from_dlpack, tensor
     from pyrtmod.cabi.callbacks import callback
     from pyrtmod.dso.flags import dlopen_flags, reset_dlopen_flags, set_dlopen_flags
     from pyrtmod.dso.library import DSOLibrary
@@ -34,7 +33,7 @@ if TYPE_CHECKING:
     from pyrtmod.load.inspection import inspect_library
     from pyrtmod.module import Module
     from pyrtmod.plugins import Plugin, discover_plugins, load_plugins
-    from pyrtmod.resources.handles import Handle, release_all
+    from pyrtmod.resources import Handle, release_all
     from pyrtmod.resources.manager import ResourceManager, default_resources
     from pyrtmod.tvm.models.graph import load_graph_model
     from pyrtmod.tvm.objects import get_object_type
@@ -55,8 +54,7 @@ __all__ = [
 
 _ON_FIRST_USE = {
     "arrays.dtypes": ("DataType", "Device"),
-    "arrays.exchange": ("from_dlpack", "tensor"),
-    "arrays.tensor": ("Tensor", "empty"),
+    "arrays.tensor": ("Tensor", "empty", "from_dlpack", "tensor"),
     "cabi.callbacks": ("callback",),
     "dso.flags": ("dlopen_flags", "reset_dlopen_flags", "set_dlopen_flags"),
     "dso.library": ("DSOLibrary",),
@@ -66,7 +64,7 @@ _ON_FIRST_USE = {
     "load": ("load_module",),
     "module": ("Module",),
     "plugins": ("Plugin", "discover_plugins", "load_plugins"),
-    "resources.handles": ("Handle", "release_all"),
+    "resources": ("Handle", "release_all"),
     "resources.manager": ("ResourceManager", "default_resources"),
     "tvm.models.graph": ("load_graph_model",),
     "tvm.objects": ("get_object_type",),

@@ -1,15 +1,17 @@
-"""Raw memory: aligned blocks, buffer addresses, copies, and the `Driver` of a device's memory."""
+"""Raw memory: aligned blocks and pools of them, copies, and the `Driver` of a device's memory."""
 
 from __future__ import annotations
 
 import ctypes
 import sys
-from ctypes import c_char_p, c_int, c_size_t, c_ssize_t, c_void_p
+from _weakrefset import WeakSet
+from collections import deque
+from ctypes import addressof, c_char, c_char_p, c_int, c_size_t, c_ssize_t, c_void_p
 
 from pyrtmod import registry
 from pyrtmod.arrays.dtypes import CPU, DEVICE_NAMES, OPENCL, Device
 from pyrtmod.guards import python_api as python_api
-from pyrtmod.guards.claims import Claim
+from pyrtmod.guards.claims import Claim, WhenDropped
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -187,3 +189,66 @@ def _copy_strided(
         _gather(compact, buffer, size, ord("C"))
     else:
         _scatter(buffer, compact, size, ord("C"))
+
+
+_MAX_SPARE_PER_SIZE = 32
+_POOLED_FROM = 32 << 10  # on the CPU, where a smaller bytearray is the cheapest memory of all
+keepers: WeakSet[Any] = WeakSet()  # all that hold memory for later calls, until their `clear()`
+
+
+class Storage:
+    """A block on loan from a pool. It goes back only when no tensor, results included, views it."""
+
+    __slots__ = ("address", "size", "driver", "_hold")
+
+    def __init__(self, address: int, size: int, driver: Driver, hold: object) -> None:
+        self.address, self.size, self.driver, self._hold = address, size, driver, hold
+
+
+class StoragePool:
+    """Keeps up to `budget` bytes of idle blocks for as long as it lives."""
+
+    def __init__(self, alignment: int, budget: int, driver: Driver = HOST) -> None:
+        self.driver = driver
+        self._alignment = max(alignment, ALIGNMENT)
+        self._budget = budget
+        self._spare: dict[int, deque[object]] = {}
+        self._bytes = 0  # of the blocks that are spare or will be
+
+    def take(self, size: int) -> Storage:
+        if size < _POOLED_FROM and self.driver is HOST:
+            room = bytearray(size + self._alignment)
+            start = addressof(c_char.from_buffer(room))
+            return Storage(start + -start % self._alignment, size, HOST, room)
+        # Four sizes per doubling, so that changing shapes reuse blocks instead of piling them up.
+        step = 1 << max(size.bit_length() - 3, 8)
+        capacity = size + -size % step
+        try:
+            spare = self._spare[capacity]
+            block: Any = spare.pop()
+        except LookupError:
+            spare = self._place_for(capacity)
+            block = self.driver.allocate(capacity, self._alignment)
+        return Storage(block.address, size, self.driver, WhenDropped(spare.append, block))
+
+    def clear(self) -> None:
+        """Free the idle blocks, and disown those on loan."""
+        spare, self._spare, self._bytes = self._spare, {}, 0
+        for blocks in list(spare.values()):
+            blocks.clear()
+
+    def _place_for(self, capacity: int) -> deque[object]:
+        """Where a new block goes back to."""
+        if capacity > self._budget:
+            return deque(maxlen=0)
+        if self._bytes + capacity > self._budget:
+            self.clear()
+        self._bytes += capacity
+        keepers.add(self)
+        return self._spare.setdefault(capacity, deque(maxlen=_MAX_SPARE_PER_SIZE))
+
+
+def release_idle() -> None:
+    """Free the blocks that are kept for later calls."""
+    for keeper in list(keepers):
+        keeper.clear()

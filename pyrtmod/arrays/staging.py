@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import itertools
 
-from pyrtmod.arrays.memory import ALIGNMENT, HOST, copy_twice, memcmp
-from pyrtmod.arrays.storage import Storage, StoragePool
+from pyrtmod.arrays.memory import ALIGNMENT, HOST, Storage, StoragePool, copy_twice, memcmp
 from pyrtmod.arrays.tensor import (
     COPIED,
     Tensor,

@@ -7,10 +7,10 @@ import functools
 import keyword
 import os
 
-from pyrtmod.arrays.exchange import plain_scalar
+from pyrtmod.arrays.tensor import plain_scalar
+from pyrtmod.cabi.parse import KEYWORDS, Cursor, without_attributes
 from pyrtmod.cabi.parse.arithmetic import Value
 from pyrtmod.cabi.parse.constants import ConstantEvaluator
-from pyrtmod.cabi.parse.cursor import KEYWORDS, Cursor, without_attributes
 from pyrtmod.cabi.preprocess.macros import Macro, expand
 from pyrtmod.cabi.scope import Export, Scope
 from pyrtmod.cabi.types import CType, Signature, from_ctypes, pointer_to
@@ -105,7 +105,7 @@ class _MacroEvaluator(ConstantEvaluator):
         record = value.content[0] if isinstance(value.content, _SEQUENCES) else value.content
         if not isinstance(record, RECORDS):
             raise TypeError(f"expected a structure with {name!r}, not {record.__class__.__name__}")
-        from pyrtmod.cabi.structures.layout import layout_of
+        from pyrtmod.cabi.structures import layout_of
 
         found = Value.of(getattr(record, name))
         for member, _ in layout_of(from_ctypes(type(record))).named():

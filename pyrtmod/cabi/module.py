@@ -248,7 +248,7 @@ class LibraryModule(CModule):
                 "linked to that version, and the system loader finds no such name by itself"
             )
         if name.isidentifier():
-            from pyrtmod.dso.demangle import twins
+            from pyrtmod.dso.diagnose import twins
 
             for twin, difference in twins(name, self.is_function):
                 return f"; it exports {twin}, but {difference}"

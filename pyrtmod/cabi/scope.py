@@ -49,7 +49,7 @@ class Source:
         """The text as a person would write it, without attributes."""
         import re
 
-        from pyrtmod.cabi.parse.cursor import without_attributes
+        from pyrtmod.cabi.parse import without_attributes
 
         text = " ".join(without_attributes(self.text.split(" ")))
         return re.sub(r"(?<=[(*\[]) | (?=[(),\[\]])", "", text).removeprefix("extern ")

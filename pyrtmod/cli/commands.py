@@ -25,8 +25,7 @@ from pyrtmod.dso.search import search_folders
 from pyrtmod.errors import plural, printable, warn
 
 if TYPE_CHECKING:
-    from pyrtmod.load.inspection import Dependency, Report
-    from pyrtmod.load.packages import FileReport
+    from pyrtmod.load.inspection import Dependency, FileReport, Report
 
 _OUTPUT = re.compile(r"(?P<path>.+\.npy)=(?P<dtype>\w+)(?::(?P<shape>.*))?", re.IGNORECASE)
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
@@ -330,7 +329,7 @@ def inspect(options: argparse.Namespace) -> int:
         report = pyrtmod.inspect_library(options.library, search=options.search)
         fields, lines = _fields(report) | {"loadable": report.loadable}, _lines(report)
     else:
-        from pyrtmod.load.packages import inspect_package
+        from pyrtmod.load.inspection import inspect_package
 
         name = options.package
         files = inspect_package(name, search_folders("inspect", options.search))

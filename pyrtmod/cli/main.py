@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 
 import pyrtmod
 from pyrtmod import registry
-from pyrtmod.cli import commands, reports
+from pyrtmod.cli import commands
 from pyrtmod.errors import printable, printable_lines
 
 # argparse takes "-1e5" and "-inf" for options. No real argument can hold a NUL.
@@ -75,7 +75,7 @@ def _parser() -> argparse.ArgumentParser:
     bind.add_argument("header", nargs="+", help=header)
     bind.add_argument("-o", "--output", metavar="FILE.py", help="by default it is printed")
 
-    inspect = command(reports.inspect, "describe a library without running it")
+    inspect = command(commands.inspect, "describe a library without running it")
     subject = inspect.add_mutually_exclusive_group(required=True)
     subject.add_argument("library", nargs="?", help=library)
     subject.add_argument(
@@ -94,9 +94,9 @@ def _parser() -> argparse.ArgumentParser:
         help = "search it first for the library and its dependencies"
         _add_repeated(loading, "-L", dest="search", metavar="FOLDER", help=help)
 
-    command(reports.plugins, "list the plugins that would be loaded")
+    command(commands.plugins, "list the plugins that would be loaded")
     cache = command(
-        reports.cache, "show or clear the copies of libraries and the records of headers"
+        commands.cache, "show or clear the copies of libraries and the records of headers"
     )
     cache.add_argument("--clear", action="store_true", help="remove them all")
     return parser

@@ -10,10 +10,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from pyrtmod.arrays.dtypes import DataType, Device
-from pyrtmod.arrays.exchange import as_tensor, is_foreign_dtype, plain_scalar
 from pyrtmod.arrays.memory import ALIGNMENT, address_of, bytes_at
 from pyrtmod.arrays.staging import Policy, Staging, identity
-from pyrtmod.arrays.tensor import Tensor, view
+from pyrtmod.arrays.tensor import Tensor, as_tensor, is_foreign_dtype, plain_scalar, view
 from pyrtmod.cabi.declaration import Declaration, require_lengths
 from pyrtmod.cabi.module import CModule
 from pyrtmod.cabi.scope import Definitions, Export
@@ -47,7 +46,7 @@ from pyrtmod.isolation.channel import (
 )
 from pyrtmod.isolation.worker import Worker
 from pyrtmod.module import Module, imports_of
-from pyrtmod.resources.handles import Handle, InUse, owner_of
+from pyrtmod.resources import Handle, InUse, owner_of
 
 _NUMBERS = frozenset((int, float, bool, type(None)))
 _TERMINATOR = 8  # zero bytes after each buffer, since C may rely on those that end a bytes object

@@ -32,7 +32,7 @@ from pyrtmod.isolation.channel import (
 )
 from pyrtmod.load.library import open_module
 from pyrtmod.module import Module, NativeModule, follow
-from pyrtmod.resources.handles import Handle, release_all
+from pyrtmod.resources import Handle, release_all
 
 _CROSSES_BY_VALUE = (type(None), int, float, complex, str, bytes, Tensor, Device)
 _ACCESS_VIOLATION = 0xC0000005

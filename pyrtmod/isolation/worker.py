@@ -18,8 +18,7 @@ from contextlib import suppress
 from io import FileIO
 from typing import Any
 
-from pyrtmod.arrays.memory import ALIGNMENT
-from pyrtmod.arrays.storage import StoragePool
+from pyrtmod.arrays.memory import ALIGNMENT, StoragePool
 from pyrtmod.errors import ClosedError, WorkerCrashedError, log_failure
 from pyrtmod.guards import ForkSafeLock, after_fork
 from pyrtmod.guards.claims import Claim
@@ -34,7 +33,7 @@ from pyrtmod.isolation.channel import (
     when_consumed,
 )
 from pyrtmod.isolation.command import STARTING, require_command, worker_command
-from pyrtmod.resources.handles import RemoteOwner
+from pyrtmod.resources import RemoteOwner
 
 _EXIT_SECONDS = 2
 _KILL_SECONDS = 10

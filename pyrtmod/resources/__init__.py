@@ -1,1 +1,212 @@
-"""Ownership of native resources: handles, and resources known by name."""
+"""Native resources. A Handle is one of them, released exactly once."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+
+from pyrtmod.errors import ClosedError, log_failure
+from pyrtmod.guards import ForkSafeLock, HeldSignals, finalizer
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable
+    from typing import Any, Protocol
+
+    class Owner(Protocol):
+        def release(self, values: list[Any]) -> object: ...
+
+
+_lock = ForkSafeLock()
+
+
+class RemoteOwner:
+    """An owner in another process. Its handles hold keys and not addresses, and end with it."""
+
+    @property
+    def is_gone(self) -> bool:
+        raise NotImplementedError
+
+    def read(self, key: int, size: int) -> bytes:
+        raise NotImplementedError
+
+    def write(self, key: int, data: bytes) -> None:
+        raise NotImplementedError
+
+
+class _Resource:
+    """A handle's state, apart from it so that its finalizer can have it too."""
+
+    __slots__ = ("value", "owner", "users", "closed")
+
+    def __init__(self, value: Any, owner: Owner) -> None:
+        self.value = value
+        self.owner: Any = owner  # None once nothing is left to release
+        self.users = 0
+        self.closed = False
+
+    def release(self) -> None:
+        """For the one caller that may: the last user of a closed handle, or its finalizer."""
+        owner, self.owner, self.closed = self.owner, None, True
+        if owner is not None:
+            _release(owner, [self.value])
+
+    def finalize(self, exiting: Callable[[], bool] = sys.is_finalizing) -> None:
+        if exiting():  # the guards may be gone by now
+            self.release()
+        elif self.owner is not None:
+            with HeldSignals():
+                self.release()
+
+
+class Handle:
+    """Owns `value` until `close()`, the end of a `with` block, or collection.
+
+    `owner.release(values)` frees a list of values. If a call on another thread is using the
+    handle when it is closed, the release waits for that call to return.
+    """
+
+    __slots__ = ("_resource", "_finalizer", "__weakref__")
+
+    def __init__(self, value: Any, owner: Owner) -> None:
+        if not callable(getattr(owner, "release", None)):
+            raise TypeError(
+                f"Handle(): owner must have a release(values) method, and {owner!r} has none"
+            )
+        self._resource = _Resource(value, owner)
+        self._finalizer = finalizer(self._resource.finalize)
+
+    @property
+    def value(self) -> Any:
+        self._require_open()
+        return self._resource.value
+
+    @property
+    def closed(self) -> bool:
+        owner = self._resource.owner
+        return self._resource.closed or (isinstance(owner, RemoteOwner) and owner.is_gone)
+
+    def close(self) -> None:
+        resource = self._resource
+        if not resource.closed:
+            with HeldSignals():
+                with _lock.held():
+                    is_due, resource.closed = not (resource.closed or resource.users), True
+                if is_due:
+                    resource.release()
+
+    def detach(self) -> Any:
+        """Give up ownership and return the value, which is now the caller's to free."""
+        with _lock.held():
+            self._require_open()
+            self._resource.closed, self._resource.owner = True, None
+        return self._resource.value
+
+    def read(self, size: int) -> bytes:
+        """The `size` bytes that a pointer handle points to. As in C, the size is not checked."""
+        if not isinstance(size, int) or size < 0:
+            raise ValueError(f"read(): size must be an int of 0 or more, not {size!r}")
+        with InUse() as in_use:
+            if isinstance(owner := in_use.add(self), RemoteOwner):
+                return owner.read(self._resource.value, size)
+            return ctypes.string_at(local_address(self), size)
+
+    def write(self, data: Any) -> None:
+        """Copy a buffer to where a pointer handle points. As in C, the size is not checked."""
+        content = memoryview(data).tobytes()
+        with InUse() as in_use:
+            if isinstance(owner := in_use.add(self), RemoteOwner):
+                owner.write(self._resource.value, content)
+            else:
+                ctypes.memmove(local_address(self), content, len(content))
+
+    def __enter__(self) -> Handle:
+        self._require_open()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return "<Handle (released)>" if self.closed else f"<Handle {self._resource.value!r}>"
+
+    def __reduce__(self) -> str:
+        raise TypeError("a Handle cannot be pickled or copied: its resource has one owner")
+
+    @property
+    def _as_parameter_(self) -> ctypes.c_void_p:
+        return ctypes.c_void_p(local_address(self))
+
+    def _require_open(self) -> None:
+        if self._resource.closed:
+            raise ClosedError("the handle was released")
+        if self.closed:
+            raise ClosedError("the handle's worker process is gone")
+
+
+def owner_of(handle: Handle) -> object:
+    return handle._resource.owner
+
+
+def local_address(handle: Handle) -> int:
+    """The handle as a pointer in this process."""
+    value = handle.value
+    if isinstance(handle._resource.owner, RemoteOwner):
+        raise TypeError("the handle belongs to an isolated module's process")
+    if isinstance(value, (ctypes.c_void_p, ctypes._Pointer)):
+        value = ctypes.cast(value, ctypes.c_void_p).value
+    if not isinstance(value, int) or value <= 0:
+        raise TypeError(f"the handle holds {value!r}, which is not a pointer")
+    return value
+
+
+class InUse(list[Handle]):
+    """The handles that a call is using, whose release waits until its `with` block ends."""
+
+    __slots__ = ()
+
+    def add(self, handle: Handle) -> object:
+        """Gives its owner."""
+        with _lock.held():
+            handle._require_open()
+            handle._resource.users += 1
+            self.append(handle)
+            return handle._resource.owner
+
+    def __enter__(self) -> InUse:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for handle in self:
+            with _lock.held():
+                resource = handle._resource
+                resource.users -= 1
+                if resource.users or not resource.closed:
+                    continue
+            resource.finalize()
+
+
+def release_all(handles: Iterable[Handle]) -> None:
+    """Release many handles with one call per owner. A failure is logged, and the rest go on."""
+    handles = list(handles)
+    for handle in handles:
+        if not isinstance(handle, Handle):
+            raise TypeError(f"release_all() takes Handles, not {type(handle).__name__}")
+    batches: dict[int, tuple[Owner, list[Any]]] = {}
+    with HeldSignals():
+        with _lock.held():
+            for handle in handles:
+                resource = handle._resource
+                was_open, resource.closed = not resource.closed, True
+                if was_open and not resource.users:
+                    owner, resource.owner = resource.owner, None
+                    batches.setdefault(id(owner), (owner, []))[1].append(resource.value)
+        for owner, values in batches.values():
+            _release(owner, values)
+
+
+def _release(owner: Owner, values: list[Any]) -> None:
+    try:
+        owner.release(values)
+    except Exception as error:
+        log_failure(f"{owner!r} failed to release {len(values)} value(s)", error)

@@ -8,7 +8,7 @@ from typing import Any
 
 from pyrtmod.errors import NotFoundError, did_you_mean, log_failure
 from pyrtmod.guards import ForkSafeLock, HeldSignals, finalizer
-from pyrtmod.resources.handles import Handle, release_all
+from pyrtmod.resources import Handle, release_all
 
 
 class _Entry:

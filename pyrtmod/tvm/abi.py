@@ -1,4 +1,4 @@
-"""A TVM library: what it needs from its host, how it is given that, and its functions as a Module."""
+"""A TVM library: what it needs from its host, how it gets that, and its functions as a Module."""
 
 from __future__ import annotations
 

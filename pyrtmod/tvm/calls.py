@@ -14,14 +14,13 @@ from collections import deque
 
 from pyrtmod.arrays import loans
 from pyrtmod.arrays.dtypes import DataType
-from pyrtmod.arrays.exchange import as_tensor
 from pyrtmod.arrays.memory import HOST
-from pyrtmod.arrays.tensor import Tensor, copy_of, view
+from pyrtmod.arrays.tensor import Tensor, as_tensor, copy_of, view
 from pyrtmod.errors import CallError
 from pyrtmod.function import Function, specialize
 from pyrtmod.guards import thread
 from pyrtmod.guards.scopes import CallScope
-from pyrtmod.resources.handles import InUse
+from pyrtmod.resources import InUse
 from pyrtmod.tvm import conventions as codes
 from pyrtmod.tvm.codec import Outgoing, driver_among
 

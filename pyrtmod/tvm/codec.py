@@ -10,18 +10,24 @@ import struct
 
 from pyrtmod.arrays import dlpack
 from pyrtmod.arrays.dtypes import CPU, DataType, Device, dtype_of_numbers
-from pyrtmod.arrays.exchange import as_tensor, is_foreign_dtype, plain_scalar
-from pyrtmod.arrays.memory import HOST, Driver, driver_for
+from pyrtmod.arrays.memory import HOST, Driver, StoragePool, driver_for
 from pyrtmod.arrays.staging import POOL_BYTES, Policy, Staging, may_overlap
-from pyrtmod.arrays.storage import StoragePool
-from pyrtmod.arrays.tensor import Tensor, copy_of, dltensor_of, view
+from pyrtmod.arrays.tensor import (
+    Tensor,
+    as_tensor,
+    copy_of,
+    dltensor_of,
+    is_foreign_dtype,
+    plain_scalar,
+    view,
+)
 from pyrtmod.binary import decode_name
 from pyrtmod.dso.systems import system
 from pyrtmod.errors import ARGUMENT_ERRORS, CallError, in_context, log_failure
 from pyrtmod.guards import thread
 from pyrtmod.guards.claims import Claim
 from pyrtmod.guards.scopes import CallScope
-from pyrtmod.resources.handles import Handle, local_address
+from pyrtmod.resources import Handle, local_address
 from pyrtmod.tvm import conventions as codes
 from pyrtmod.tvm.conventions import CODE_MASK, OBJECT_HEADER, byte_array, header_at, read_bytes
 

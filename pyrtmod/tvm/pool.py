@@ -10,8 +10,7 @@ from time import perf_counter
 
 from pyrtmod.arrays.memory import libc
 from pyrtmod.errors import CallError
-from pyrtmod.guards import in_subinterpreter, os_threads, thread
-from pyrtmod.guards.locks import ForkSafeLock, after_fork
+from pyrtmod.guards import ForkSafeLock, after_fork, in_subinterpreter, os_threads, thread
 from pyrtmod.guards.threads import start_thread
 
 TYPE_CHECKING = False

@@ -13,7 +13,7 @@ from pyrtmod.arrays.memory import ALIGNMENT, address_of, bytes_at
 from pyrtmod.arrays.tensor import Tensor, allocate, compacted, empty, size_of, view
 from pyrtmod.binary import open_regular
 from pyrtmod.binary.impostors import describe_other
-from pyrtmod.dso.fitness import access_problem
+from pyrtmod.dso import access_problem
 from pyrtmod.dso.search import normalize
 from pyrtmod.errors import LoadError, Problem, cannot_load
 from pyrtmod.tvm.stream import MAX_TEXT_BYTES, PARAMS_MAGIC, Reader, malformed, read_into

@@ -9,7 +9,7 @@ import pytest
 
 import pyrtmod
 from pyrtmod.cabi.parse.prototype import parse_type
-from pyrtmod.cabi.structures.layout import layout_of
+from pyrtmod.cabi.structures import layout_of
 from pyrtmod.cabi.types import Record, Signature, Unsupported, Void
 from support import unavailable
 

@@ -9,8 +9,8 @@ import pytest
 
 import pyrtmod
 from pyrtmod.cabi.scope import Scope
+from pyrtmod.cabi.structures import Member, alignment_of, lay_out, offset_of, size_of
 from pyrtmod.cabi.structures.classes import class_for
-from pyrtmod.cabi.structures.layout import Member, alignment_of, lay_out, offset_of, size_of
 from pyrtmod.cabi.types import VOID, Array, Bool, Char, Float, Integer, Record, pointer_to
 from support import FIXTURES
 

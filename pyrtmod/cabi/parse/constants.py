@@ -7,9 +7,8 @@ import math
 import re
 from collections.abc import Callable, Sequence
 
-from pyrtmod.cabi.parse import arithmetic
+from pyrtmod.cabi.parse import Cursor, ParseError, arithmetic
 from pyrtmod.cabi.parse.arithmetic import DOUBLE, INT, INTEGERS, Value, converted
-from pyrtmod.cabi.parse.cursor import Cursor, ParseError
 from pyrtmod.cabi.parse.declarators import Declarator, TypeParser
 from pyrtmod.cabi.scope import Export, Scope
 from pyrtmod.cabi.types import (
@@ -181,7 +180,7 @@ class ConstantEvaluator:
         return None
 
     def _measure(self, keyword: str) -> Value:
-        from pyrtmod.cabi.structures.layout import alignment_of, size_of
+        from pyrtmod.cabi.structures import alignment_of, size_of
 
         named = self._parenthesized_type()
         type = named.complete_type() if named else self.only_if(False, self.operand).type
@@ -235,7 +234,7 @@ class ConstantEvaluator:
 
     def designated(self, record: CType) -> tuple[int, CType]:
         """Read the way to a member, such as `a.b[2]`, and give its offset and type."""
-        from pyrtmod.cabi.structures.layout import offset_of, size_of
+        from pyrtmod.cabi.structures import offset_of, size_of
 
         cursor = self.cursor
         total, type = offset_of(record, cursor.take())
@@ -341,7 +340,7 @@ def _pointed_to(type: CType | None) -> CType | None:
 
 
 def _member_type(record: Record, name: str) -> CType:
-    from pyrtmod.cabi.structures.layout import layout_of
+    from pyrtmod.cabi.structures import layout_of
 
     for member, _ in layout_of(record).named():
         if member.name == name:

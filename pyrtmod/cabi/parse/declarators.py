@@ -7,7 +7,7 @@ import math
 import os
 import sys
 
-from pyrtmod.cabi.parse.cursor import KEYWORDS, Cursor, arguments_of, has, read_attributes
+from pyrtmod.cabi.parse import KEYWORDS, Cursor, arguments_of, has, read_attributes
 from pyrtmod.cabi.scope import Qualified, Scope
 from pyrtmod.cabi.types import (
     STANDARD_TYPES,
@@ -30,8 +30,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
+    from pyrtmod.cabi.parse import Attributes
     from pyrtmod.cabi.parse.arithmetic import Value
-    from pyrtmod.cabi.parse.cursor import Attributes
 
     Step = Callable[[Qualified], Qualified]
 
@@ -84,7 +84,7 @@ class Declarator(Qualified):
 
     def own_alignment(self) -> int:
         """That of its typedef; or its size, if the processor can swap an atomic one in one step."""
-        from pyrtmod.cabi.structures.layout import size_of
+        from pyrtmod.cabi.structures import size_of
 
         # Numbers are aligned to their size anyway.
         is_atomic = self.is_atomic and isinstance(self.type, (Record, Complex))

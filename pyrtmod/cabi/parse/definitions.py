@@ -6,13 +6,13 @@ import ctypes
 import functools
 import sys
 
-from pyrtmod.cabi.parse.arithmetic import INTEGERS, converted, integer
-from pyrtmod.cabi.parse.cursor import (
+from pyrtmod.cabi.parse import (
     WITH_ARGUMENTS,
     Cursor,
     has,
     read_attributes,
 )
+from pyrtmod.cabi.parse.arithmetic import INTEGERS, converted, integer
 from pyrtmod.cabi.parse.declarators import (
     RESERVED,
     TAGS,
@@ -38,7 +38,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Iterator, Sequence
     from typing import Any
 
-    from pyrtmod.cabi.parse.cursor import Attributes
+    from pyrtmod.cabi.parse import Attributes
     from pyrtmod.cabi.preprocess.reader import Line
 
 _ASSERTIONS = ("_Static_assert", "static_assert")
@@ -216,8 +216,8 @@ class DefinitionParser(TypeParser):
         self, declared: list[Declarator], attributes: Attributes, is_union: bool, record: Record
     ) -> Any:
         """The record's class, made when it is first needed."""
+        from pyrtmod.cabi.structures import Member, lay_out
         from pyrtmod.cabi.structures.classes import class_for
-        from pyrtmod.cabi.structures.layout import Member, lay_out
 
         try:
             members = []

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pyrtmod.cabi.parse.cursor import Cursor, ParseError
+from pyrtmod.cabi.parse import Cursor, ParseError
 from pyrtmod.cabi.parse.declarators import (
     COMMON_WORDS,
     Declarator,

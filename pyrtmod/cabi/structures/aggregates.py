@@ -10,6 +10,7 @@ from typing import Any
 
 from pyrtmod.binary import relocated_names
 from pyrtmod.cabi.scope import Export, Unusable
+from pyrtmod.cabi.structures import alignment_of, layout_of
 from pyrtmod.cabi.structures.access import (
     ALLOCATOR_ALIGNMENT,
     Access,
@@ -22,7 +23,6 @@ from pyrtmod.cabi.structures.access import (
     view_of,
     window,
 )
-from pyrtmod.cabi.structures.layout import alignment_of, layout_of
 from pyrtmod.cabi.types import (
     Array,
     Char,

@@ -14,6 +14,7 @@ from contextlib import suppress
 from typing import Any
 
 from pyrtmod.cabi.scope import Scope
+from pyrtmod.cabi.structures import Layout, Member, Placed, layout_of, size_of
 from pyrtmod.cabi.structures.access import (
     ALLOCATOR_ALIGNMENT,
     Access,
@@ -28,7 +29,6 @@ from pyrtmod.cabi.structures.aggregates import (
     array_access,
     pointer_offsets_of,
 )
-from pyrtmod.cabi.structures.layout import Layout, Member, Placed, layout_of, size_of
 from pyrtmod.cabi.types import Array, CType, Integer, Record, Unsupported
 from pyrtmod.dso.library import Lease
 from pyrtmod.errors import did_you_mean, plural
@@ -316,8 +316,8 @@ def _field_by_macro(scope: Scope, record: Record, lease: Lease | None, name: str
     """As `st_mtime` is after `#define st_mtime st_mtim.tv_sec`."""
     if name not in scope.definitions.macros:
         return None
+    from pyrtmod.cabi.parse import Cursor
     from pyrtmod.cabi.parse.constants import ConstantEvaluator
-    from pyrtmod.cabi.parse.cursor import Cursor
     from pyrtmod.cabi.preprocess.macros import expand
 
     try:

@@ -10,8 +10,8 @@ import struct
 import sys
 
 from pyrtmod.arrays.dtypes import BOOL, COMPLEX, FLOAT, INT, UINT, dtype_of_format
-from pyrtmod.arrays.exchange import plain_scalar
 from pyrtmod.arrays.memory import python_api
+from pyrtmod.arrays.tensor import plain_scalar
 from pyrtmod.cabi.types.aggregates import Composite
 from pyrtmod.cabi.types.base import IS_ARM, MACHINE, CType, letter_of
 

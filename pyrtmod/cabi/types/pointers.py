@@ -6,9 +6,15 @@ import ctypes
 import os
 
 from pyrtmod.arrays.dtypes import INT, UINT
-from pyrtmod.arrays.exchange import as_tensor, plain_scalar
 from pyrtmod.arrays.memory import address_of
-from pyrtmod.arrays.tensor import COPIED, dltensor_of, is_contiguous, is_producers_copy
+from pyrtmod.arrays.tensor import (
+    COPIED,
+    as_tensor,
+    dltensor_of,
+    is_contiguous,
+    is_producers_copy,
+    plain_scalar,
+)
 from pyrtmod.cabi.types.aggregates import Record
 from pyrtmod.cabi.types.base import (
     CTYPES_DATA,
@@ -27,7 +33,7 @@ from pyrtmod.cabi.types.base import (
 from pyrtmod.cabi.types.numbers import Character, CString, text_at
 from pyrtmod.errors import ARGUMENT_ERRORS, in_context
 from pyrtmod.function import Function
-from pyrtmod.resources.handles import Handle, RemoteOwner, local_address, owner_of
+from pyrtmod.resources import Handle, RemoteOwner, local_address, owner_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

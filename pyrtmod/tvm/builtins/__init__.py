@@ -1,10 +1,10 @@
 """The functions that models call by name. Each file gives its own table."""
 
-from pyrtmod.arrays.storage import release_idle
-from pyrtmod.tvm.builtins import control, memory, shapes
+from pyrtmod.arrays.memory import release_idle
+from pyrtmod.tvm.builtins import control, tensors
 from pyrtmod.tvm.builtins.table import for_users
 
-_ON_TENSORS = shapes.CHECKS | memory.TABLE | shapes.TABLE
+_ON_TENSORS = tensors.CHECKS | tensors.TABLE
 
 # What the registry hands out, and the same without conversions, for models.
 TABLE = control.TABLE | {name: for_users(name, f) for name, f in _ON_TENSORS.items()}

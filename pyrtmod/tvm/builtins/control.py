@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from pyrtmod import registry
 from pyrtmod.tvm.builtins.table import Table, tensor_for
-from pyrtmod.tvm.values import entering
+from pyrtmod.tvm.models import entering
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    from pyrtmod.arrays.storage import StoragePool
+    from pyrtmod.arrays.memory import StoragePool
 
 TABLE = Table()
 PYTHON_FUNCTIONS = Table()  # the builtins for calling Python, which users may supply themselves

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from pyrtmod.arrays.exchange import tensor
-from pyrtmod.arrays.tensor import Tensor
+from pyrtmod.arrays.tensor import Tensor, tensor
 from pyrtmod.tvm.builtins import shapes
 from pyrtmod.tvm.builtins.table import (
     Table,

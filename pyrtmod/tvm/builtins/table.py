@@ -9,9 +9,8 @@ import functools
 from operator import index
 
 from pyrtmod.arrays.dtypes import DataType, Device
-from pyrtmod.arrays.exchange import as_tensor, plain_scalar
 from pyrtmod.arrays.memory import HOST
-from pyrtmod.arrays.tensor import Tensor, misplaced
+from pyrtmod.arrays.tensor import Tensor, as_tensor, misplaced, plain_scalar
 from pyrtmod.errors import in_context
 
 TYPE_CHECKING = False

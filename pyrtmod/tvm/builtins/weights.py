@@ -7,10 +7,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from pyrtmod.arrays.dtypes import Device
-from pyrtmod.arrays.exchange import from_dlpack
 from pyrtmod.arrays.memory import driver_for
 from pyrtmod.arrays.staging import obstacle
-from pyrtmod.arrays.tensor import Tensor, copy_of, moved
+from pyrtmod.arrays.tensor import Tensor, copy_of, from_dlpack, moved
 from pyrtmod.errors import NotFoundError, did_you_mean
 from pyrtmod.module import Module
 from pyrtmod.tvm.builtins.table import Table

@@ -9,9 +9,8 @@ import math
 import os
 
 from pyrtmod.arrays.dtypes import CPU, DataType
-from pyrtmod.arrays.exchange import as_tensor
 from pyrtmod.arrays.memory import Block
-from pyrtmod.arrays.tensor import Tensor, copy_of, size_of, transfer, view
+from pyrtmod.arrays.tensor import Tensor, as_tensor, copy_of, size_of, transfer, view
 from pyrtmod.dso.formats import choose_loader
 from pyrtmod.dso.library import lease_of
 from pyrtmod.dso.search import normalize

@@ -10,12 +10,12 @@ from __future__ import annotations
 from itertools import groupby
 
 from pyrtmod import registry
-from pyrtmod.arrays.storage import keepers
+from pyrtmod.arrays.memory import keepers
 from pyrtmod.arrays.tensor import Tensor
 from pyrtmod.errors import ARGUMENT_ERRORS, CallError
 from pyrtmod.function import Function
-from pyrtmod.guards.locks import ForkSafeLock
-from pyrtmod.tvm.builtins import control, memory, shapes
+from pyrtmod.guards import ForkSafeLock
+from pyrtmod.tvm.builtins import control, tensors
 from pyrtmod.tvm.calls import Series, SharedScope
 from pyrtmod.tvm.conventions import FFI
 from pyrtmod.tvm.models.routine import ByName, fetcher
@@ -38,11 +38,11 @@ _MAX_BYTES = 128 << 20  # of intermediate tensors, over all of a function's form
 # What stays the same of a value from run to run: the very object, its form, or nothing.
 _FIXED, _FORMED, _UNKNOWN = range(3)
 _ON_FORMS = {
-    *shapes.CHECKS.values(), shapes.alloc_shape_heap, shapes.match_prim_value, shapes.match_shape,
-    shapes.make_prim_value, shapes.make_shape, shapes.shape_of,
+    *tensors.CHECKS.values(), tensors.alloc_shape_heap, tensors.match_prim_value,
+    tensors.match_shape, tensors.make_prim_value, tensors.make_shape, tensors.shape_of,
 }  # fmt: skip
 _WITHOUT_EFFECT = {
-    *memory.UNREGISTERED.values(), memory.alloc_storage, memory.alloc_tensor, memory.reshape,
+    *tensors.UNREGISTERED.values(), tensors.alloc_storage, tensors.alloc_tensor, tensors.reshape,
     control.make_tuple, control.tuple_getitem, control.tuple_reset_item, control.copy,
     control.null_value,
 }  # fmt: skip
@@ -201,7 +201,7 @@ class _Planner:
                 raise _Unsuited
         elif trusted not in _WITHOUT_EFFECT:
             known = _UNKNOWN
-        elif trusted is memory.alloc_storage and target in self._escaping:
+        elif trusted is tensors.alloc_storage and target in self._escaping:
             known = max(known, _FORMED)
         value: Any = None if known == _UNKNOWN else action(*given)
         if known != _FIXED:
@@ -211,9 +211,9 @@ class _Planner:
         if known == _FIXED:
             self._places.pop(target, None)
         self._heaps.discard(target)
-        if trusted is shapes.alloc_shape_heap:
+        if trusted is tensors.alloc_shape_heap:
             self._heaps.add(target)
-        if trusted is memory.alloc_storage and value is not None:
+        if trusted is tensors.alloc_storage and value is not None:
             self.size += value.size
             if self.size > _MAX_BYTES // 2:
                 raise _Unsuited

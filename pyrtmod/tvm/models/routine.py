@@ -6,9 +6,9 @@ from operator import itemgetter
 
 from pyrtmod import registry
 from pyrtmod.tvm.builtins.control import Closure, invoke_closure
-from pyrtmod.tvm.builtins.shapes import read_if_cond
+from pyrtmod.tvm.builtins.tensors import read_if_cond
+from pyrtmod.tvm.models import entering
 from pyrtmod.tvm.models.bytecode import CALL, GOTO, IF, RETURN
-from pyrtmod.tvm.values import entering
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -5,20 +5,19 @@ from __future__ import annotations
 from functools import partial
 
 from pyrtmod import registry
+from pyrtmod.arrays.memory import StoragePool
 from pyrtmod.arrays.staging import Staging
-from pyrtmod.arrays.storage import StoragePool
 from pyrtmod.arrays.tensor import Tensor, moved
 from pyrtmod.errors import ARGUMENT_ERRORS, NotFoundError, in_context
 from pyrtmod.function import Function
 from pyrtmod.module import find_in
 from pyrtmod.tvm import builtins
 from pyrtmod.tvm.builtins.control import invoke_closure
-from pyrtmod.tvm.builtins.memory import UNREGISTERED
-from pyrtmod.tvm.models import ModelModule, bytecode
+from pyrtmod.tvm.builtins.tensors import UNREGISTERED
+from pyrtmod.tvm.models import ModelModule, bytecode, entering, leaving, placed
 from pyrtmod.tvm.models.replay import Replays
 from pyrtmod.tvm.models.routine import INVOKE, ByName, Routine, fetcher
 from pyrtmod.tvm.stream import home_of
-from pyrtmod.tvm.values import entering, leaving, placed
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,9 +25,9 @@ if TYPE_CHECKING:
     from typing import Any
 
     from pyrtmod.arrays.memory import Driver
+    from pyrtmod.tvm.models import Entry
     from pyrtmod.tvm.models.bytecode import FunctionInfo, Operand
     from pyrtmod.tvm.stream import Home, Stream
-    from pyrtmod.tvm.values import Entry
 
 _SCRATCH_BYTES = 2 << 30  # kept between calls, at most
 _COMPILED = (

@@ -10,9 +10,8 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 from pyrtmod.arrays.dtypes import DataType
-from pyrtmod.arrays.exchange import as_tensor
 from pyrtmod.arrays.memory import Driver
-from pyrtmod.arrays.tensor import Tensor, allocate, copy_of, rows
+from pyrtmod.arrays.tensor import Tensor, allocate, as_tensor, copy_of, rows
 from pyrtmod.errors import CallError
 from pyrtmod.tvm.builtins.language.pages import PageTable, Past, Tokens
 from pyrtmod.tvm.builtins.language.sequences import Kernel, SequenceState

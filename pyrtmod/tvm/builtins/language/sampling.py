@@ -8,8 +8,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from pyrtmod.arrays.exchange import as_tensor
-from pyrtmod.arrays.tensor import Tensor, empty
+from pyrtmod.arrays.tensor import Tensor, as_tensor, empty
 from pyrtmod.tvm.builtins.table import Table, numpy_for, on_the_cpu, tensor_for
 
 TABLE = Table()
