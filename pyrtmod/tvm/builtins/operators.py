@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from pyrtmod.arrays.tensor import Tensor, tensor
-from pyrtmod.tvm.builtins import shapes
+from pyrtmod.tvm.builtins import tensors
 from pyrtmod.tvm.builtins.table import (
     Table,
     as_in_a_model,
@@ -56,7 +56,7 @@ def assert_op(condition: Any, template: str, *values: Any) -> None:
     is_flag = isinstance(condition, Tensor) and (condition.dtype, condition.shape) == ("bool", ())
     if not is_flag and not isinstance(condition, int):
         raise ValueError(f"{_RELAX}assert_op: expected a bool scalar, not {condition!r}")
-    if not shapes.read_if_cond(condition):
+    if not tensors.read_if_cond(condition):
         raise AssertionError(_text("assert_op", template, values, ", ") or "Assertion Failed")
 
 
@@ -65,7 +65,7 @@ def _print(template: str, *values: Any) -> None:
 
 
 TABLE[f"{_RELAX}print"] = _print
-TABLE[f"{_RELAX}shape_to_tensor"] = for_users(f"{_RELAX}shape_to_tensor", shapes.shape_to_tensor)
+TABLE[f"{_RELAX}shape_to_tensor"] = for_users(f"{_RELAX}shape_to_tensor", tensors.shape_to_tensor)
 
 
 def _text(builtin: str, template: str, values: tuple[Any, ...], separator: str) -> str:
