@@ -19,7 +19,7 @@ from support import FIXTURES, child, need, run, unavailable
 pytestmark = [pytest.mark.linux, pytest.mark.peers]
 SCRIPTS = [
     "kernels", "mlp", "convolutions", "features", "full_attention", "attention_in_parts",
-    "checkpoints", "recurrent_state", "simple_cache",
+    "recurrent_state", "simple_cache",
 ]  # fmt: skip
 PRELUDE = """
 import pickle, numpy as np

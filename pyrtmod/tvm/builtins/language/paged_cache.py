@@ -117,12 +117,6 @@ class PagedKVCache(SequenceState[Tokens, Batch]):
         free = f"{len(self.table.free)} of {self.table.count} pages free"
         return f"<PagedKVCache: {len(self.sequences)} sequence(s), {free}>"
 
-    def find(self, sequence_id: int) -> Tokens:
-        tokens = super().find(sequence_id)
-        if tokens.missing_groups is not None:
-            raise ValueError(f"the import of sequence {sequence_id} has not been finished")
-        return tokens
-
     def create(self) -> Tokens:
         return Tokens()
 
