@@ -51,6 +51,13 @@ def test_a_part_imports_only_those_above_it():
             assert package != "pyrtmod" or order.index(imported) <= order.index(part), (path, name)
 
 
+def test_the_architecture_page_names_files_that_exist():
+    page = (ROOT / "docs" / "architecture.md").read_text("utf-8")
+    named = set(re.findall(r"`(\w+/[\w/]*(?:\.py)?)`", page))
+    assert len(named) > 20
+    assert [name for name in named if not any((at / name).exists() for at in (PACKAGE, ROOT))] == []
+
+
 def test_few_modules_lie_at_the_top():
     assert len(list(PACKAGE.glob("[!_]*.py"))) <= 8
 

@@ -11,7 +11,8 @@ from pyrtmod.arrays import loans
 from pyrtmod.arrays.dtypes import CPU, dtype_of_numbers
 from pyrtmod.arrays.memory import free, libc, malloc, python_api
 from pyrtmod.binary import Layout
-from pyrtmod.guards.claims import Claim, immortalize
+from pyrtmod.guards import immortalize
+from pyrtmod.guards.claims import Claim
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

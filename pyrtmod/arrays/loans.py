@@ -10,8 +10,8 @@ import gc
 from collections import deque
 from itertools import islice
 
-from pyrtmod.guards import is_main_thread, thread
-from pyrtmod.guards.claims import finalizer, immortalize
+from pyrtmod.guards import finalizer, immortalize
+from pyrtmod.guards.scopes import is_main_thread, thread
 
 _OLD_LOANS_PER_ROUND = 32
 

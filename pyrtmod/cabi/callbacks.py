@@ -12,9 +12,9 @@ from types import BuiltinMethodType, MethodType, MethodWrapperType
 from pyrtmod.arrays import loans
 from pyrtmod.cabi.types import Pointer
 from pyrtmod.errors import ARGUMENT_ERRORS, in_context, log_failure
-from pyrtmod.guards import ForkSafeLock, thread
+from pyrtmod.guards import ForkSafeLock
 from pyrtmod.guards.claims import Claim
-from pyrtmod.guards.scopes import CallScope, deliver_signals, run_callback
+from pyrtmod.guards.scopes import CallScope, deliver_signals, run_callback, thread
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

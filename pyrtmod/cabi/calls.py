@@ -24,7 +24,7 @@ from pyrtmod.dso.library import Lease
 from pyrtmod.dso.systems import system
 from pyrtmod.errors import ClosedError, NotFoundError, in_context
 from pyrtmod.function import specialize
-from pyrtmod.guards import HeldSignals, thread
+from pyrtmod.guards.scopes import HeldSignals, thread
 from pyrtmod.resources import Handle, InUse, owner_of
 
 TYPE_CHECKING = False

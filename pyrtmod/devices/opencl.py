@@ -21,8 +21,9 @@ from pyrtmod.arrays.tensor import Tensor, copy_of
 from pyrtmod.dso import cache
 from pyrtmod.dso.search import find_library
 from pyrtmod.errors import CallError, LoadError, NotFoundError
-from pyrtmod.guards import ForkSafeLock, after_fork, os_threads
+from pyrtmod.guards import ForkSafeLock, after_fork
 from pyrtmod.guards.claims import Claim
+from pyrtmod.guards.scopes import os_threads
 
 _TYPES = {"p": c_void_p, "u": c_uint32, "q": c_uint64, "z": c_size_t}
 _PARAMETERS = {

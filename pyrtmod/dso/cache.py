@@ -10,8 +10,9 @@ import time
 from pyrtmod.binary import open_regular
 from pyrtmod.dso import access_problem
 from pyrtmod.errors import LoadError, cannot_load
-from pyrtmod.guards import ForkSafeLock, HeldSignals
+from pyrtmod.guards import ForkSafeLock
 from pyrtmod.guards.claims import Claim
+from pyrtmod.guards.scopes import HeldSignals
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

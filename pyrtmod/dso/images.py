@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 
-from pyrtmod import guards
 from pyrtmod.binary import read_with_symbols, signature_of
 from pyrtmod.dso import DANGEROUS, examine
 from pyrtmod.dso.systems import system
@@ -239,7 +238,9 @@ def _image_for(file: str, signature: Signature | None, request: Request) -> Imag
 def _open(image: Image, request: Request) -> None:
     is_special = request.symbols or request.copy or request.tree
     if (request.services and not image.services) or (is_special and not image.handle):
-        with guards.HeldSignals():  # a stub takes descriptors, and more than one step
+        from pyrtmod.guards.scopes import HeldSignals
+
+        with HeldSignals():  # a stub takes descriptors, and more than one step
             stub = system.open_stub(image.path, request, image.handles)
             if not image.handle:
                 _open_file(image, request)

@@ -17,22 +17,6 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Generator
     from typing import Any
 
-    from pyrtmod.guards.scopes import HeldSignals as HeldSignals
-    from pyrtmod.guards.threads import in_subinterpreter as in_subinterpreter
-    from pyrtmod.guards.threads import is_main_thread as is_main_thread
-    from pyrtmod.guards.threads import os_threads as os_threads
-    from pyrtmod.guards.threads import thread as thread
-else:
-
-    def __getattr__(name):
-        if name == "HeldSignals":
-            from pyrtmod.guards import scopes as home
-        elif name in ("in_subinterpreter", "is_main_thread", "os_threads", "thread"):
-            from pyrtmod.guards import threads as home
-        else:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return globals().setdefault(name, getattr(home, name))
-
 
 def python_api(name: str, result: Any, *parameters: Any) -> Any:
     """A function of Python's C API, without changing the types that others set on `pythonapi`."""

@@ -7,8 +7,6 @@ from _functools import partial  # type: ignore[import-not-found]  # `functools` 
 
 from pyrtmod.errors import log_failure
 from pyrtmod.guards import RepeatableClaim, python_api
-from pyrtmod.guards import finalizer as finalizer
-from pyrtmod.guards import immortalize as immortalize
 from pyrtmod.guards.scopes import HeldSignals
 
 TYPE_CHECKING = False

@@ -6,7 +6,8 @@ import ctypes
 import sys
 
 from pyrtmod.errors import ClosedError, log_failure
-from pyrtmod.guards import ForkSafeLock, HeldSignals, finalizer
+from pyrtmod.guards import ForkSafeLock, finalizer
+from pyrtmod.guards.scopes import HeldSignals
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

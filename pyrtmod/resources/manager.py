@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from pyrtmod.errors import NotFoundError, did_you_mean, log_failure
-from pyrtmod.guards import ForkSafeLock, HeldSignals, finalizer
+from pyrtmod.guards import ForkSafeLock, finalizer
+from pyrtmod.guards.scopes import HeldSignals
 from pyrtmod.resources import Handle, release_all
 
 

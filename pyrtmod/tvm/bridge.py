@@ -20,8 +20,7 @@ from pyrtmod.dso.library import open_library
 from pyrtmod.dso.plan import LinkPlan
 from pyrtmod.dso.systems import system
 from pyrtmod.errors import Problem, cannot_load
-from pyrtmod.guards import ForkSafeLock
-from pyrtmod.guards.claims import immortalize
+from pyrtmod.guards import ForkSafeLock, immortalize
 from pyrtmod.tvm.classes import reference_of
 from pyrtmod.tvm.codec import Reference
 from pyrtmod.tvm.conventions import byte_array

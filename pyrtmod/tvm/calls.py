@@ -18,8 +18,7 @@ from pyrtmod.arrays.memory import HOST
 from pyrtmod.arrays.tensor import Tensor, as_tensor, copy_of, view
 from pyrtmod.errors import CallError
 from pyrtmod.function import Function, specialize
-from pyrtmod.guards import thread
-from pyrtmod.guards.scopes import CallScope
+from pyrtmod.guards.scopes import CallScope, thread
 from pyrtmod.resources import InUse
 from pyrtmod.tvm import conventions as codes
 from pyrtmod.tvm.codec import Outgoing, driver_among

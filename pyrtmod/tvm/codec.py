@@ -24,9 +24,8 @@ from pyrtmod.arrays.tensor import (
 from pyrtmod.binary import decode_name
 from pyrtmod.dso.systems import system
 from pyrtmod.errors import ARGUMENT_ERRORS, CallError, in_context, log_failure
-from pyrtmod.guards import thread
 from pyrtmod.guards.claims import Claim
-from pyrtmod.guards.scopes import CallScope
+from pyrtmod.guards.scopes import CallScope, thread
 from pyrtmod.resources import Handle, local_address
 from pyrtmod.tvm import conventions as codes
 from pyrtmod.tvm.conventions import CODE_MASK, OBJECT_HEADER, byte_array, header_at, read_bytes

@@ -20,7 +20,7 @@ from pyrtmod.dso.images import LibraryClaim
 from pyrtmod.dso.systems import system
 from pyrtmod.errors import CallError, NotFoundError, did_you_mean
 from pyrtmod.function import Function
-from pyrtmod.guards import thread
+from pyrtmod.guards.scopes import thread
 from pyrtmod.tvm import conventions as codes
 from pyrtmod.tvm import services
 from pyrtmod.tvm.calls import Kernel

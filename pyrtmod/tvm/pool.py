@@ -10,8 +10,8 @@ from time import perf_counter
 
 from pyrtmod.arrays.memory import libc
 from pyrtmod.errors import CallError
-from pyrtmod.guards import ForkSafeLock, after_fork, in_subinterpreter, os_threads, thread
-from pyrtmod.guards.threads import start_thread
+from pyrtmod.guards import ForkSafeLock, after_fork
+from pyrtmod.guards.scopes import in_subinterpreter, os_threads, start_thread, thread
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -17,8 +17,8 @@ from pyrtmod.dso.library import open_library
 from pyrtmod.dso.search import folders_in
 from pyrtmod.dso.systems import system
 from pyrtmod.errors import CallError, Problem, cannot_load
-from pyrtmod.guards import ForkSafeLock, is_main_thread, thread
-from pyrtmod.guards.scopes import CallScope, deliver_signals
+from pyrtmod.guards import ForkSafeLock
+from pyrtmod.guards.scopes import CallScope, deliver_signals, is_main_thread, thread
 from pyrtmod.tvm import conventions as codes
 from pyrtmod.tvm.detect import RUNTIME_NAMES
 from pyrtmod.tvm.services import entry_point

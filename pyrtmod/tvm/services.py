@@ -18,9 +18,8 @@ from pyrtmod.arrays.staging import Policy
 from pyrtmod.arrays.tensor import expire
 from pyrtmod.binary import decode_name
 from pyrtmod.errors import CallError, NotFoundError, did_you_mean
-from pyrtmod.guards import ForkSafeLock, thread
-from pyrtmod.guards.claims import immortalize
-from pyrtmod.guards.scopes import deliver_signals, run_callback
+from pyrtmod.guards import ForkSafeLock, immortalize
+from pyrtmod.guards.scopes import deliver_signals, run_callback, thread
 from pyrtmod.module import find_in
 from pyrtmod.tvm import conventions as codes
 from pyrtmod.tvm import pool
