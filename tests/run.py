@@ -2,9 +2,9 @@
 
     python3 tests/run.py [--all] [PYTEST_ARGUMENT...]
 
---all also installs the large peers (TVM in three versions, torch, dask, xgrammar, and with
-micromamba ONNX Runtime's C package), without which some tests skip. CI=true implies it, and makes a
-skip a failure.
+--all adds the stress tests, and installs the large peers (TVM in three versions, torch, dask, and
+with micromamba ONNX Runtime's C package) for the tests that need them. CI=true implies it, and
+makes a skip a failure.
 """
 
 import os
@@ -57,7 +57,8 @@ def main(arguments):
         os.environ["PYRTMOD_TEST_XGRAMMAR"] = xgrammar(python, ROOT / ".venv" / "xgrammar")
         if shutil.which("micromamba"):
             os.environ["PYRTMOD_TEST_ONNXRUNTIME"] = onnx_runtime(ROOT / ".venv" / "onnxruntime")
-    rest = [argument for argument in arguments if argument != "--all"]
+    rest = [] if everything else ["-m", "not stress and not peers"]
+    rest += [argument for argument in arguments if argument != "--all"]
     return subprocess.run([python, "-m", "pytest", "-q", "-n", "auto", *rest], cwd=ROOT).returncode
 
 

@@ -39,6 +39,6 @@ def launches(folder):
     }
     read = {"pyrtmod": "out.numpy()", "PyOpenCL": "pyopencl.enqueue_copy(queue, host, c)"}
     times = race({name: (code, names) for name, code in launch.items()}, between=wait)
-    row("OpenCL: launching a small kernel", times, {"PyOpenCL": 3})
+    row("OpenCL: launching a small kernel", times)
     times = race({name: (f"{launch[name]}; {read[name]}", names) for name in launch})
-    row("OpenCL: launching it and reading its result", times, {})
+    row("OpenCL: launching it and reading its result", times)

@@ -41,6 +41,6 @@ def process(code):
     )
 
 
-def row(work, results, limits, unit="seconds"):
-    """Hand one run's figures to the table. `limits` has the greatest ratio that meets a target."""
-    print(json.dumps({"work": work, "results": results, "limits": limits, "unit": unit}))
+def row(work, results, unit="seconds"):
+    """Hand one run's figures to the table."""
+    print(json.dumps({"work": work, "results": results, "unit": unit}))

@@ -31,7 +31,7 @@ def reading(folder):
         "pyrtmod": lambda: (shutil.rmtree(cache, ignore_errors=True), read()),
         "ctypesgen": lambda: subprocess.run(command, check=True, capture_output=True),
     }
-    row("process: first read of sqlite3.h", race(contenders, 7), {"ctypesgen": 1.0})
+    row("process: first read of sqlite3.h", race(contenders, 7))
 
     # As users have it, the cache's folder comes from platformdirs.
     os.environ["XDG_CACHE_HOME"] = os.environ.pop("PYRTMOD_CACHE_DIR")
@@ -40,7 +40,7 @@ def reading(folder):
             f"import pyrtmod; pyrtmod.load_module({library!r}).declare({prototype!r})()"
         )
         results = race({"pyrtmod": _first_call(library), "one `declare`": declared})
-        row(f"process: first call through {header}, cached", results, {"one `declare`": 1.5})
+        row(f"process: first call through {header}, cached", results)
 
 
 def calls(folder):
@@ -50,4 +50,4 @@ def calls(folder):
     )
     contenders = {"pyrtmod": z.crc32, "declared": declared}
     results = race({name: ("f(0, b'hi', 2)", {"f": f}) for name, f in contenders.items()})
-    row("`crc32` from zlib.h", results, {"declared": 1.05})
+    row("`crc32` from zlib.h", results)

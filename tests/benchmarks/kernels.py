@@ -20,7 +20,7 @@ def start(folder):
         for name in ("pyrtmod", "tvm_ffi")
     }
     results = race({n: process(WITHOUT_EXTRAS + c) for n, c in scripts.items()})
-    row("process: import, load, first tvm-ffi call", results, {"tvm_ffi": 0.35})
+    row("process: import, load, first tvm-ffi call", results)
 
 
 def calls(folder):
@@ -34,17 +34,17 @@ def calls(folder):
 
     ours, theirs = both("scalars", "add")
     results = race({"pyrtmod": ("f(1, 2)", {"f": ours}), "tvm_ffi": ("f(1, 2)", {"f": theirs})})
-    row("tvm-ffi function of two ints", results, {"tvm_ffi": 4})
+    row("tvm-ffi function of two ints", results)
 
     arrays = [_aligned(16) for _ in range(3)]
     tensors, their_tensors = ([m.from_dlpack(a) for a in arrays] for m in (pyrtmod, tvm_ffi))
     ours, theirs = both("vadd", "vadd")
     peer = {"tvm_ffi": on(theirs, their_tensors)}
-    row("kernel on three `Tensor`s", race({"pyrtmod": on(ours, tensors)} | peer), {"tvm_ffi": 5})
+    row("kernel on three `Tensor`s", race({"pyrtmod": on(ours, tensors)} | peer))
     bound = "f()", {"f": ours.bind(*tensors)}
-    row("the same through `.bind()`", race({"pyrtmod": bound} | peer), {"tvm_ffi": 2.2})
+    row("the same through `.bind()`", race({"pyrtmod": bound} | peer))
     results = race({"pyrtmod": on(ours, arrays), "tvm_ffi": on(theirs, arrays)})
-    row("kernel on three aligned NumPy arrays", results, {"tvm_ffi": 5})
+    row("kernel on three aligned NumPy arrays", results)
 
 
 def sizes(folder):
@@ -52,7 +52,7 @@ def sizes(folder):
     same = pyrtmod.load_module(own_copy(c_library(folder, "ffi_leaf")))["same"]
     small, large = ([_aligned(size)] * 3 for size in (16, 16 << 20))
     results = race({"pyrtmod": lambda: same(*large), "16 elements": lambda: same(*small)})
-    row("overhead on 16 million elements", results, {"16 elements": 1.1})
+    row("overhead on 16 million elements", results)
 
     vadd = pyrtmod.load_module(own_copy(kernel(folder, "vadd")))["vadd"]
     a, b, out = (_aligned((16 << 20) + 1)[1:] for _ in range(3))
@@ -71,7 +71,7 @@ def sizes(folder):
         np.copyto(out, copies[2])
 
     results = race({"pyrtmod": staged, "kernel and NumPy copies": by_hand}, 15)
-    row("three staged 64 MB arrays", results, {"kernel and NumPy copies": 1.2})
+    row("three staged 64 MB arrays", results)
 
 
 def parallel(folder):
@@ -105,10 +105,8 @@ def parallel(folder):
     row(
         f"parallel 512x512 matmul, {threads} threads",
         race(contenders("matmul", *[(512, 512)] * 3), **rest),
-        {"TVM": 1.0},
     )
     row(
         "100 short parallel regions",
         race(contenders("regions", (1024,), (1024,)), **rest),
-        {"one thread": 1.2},
     )

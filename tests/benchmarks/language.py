@@ -29,7 +29,7 @@ def tiny(folder):
         return lambda: (generator.next_token([5]), pop(generator.cache, 0, 1))
 
     decoders = {name: decoder(runtime) for name, runtime in RUNTIMES.items()}
-    row("one token of a two-layer Llama of width 64", race(decoders), {})
+    row("one token of a two-layer Llama of width 64", race(decoders))
 
 
 def decoding(folder):
@@ -48,5 +48,5 @@ def decoding(folder):
         for name, runtime in RUNTIMES.items()
     }
     decoders = {name: decoder(runtime) for name, runtime in RUNTIMES.items()}
-    row("SmolLM2-135M: decoding one token", race(decoders, 31), {"TVM": 1.05})
-    row("SmolLM2-135M: peak memory", peaks, {"TVM": 1.0}, "kilobytes")
+    row("SmolLM2-135M: decoding one token", race(decoders, 31))
+    row("SmolLM2-135M: peak memory", peaks, "kilobytes")

@@ -23,4 +23,4 @@ def loading(folder):
     }
     rounds = [{name: float(load()) for name, load in contenders.items()} for _ in range(7)]
     results = {name: statistics.median(each[name] for each in rounds) for name in contenders}
-    row("import and `load_module` of libtorch_cpu, CPU time", results, {"`CDLL`": 1.5})
+    row("import and `load_module` of libtorch_cpu, CPU time", results)

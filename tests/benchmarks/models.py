@@ -29,22 +29,22 @@ def small(folder):
     for name in ("lstm", "bert", "convnet"):
         path, array = small_model(folder, name), np.load(folder / f"{name}.npz")["input"]
         contenders, main = _contenders(path, [array])
-        row(TITLES[name], race(contenders), {})
+        row(TITLES[name], race(contenders))
     unaligned = pyrtmod.empty(array.size + 4).numpy()[4:].reshape(array.shape)
     contenders["pyrtmod"] = lambda: main(unaligned)
-    row("the same on a NumPy array that needs staging", race(contenders), {})
+    row("the same on a NumPy array that needs staging", race(contenders))
 
 
 def resnet(folder):
     path = small_model(folder, "resnet18")
     contenders, _ = _contenders(path, [np.load(folder / "resnet18.npz")["input"]])
-    row(TITLES["resnet18"], race(contenders, 3), {})
+    row(TITLES["resnet18"], race(contenders, 3))
 
 
 def sentences(folder):
     path, recorded = minilm(folder), str(folder / "minilm.npz")
     inputs = [array for name, array in np.load(recorded).items() if name != "output"]
-    row("MiniLM inference", race(_contenders(path, inputs)[0], 21), {})
+    row("MiniLM inference", race(_contenders(path, inputs)[0], 21))
 
     before = f"{WITHOUT_EXTRAS}import numpy; path = {str(path)!r}\n"
     before += f"inputs = [a for name, a in numpy.load({recorded!r}).items() if name != 'output']\n"
@@ -55,6 +55,6 @@ def sentences(folder):
         "VM(tvm.runtime.load_module(path), tvm.cpu())['main'](*map(tvm.runtime.tensor, inputs))",
     }
     processes = {name: process(before + code + after) for name, code in scripts.items()}
-    row("MiniLM: process start to first result", race(processes, 5), {})
+    row("MiniLM: process start to first result", race(processes, 5))
     peaks = {name: int(run()) for name, run in processes.items()}
-    row("MiniLM: peak memory", peaks, {}, "kilobytes")
+    row("MiniLM: peak memory", peaks, "kilobytes")

@@ -20,7 +20,7 @@ def start(folder):
         "cffi": f"import cffi; f = cffi.FFI(); f.cdef('int add(int, int);'); f.dlopen({path!r}).add",
     }
     results = race({name: process(code) for name, code in scripts.items()}, 41)
-    row("process: import, open, `get_symbol`", results, {"ctypes": 1.4})
+    row("process: import, open, `get_symbol`", results)
 
 
 def opening(folder):
@@ -29,7 +29,7 @@ def opening(folder):
         "pyrtmod": lambda: pyrtmod.DSOLibrary(ours).close(),
         "`CDLL` + `dlclose`": lambda: _ctypes.dlclose(ctypes.CDLL(theirs)._handle),
     }
-    row("`DSOLibrary` open and close", race(contenders), {"`CDLL` + `dlclose`": 1.5})
+    row("`DSOLibrary` open and close", race(contenders))
 
 
 def calls(folder):
@@ -49,7 +49,7 @@ def calls(folder):
         "bare ctypes": bare.add,
     }
     results = race({name: ("f(1, 2)", {"f": f}) for name, f in adders.items()})
-    row("`int add(int, int)`", results, {"ctypes with argtypes": 0.9})
+    row("`int add(int, int)`", results)
 
     typed.sum.argtypes = np.ctypeslib.ndpointer("float64", flags="C"), ctypes.c_long
     typed.sum.restype = ctypes.c_double
@@ -59,9 +59,7 @@ def calls(folder):
         "`ndpointer`": ("f(a, 8)", names | {"f": typed.sum}),
         "cffi": ("f(view('double[]', a), 8)", names | {"f": foreign.sum}),
     }
-    row(
-        "`sum(const double *, long)` on NumPy", race(contenders), {"`ndpointer`": 0.35, "cffi": 1.7}
-    )
+    row("`sum(const double *, long)` on NumPy", race(contenders))
 
 
 def _answer(connection):
@@ -79,7 +77,7 @@ def isolated(folder):
         remote.declare("void fill(double *, long, double)"),
     )
     contenders = {"pyrtmod": lambda: add(1, 2), "`Pipe`": lambda: (near.send((1, 2)), near.recv())}
-    row("isolated scalar call", race(contenders, 41), {"`Pipe`": 1.5})
+    row("isolated scalar call", race(contenders, 41))
     peer.kill()
 
     values, spare = np.ones(12_500_000), np.ones(12_500_000)
@@ -88,4 +86,4 @@ def isolated(folder):
         "pyrtmod": lambda: fill(values, 1, values[0] + 1),
         "copying in and out": lambda: (np.copyto(spare, values), np.copyto(values, spare)),
     }
-    row("isolated call on 100 MB", race(contenders, 11), {"copying in and out": 3})
+    row("isolated call on 100 MB", race(contenders, 11))

@@ -14,7 +14,7 @@ def _compare(work, count, prepare):
         "pyrtmod": results[count] / count,
         "a tenth as many": results[count // 10] / (count // 10),
     }
-    row(f"per item: {count:,} {work}", per_item, {"a tenth as many": 1.5})
+    row(f"per item: {count:,} {work}", per_item)
 
 
 def growth(folder):

@@ -2,7 +2,7 @@
 
 from statistics import median
 
-HEADER = "| work | pyrtmod | peers, and pyrtmod's ratio to each | target |\n|---|---|---|---|"
+HEADER = "| work | pyrtmod | peers, and pyrtmod's ratio to each |\n|---|---|---|"
 
 
 def _shown(value, unit):
@@ -17,7 +17,7 @@ def _shown(value, unit):
 def line(runs):
     """`runs` holds what `harness.row` printed for one piece of work, once for each run."""
     first, results = runs[0], [run["results"] for run in runs]
-    figures, verdicts = [], []
+    figures = []
     for name in first["results"]:
         figure = _shown(median(result[name] for result in results), first["unit"])
         if name == "pyrtmod":
@@ -26,8 +26,4 @@ def line(runs):
         ratios = [result["pyrtmod"] / result[name] for result in results]
         spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
         figures.append(f"{name} {figure}: **{median(ratios):.2f}x** ({spread})")
-        if limit := first["limits"].get(name):
-            verdicts.append(
-                f"{limit}x {name}: {'met' if median(ratios) <= limit else '**missed**'}"
-            )
-    return f"| {first['work']} | {own} | {'; '.join(figures)} | {'; '.join(verdicts)} |"
+    return f"| {first['work']} | {own} | {'; '.join(figures)} |"

@@ -184,6 +184,7 @@ def test_a_callback_outlives_its_library_while_the_user_keeps_it(hand_on, make, 
 
 
 @pytest.mark.linux
+@pytest.mark.stress
 def test_thunks_do_not_pile_up(hand_on):
     def thunks():
         gc.collect()
