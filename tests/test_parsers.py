@@ -9,6 +9,7 @@ import pytest
 from parsers import PARSERS, parse
 from support import FIXTURES
 
+pytestmark = pytest.mark.stress
 EXTREMES = [
     b"\xff" * 8,
     bytes(8),
