@@ -23,7 +23,7 @@ from pyrtmod.errors import ClosedError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Callable, Iterable
     from typing import Any
 
 COPIED = "its DLPack producer gave a copy of the array"
@@ -54,7 +54,7 @@ class Tensor:
     owner: object
     nbytes: int
     alignment: int  # 0 unless a kernel for the CPU may use the memory as it is
-    _descriptor: object
+    _descriptor: Any
     dltensor: int
     _expired: bool
 
@@ -269,6 +269,17 @@ def part(
         tensor, address, shape, dtype or tensor.dtype, tensor.byte_strides, tensor.readonly,
         tensor.driver, tensor.offset + offset,
     )  # fmt: skip
+
+
+def follower(tensor: Tensor, source: Tensor) -> Callable[[Tensor], Tensor]:
+    """What moves `tensor`, a view of `source`, to another like that. It keeps neither alive."""
+    shift, tensor.owner, (words, _) = tensor.address - source.address, None, tensor._descriptor
+
+    def follow(other: Tensor) -> Tensor:
+        tensor.address = words[0] = other.address + shift
+        return tensor
+
+    return follow
 
 
 def retyped(tensor: Tensor, dtype: DataType) -> Tensor:

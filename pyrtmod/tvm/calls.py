@@ -94,6 +94,7 @@ class Kernel:
         self.native = codes.NativeFunction(address)
         self.lease = lease
         self.handle = handle
+        self.gives_values = False  # as far as has been seen
         self._claim = claim
         self._none = host.convention.outgoing(codes.NONE)
         self._function: Callable[[], Function | None] = lambda: None
@@ -231,6 +232,7 @@ class Kernel:
     def finish(
         self, result: Any, claim: LibraryClaim | None, outgoing: Outgoing | None = None
     ) -> Any:
+        self.gives_values = True
         code, word = self.host.convention.incoming(result[0]), result[1]
         if code == codes.DLTENSOR:
             self._specializations_left = 0  # only the general path knows who owns an argument
@@ -258,20 +260,20 @@ class Kernel:
 
 
 class Series:
-    """Calls to one module's tvm-ffi kernels, whose arguments are packed once.
+    """Calls to one module's tvm-ffi kernels that return nothing, with arguments packed once.
 
     Some tensors vary: each run is given others of the same shape and alignment in their place.
     One thread at a time runs it, inside a `SharedScope` if the module calls back.
     """
 
     def __init__(self) -> None:
-        self._calls: list[tuple[Kernel, Any, Sequence[Any], Any]] = []
+        self._calls: list[tuple[Kernel, Any, Sequence[Any]]] = []
         self._varying: list[tuple[Any, int]] = []  # a call's words, and a position in them
         self._kept: list[Outgoing] = []
 
     def add(self, kernel: Kernel, frame: Frame, outgoing: Outgoing, varying: list[int]) -> None:
-        words, _, result, arguments = codes.prepare(codes.FFI, frame)
-        self._calls.append((kernel, kernel.native, arguments, result))
+        words, _, _, arguments = codes.prepare(codes.FFI, frame)
+        self._calls.append((kernel, kernel.native, arguments))
         self._kept.append(outgoing)
         for index in varying:
             self._varying.append((words, 2 * index + 1))
@@ -285,10 +287,10 @@ class Series:
         if type(scope) is not SharedScope or not first.host.calls_back:
             scope = _NO_SCOPE
         host, scope.idle_for, thread.reported = scope.idle_for, None, None
-        for kernel, native, arguments, result in self._calls:
-            status = native(*arguments)
-            if status or result[0] or scope.waiting or scope.error is not None:
-                kernel.conclude(scope, status, result, claim)
+        waiting = scope.waiting
+        for kernel, native, arguments in self._calls:
+            if (status := native(*arguments)) or waiting or scope.error is not None:
+                kernel.conclude(scope, status, [codes.NONE], claim)
                 scope.tidy()
         scope.idle_for = host
 

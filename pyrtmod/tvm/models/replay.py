@@ -11,7 +11,7 @@ from itertools import groupby
 
 from pyrtmod import registry
 from pyrtmod.arrays.memory import keepers
-from pyrtmod.arrays.tensor import Tensor
+from pyrtmod.arrays.tensor import Tensor, follower
 from pyrtmod.errors import ARGUMENT_ERRORS, CallError
 from pyrtmod.function import Function
 from pyrtmod.guards import ForkSafeLock
@@ -131,7 +131,7 @@ def _forms_of(values: Sequence[Any]) -> tuple[object, ...]:
     for value in values:
         kind = type(value)
         if kind is Tensor:
-            forms.append((value.shape, value.dtype))
+            forms.append((value.shape, value.dtype, value.byte_strides))
         elif kind is tuple:
             forms.append(_forms_of(value))
         else:
@@ -204,6 +204,9 @@ class _Planner:
         elif trusted is tensors.alloc_storage and target in self._escaping:
             known = max(known, _FORMED)
         value: Any = None if known == _UNKNOWN else action(*given)
+        if known == _FORMED and trusted is tensors.reshape and target not in self._escaping:
+            if given[0].byte_strides is None:  # or it is a copy
+                trusted, registers = follower(value, given[0]), registers[:1]
         if known != _FIXED:
             self._keep(action, trusted, registers, target, known)
         elif trusted is control.null_value and self._known[target] == _UNKNOWN:
@@ -246,6 +249,7 @@ class _Planner:
             kernel.host is not self._lead.host
             or kernel.host.convention is not FFI
             or target != self._unused
+            or kernel.gives_values
             or any(
                 self._known[register] != _FIXED and type(value) is not Tensor
                 for register, value in zip(registers, values, strict=True)
