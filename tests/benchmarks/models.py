@@ -6,13 +6,6 @@ import pyrtmod
 from harness import process, race, row
 from subjects import WITHOUT_EXTRAS, minilm, own_copy, small_model
 
-TITLES = {
-    "lstm": "`LSTM(16, 8)` over 6 steps",
-    "bert": "one BERT layer of width 16",
-    "convnet": "convolution and linear, dynamic batch",
-    "resnet18": "ResNet-18",
-}
-
 
 def _contenders(path, inputs):
     """Each runtime gets its own kind of tensor."""
@@ -26,10 +19,17 @@ def _contenders(path, inputs):
 
 
 def small(folder):
-    for name in ("lstm", "bert", "convnet"):
-        path, array = small_model(folder, name), np.load(folder / f"{name}.npz")["input"]
+    def example(name):
+        return small_model(folder, name), np.load(folder / f"{name}.npz")["input"]
+
+    for name, title in ("lstm", "`LSTM(16, 8)` over 6 steps"), ("bert", "a BERT layer of width 16"):
+        path, array = example(name)
+        row(title, race(_contenders(path, [array])[0]))
+    path, images = example("convnet")
+    for batch in (6, 1):
+        array = images[:1].repeat(batch, axis=0)
         contenders, main = _contenders(path, [array])
-        row(TITLES[name], race(contenders))
+        row(f"convolution and linear, dynamic batch of {batch}", race(contenders))
     unaligned = pyrtmod.empty(array.size + 4).numpy()[4:].reshape(array.shape)
     contenders["pyrtmod"] = lambda: main(unaligned)
     row("the same on a NumPy array that needs staging", race(contenders))
@@ -38,7 +38,7 @@ def small(folder):
 def resnet(folder):
     path = small_model(folder, "resnet18")
     contenders, _ = _contenders(path, [np.load(folder / "resnet18.npz")["input"]])
-    row(TITLES["resnet18"], race(contenders, 3))
+    row("ResNet-18", race(contenders, 3))
 
 
 def sentences(folder):
