@@ -81,17 +81,22 @@ def require_cpu(device_type: int) -> None:
         )
 
 
+def head_of(dltensor: int) -> Any:
+    return _DLTENSOR.unpack(ctypes.string_at(dltensor, _DLTENSOR.size))
+
+
 def device_type_of(dltensor: int) -> int:
-    return int(_DLTENSOR.unpack(ctypes.string_at(dltensor, _DLTENSOR.size)).device)
+    return int(head_of(dltensor).device)
 
 
-def read_layout(dltensor: int, has_data: bool = True) -> Description:
+def read_layout(dltensor: int, has_data: bool = True, on_cpu: bool = True) -> Description:
     if not dltensor:
         raise ValueError("the tensor is a NULL pointer")
     data, device, _, rank, code, bits, lanes, shape_at, strides_at, offset = (
         _DLTENSOR.struct.unpack(ctypes.string_at(dltensor, _DLTENSOR.size))
     )
-    require_cpu(device)
+    if on_cpu:
+        require_cpu(device)
     if not 0 <= rank <= MAX_DIMENSIONS or (rank and not shape_at):
         raise ValueError(f"the tensor's shape is malformed: it claims {rank} dimensions")
     dtype = dtype_of_numbers(code, bits, lanes)

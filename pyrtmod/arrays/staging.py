@@ -75,9 +75,10 @@ class Staging:
         else:
             raise misplaced(tensor, driver)
         if mode != "auto":
+            where = "" if driver is HOST else f" with device='{driver}'"
             raise ValueError(
                 f"the array would need a staging copy because {reason}; "
-                "pyrtmod.empty() and pyrtmod.tensor() make arrays that do not"
+                f"pyrtmod.empty() and pyrtmod.tensor(){where} make arrays that do not"
             )
         return self.stage(tensor, label)
 

@@ -86,12 +86,14 @@ class Tensor:
         return self.address
 
     def numpy(self) -> Any:
-        """A NumPy view of the same memory, or from a device a copy.
+        """A NumPy view of the same memory, or from a device a read-only copy.
 
         bfloat16 and float8 need the ml_dtypes package.
         """
         if self.driver is not HOST:
-            return moved(self, HOST).numpy()
+            array = moved(self, HOST).numpy()
+            array.flags.writeable = False  # or writes would be lost in silence
+            return array
         numpy = __import__("numpy")
         dtype = self._dtype
         _require_whole_bytes(dtype)
@@ -113,11 +115,9 @@ class Tensor:
         return {"version": 3, "typestr": typestr, "data": data, **layout}
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        if self.driver is not HOST and copy is False:
+            raise misplaced(self, HOST)
         array = self.numpy()
-        if self.driver is not HOST:
-            if copy is False:
-                raise misplaced(self, HOST)
-            array.flags.writeable = False  # or writes would be lost in silence
         return array.astype(array.dtype if dtype is None else dtype, copy=bool(copy))
 
     def __dlpack_device__(self) -> tuple[int, int]:

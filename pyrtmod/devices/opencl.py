@@ -194,6 +194,8 @@ class OpenCL(Driver):
         self.api.release("ReleaseMemObject", address)
 
     def transfer(self, tensor: Tensor, compact: int, gather: bool) -> None:
+        if tensor.byte_strides:
+            raise ValueError(f"{tensor} is not compact")
         if tensor.nbytes and gather:
             wait = True
             self._enqueue(
@@ -218,16 +220,19 @@ class OpenCL(Driver):
         self.api.call("Finish", self.queue)
         self._bytes_ahead = 0
 
-    def _create(self, size: int, content: int | None) -> _Buffer:
+    def keep_pace(self, size: int = 0) -> None:
         if self._bytes_ahead > _MAX_BYTES_AHEAD:
             self.synchronize()
+        self._bytes_ahead += size + _BYTES_PER_COMMAND
+
+    def _create(self, size: int, content: int | None) -> _Buffer:
+        self.keep_pace(size)
         flags = _READ_WRITE | _COPY_HOST_PTR if content else _READ_WRITE
         try:
             address = self.api.create("CreateBuffer", self.context, flags, size or 1, content)
         except MemoryError as error:
             raise MemoryError(f"cannot allocate {size} bytes on {self}: {error}") from None
         self.epoch = object()
-        self._bytes_ahead += size + _BYTES_PER_COMMAND
         return _Buffer(self, address, size)
 
     def _copy(self, target: Tensor, source: int, offset: int) -> None:
@@ -237,6 +242,7 @@ class OpenCL(Driver):
         )
 
     def _enqueue(self, name: str, *arguments: Any) -> None:
+        self.keep_pace()
         self.api.call(name, self.queue, *arguments, 0, None, None)  # with no events
 
     def build(self, name: str, source: str) -> int:
@@ -316,24 +322,28 @@ class Kernel:
         self._launch = pointer(driver.queue), kernel, 3, None, word[0], word[3], 0, None, None
         self._set = ctypes.PYFUNCTYPE(c_int32)(("clSetKernelArg", api.library))
         self._enqueue = ctypes.CFUNCTYPE(c_int32)(("clEnqueueNDRangeKernel", api.library))
-        self._lock = os_threads.allocate_lock()  # arguments are set first, as the kernel's state
+        self._lock = os_threads.RLock()  # arguments are set first, as the kernel's state
+        self._pending: tuple[Any, ...] = ()
         self._last: object = None
         self._epoch: object = None
 
     def launch(self, words: tuple[Any, ...]) -> None:
         """`words` has the threads along x, y and z, the same for one group, and the arguments."""
-        driver, status = self._driver, 0
+        driver = self._driver
         if driver.api.is_forked:
             driver.api.require_unforked()
+        driver.keep_pace()
         if driver.unwritten:
             driver.unwritten.difference_update(words[6 + index] for index in self._written)
         with self._lock:
-            if words is not self._last or driver.epoch is not self._epoch:
-                self._last, self._epoch = None, driver.epoch
-                self._pack(self._words, 0, *words)
-                status = min(starmap(self._set, self._settings), default=0)
-                self._last = None if status else words
-            status = status or self._enqueue(*self._launch)
+            interrupted = self._pending  # by a signal's handler or a finalizer
+            try:
+                self._pending = words
+                status = self._set_arguments(words) or self._enqueue(*self._launch)
+            finally:
+                self._pending = interrupted
+                if interrupted:
+                    self._set_arguments(interrupted)
         if status in _TOO_LARGE:
             raise CallError(
                 f"the launch of {self._name} is too large for {driver} (error {status}): it has "
@@ -342,6 +352,15 @@ class Kernel:
             )
         if status:
             _check(f"EnqueueNDRangeKernel for {self._name}", status)
+
+    def _set_arguments(self, words: tuple[Any, ...]) -> int:
+        if words is self._last and self._driver.epoch is self._epoch:
+            return 0
+        self._last, self._epoch = None, self._driver.epoch
+        self._pack(self._words, 0, *words)
+        status: int = min(starmap(self._set, self._settings), default=0)
+        self._last = None if status else words
+        return status
 
     def _fact(self, which: int) -> int:
         return self._driver.api.number(

@@ -29,11 +29,9 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Mapping, Sequence
     from typing import Any
 
-    from pyrtmod.arrays.staging import Policy
     from pyrtmod.binary.library_file import LibraryFile
     from pyrtmod.dso.dependencies import Node
     from pyrtmod.dso.images import LibraryClaim, Request
-    from pyrtmod.dso.library import Lease
     from pyrtmod.function import Function
     from pyrtmod.module import Module
 
@@ -54,14 +52,20 @@ class KernelModule(LibraryModule):
         if uses_runtime:
             from pyrtmod.tvm.objects import RuntimeHost as host
         settings = CONVENTIONS[abi], policy, imports_of(self), calls_back or uses_runtime
-        self._new_host: Callable[[], Host] = lambda: host(*settings)
-        self._host = self._device_host = self._new_host()
+        self._host = self._device_host = host(*settings)
+        self._undefined = [symbol.name for symbol in file.tables.imports()]
 
     def attach(self, device_type: int, launches: dict[str, Callable[[int, int], None]]) -> None:
         """Take on the device code that the library embeds."""
-        self._device_host = self._new_host()
+        from copy import copy
+
+        from pyrtmod.tvm.device_code import STATELESS
+
+        functions = filter(self.is_function.get, self.is_function)
+        self._is_repeatable = all(map(STATELESS.fullmatch, [*self._undefined, *functions]))
+        self._host.launches = launches
+        self._device_host = copy(self._host)
         self._device_host.device_type = device_type
-        self._host.launches = self._device_host.launches = launches
 
     def make_undeclared(self, name: str) -> Function:
         doc_symbol = DOC_PREFIX + name
@@ -71,7 +75,7 @@ class KernelModule(LibraryModule):
             else None
         )
         function = self._kernel(name, self._symbols.get(name, name)).as_function(doc)
-        if function.kernel.host is self._host:
+        if function.kernel.host is self._host or not self._is_repeatable:
             return function
         from pyrtmod.tvm.device_code import with_records
 
@@ -83,8 +87,8 @@ class KernelModule(LibraryModule):
     def _kernel(self, name: str, symbol: str) -> Kernel:
         # A library for a device has functions for the CPU too, such as those that compute shapes.
         # TVM names device code after the function that it was split from; the entry is an alias.
-        is_launcher = f"{name}_kernel" in self._host.launches or name == self.entry_name
-        host = self._device_host if is_launcher else self._host
+        is_launcher = self._host.launches.keys() & {f"{name}_kernel", f"{name}_kernel_1"}
+        host = self._device_host if is_launcher or name == self.entry_name else self._host
         return Kernel(host, name, self.address_of(symbol), self.lease)
 
 

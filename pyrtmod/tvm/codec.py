@@ -80,7 +80,7 @@ class Outgoing:
         self.transient: Sequence[Tensor] = ()  # memory that will not last as long as the values
 
     def encode_arguments(self, function: str, values: Sequence[Any]) -> list[Value]:
-        if self.host.device_type != CPU:
+        if self.host.launches:  # a function for the CPU refuses a device's tensor itself
             self.staging.pool = self.host.pool_on(driver_among(values, self.host.device_type))
         numbered = enumerate(values, 1)
         return [self.encode_as(f"{function}() argument {i}", value) for i, value in numbered]
@@ -132,24 +132,38 @@ class Outgoing:
 
 
 def driver_among(values: Sequence[Any], device_type: int) -> Driver:
-    """Where a call runs: with the first of its tensors on such a device, or else on number 0."""
-    return _first_driver(values, device_type) or driver_for(Device(device_type))
+    """Where a call runs: with the first of its tensors on a device, or else on number 0."""
+    return _first_driver(values) or driver_for(Device(device_type))
 
 
-def _first_driver(values: Sequence[Any], device_type: int) -> Driver | None:
+def _first_driver(values: Sequence[Any]) -> Driver | None:
     for value in values:
-        if type(value) is Tensor and value.driver.device[0] == device_type:
+        if type(value) is Tensor and value.driver is not HOST:
             return value.driver
-        if isinstance(value, (tuple, list)) and (found := _first_driver(value, device_type)):
+        if isinstance(value, (tuple, list)) and (found := _first_driver(value)):
             return found
     return None
+
+
+def call_on_cpu(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call it with a stand-in for each tensor that is on a device."""
+    staging = Staging(Policy())
+
+    def admit(value: Any) -> Any:
+        if type(value) is Tensor and value.driver is not HOST:
+            return staging.stage(value, repr(value))
+        return tuple(map(admit, value)) if type(value) is tuple else value
+
+    result = function(*admit(arguments))
+    staging.finish()
+    return result
 
 
 class Host:
     """One module's side of the boundary: its convention, its settings and its services."""
 
     has_runtime = False
-    device_type = CPU  # where its functions want their arrays
+    device_type = CPU  # where its functions run if given no device's tensor
     last_service: object = None  # changes with each workspace and each callback that is served
     scope_type = CallScope
 
@@ -231,7 +245,12 @@ class Host:
         if not word:
             return None
         if code == codes.DLTENSOR:
-            return view(claim, *dlpack.read_layout(word))
+            head = dlpack.head_of(word)
+            if head.device == CPU or not self.launches:
+                return view(claim, *dlpack.read_layout(word))
+            _, shape, dtype, strides = dlpack.read_layout(word, on_cpu=False)
+            driver = driver_for(Device(head.device, head.index))
+            return view(claim, head.data, shape, dtype, strides, False, driver, head.offset)
         if code == codes.RAW_STR:
             return decode_name(ctypes.string_at(word))
         if code == codes.BYTE_ARRAY:

@@ -17,16 +17,22 @@ from pyrtmod.arrays.tensor import Tensor
 from pyrtmod.devices import opencl
 from pyrtmod.errors import CallError, LoadError, Problem
 from pyrtmod.function import Function
+from pyrtmod.guards.scopes import thread
 from pyrtmod.module import Module
 from pyrtmod.tvm.stream import RECOMPILE, Reader, Window, home_of
 
-Launch = tuple[Callable[[tuple[Any, ...]], None], tuple[Any, ...]]
+Launch = tuple[Callable[[tuple[Any, ...]], None], tuple[Any, ...], object]
 _AXES = [f"{level}Idx.{axis}" for level in ("block", "thread") for axis in "xyz"]
 _LETTERS = {
     "handle": "Q", "float32": "f", "float64": "d", "int8": "b", "int16": "h", "int32": "i",
     "int64": "q", "uint8": "B", "uint16": "H", "uint32": "I", "uint64": "Q",
 }  # fmt: skip
 _MAX_RECORDS = 1024  # for each function
+# What compilers put in a library. With any other function, host code may differ from call to call.
+STATELESS = re.compile(
+    r"(TVM|__tvm_|_ITM_|__stack_chk_|__trunc|__extend)\w+|__cxa_finalize|__gmon_start__"
+    r"|_init|_fini|mem(cpy|move|set)|(ceil|floor|round|nearbyint|sqrt|pow|exp|log2?)f?"
+)
 
 
 class _Current(_local):
@@ -105,7 +111,7 @@ def _launcher(
         words = x * width, y * height, z * depth, width, height, depth, *values[:arity]
         kernels[index].launch(words)
         if _current.record is not None:
-            _current.record.append((kernels[index].launch, words))
+            _current.record.append((kernels[index].launch, words, thread.scope))
 
     return launch
 
@@ -142,7 +148,7 @@ def with_records(function: Function) -> Function:
         if named or lease.claim is None:
             return function(*values, **named)
         if record := records.get(key):
-            for launch, words in record:
+            for launch, words, _ in record:
                 launch(words)
             return None
         outer, service = _current.record, host.last_service
@@ -151,7 +157,8 @@ def with_records(function: Function) -> Function:
             result = function(*values)
         finally:
             _current.record = outer
-        if result is None and host.last_service is service and not host.has_runtime:
+        is_alone = len({scope for _, _, scope in record}) == 1  # a signal's handler may launch too
+        if is_alone and result is None and host.last_service is service and not host.has_runtime:
             if len(records) >= _MAX_RECORDS:
                 records.clear()
             records[key] = record

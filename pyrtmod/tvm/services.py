@@ -23,7 +23,7 @@ from pyrtmod.guards.scopes import deliver_signals, run_callback, thread
 from pyrtmod.module import find_in
 from pyrtmod.tvm import conventions as codes
 from pyrtmod.tvm import pool
-from pyrtmod.tvm.codec import Host, Outgoing, tell_tvm
+from pyrtmod.tvm.codec import Host, Outgoing, call_on_cpu, tell_tvm
 from pyrtmod.tvm.conventions import exception_for, text_of
 
 TYPE_CHECKING = False
@@ -91,6 +91,8 @@ def serve(function: Callable[..., Any], values: Sequence[Value], caller: Context
     outgoing.transient = [view for (code, _), view in pairs if code == codes.DLTENSOR and view]
     try:
         deliver_signals()  # Ctrl-C stops a kernel, which has a status to say so
+        if host.launches:
+            function = functools.partial(call_on_cpu, function)
         result = run_callback(function, arguments)
         return host.hand_over(outgoing.encode_as("the callback's result", result), outgoing)
     finally:

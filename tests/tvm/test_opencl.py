@@ -104,9 +104,9 @@ def test_tensors(check):
         assert stored.device == other.device
         for copy in (t.numpy(), other, stored, tensor(t), on_device(t), np.from_dlpack(t, device="cpu")):
             assert np.array_equal(copy, table.T)
-        t.numpy()[:] = 0
-        with raises(ValueError, match="read-only"):
-            np.asarray(t)[:] = 0
+        for copy in (t.numpy(), np.asarray(t)):
+            with raises(ValueError, match="read-only"):
+                copy[:] = 0
         assert t.numpy().any() and not empty(100000, device="opencl").numpy().any()
         assert empty((0, 3), device="opencl").numpy().shape == (0, 3)
         with raises((BufferError, RuntimeError), match="(?i)device"):
@@ -174,7 +174,7 @@ def test_staging(check):
             strict = load_module("opencl/state.so", staging=mode)["axpy"]
             for _ in range(3):
                 strict(2.0, x, x, result)
-            with raises(ValueError, match="argument 2: .*because it is not on opencl:0"):
+            with raises(ValueError, match="argument 2: .*not on opencl:0.*device='opencl:0'"):
                 strict(2.0, tensor(ones), x, result)
         with raises(TypeError, match="float32"):
             axpy(1.0, x, x, empty(8, "int32", device="opencl"))
@@ -261,6 +261,106 @@ def test_repeated_launches_follow_their_arguments(check):
         library.close()
         with raises(pyrtmod.ClosedError):
             axpy(1.0, x, x, out)
+    """)
+
+
+def test_host_code_that_calls_c_runs_every_time(check):
+    check("""
+        import ctypes
+        libc, seeded = ctypes.CDLL(None), load_module("./seeded.so")["seeded"]
+        out, seen = empty(2, "int32", device="opencl"), []
+        seeded(out), out.numpy()  # a driver's compiler may draw numbers too
+        libc.srand(1)
+        for _ in range(4):
+            seeded(out)
+            seen.append(out.numpy()[0])
+        libc.srand(1)
+        assert seen == [libc.rand() for _ in range(4)]
+        axpy, x = load_module("opencl/state.so")["axpy"], on_device(ones)
+        axpy(1.0, x, x, x)
+        axpy.kernel.native = None  # plain host code is still skipped
+        axpy(1.0, x, x, x)
+        assert x.numpy()[0] == 4
+    """)
+
+
+@pytest.mark.parametrize("name", ["fills", "fills_by_kernel"])
+def test_a_registered_function_fills_its_output(check, name):
+    code = """
+        def through_numpy(a, out): out.numpy()[:] = a.numpy() * 3
+        def through_asarray(a, out): np.asarray(out)[:] = np.asarray(a) * 3
+        for fill in (through_numpy, through_asarray):
+            pyrtmod.register_func("test.fill", fill, override=True)
+            model = load_module("./callers.so", staging="error")[name]
+            for value in range(1, 6):
+                x = tensor(ones * value, device=Device(4, value % 2))
+                assert model(x).numpy().tolist() == [7 * value] * 8
+    """
+    check(code, name=name)
+
+
+def test_a_registered_functions_result_goes_to_the_device(check):
+    check("""
+        with raises(NotFoundError, match="returns needs test.give"):
+            load_module("./callers.so")["returns"]
+        pyrtmod.register_func("test.give", lambda pair: pair[0].numpy() * 3)
+        for mode in ("auto", "error", "off"):
+            returns = load_module("./callers.so", staging=mode)["returns"]
+            for _ in range(4):
+                total, given = returns(tensor(ones, device="opencl:1"))
+                assert (total.numpy()[0], given.numpy()[0], given.device) == (7, 6, Device(4, 1))
+    """)
+
+
+def test_a_functions_device_does_not_depend_on_its_name(check):
+    check("""
+        (library,) = load_module("./callers.so").imported_modules
+        for x in (ones.copy(), on_device(ones)):
+            library["bump"](x), library["bump_kernel"](x)
+            assert np.asarray(x).tolist() == [4] * 8
+        pyrtmod.register_func("test.fill", lambda a, out: np.copyto(out.numpy(), a))
+        library["extern"](x, out := empty(8, device="opencl"))
+        assert out.numpy().tolist() == [4] * 8
+    """)
+
+
+def test_a_signals_handler_may_launch_the_kernel_that_it_interrupts(check):
+    """The profiler raises the signal at each call and return of a launch in turn."""
+    check("""
+        import faulthandler, signal
+        faulthandler.dump_traceback_later(120, exit=True)
+        axpy, one = load_module("opencl/state.so")["axpy"], on_device(ones)
+        ours, theirs, handled = empty(8, device="opencl"), empty(8, device="opencl"), []
+        signal.signal(signal.SIGALRM, lambda *_: handled.append(axpy(1.0, ones, theirs, theirs)))
+        def count_down(*event):
+            global left
+            left -= 1
+            if left == 0:
+                signal.raise_signal(signal.SIGALRM)
+        axpy(0.0, one, ours, ours)
+        total = 0
+        for moment in range(1, 40):
+            for _ in range(2):  # the first call is recorded, and the second repeated
+                left = moment
+                sys.setprofile(count_down)
+                axpy(float(moment), one, ours, ours)
+                sys.setprofile(None)
+                total += moment
+        assert len(handled) > 40
+        assert (ours.numpy()[0], theirs.numpy()[0]) == (total, len(handled))
+    """)
+
+
+def test_launches_cannot_queue_without_limit(check):
+    check("""
+        from pyrtmod.devices import opencl
+        axpy, x, waits = load_module("opencl/state.so")["axpy"], on_device(ones), []
+        driver, opencl._MAX_BYTES_AHEAD = opencl.driver_of(0), 100 * opencl._BYTES_PER_COMMAND
+        synchronize = driver.synchronize
+        driver.synchronize = lambda: waits.append(synchronize())
+        for _ in range(1050):
+            axpy(0.0, x, x, x)
+        assert len(waits) == 10
     """)
 
 

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import functools
 import weakref
 
-from pyrtmod.arrays.dtypes import CPU, Device
-from pyrtmod.arrays.memory import ALIGNMENT, HOST, Driver, Storage
+from pyrtmod.arrays.dtypes import Device
+from pyrtmod.arrays.memory import ALIGNMENT, HOST, Storage
 from pyrtmod.arrays.staging import Policy, Staging
 from pyrtmod.arrays.tensor import Tensor, as_tensor, copy_of, plain_scalar
 from pyrtmod.dso.library import library_on
@@ -14,7 +13,6 @@ from pyrtmod.errors import did_you_mean, warn
 from pyrtmod.function import Function
 from pyrtmod.module import NativeModule
 from pyrtmod.tvm.calls import as_one_call
-from pyrtmod.tvm.codec import driver_among
 from pyrtmod.tvm.conventions import require_fits_word
 
 TYPE_CHECKING = False
@@ -23,8 +21,6 @@ if TYPE_CHECKING:
     from typing import Any
 
     from pyrtmod.tvm.stream import Home
-
-    Entry = Callable[[Sequence[Any]], Any]  # takes a function's inputs
 
 _LARGE_BYTES = 1 << 20
 _TIMES_BEFORE_WARNING = 4
@@ -62,17 +58,6 @@ class _Repeats:
 
 
 _repeats = _Repeats()
-
-
-def placed(device_type: int, link: Callable[[Driver], tuple[Entry, Entry]]) -> tuple[Entry, Entry]:
-    """A function's `run` and `prepare`. They are linked once for each device that inputs lie on."""
-    if device_type == CPU:
-        return link(HOST)
-    linked = functools.cache(link)
-    return (
-        lambda inputs: linked(driver_among(inputs, device_type))[0](inputs),
-        lambda inputs: linked(driver_among(inputs, device_type))[1](inputs),
-    )
 
 
 def entering(value: Any, staging: Staging | None = None, label: str = "") -> Any:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from functools import partial
+from functools import cache, partial
 
 from pyrtmod import registry
-from pyrtmod.arrays.memory import StoragePool
+from pyrtmod.arrays.dtypes import CPU
+from pyrtmod.arrays.memory import HOST, Driver, StoragePool
 from pyrtmod.arrays.staging import Staging
 from pyrtmod.arrays.tensor import Tensor, moved
 from pyrtmod.errors import ARGUMENT_ERRORS, NotFoundError, in_context
@@ -14,7 +15,8 @@ from pyrtmod.module import find_in
 from pyrtmod.tvm import builtins
 from pyrtmod.tvm.builtins.control import invoke_closure
 from pyrtmod.tvm.builtins.tensors import UNREGISTERED
-from pyrtmod.tvm.models import ModelModule, bytecode, entering, leaving, placed
+from pyrtmod.tvm.codec import call_on_cpu, driver_among
+from pyrtmod.tvm.models import ModelModule, bytecode, entering, leaving
 from pyrtmod.tvm.models.replay import Replays
 from pyrtmod.tvm.models.routine import INVOKE, ByName, Routine, fetcher
 from pyrtmod.tvm.stream import home_of
@@ -24,10 +26,10 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
     from typing import Any
 
-    from pyrtmod.arrays.memory import Driver
-    from pyrtmod.tvm.models import Entry
     from pyrtmod.tvm.models.bytecode import FunctionInfo, Operand
     from pyrtmod.tvm.stream import Home, Stream
+
+    Entry = Callable[[Sequence[Any]], Any]  # takes a function's inputs
 
 _SCRATCH_BYTES = 2 << 30  # kept between calls, at most
 _COMPILED = (
@@ -44,7 +46,7 @@ def load_executable(stream: Stream) -> RelaxModule:
 class RelaxModule(ModelModule):
     def __init__(self, home: Home, executable: bytecode.Executable) -> None:
         self._executable = executable
-        self._constants: dict[Driver, list[Any]] = {}
+        self._constants: dict[Driver, Sequence[Any]] = {}
         self._indices = {
             f.name: i for i, f in enumerate(executable.functions) if f.kind != bytecode.EXTERNAL
         }
@@ -57,7 +59,15 @@ class RelaxModule(ModelModule):
         self._constants.clear()
 
     def make_function(self, name: str) -> Function:
-        return self.function_of(name, *placed(self.home.device_type, partial(self._link, name)))
+        link, device_type = cache(partial(self._link, name)), self.home.device_type
+        on_cpu = link(HOST)  # which says now what is missing
+        if device_type == CPU:
+            return self.function_of(name, *on_cpu)
+        return self.function_of(
+            name,
+            lambda inputs: link(driver_among(inputs, device_type))[0](inputs),
+            lambda inputs: link(driver_among(inputs, device_type))[1](inputs),
+        )
 
     def _link(self, name: str, driver: Driver) -> tuple[Entry, Entry]:
         """The function's `run` and `prepare` on one device."""
@@ -115,9 +125,8 @@ class RelaxModule(ModelModule):
             info = functions[index]
             if info.kind == bytecode.COMPILED:
                 raise NotFoundError(f"{info.name} {_COMPILED}")
-            linked[index] = (
-                Routine(info) if info.kind == bytecode.BYTECODE else self._external(info.name)
-            )
+            is_own = info.kind == bytecode.BYTECODE
+            linked[index] = Routine(info) if is_own else self._external(info.name, pool.driver)
         absent = sorted(functions[index].name for index in linked if linked[index] is None)
         if absent:
             raise NotFoundError(f"{functions[root].name} {_needing(absent)}")
@@ -127,7 +136,7 @@ class RelaxModule(ModelModule):
         entry: Routine = linked[root]
         return entry
 
-    def _external(self, name: str) -> Callable[..., Any] | None:
+    def _external(self, name: str, driver: Driver) -> Callable[..., Any] | None:
         imported = find_in(self.imported_modules, name) if name else None
         function = imported or (
             registry.get_global_func(name, allow_missing=True) if name else None
@@ -136,14 +145,15 @@ class RelaxModule(ModelModule):
             return UNREGISTERED.get(name)
         if function is builtins.TABLE.get(name):
             return builtins.DIRECT[name]
-        return imported if isinstance(imported, Function) else ByName(name, imported)
+        if isinstance(imported, Function):
+            return imported
+        if driver is HOST or isinstance(function, Function) or name.startswith("vm.builtin."):
+            return ByName(name, imported)
+        return partial(_call_on_cpu, ByName(name, imported), driver)
 
     def _assemble(self, routine: Routine, linked: dict[int, Any], pool: StoragePool) -> None:
         if pool.driver not in self._constants:
-            self._constants[pool.driver] = [
-                moved(constant, pool.driver) if type(constant) is Tensor else constant
-                for constant in self._executable.constants
-            ]
+            self._constants[pool.driver] = _moved(tuple(self._executable.constants), pool.driver)
         frame, constants = routine.frame, self._constants[pool.driver]
         literals: dict[Operand, int] = {}
 
@@ -168,6 +178,18 @@ class RelaxModule(ModelModule):
                     action = INVOKE if linked[target] is invoke_closure else linked[target]
                 target = routine.info.registers if destination is None else destination
             routine.steps.append((action, fetcher([*map(place, operands)]), target))
+
+
+def _call_on_cpu(callee: ByName, driver: Driver, *arguments: Any) -> Any:
+    """The result goes to the device of the first tensor, or else to the model's."""
+    driver = next((value.driver for value in arguments if type(value) is Tensor), driver)
+    return _moved(call_on_cpu(callee, *arguments), driver)
+
+
+def _moved(value: Any, driver: Driver) -> Any:
+    if type(value) is tuple:
+        return tuple(_moved(item, driver) for item in value)
+    return moved(value, driver) if type(value) is Tensor else value
 
 
 def _needing(names: Sequence[str]) -> str:
