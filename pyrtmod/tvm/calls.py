@@ -300,7 +300,7 @@ _MAX_ARGUMENTS = 64
 _SCALARS: dict[type, int] = {int: codes.INT, bool: codes.BOOL, float: codes.FLOAT}
 # `spare` is a deque because a list would reallocate each time that it empties and fills.
 _TEMPLATE = """
-def call({parameters}/, *rest):
+def call({parameters}*rest):
     claim = lease.claim
     try:
         if claim is None or rest{objections}:
@@ -369,7 +369,7 @@ def specialized(
     host: Host, values: Sequence[Any], helpers: dict[str, Any]
 ) -> Callable[..., Any] | None:
     """`helpers` are lease, native, general, run, finish and failure."""
-    if not 0 < len(values) <= _MAX_ARGUMENTS:
+    if len(values) > _MAX_ARGUMENTS:
         return None
     convention, driver = host.convention, driver_among(values, host.device_type)
     objections = borrows = stores = ""
@@ -410,7 +410,8 @@ def specialized(
         none=convention.outgoing(codes.NONE), int=convention.outgoing(codes.INT)
     )
     source = _TEMPLATE.format(
-        parameters="".join(f"a{index}=absent, " for index in range(len(values))),
+        parameters="".join(f"a{index}=absent, " for index in range(len(values)))
+        + ("/, " if values else ""),
         names="".join(f"a{index}, " for index in range(len(values))),
         objections=objections,
         borrows=borrows,
