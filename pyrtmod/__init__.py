@@ -13,12 +13,7 @@ from pyrtmod.errors import (
     UnresolvedSymbolWarning,
     WorkerCrashedError,
 )
-from pyrtmod.registry import (
-    get_global_func,
-    list_global_func_names,
-    register_func,
-    remove_global_func,
-)
+from pyrtmod.registry import get_global_func, list_global_func_names, register_func, remove_global_func
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -76,14 +71,9 @@ _registry.ABIS.update(  # in the order of detection
     packed=("classic TVM", "pyrtmod.tvm.detect:detect"),
     c=("plain C", "pyrtmod.cabi.module:PlainC"),
 )
-_registry.PROVIDERS.update(
-    dict.fromkeys(("libtvm_ffi.so", "tvm_ffi.dll"), "pyrtmod.tvm.runtime:PROVIDER")
-)
+_registry.PROVIDERS.update(dict.fromkeys(("libtvm_ffi.so", "tvm_ffi.dll"), "pyrtmod.tvm.runtime:PROVIDER"))
 _registry.TABLES.update(
-    {
-        "runtime.module.loadbinary_": "pyrtmod.tvm.models:LOADERS",
-        "vm.builtin.": "pyrtmod.tvm.builtins:TABLE",
-    }
+    {"runtime.module.loadbinary_": "pyrtmod.tvm.models:LOADERS", "vm.builtin.": "pyrtmod.tvm.builtins:TABLE"}
 )
 _registry.FALLBACKS += [
     ("runtime.module.loadbinary_opencl", "pyrtmod.tvm.device_code:LOADERS"),

@@ -32,9 +32,7 @@ class Problem:
 class LoadError(PyrtmodError, OSError):
     """A file could not be loaded. `path` names it and `problems` lists the causes found."""
 
-    def __init__(
-        self, message: str, path: str | None = None, problems: Iterable[Problem] = ()
-    ) -> None:
+    def __init__(self, message: str, path: str | None = None, problems: Iterable[Problem] = ()) -> None:
         super().__init__(message)
         self.path = path
         self.problems = list(problems)

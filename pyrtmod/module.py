@@ -61,9 +61,7 @@ class Module:
     def __init__(self, functions: Mapping[str, Callable[..., Any]] | None = None) -> None:
         for name, function in (functions or {}).items():
             if not isinstance(name, str) or not callable(function):
-                raise TypeError(
-                    f"Module(): functions must map names to callables, not {name!r} to {function!r}"
-                )
+                raise TypeError(f"Module(): functions must map names to callables, not {name!r} to {function!r}")
             self._functions[name] = function
 
     def find_function(self, name: str) -> Callable[..., Any] | None:
@@ -99,9 +97,7 @@ class Module:
         entry = self._lookup(self._entry_name) if self._entry_name else None
         if entry is None:
             names = ", ".join(self.function_names()[:10]) or "none"
-            raise NotFoundError(
-                f"{printable(self._label)} has no entry function; call one by name: {names}"
-            )
+            raise NotFoundError(f"{printable(self._label)} has no entry function; call one by name: {names}")
         return entry(*args, **kwargs)
 
     def declare(
@@ -137,9 +133,7 @@ class Module:
     def get_symbol(self, name: str | bytes) -> int | None:
         """`self.library.get_symbol(name)`."""
         if self.library is None:
-            raise TypeError(
-                f"{printable(self._label)} has no library in this process, so no raw addresses"
-            )
+            raise TypeError(f"{printable(self._label)} has no library in this process, so no raw addresses")
         return self.library.get_symbol(name)
 
     @property
@@ -164,9 +158,7 @@ class Module:
         """A new Module on the file's current code, with the same declarations and imports."""
         self._require_open()
         if self._origin is None:
-            raise ValueError(
-                f"{printable(self._label)} was not loaded from a file, so it cannot be reloaded"
-            )
+            raise ValueError(f"{printable(self._label)} was not loaded from a file, so it cannot be reloaded")
         return self._origin.reload()
 
     @property
@@ -225,9 +217,7 @@ class Module:
 class NativeModule(Module):
     """The base of this package's modules: they know their names, and make functions on demand."""
 
-    def __init__(
-        self, label: str | None, library: DSOLibrary | None, names: Iterable[str], entry: str | None
-    ) -> None:
+    def __init__(self, label: str | None, library: DSOLibrary | None, names: Iterable[str], entry: str | None) -> None:
         self.label = self._label = label or Module._label
         self.entry_name = self._entry_name = entry
         self.library = library

@@ -112,10 +112,7 @@ class FileOrigin:
 
 
 def record_origin(
-    open: Callable[[str, PrivateCopy | None, Options], Module],
-    path: str,
-    copy: PrivateCopy | None,
-    options: Options,
+    open: Callable[[str, PrivateCopy | None, Options], Module], path: str, copy: PrivateCopy | None, options: Options
 ) -> Module:
     """What `open` gives, now able to reload and pickle."""
     file = SourceFile(path, copy, options)  # first, so that a change during the load is noticed
@@ -134,9 +131,7 @@ def restore(version: int, *fields: Any) -> Any:
     file, route, records, imports, selector = fields[:5]
     stored = fields[5] if version > 1 else None
     # Release 0.1.0 took any value for a flag, text included.
-    file["options"] |= {
-        name: bool(value) for name, value in file["options"].items() if name in FLAGS
-    }
+    file["options"] |= {name: bool(value) for name, value in file["options"].items() if name in FLAGS}
     if file["content"] is None:
         root = _load_unchanged(file)
     else:
@@ -164,13 +159,9 @@ def _load_unchanged(file: dict[str, Any]) -> Module:
     path = file["path"]
     remedy = "load it with portable=True to send the library's bytes along"
     if not os.path.isfile(path):
-        raise cannot_load(
-            path, Problem("not-found", "the pickled module's file is missing here", remedy)
-        )
+        raise cannot_load(path, Problem("not-found", "the pickled module's file is missing here", remedy))
     if file["sha256"] is None:
-        cause = (
-            "the file was replaced or touched after the module was mapped and before it was pickled"
-        )
+        cause = "the file was replaced or touched after the module was mapped and before it was pickled"
         raise cannot_load(path, Problem("changed", cause, remedy))
     if cache.digest_of_file(path) != file["sha256"]:
         cause = "the file has changed since the pickled module was loaded: its SHA-256 differs"
@@ -186,9 +177,7 @@ class _Arrival:
 
         path, digest, content = file["path"], file["sha256"], [file["content"]]
         if cache.digest_of(content) != digest:
-            raise cannot_load(
-                path, Problem("corrupt", "the pickled bytes do not match their SHA-256")
-            )
+            raise cannot_load(path, Problem("corrupt", "the pickled bytes do not match their SHA-256"))
         self.copy = cache.PrivateCopy(path, digest, content)
         self.claim: object = None
         self.shared: Module | None = None

@@ -49,9 +49,7 @@ class Plugin:
                 raise TypeError(f"{type(function).__name__} is not callable")
         except (Exception, SystemExit) as error:
             cause = f"{type(error).__name__}: {error}"
-            raise LoadError(
-                f"cannot load {self.origin} for {self.name!r}: {cause}", self.origin
-            ) from error
+            raise LoadError(f"cannot load {self.origin} for {self.name!r}: {cause}", self.origin) from error
         registry.register_defaults({self.name: function})
         return function
 
@@ -113,9 +111,7 @@ resolver = _EntryPointResolver()
 
 def _entry_points() -> dict[str, Plugin]:
     # Scanning is slow, and installing or removing a package touches its folder on sys.path.
-    folders = [
-        folder for folder in sys.path if isinstance(folder, str) and os.path.exists(folder or ".")
-    ]
+    folders = [folder for folder in sys.path if isinstance(folder, str) and os.path.exists(folder or ".")]
     return _scan(tuple((folder, os.stat(folder or ".").st_mtime_ns) for folder in folders))
 
 
@@ -171,20 +167,14 @@ def _libraries_in(folder: str) -> Iterator[Plugin]:
         path = os.path.join(folder, file)
         stem, suffix = split_suffix(file)
         if suffix in LIBRARY_SUFFIXES and not file.startswith(".") and not os.path.isdir(path):
-            target_folder = (
-                os.path.dirname(os.path.realpath(path)) if os.path.islink(path) else None
-            )
+            target_folder = os.path.dirname(os.path.realpath(path)) if os.path.islink(path) else None
             if _is_protected(path) and (target_folder is None or _is_protected(target_folder)):
                 yield Plugin(stem.removeprefix("lib") or stem, path)
 
 
 def _is_protected(path: str) -> bool:
     """Whether only trusted users can change it; warns if not. Windows has no such mode bit."""
-    if (
-        sys.platform == "win32"
-        or not os.path.exists(path)
-        or not os.stat(path).st_mode & stat.S_IWOTH
-    ):
+    if sys.platform == "win32" or not os.path.exists(path) or not os.stat(path).st_mode & stat.S_IWOTH:
         return True
     warn(f"{path} is world-writable and was not searched for plugins; run chmod o-w on it")
     return False

@@ -42,14 +42,10 @@ def loadfile_so(path: Name, fmt: str = "", **options: Unpack[Options]) -> Module
 
     headers, folders, defines = normalized(options)
     definitions = read_headers(file, headers, folders, defines)  # before any of the library runs
-    module = _open(
-        file, copy, options | {"header": headers, "include_dirs": folders, "defines": defines}
-    )
+    module = _open(file, copy, options | {"header": headers, "include_dirs": folders, "defines": defines})
     if not isinstance(module, CModule):
         module.close()
-        raise TypeError(
-            f"{printable(file)} holds a model, which has no C names for a header to describe"
-        )
+        raise TypeError(f"{printable(file)} holds a model, which has no C names for a header to describe")
     module.include_dirs = folders
     module.adopt(definitions)
     return module

@@ -25,9 +25,7 @@ def build(output, text, *flags, arch="x86_64", kind="-dylib", defines=()):
     target = f"--target={arch}-apple-macos13"
     tool("clang", target, "-O1", "-fno-stack-protector", *defines, "-c", source, "-o", compiled)
     platform = "-arch", arch, "-platform_version", "macos", "13.0", "13.0"
-    tool(
-        "ld64.lld", *platform, kind, "-undefined", "dynamic_lookup", compiled, "-o", output, *flags
-    )
+    tool("ld64.lld", *platform, kind, "-undefined", "dynamic_lookup", compiled, "-o", output, *flags)
     return output
 
 

@@ -19,17 +19,11 @@ def pytest_configure(config):
 
 def pytest_collection_modifyitems(config, items):
     is_linux = sys.platform == "linux"
-    applies = {
-        "linux": is_linux,
-        "glibc": is_linux and not IS_MUSL,
-        "musl": IS_MUSL,
-        "windows": WINDOWS,
-    }
+    applies = {"linux": is_linux, "glibc": is_linux and not IS_MUSL, "musl": IS_MUSL, "windows": WINDOWS}
     other = [
         item
         for item in items
-        if not all(applies.get(mark.name, True) for mark in item.iter_markers())
-        or (IS_MUSL and is_listed(item))
+        if not all(applies.get(mark.name, True) for mark in item.iter_markers()) or (IS_MUSL and is_listed(item))
     ]
     config.hook.pytest_deselected(items=other)
     items[:] = [item for item in items if item not in other]
@@ -89,9 +83,7 @@ def mingw(tmp_path, monkeypatch):
     if not shutil.which(compiler):
         unavailable("needs mingw-w64")
     monkeypatch.setenv("CC", compiler)
-    return lambda name, *flags: build["compile_library"](
-        FIXTURES / "c" / f"{name}.c", tmp_path / f"{name}.dll", *flags
-    )
+    return lambda name, *flags: build["compile_library"](FIXTURES / "c" / f"{name}.c", tmp_path / f"{name}.dll", *flags)
 
 
 @pytest.fixture
@@ -133,9 +125,7 @@ def compile_with_tvm(tmp_path_factory):
             need("tvm")
         if python not in folders:
             folder = tmp_path_factory.mktemp("tvm")
-            done = run(
-                FIXTURES / "tvm" / "compile_cases.py", folder, python=python, env={"PYTHONPATH": ""}
-            )
+            done = run(FIXTURES / "tvm" / "compile_cases.py", folder, python=python, env={"PYTHONPATH": ""})
             assert done.returncode == 0, done.stderr
             folders[python] = folder
         return folders[python]

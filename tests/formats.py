@@ -36,12 +36,7 @@ def graph():
     """sum = x + w; both outputs of `pair` come from vadd(sum, a, b), which sets b = sum + a."""
 
     def operation(function, *inputs):
-        return {
-            "op": "tvm_op",
-            "name": function,
-            "attrs": {"func_name": function},
-            "inputs": inputs,
-        }
+        return {"op": "tvm_op", "name": function, "attrs": {"func_name": function}, "inputs": inputs}
 
     nodes = [
         {"op": "null", "name": "x", "inputs": []},
@@ -68,27 +63,13 @@ def bytecode():
     """main(flag) returns a stored tensor if flag is true, and otherwise the tuple (7,)."""
 
     def function(kind, name, end, parameters):
-        return (
-            struct.pack("<i", kind)
-            + text(name)
-            + integers(0, end, len(parameters), 2)
-            + texts(parameters)
-        )
+        return struct.pack("<i", kind) + text(name) + integers(0, end, len(parameters), 2) + texts(parameters)
 
-    table = [
-        (1, "main", 5, ["flag"]),
-        (0, "vm.builtin.copy", 0, []),
-        (0, "vm.builtin.make_tuple", 0, []),
-    ]
+    table = [(1, "main", 5, ["flag"]), (0, "vm.builtin.copy", 0, []), (0, "vm.builtin.make_tuple", 0, [])]
     code = [[4, 0, 3], [1, 1, 1, 1, 2 << 56], [3, 2], [1, 1, 2, 1, 1 << 56 | 7], [2, 1]]
     offsets = [sum(map(len, code[:index])) for index in range(len(code))]
     parts = [struct.pack("<Q", 0xD225DE2F4214151E), text("0.14"), integers(len(table))]
-    parts += [
-        *(function(*row) for row in table),
-        integers(0, 1),
-        struct.pack("<i", 70),
-        tensor(WEIGHT),
-    ]
+    parts += [*(function(*row) for row in table), integers(0, 1), struct.pack("<i", 70), tensor(WEIGHT)]
     return b"".join([*parts, listed(*offsets), listed(*(word for row in code for word in row))])
 
 

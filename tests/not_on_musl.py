@@ -29,14 +29,9 @@ NOT_ON_MUSL = {
     "musl binds a file only once, so that is refused": [
         "test_a_library_that_was_mapped_plainly_still_gets_its_services"
     ],
-    "it expects the words of glibc's loader": [
-        "test_a_missing_dependency_at_depth",
-        "test_static_tls_exhaustion",
-    ],
+    "it expects the words of glibc's loader": ["test_a_missing_dependency_at_depth", "test_static_tls_exhaustion"],
     "musl's start-up files export _init and _fini": ["test_cli.py::test_inspect"],
-    "musl's math.h has too few integer constants for it": [
-        "test_sizes_offsets_and_constants_equal_the_compilers[m]"
-    ],
+    "musl's math.h has too few integer constants for it": ["test_sizes_offsets_and_constants_equal_the_compilers[m]"],
     "on musl, calling an undefined function is a SIGSEGV": ["status 127"],
     "musl ignores a request for an executable stack": ["test_a_refused_executable_stack"],
     "musl-gcc links no 32-bit code": ['"-m32"'],

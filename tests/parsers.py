@@ -32,9 +32,7 @@ with atheris.instrument_imports() if __name__ == "__main__" else contextlib.null
 
 def prototype(data):
     try:
-        Declaration(
-            Scope(), data.decode(errors="replace"), {"T": "int (*)(U)", "U": "char[2]", "E": ""}
-        )
+        Declaration(Scope(), data.decode(errors="replace"), {"T": "int (*)(U)", "U": "char[2]", "E": ""})
     except ValueError as error:
         if "^" not in str(error) and "characters" not in str(error):  # not one of the parser's own
             raise
@@ -74,17 +72,13 @@ def params(data):
 
 # Name: the parser, and valid inputs to start from.
 PARSERS = {
-    "prototype": (
-        prototype,
-        [b"extern const struct s *f(T a, unsigned long b[3], void (*c)(int, U)) __THROW;"],
-    ),
+    "prototype": (prototype, [b"extern const struct s *f(T a, unsigned long b[3], void (*c)(int, U)) __THROW;"]),
     "binary": (binary, []),
     "export_trie": (export_trie, [b"\0\1_a\0\6" + b"\2\0\x10\1b\0\x0d" + b"\3\4\x80\1\0"]),
     "blob": (
         blob,
         [
-            b"p"
-            + formats.blob("packed", [("GraphExecutorFactory", formats.factory()), ("_lib", b"")]),
+            b"p" + formats.blob("packed", [("GraphExecutorFactory", formats.factory()), ("_lib", b"")]),
             b"f" + formats.blob("ffi", [("relax.VMExecutable", formats.bytecode()), ("_lib", b"")]),
         ],
     ),

@@ -35,12 +35,7 @@ def imports_in(tree):
 
 
 def test_a_part_imports_only_those_above_it():
-    table = (
-        (ROOT / "docs" / "architecture.md")
-        .read_text("utf-8")
-        .split("## Layers")[1]
-        .split("\n## ")[0]
-    )
+    table = (ROOT / "docs" / "architecture.md").read_text("utf-8").split("## Layers")[1].split("\n## ")[0]
     order = re.findall(r"`(\w+)`", "".join(re.findall(r"^\|([^|]*)", table, re.MULTILINE)))
     parts = {path: part_of(path) for path in SOURCES if not part_of(path).startswith("_")}
     assert sorted(order) == sorted(set(parts.values()))
@@ -72,20 +67,14 @@ def test_no_file_uses_anothers_private_names():
         nodes = list(ast.walk(tree))
         attributes = [node for node in nodes if isinstance(node, ast.Attribute)]
         own = {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
-        own |= {
-            n.target.id for n in nodes if isinstance(n, ast.AnnAssign) and hasattr(n.target, "id")
-        }
-        own |= {
-            t.id for n in nodes if isinstance(n, ast.Assign) for t in n.targets if hasattr(t, "id")
-        }
+        own |= {n.target.id for n in nodes if isinstance(n, ast.AnnAssign) and hasattr(n.target, "id")}
+        own |= {t.id for n in nodes if isinstance(n, ast.Assign) for t in n.targets if hasattr(t, "id")}
         own |= {
             node.attr
             for node in attributes
             if isinstance(node.ctx, ast.Store) and getattr(node.value, "id", "") == "self"
         }
-        imported = [
-            name.rpartition(".")[2] for name in imports_in(tree) if name.startswith("pyrtmod")
-        ]
+        imported = [name.rpartition(".")[2] for name in imports_in(tree) if name.startswith("pyrtmod")]
         used = {*imported, *(node.attr for node in attributes)} - own - OF_THE_STANDARD_LIBRARY
         assert [name for name in used if re.fullmatch(r"_\w*[^_]", name)] == [], path
 

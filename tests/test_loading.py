@@ -27,9 +27,7 @@ def test_dispatch_goes_through_the_registry(name):
 def test_a_new_format(tmp_path):
     path = tmp_path / "model.xyz"
     path.write_text("some words")
-    with pytest.raises(
-        pyrtmod.LoadError, match=r"(?s)no loader for the format 'xyz'.*available: so"
-    ):
+    with pytest.raises(pyrtmod.LoadError, match=r"(?s)no loader for the format 'xyz'.*available: so"):
         load_module(path)
     register_func("runtime.module.loadfile_xyz", lambda *args: args)
     assert load_module(path) == (str(path), "xyz")

@@ -21,9 +21,7 @@ def check_examples(tmp_path):
     (tmp_path / "fixtures").symlink_to(FIXTURES)
     (tmp_path / "bin").mkdir()
     for name, arguments in (("python3", ""), ("pyrtmod", "-m pyrtmod")):
-        (tmp_path / "bin" / name).write_text(
-            f'#!/bin/sh\nexec "{sys.executable}" {arguments} "$@"\n'
-        )
+        (tmp_path / "bin" / name).write_text(f'#!/bin/sh\nexec "{sys.executable}" {arguments} "$@"\n')
         (tmp_path / "bin" / name).chmod(0o755)
     metadata = tmp_path / "site" / "pyrtmod-0.dist-info"
     metadata.mkdir(parents=True)
@@ -31,10 +29,7 @@ def check_examples(tmp_path):
     project = (ROOT / "pyproject.toml").read_text("utf-8")
     entry_point = re.search(r'"pyrtmod.functions"]\n.*', project)[0].replace('"', "")
     (metadata / "entry_points.txt").write_text(f"[{entry_point}\n")
-    variables = {
-        "PATH": f"{tmp_path / 'bin'}:{os.environ['PATH']}",
-        "PYTHONPATH": f"{ROOT}:{metadata.parent}",
-    }
+    variables = {"PATH": f"{tmp_path / 'bin'}:{os.environ['PATH']}", "PYTHONPATH": f"{ROOT}:{metadata.parent}"}
 
     def check(*arguments):
         script = ROOT / "tests" / "examples.py"
@@ -93,13 +88,9 @@ def test_docstring_examples():
 
 @pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links(page):
-    for target, anchor in re.findall(
-        r"\]\(([\w/.-]*\.md)(?:#([\w-]+))?\)", page.read_text("utf-8")
-    ):
+    for target, anchor in re.findall(r"\]\(([\w/.-]*\.md)(?:#([\w-]+))?\)", page.read_text("utf-8")):
         headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text("utf-8"), re.MULTILINE)
-        anchors = [
-            re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings
-        ]
+        anchors = [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
         assert not anchor or anchor in anchors
 
 

@@ -22,11 +22,7 @@ def again(value):
 @pytest.mark.parametrize("options", [{}, {"portable": True}, {"isolated": True}])
 def test_declarations_travel(lib, options):
     module = load_module(lib("basics"), **options)
-    types = {
-        "P": Point,
-        "Reference": ctypes.POINTER(Point),
-        "F": ctypes.CFUNCTYPE(None, ctypes.c_int),
-    }
+    types = {"P": Point, "Reference": ctypes.POINTER(Point), "F": ctypes.CFUNCTYPE(None, ctypes.c_int)}
     module.declare("void shift(Reference)", types=types)
     narrow = module.declare("int8_t add(int, int)")
     module.declare("int add(int, int)")
@@ -61,10 +57,7 @@ def test_portable_needs_no_file_and_loads_once(lib, tmp_path):
     cache.clear()
     (tmp_path / "count.pickle").write_bytes(pickle.dumps(module["count"]))
     code = "import pickle; data = open(stored, 'rb').read(); print([pickle.loads(data)() for _ in range(3)])"
-    assert (
-        child(code, {"PYRTMOD_CACHE_DIR": tmp_path / "other"}, stored=tmp_path / "count.pickle")
-        == "[1, 2, 3]"
-    )
+    assert child(code, {"PYRTMOD_CACHE_DIR": tmp_path / "other"}, stored=tmp_path / "count.pickle") == "[1, 2, 3]"
 
 
 def test_closing_one_arrival_spares_the_others(lib):
@@ -84,22 +77,12 @@ def test_format_1_stays_readable(lib):
     digest = hashlib.sha256(path.read_bytes()).hexdigest()
     declaration = ("T undescribed(void)", {"T": ("simple", "h")}, None, False)
     for content, options in ((None, {}), (path.read_bytes(), {"portable": True})):
-        fields = (
-            {"path": str(path), "sha256": digest, "options": options, "content": content},
-            (),
-            [declaration],
-            [],
-        )
-        assert (
-            pickle.loads(stored("pyrtmod.origins", "restore", 1, *fields, None))["undescribed"]()
-            == 100
-        )
+        fields = ({"path": str(path), "sha256": digest, "options": options, "content": content}, (), [declaration], [])
+        assert pickle.loads(stored("pyrtmod.origins", "restore", 1, *fields, None))["undescribed"]() == 100
         assert pickle.loads(stored("pyrtmod.origins", "restore", 1, *fields, "twice"))(2) == 4
     with pytest.raises(LoadError, match="upgrade"):
         pickle.loads(stored("pyrtmod.origins", "restore", 3))
-    tensor = pickle.loads(
-        stored("pyrtmod.arrays.tensor", "restore_tensor", 1, (2,), "uint8", b"\1\2")
-    )
+    tensor = pickle.loads(stored("pyrtmod.arrays.tensor", "restore_tensor", 1, (2,), "uint8", b"\1\2"))
     assert np.asarray(tensor).tolist() == [1, 2]
 
 

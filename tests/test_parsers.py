@@ -10,31 +10,8 @@ from parsers import PARSERS, parse
 from support import FIXTURES
 
 pytestmark = pytest.mark.stress
-EXTREMES = [
-    b"\xff" * 8,
-    bytes(8),
-    b"\xff\xff\xff\x7f",
-    b"\0\0\0\x10",
-    b"\0" * 7 + b"\x40",
-    b"\1",
-    b"\x80",
-]
-TOKENS = [
-    b"(",
-    b")",
-    b"[",
-    b"]",
-    b"*",
-    b",",
-    b"-1",
-    b"1e999",
-    b"null",
-    b"{}",
-    b'""',
-    b"void",
-    b"/*",
-    b"9" * 30,
-]
+EXTREMES = [b"\xff" * 8, bytes(8), b"\xff\xff\xff\x7f", b"\0\0\0\x10", b"\0" * 7 + b"\x40", b"\1", b"\x80"]
+TOKENS = [b"(", b")", b"[", b"]", b"*", b",", b"-1", b"1e999", b"null", b"{}", b'""', b"void", b"/*", b"9" * 30]
 
 
 def mutated(rng, seed, hot):
@@ -85,8 +62,6 @@ def test_macho(tmp_path):
     assert survive_mutations("binary", universal.read_bytes()) == {True, False}
 
 
-@pytest.mark.parametrize(
-    "text", [b"[" * 100_000, b'{"attrs": ' + b"9" * 10_000 + b"}", b"\xff\xfe{"], ids=len
-)
+@pytest.mark.parametrize("text", [b"[" * 100_000, b'{"attrs": ' + b"9" * 10_000 + b"}", b"\xff\xfe{"], ids=len)
 def test_hostile_json(text):
     assert not parse("graph", text)

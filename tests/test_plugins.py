@@ -41,9 +41,7 @@ def test_a_broken_plugin_registers_nothing_and_stops_no_other(folder, lib):
     lib("ffi_slots", f"p/c{SUFFIX}")
     with pytest.warns(RuntimeWarning) as caught:
         loaded = pyrtmod.load_plugins()
-    assert ["not_exported" in str(caught[0].message), "HTML" in str(caught[1].message)] == [
-        True
-    ] * 2
+    assert ["not_exported" in str(caught[0].message), "HTML" in str(caught[1].message)] == [True] * 2
     assert loaded[-1].name == "c" and pyrtmod.get_global_func("c.add")(1, 2) == 3
     assert not [name for name in pyrtmod.list_global_func_names() if name.startswith("a.")]
 
@@ -66,10 +64,7 @@ def test_world_writable_is_skipped(folder, lib, opened):
 
 
 def test_unreadable_metadata_stops_nothing(tmp_path, monkeypatch):
-    for name, content in (
-        ("bad", b"\xff\xfe["),
-        ("good", b"[pyrtmod.functions]\ngood.sqrt = math:sqrt"),
-    ):
+    for name, content in (("bad", b"\xff\xfe["), ("good", b"[pyrtmod.functions]\ngood.sqrt = math:sqrt")):
         (tmp_path / f"{name}-1.dist-info").mkdir()
         (tmp_path / f"{name}-1.dist-info" / "entry_points.txt").write_bytes(content)
     monkeypatch.syspath_prepend(tmp_path)

@@ -35,8 +35,7 @@ def test_a_miss_suggests_close_names():
 
 
 @pytest.mark.parametrize(
-    ("name", "function", "error"),
-    [(len, None, TypeError), ("", len, ValueError), ("a", "os:x", TypeError)],
+    ("name", "function", "error"), [(len, None, TypeError), ("", len, ValueError), ("a", "os:x", TypeError)]
 )
 def test_bad_registrations(name, function, error):
     with pytest.raises(error):

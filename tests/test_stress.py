@@ -86,9 +86,7 @@ def test_10_000_relax_models_stay_flat(compiled):
 
 @pytest.mark.corpus
 def test_10_000_graph_models_stay_flat(corpus):
-    assert_cycles_flat(
-        corpus / "v0.19" / "convnet.so", "pyrtmod.load_module(path)(pyrtmod.empty((1, 3, 8, 8)))"
-    )
+    assert_cycles_flat(corpus / "v0.19" / "convnet.so", "pyrtmod.load_module(path)(pyrtmod.empty((1, 3, 8, 8)))")
 
 
 def test_workers_stay_flat(lib):
@@ -133,10 +131,7 @@ def test_fork_while_other_threads_are_busy(lib):
             thread.join()
         print(statuses)
     """
-    assert (
-        child(code, {"PYRTMOD_NUM_THREADS": 2}, path=lib("ffi_symbols"), plugin=lib("plugin"))
-        == "{0}"
-    )
+    assert child(code, {"PYRTMOD_NUM_THREADS": 2}, path=lib("ffi_symbols"), plugin=lib("plugin")) == "{0}"
 
 
 def test_ctrl_c(lib):

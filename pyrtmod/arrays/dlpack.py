@@ -25,9 +25,7 @@ if TYPE_CHECKING:
     Description = tuple[int, tuple[int, ...], DataType, tuple[int, ...] | None]
 
 MAX_DIMENSIONS = 64
-_DLTENSOR = Layout(
-    "@", "data:P device:i index:i rank:i code:B bits:B lanes:H shape:P strides:P offset:Q"
-)
+_DLTENSOR = Layout("@", "data:P device:i index:i rank:i code:B bits:B lanes:H shape:P strides:P offset:Q")
 DLTensorWords = ctypes.c_size_t * (_DLTENSOR.size // ctypes.sizeof(ctypes.c_size_t))
 _VERSIONED_HEAD = Layout("@", "major:I minor:I context:P deleter:P flags:Q")
 _LEGACY_TAIL = Layout("@", "context:P deleter:P")
@@ -76,9 +74,7 @@ def describe(
 
 def require_cpu(device_type: int) -> None:
     if device_type != CPU and device_type not in _PINNED_HOST_DEVICES:
-        raise ValueError(
-            f"the tensor is on device type {int(device_type)}, not the CPU; copy it there first"
-        )
+        raise ValueError(f"the tensor is on device type {int(device_type)}, not the CPU; copy it there first")
 
 
 def head_of(dltensor: int) -> Any:
@@ -92,8 +88,8 @@ def device_type_of(dltensor: int) -> int:
 def read_layout(dltensor: int, has_data: bool = True, on_cpu: bool = True) -> Description:
     if not dltensor:
         raise ValueError("the tensor is a NULL pointer")
-    data, device, _, rank, code, bits, lanes, shape_at, strides_at, offset = (
-        _DLTENSOR.struct.unpack(ctypes.string_at(dltensor, _DLTENSOR.size))
+    data, device, _, rank, code, bits, lanes, shape_at, strides_at, offset = _DLTENSOR.struct.unpack(
+        ctypes.string_at(dltensor, _DLTENSOR.size)
     )
     if on_cpu:
         require_cpu(device)

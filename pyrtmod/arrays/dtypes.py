@@ -128,9 +128,7 @@ def dtype_of_numbers(code: int, bits: int, lanes: int) -> DataType:
 def dtype_of_format(format: str, itemsize: int) -> DataType:
     """The type of a buffer's elements, from its `struct` format."""
     if format.startswith(_FOREIGN_ORDER) and itemsize > 1:
-        raise ValueError(
-            "the array has a foreign byte order; use a.astype(a.dtype.newbyteorder('='))"
-        )
+        raise ValueError("the array has a foreign byte order; use a.astype(a.dtype.newbyteorder('='))")
     letters = format.lstrip("@=<>!")
     if letters == "O":
         raise TypeError("an array of Python objects holds no numbers; convert it with astype()")

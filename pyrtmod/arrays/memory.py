@@ -75,9 +75,7 @@ class Driver:
         """Copy the elements to a compact block of the CPU's if `gather`, otherwise from it."""
         address = tensor.data_ptr
         if tensor.byte_strides is not None:
-            _copy_strided(
-                address, tensor.shape, tensor.byte_strides, tensor.dtype.itemsize, compact, gather
-            )
+            _copy_strided(address, tensor.shape, tensor.byte_strides, tensor.dtype.itemsize, compact, gather)
         elif tensor.nbytes:
             ctypes.memmove(*((compact, address) if gather else (address, compact)), tensor.nbytes)
 
@@ -160,20 +158,13 @@ class _ArrayInterface:
 
 
 def _copy_strided(
-    address: int,
-    shape: Sequence[int],
-    strides: Sequence[int],
-    itemsize: int,
-    compact: int,
-    gather: bool,
+    address: int, shape: Sequence[int], strides: Sequence[int], itemsize: int, compact: int, gather: bool
 ) -> None:
     numpy = sys.modules.get("numpy")
     if numpy is not None and hasattr(numpy, "copyto"):  # many times faster, when it is there anyway
         kind = f"u{itemsize}" if itemsize in (1, 2, 4, 8) else f"V{itemsize}"
         scattered, packed = (
-            numpy.asarray(
-                _ArrayInterface(data=(at, False), shape=shape, strides=steps, typestr=f"|{kind}")
-            )
+            numpy.asarray(_ArrayInterface(data=(at, False), shape=shape, strides=steps, typestr=f"|{kind}"))
             for at, steps in ((address, strides), (compact, None))
         )
         numpy.copyto(*((packed, scattered) if gather else (scattered, packed)))
@@ -182,9 +173,7 @@ def _copy_strided(
     for length in shape:
         size *= length
     vector = c_ssize_t * len(shape)
-    buffer = _Buffer(
-        address, None, size, itemsize, 0, len(shape), b"B", vector(*shape), vector(*strides)
-    )
+    buffer = _Buffer(address, None, size, itemsize, 0, len(shape), b"B", vector(*shape), vector(*strides))
     if gather:
         _gather(compact, buffer, size, ord("C"))
     else:

@@ -5,15 +5,7 @@ from __future__ import annotations
 import itertools
 
 from pyrtmod.arrays.memory import ALIGNMENT, HOST, Storage, StoragePool, copy_twice, memcmp
-from pyrtmod.arrays.tensor import (
-    COPIED,
-    Tensor,
-    is_producers_copy,
-    misplaced,
-    moved,
-    transfer,
-    view,
-)
+from pyrtmod.arrays.tensor import COPIED, Tensor, is_producers_copy, misplaced, moved, transfer, view
 
 POOL_BYTES = 512 << 20  # what a module keeps for its next call, at most
 
@@ -120,9 +112,7 @@ class Staging:
         compact = [(tensor, label) for tensor, _, label in changed if tensor.byte_strides is None]
         for (one, label), (other, other_label) in itertools.combinations(compact, 2):
             if may_overlap(one, other):
-                raise ValueError(
-                    f"the call wrote to copies of {label} and {other_label}, which overlap"
-                )
+                raise ValueError(f"the call wrote to copies of {label} and {other_label}, which overlap")
         for tensor, copy, _ in changed:
             transfer(tensor, copy.address, gather=False)
 
@@ -134,14 +124,7 @@ def may_overlap(one: Tensor, other: Tensor) -> bool:
 
 
 def identity(tensor: Tensor) -> object:
-    return (
-        tensor.address,
-        tensor.offset,
-        tensor.shape,
-        tensor.byte_strides,
-        tensor.dtype,
-        tensor.readonly,
-    )
+    return (tensor.address, tensor.offset, tensor.shape, tensor.byte_strides, tensor.dtype, tensor.readonly)
 
 
 def _span(tensor: Tensor) -> tuple[int, int]:

@@ -7,17 +7,7 @@ import functools
 import sys
 
 from pyrtmod.arrays import dlpack, loans
-from pyrtmod.arrays.dtypes import (
-    BOOL,
-    COMPLEX,
-    FLOAT,
-    INT,
-    UINT,
-    DataType,
-    Device,
-    as_device,
-    dtype_of_format,
-)
+from pyrtmod.arrays.dtypes import BOOL, COMPLEX, FLOAT, INT, UINT, DataType, Device, as_device, dtype_of_format
 from pyrtmod.arrays.memory import ALIGNMENT, HOST, Driver, address_of, bytes_at, driver_for
 from pyrtmod.errors import ClosedError
 
@@ -156,8 +146,7 @@ class Tensor:
 
 def misplaced(tensor: Tensor, wanted: Driver) -> ValueError:
     return ValueError(
-        f"the tensor is on {tensor.driver}, and is needed on {wanted}; "
-        "copy it there with pyrtmod.tensor()"
+        f"the tensor is on {tensor.driver}, and is needed on {wanted}; copy it there with pyrtmod.tensor()"
     )
 
 
@@ -212,9 +201,7 @@ def _not_whole_bytes(dtype: DataType) -> ValueError:
 
 
 @functools.lru_cache(1024)
-def _compact_layout(
-    shape: tuple[int, ...], dtype: DataType, driver: Driver
-) -> tuple[tuple[int, ...], int, Any]:
+def _compact_layout(shape: tuple[int, ...], dtype: DataType, driver: Driver) -> tuple[tuple[int, ...], int, Any]:
     """The shape in plain ints, the size, and a DLTensor that lacks only the address."""
     size, steps = size_of(shape, dtype), dlpack.compact_strides(shape)
     words = dlpack.describe(0, shape, (dtype.code, dtype.bits, dtype.lanes), steps, driver.device)
@@ -260,9 +247,7 @@ def view(
     return self
 
 
-def part(
-    tensor: Tensor, offset: int, shape: tuple[int, ...], dtype: DataType | None = None
-) -> Tensor:
+def part(tensor: Tensor, offset: int, shape: tuple[int, ...], dtype: DataType | None = None) -> Tensor:
     """A view with the same strides, from the byte `offset`."""
     address = tensor.data_ptr if tensor.driver is HOST else tensor.address
     return view(
@@ -316,11 +301,7 @@ def lend(tensor: Tensor, versioned: bool, is_copy: bool = False) -> dlpack.Manag
 
 
 def allocate(
-    shape: tuple[int, ...],
-    dtype: DataType,
-    alignment: int = ALIGNMENT,
-    driver: Driver = HOST,
-    zeroed: bool = False,
+    shape: tuple[int, ...], dtype: DataType, alignment: int = ALIGNMENT, driver: Driver = HOST, zeroed: bool = False
 ) -> Tensor:
     block = driver.allocate(size_of(shape, dtype), alignment, zeroed)
     return view(block, block.address, shape, dtype, None, False, driver)
@@ -357,16 +338,12 @@ def compacted(tensor: Tensor) -> Tensor:
     return tensor if tensor.byte_strides is None else copy_of(tensor)
 
 
-def empty(
-    shape: int | Iterable[int], dtype: Any = "float32", *, device: str | Device = HOST.device
-) -> Tensor:
+def empty(shape: int | Iterable[int], dtype: Any = "float32", *, device: str | Device = HOST.device) -> Tensor:
     """A new Tensor, filled with zeros and aligned so that no kernel needs a copy of it."""
     try:
         lengths = tuple(n.__index__() for n in (shape if hasattr(shape, "__iter__") else [shape]))
     except AttributeError:
-        raise TypeError(
-            f"empty(): shape must be an int or a sequence of ints, not {shape!r}"
-        ) from None
+        raise TypeError(f"empty(): shape must be an int or a sequence of ints, not {shape!r}") from None
     if len(lengths) > dlpack.MAX_DIMENSIONS:
         raise ValueError(f"empty(): shape has more than {dlpack.MAX_DIMENSIONS} dimensions")
     element = DataType(dtype)
@@ -402,9 +379,7 @@ def tensor(array: Any, *, device: str | Device = HOST.device) -> Tensor:
 def _require(value: object, function: str) -> Tensor:
     seen = as_tensor(value)
     if seen is None:
-        raise TypeError(
-            f"{function}() takes a buffer or a DLPack producer, not {type(value).__name__}"
-        )
+        raise TypeError(f"{function}() takes a buffer or a DLPack producer, not {type(value).__name__}")
     return seen
 
 

@@ -72,9 +72,7 @@ class Layout:
 
 
 def corrupt(path: str, detail: str) -> LoadError:
-    return cannot_load(
-        path, Problem("corrupt", f"the file is corrupt: {detail}", "rebuild or download it again")
-    )
+    return cannot_load(path, Problem("corrupt", f"the file is corrupt: {detail}", "rebuild or download it again"))
 
 
 def decode_name(raw: bytes) -> str:

@@ -89,9 +89,7 @@ class ElfTables(Tables):
         self._symbols: SymbolTable | None = None
         self._read_dynamic(source, self._read_segments(source))
         flags, more_flags = self.tags.get(DT_FLAGS, 0), self.tags.get(DT_FLAGS_1, 0)
-        self._binds_now = DT_BIND_NOW in self.tags or bool(
-            flags & DF_BIND_NOW or more_flags & DF_1_NOW
-        )
+        self._binds_now = DT_BIND_NOW in self.tags or bool(flags & DF_BIND_NOW or more_flags & DF_1_NOW)
         self.no_default_folders = bool(more_flags & DF_1_NODEFLIB)
         self.no_dlopen = bool(more_flags & DF_1_NOOPEN)
         self.has_packed_relocations = bool(self.tags.get(DT_RELRSZ))
@@ -162,9 +160,7 @@ class ElfTables(Tables):
         for tag in (DT_SYMTAB, *TABLE_TAGS):
             if self.tags.get(tag):
                 self.offset(self.tags[tag], "a dynamic table", 0)
-        self._strings_at = self.offset(
-            self.tags[DT_STRTAB], "its string table", self.tags[DT_STRSZ]
-        )
+        self._strings_at = self.offset(self.tags[DT_STRTAB], "its string table", self.tags[DT_STRSZ])
         self.needed, self.filters, self.auxiliaries = (
             [self.string(source, index) for index in indices] for indices in names.values()
         )

@@ -5,15 +5,7 @@ from __future__ import annotations
 from _weakref import proxy
 from itertools import compress, repeat
 
-from pyrtmod.binary import (
-    MAX_NAME_BYTES,
-    MAX_SYMBOLS,
-    MAX_TABLE_BYTES,
-    Symbol,
-    corrupt,
-    decode_name,
-    elf,
-)
+from pyrtmod.binary import MAX_NAME_BYTES, MAX_SYMBOLS, MAX_TABLE_BYTES, Symbol, corrupt, decode_name, elf
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -34,10 +26,7 @@ _RUNS_CODE_LATER = frozenset((
 ))  # fmt: skip
 _FEW_SYMBOLS = 1000
 _MAX_SEARCHES = 40  # by then, decoding all exports would have cost no more
-_RELOCATIONS = {
-    elf.DT_REL: "offset:word info:word",
-    elf.DT_RELA: "offset:word info:word addend:word",
-}
+_RELOCATIONS = {elf.DT_REL: "offset:word info:word", elf.DT_RELA: "offset:word info:word addend:word"}
 _DEFINED = "revision:H flags:H index:H count:H hash:I names:I next:I"
 _DEFINED_NAME = "name:I next:I"
 _NEEDED = "revision:H count:H file:I versions:I next:I"
@@ -48,9 +37,7 @@ _STARTS_STD_THREAD = "_ZNSt6thread15_M_start_thread"  # libc++ calls pthread_cre
 class SymbolTable:
     """Read at once, and decoded when first asked for."""
 
-    def __init__(
-        self, source: Source, header: Header, dynamic: elf.ElfTables, strings: bytes
-    ) -> None:
+    def __init__(self, source: Source, header: Header, dynamic: elf.ElfTables, strings: bytes) -> None:
         self._path, self._strings = source.path, strings
         self._dynamic: elf.ElfTables = proxy(dynamic)  # its owner: a cycle would hold megabytes
         self._tags, self._layouts = dynamic.tags, dynamic.layouts

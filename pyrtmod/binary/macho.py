@@ -71,18 +71,14 @@ class _Layouts:
                 return Layout(order, f"{fields} {more_in_64}".replace(":word", ":Q"))
             return Layout(order, fields.replace(":word", ":I"))
 
-        self.header = layout(
-            "magic:I machine:I subtype:I kind:I commands:I commands_size:I flags:I", "reserved:I"
-        )
+        self.header = layout("magic:I machine:I subtype:I kind:I commands:I commands_size:I flags:I", "reserved:I")
         self.command = layout("kind:I size:I")
         self.named = layout("name:I")
         self.segment = layout(
-            "name:16s address:word memory_size:word offset:word size:word most_rights:I rights:I "
-            "sections:I flags:I"
+            "name:16s address:word memory_size:word offset:word size:word most_rights:I rights:I sections:I flags:I"
         )
         self.section = layout(
-            "name:16s segment:16s address:word size:word offset:I alignment:I relocations:8s "
-            "flags:I reserved:8s",
+            "name:16s segment:16s address:word size:word offset:I alignment:I relocations:8s flags:I reserved:8s",
             "padding:I",
         )
         self.symbol_table = layout("offset:I count:I strings_at:I strings_size:I")
@@ -212,9 +208,7 @@ class MachOTables(Tables):
         if row.size:
             self._require(source, row.offset + row.size, "its code")
             executable = bool(row.rights & VM_PROT_EXECUTE)
-            self.segments.append(
-                Segment(row.address, self._start + row.offset, row.size, executable)
-            )
+            self.segments.append(Segment(row.address, self._start + row.offset, row.size, executable))
             if not row.offset:
                 self._image_base = row.address
 

@@ -26,9 +26,7 @@ _HEADER = Layout("<", "magic:4s machine:H sections:H time:I debug:8s optional_si
 _DIRECTORIES_AT = {32: 92, 64: 108}  # within the optional header, which follows
 _DIRECTORIES = Layout("<", "count:I exports:I exports_size:I imports:I")
 _SECTION = Layout("<", "name:8s memory_size:I address:I size:I offset:I for_objects:12s flags:I")
-_EXPORTS = Layout(
-    "<", "flags:I time:I version:I name:I base:I count:I named:I addresses:I names:I ordinals:I"
-)
+_EXPORTS = Layout("<", "flags:I time:I version:I name:I base:I count:I named:I addresses:I names:I ordinals:I")
 _IMPORT = Layout("<", "lookups:I time:I forwarders:I name:I slots:I")
 
 

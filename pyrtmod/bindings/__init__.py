@@ -39,9 +39,7 @@ def install(version: int, /, *arguments: Any, **fields: Any) -> None:
     _install(*arguments, **fields)
 
 
-def _install(
-    namespace: dict[str, Any], library: str, platform: str, files: Any, search: Sequence[str] = ()
-) -> None:
+def _install(namespace: dict[str, Any], library: str, platform: str, files: Any, search: Sequence[str] = ()) -> None:
     name = namespace["__name__"]
     bound = sys.modules.get(name)
     if bound is None or vars(bound) is not namespace:

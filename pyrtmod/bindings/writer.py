@@ -81,9 +81,7 @@ __pyrtmod__: @pyrtmod.Module
 """
 
 
-def bindings_source(
-    library: str, options: Mapping[str, Any], folder: str, search: Sequence[str] = ()
-) -> str:
+def bindings_source(library: str, options: Mapping[str, Any], folder: str, search: Sequence[str] = ()) -> str:
     """`options` are the header options of `load_module`. The file will lie in `folder`."""
     headers, include_dirs, defines = normalized(options)
     folders = search_folders("bind", list(search))
@@ -215,9 +213,7 @@ def _own_files(files: Sequence[str], headers: Sequence[str], folders: Sequence[s
     """All but the system's, unless `headers` asks for those. `folders` are the default ones."""
     names = _short_names(files, [*folders, *_BUILT_IN])
     searched = {
-        file: name
-        for file, name in names.items()
-        if any(map(Path(file).is_relative_to, (*folders, *_BUILT_IN)))
+        file: name for file, name in names.items() if any(map(Path(file).is_relative_to, (*folders, *_BUILT_IN)))
     }
     standard = [file for file, name in searched.items() if _STANDARD.fullmatch(name)]
     system = _with_includes(standard, searched) | {f for f in files if f.startswith(_BUILT_IN)}
@@ -315,12 +311,7 @@ class _Stubs:
         return f"{name}: {next((f'@{kind.__name__}' for kind in kinds), _ANY)}"
 
     def _function(
-        self,
-        name: str,
-        names: Iterable[str],
-        variadic: bool,
-        types: Sequence[CType | None],
-        result: CType | None,
+        self, name: str, names: Iterable[str], variadic: bool, types: Sequence[CType | None], result: CType | None
     ) -> str:
         """C's parameters have no keywords, so their names are only for reading."""
         hints: dict[str, str] = {}
@@ -376,9 +367,7 @@ class _Stubs:
         if isinstance(type, Array):
             return "@typing.Sized"
         if isinstance(type, Record):
-            return (
-                f"{self._hint(type)} | @typing.Sequence[@object] | @typing.Mapping[@str, @object]"
-            )
+            return f"{self._hint(type)} | @typing.Sequence[@object] | @typing.Mapping[@str, @object]"
         # A field takes text even if it is not const.
         return self._hint(type.as_const() if isinstance(type, Pointer) else type)
 

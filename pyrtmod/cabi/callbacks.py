@@ -101,9 +101,7 @@ class Callback(Claim):
         super().__init__(_shelter, thunk, owner, method, kind)
 
 
-def callback_for(
-    signature: Signature, function: Callable[..., Any], claim: LibraryClaim
-) -> Callback:
+def callback_for(signature: Signature, function: Callable[..., Any], claim: LibraryClaim) -> Callback:
     """One Callback per callable, which lives as long as the library may call it."""
     plain, on_error = _unwrapped(signature, function)
     key: tuple[object, str, object] = signature.callback_key, repr(on_error), plain

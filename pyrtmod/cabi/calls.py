@@ -54,9 +54,7 @@ _ALLOCATORS = {"malloc", "calloc", "realloc", "aligned_alloc", "memalign", "vall
 _releasers: dict[tuple[int, int], weakref.ref[_Releaser]] = {}
 
 
-def make_function(
-    lease: Lease, declaration: Declaration, address: int, is_pointer: bool = False
-) -> NativeFunction:
+def make_function(lease: Lease, declaration: Declaration, address: int, is_pointer: bool = False) -> NativeFunction:
     caller = _Caller(lease, declaration, address)
     call, doc = _with_fast_path(caller), declaration.doc
     function = NativeFunction(declaration.name, call, caller.bind, doc, declaration=declaration)
@@ -87,9 +85,7 @@ def _unknown_library() -> Lease:
 class Arguments:
     """The converted arguments of one call, and what must be kept or done for them."""
 
-    def __init__(
-        self, declaration: Declaration, claim: LibraryClaim, values: tuple[Any, ...]
-    ) -> None:
+    def __init__(self, declaration: Declaration, claim: LibraryClaim, values: tuple[Any, ...]) -> None:
         declaration.require_count(values)
         self.claim = claim
         self.converted: list[Any] = []

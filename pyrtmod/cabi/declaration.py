@@ -137,9 +137,7 @@ def _warn_of_uncounted_text(function: str, callback: Signature) -> None:
             )
 
 
-def require_lengths(
-    declaration: Declaration, values: Sequence[Any], memories: Mapping[int, Memory]
-) -> None:
+def require_lengths(declaration: Declaration, values: Sequence[Any], memories: Mapping[int, Memory]) -> None:
     """Refuse a call whose counts go beyond the `memories` of its pointers, by position."""
     for position, parameter in enumerate(declaration.signature.parameters):
         pointer, memory = parameter.type, memories.get(position)
@@ -164,8 +162,7 @@ def require_lengths(
                 advice = f"; if C stops at the NUL, declare it as {pointer}"
         room = plural(available, "byte" if pointer.element_size == 1 else "element")
         raise ValueError(
-            f"{declaration.label(position)}: the length is given as {count}, but there is only "
-            f"room for {room}{advice}"
+            f"{declaration.label(position)}: the length is given as {count}, but there is only room for {room}{advice}"
         )
 
 

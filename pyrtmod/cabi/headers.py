@@ -48,9 +48,7 @@ def read_headers(
     return definitions
 
 
-def extended(
-    definitions: Definitions, text: str, library: str, include_dirs: Sequence[str]
-) -> Definitions:
+def extended(definitions: Definitions, text: str, library: str, include_dirs: Sequence[str]) -> Definitions:
     """A copy that also has what `text` defines, so that an error leaves nothing half-defined."""
     from pyrtmod.cabi.parse.definitions import add_declarations
 

@@ -82,9 +82,7 @@ class _MacroEvaluator(ConstantEvaluator):
             return Value(0, None)
         if not isinstance(content, (*RECORDS, *_SEQUENCES, ctypes._SimpleCData)):
             raise TypeError(f"& needs a ctypes object, not {content.__class__.__name__}")
-        return Value(
-            content if isinstance(content, ctypes.Array) else ctypes.pointer(content), None
-        )
+        return Value(content if isinstance(content, ctypes.Array) else ctypes.pointer(content), None)
 
     def element(self, value: Value, index: int) -> Value:
         content = value.content
@@ -152,11 +150,7 @@ def callable_macro(name: str, module: CModule) -> Callable[..., Any]:
     examples = _bound(name, macro, [1] * len(parameters))
     if any(_ARGUMENT in token and token not in examples for token in body):
         raise ValueError("it works on the spelling of its arguments, with # or ##")
-    exports = {
-        token: _reader(module, token, found)
-        for token in body
-        if isinstance(found := scope.find(token), Export)
-    }
+    exports = {token: _reader(module, token, found) for token in body if isinstance(found := scope.find(token), Export)}
     _MacroEvaluator(body, scope, examples | exports, is_live=False).whole()
 
     def call(*arguments: Any) -> Any:

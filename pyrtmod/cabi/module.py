@@ -34,9 +34,7 @@ _lock = ForkSafeLock()
 class CModule(NativeModule):
     """The parser takes time to import, so nothing here imports it until C text is given."""
 
-    def __init__(
-        self, label: str, library: DSOLibrary | None, names: Iterable[str], entry: str | None
-    ) -> None:
+    def __init__(self, label: str, library: DSOLibrary | None, names: Iterable[str], entry: str | None) -> None:
         super().__init__(label, library, names, entry)
         self.include_dirs: Sequence[str] = ()
         self.declared: set[str] = set()  # by declare(), which overrides a header
@@ -155,9 +153,7 @@ PROTOTYPES_SYMBOL = "pyrtmod_prototypes"
 
 
 class LibraryModule(CModule):
-    def __init__(
-        self, lease: Lease, file: LibraryFile, names: Iterable[str], entry: str | None = None
-    ) -> None:
+    def __init__(self, lease: Lease, file: LibraryFile, names: Iterable[str], entry: str | None = None) -> None:
         super().__init__(file.path, library_on(lease), names, entry)
         self.lease = lease
         self.is_function = file.is_function

@@ -166,9 +166,7 @@ class Qualified:
     is_atomic = False
     passed_as: CType | None = None  # the first member of a transparent union
 
-    def __init__(
-        self, type: CType, const: bool = False, typed: bool = False, alignment: int = 0
-    ) -> None:
+    def __init__(self, type: CType, const: bool = False, typed: bool = False, alignment: int = 0) -> None:
         self.type = type
         self.const = const
         self.typed = typed  # whether it comes from a definition, so that pointers keep it
@@ -204,10 +202,7 @@ def _may_be_function(entity: object) -> bool:
 def class_of(type: CType, spelling: str, may_be_opaque: bool = False) -> Any:
     """The ctypes class that a user gets for a type. Raises ValueError if there is none."""
     if isinstance(type, Record) and type.ctype is None and (type.problem or not may_be_opaque):
-        raise ValueError(
-            type.problem
-            or f"the layout of {spelling} is not known, so only a pointer to it can be made"
-        )
+        raise ValueError(type.problem or f"the layout of {spelling} is not known, so only a pointer to it can be made")
     try:
         ctype = (pointer_to(type, typed=True) if type.is_function else type).as_ctypes()
     except OverflowError as error:

@@ -77,9 +77,7 @@ def call(options: argparse.Namespace) -> int:
     if options.output:
         results = result if isinstance(result, tuple) else () if result is None else (result,)
         if len(results) != len(options.output):
-            raise ValueError(
-                f"the function has {len(results)} result(s), but -o names {len(options.output)}"
-            )
+            raise ValueError(f"the function has {len(results)} result(s), but -o names {len(options.output)}")
         outputs += zip(options.output, results, strict=True)
     elif result is not None or result_type not in (None, VOID):
         print(_shown(result, result_type))
@@ -97,9 +95,7 @@ def bind(options: argparse.Namespace) -> int:
             raise ValueError(f"cannot write {printable(output)}: it is one of the inputs")
         if not _is_stream(output):
             folder = os.path.dirname(os.path.realpath(output))
-    source = bindings_source(
-        options.library, _header_options(options), folder, options.search
-    ).encode()
+    source = bindings_source(options.library, _header_options(options), folder, options.search).encode()
     if output is None:
         sys.stdout.buffer.write(source)
     else:
@@ -130,9 +126,7 @@ def _find(module: Any, options: argparse.Namespace) -> Any:
     return found
 
 
-def _c_types(
-    function: Any, module: Any, arguments: list[str]
-) -> tuple[list[tuple[CType | None, str]], CType | None]:
+def _c_types(function: Any, module: Any, arguments: list[str]) -> tuple[list[tuple[CType | None, str]], CType | None]:
     """The type and label of each argument, and the result's type. What is not C has none."""
     if declaration := getattr(function, "declaration", None):
         declaration.require_count(arguments)
@@ -254,15 +248,11 @@ def _is_stream(path: str) -> bool:
 
 def _require_writable(path: str) -> None:
     target = os.path.realpath(path)
-    if not _is_stream(path) and (
-        os.path.isdir(target) or not os.path.isdir(os.path.dirname(target))
-    ):
+    if not _is_stream(path) and (os.path.isdir(target) or not os.path.isdir(os.path.dirname(target))):
         raise ValueError(f"cannot write {printable(path)}: its folder is missing, or it is one")
 
 
-def _write_all(
-    outputs: Sequence[tuple[str, Any]], write: Callable[[BinaryIO, Any], object]
-) -> None:
+def _write_all(outputs: Sequence[tuple[str, Any]], write: Callable[[BinaryIO, Any], object]) -> None:
     """Each file is written beside its place, and all are moved there only when all are whole."""
     partials: dict[str, str] = {}
     streams = []
@@ -333,10 +323,7 @@ def inspect(options: argparse.Namespace) -> int:
 
         name = options.package
         files = inspect_package(name, search_folders("inspect", options.search))
-        fields, lines = (
-            {"package": name, "files": [*map(_fields, files)]},
-            _package_lines(name, files),
-        )
+        fields, lines = ({"package": name, "files": [*map(_fields, files)]}, _package_lines(name, files))
         fields["loadable"] = not any(file.fails for file in files)
     print(json.dumps(fields, indent=2) if options.json else "\n".join(map(printable, lines)))
     return 0 if fields["loadable"] else 1
@@ -377,9 +364,7 @@ def _lines(report: Report) -> Iterator[str]:
         yield f"calling convention: {report.abi} ({registry.ABIS[report.abi][0]})"
     if report.abi != "c":
         functions = report.functions.items()
-        yield from _section(
-            "functions", [n if i is None else f"{n}({', '.join(i)})" for n, i in functions]
-        )
+        yield from _section("functions", [n if i is None else f"{n}({', '.join(i)})" for n, i in functions])
     yield from _section("exports", report.exports)
     if report.dependencies:
         yield "dependencies:"

@@ -34,9 +34,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _add_repeated(parser: argparse.ArgumentParser, *flags: str, help: str, **more: Any) -> None:
-    parser.add_argument(
-        *flags, action="append", default=[], help=f"{help}; may be repeated", **more
-    )
+    parser.add_argument(*flags, action="append", default=[], help=f"{help}; may be repeated", **more)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -53,9 +51,7 @@ def _parser() -> argparse.ArgumentParser:
     library, header = "a path, or a name such as z", "a name such as zlib.h, or a path"
     call = command(commands.call, "call a C function, a kernel or a model")
     call.add_argument("library", help=library)
-    call.add_argument(
-        "function", help="a C prototype, or a name that a header or the library describes"
-    )
+    call.add_argument("function", help="a C prototype, or a name that a header or the library describes")
     call.add_argument(
         "arguments",
         nargs="*",
@@ -65,9 +61,7 @@ def _parser() -> argparse.ArgumentParser:
     _add_repeated(call, "-o", "--output", metavar="FILE.npy", help="save a result")
     _add_repeated(call, "--header", help=header)
     call.add_argument("--abi", choices=sorted(registry.ABIS), help="where detection cannot tell")
-    call.add_argument(
-        "--isolated", action="store_true", help="report a crash instead of sharing it"
-    )
+    call.add_argument("--isolated", action="store_true", help="report a crash instead of sharing it")
     call.add_argument("--timeout", type=_seconds, metavar="SECONDS", help="implies --isolated")
 
     bind = command(commands.bind, "write a typed Python module for a C library")
@@ -79,9 +73,7 @@ def _parser() -> argparse.ArgumentParser:
     subject = inspect.add_mutually_exclusive_group(required=True)
     subject.add_argument("library", nargs="?", help=library)
     subject.add_argument(
-        "--package",
-        metavar="NAME",
-        help="check every native file of an installed package, without importing it",
+        "--package", metavar="NAME", help="check every native file of an installed package, without importing it"
     )
     inspect.add_argument("--json", action="store_true", help="print the whole report as JSON")
 
@@ -95,9 +87,7 @@ def _parser() -> argparse.ArgumentParser:
         _add_repeated(loading, "-L", dest="search", metavar="FOLDER", help=help)
 
     command(commands.plugins, "list the plugins that would be loaded")
-    cache = command(
-        commands.cache, "show or clear the copies of libraries and the records of headers"
-    )
+    cache = command(commands.cache, "show or clear the copies of libraries and the records of headers")
     cache.add_argument("--clear", action="store_true", help="remove them all")
     return parser
 

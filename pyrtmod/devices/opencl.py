@@ -65,8 +65,7 @@ class _Api:
         after_fork(lambda: setattr(self, "is_forked", True))
         self._functions = {
             name: ctypes.CFUNCTYPE(
-                c_void_p if name.startswith("Create") else c_int32,
-                *map(_TYPES.__getitem__, letters),
+                c_void_p if name.startswith("Create") else c_int32, *map(_TYPES.__getitem__, letters)
             )((f"cl{name}", self.library))
             for name, letters in _PARAMETERS.items()
         }
@@ -130,12 +129,7 @@ def _signals_kept() -> Iterator[None]:
     """PoCL's compiler takes over Ctrl-C and more as it starts. Only faults are a driver's own."""
     saved = {}
     if sys.platform != "win32":
-        for number in set(range(1, 32)) - {
-            signal.SIGFPE,
-            signal.SIGSEGV,
-            signal.SIGBUS,
-            signal.SIGILL,
-        }:
+        for number in set(range(1, 32)) - {signal.SIGFPE, signal.SIGSEGV, signal.SIGBUS, signal.SIGILL}:
             saved[number] = action = ctypes.create_string_buffer(_SIGACTION_BYTES)
             libc.sigaction(number, None, action)
     try:
@@ -174,9 +168,7 @@ class OpenCL(Driver):
     def __init__(self, api: _Api, index: int) -> None:
         super().__init__(Device(OPENCL, index))
         self.api, self.handle = api, api.devices[index]
-        self.context = api.create(
-            "CreateContext", None, 1, byref(c_void_p(self.handle)), None, None
-        )
+        self.context = api.create("CreateContext", None, 1, byref(c_void_p(self.handle)), None, None)
         self.queue = api.create("CreateCommandQueue", self.context, self.handle, 0)
         self.epoch = object()  # within one, no handle comes to stand for another buffer
         self._bytes_ahead = 0
@@ -198,9 +190,7 @@ class OpenCL(Driver):
             raise ValueError(f"{tensor} is not compact")
         if tensor.nbytes and gather:
             wait = True
-            self._enqueue(
-                "EnqueueReadBuffer", tensor.address, wait, tensor.offset, tensor.nbytes, compact
-            )
+            self._enqueue("EnqueueReadBuffer", tensor.address, wait, tensor.offset, tensor.nbytes, compact)
             self._bytes_ahead = 0
         elif tensor.nbytes:
             # A write would either wait for the queue, or read `compact` after we have returned.
@@ -237,9 +227,7 @@ class OpenCL(Driver):
 
     def _copy(self, target: Tensor, source: int, offset: int) -> None:
         self.unwritten.discard(target.address)
-        self._enqueue(
-            "EnqueueCopyBuffer", source, target.address, offset, target.offset, target.nbytes
-        )
+        self._enqueue("EnqueueCopyBuffer", source, target.address, offset, target.offset, target.nbytes)
 
     def _enqueue(self, name: str, *arguments: Any) -> None:
         self.keep_pace()
@@ -259,20 +247,14 @@ class OpenCL(Driver):
             if cache.digest_of([binary := bytes.fromhex(stored)]) == digest:  # drivers trust it
                 devices, sizes = byref(c_void_p(self.handle)), byref(c_size_t(len(binary)))
                 contents = devices, sizes, byref(c_char_p(binary)), None
-                return self._built(
-                    name, options, api.create("CreateProgramWithBinary", self.context, 1, *contents)
-                )
+                return self._built(name, options, api.create("CreateProgramWithBinary", self.context, 1, *contents))
         texts = byref(c_char_p(source.encode()))
-        program = self._built(
-            name, options, api.create("CreateProgramWithSource", self.context, 1, texts, None)
-        )
+        program = self._built(name, options, api.create("CreateProgramWithSource", self.context, 1, texts, None))
         with contextlib.suppress(OSError, LoadError, CallError):
             room = ctypes.create_string_buffer(api.number("GetProgramInfo", program, _BINARY_SIZES))
             rooms = ctypes.pointer(room)
             api.call("GetProgramInfo", program, _BINARIES, ctypes.sizeof(rooms), byref(rooms), None)
-            cache.write_record(
-                key, json.dumps([cache.digest_of([room.raw]), room.raw.hex()]).encode()
-            )
+            cache.write_record(key, json.dumps([cache.digest_of([room.raw]), room.raw.hex()]).encode())
         return program
 
     def _built(self, name: str, options: str, program: int) -> int:
@@ -292,12 +274,7 @@ class Kernel:
     """
 
     def __init__(
-        self,
-        driver: OpenCL,
-        name: str,
-        source: str,
-        parameters: Sequence[str],
-        written: Sequence[int],
+        self, driver: OpenCL, name: str, source: str, parameters: Sequence[str], written: Sequence[int]
     ) -> None:
         api = driver.api
         self._driver, self._name, self._written = driver, name, written
@@ -309,9 +286,7 @@ class Kernel:
         self._claim = Claim(api.release, "ReleaseKernel", self._handle)
         limit = api.number("GetDeviceInfo", driver.handle, _DEVICE_LOCAL_MEMORY)
         if (needed := self._fact(_KERNEL_LOCAL_MEMORY)) > limit:  # some drivers would abort
-            raise CallError(
-                f"{name} needs {needed} bytes of local memory, and {driver} has {limit}"
-            )
+            raise CallError(f"{name} needs {needed} bytes of local memory, and {driver} has {limit}")
         # The native calls' arguments never change: they point to the words of a launch.
         layout = struct.Struct("6N" + "".join(f"{letter}0Q" for letter in parameters))
         self._pack, self._words = layout.pack_into, ctypes.create_string_buffer(layout.size)
@@ -363,6 +338,4 @@ class Kernel:
         return status
 
     def _fact(self, which: int) -> int:
-        return self._driver.api.number(
-            "GetKernelWorkGroupInfo", self._handle, self._driver.handle, which
-        )
+        return self._driver.api.number("GetKernelWorkGroupInfo", self._handle, self._driver.handle, which)

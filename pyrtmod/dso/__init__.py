@@ -60,9 +60,7 @@ def is_bare(name: str) -> bool:
     return "/" not in name and os.sep not in name
 
 
-def examine(
-    path: str, read: Callable[[str], Binary] = read_binary
-) -> tuple[Binary | None, Problem | None]:
+def examine(path: str, read: Callable[[str], Binary] = read_binary) -> tuple[Binary | None, Problem | None]:
     """What could be read of the file, and what is wrong with it."""
     try:
         binary = read(path)

@@ -35,9 +35,7 @@ def folder() -> str:
         try:
             import platformdirs
         except ImportError:
-            raise LoadError(
-                "the cache needs the platformdirs package or PYRTMOD_CACHE_DIR"
-            ) from None
+            raise LoadError("the cache needs the platformdirs package or PYRTMOD_CACHE_DIR") from None
         root = platformdirs.user_cache_dir("pyrtmod", appauthor=False)
     return os.path.join(os.path.abspath(os.path.expanduser(root)), f"v{FORMAT_VERSION}")
 
@@ -249,9 +247,7 @@ class PrivateCopy(os.PathLike[str]):
             self.restore()
             with contextlib.suppress(FileNotFoundError):
                 return open(self.path, "rb")
-        raise LoadError(
-            f"cannot load {self.original}: its copy keeps vanishing from the cache", self.original
-        )
+        raise LoadError(f"cannot load {self.original}: its copy keeps vanishing from the cache", self.original)
 
     def content(self) -> bytes:
         with self._lock.held(), open(self._descriptor, "rb", closefd=False) as file:

@@ -8,14 +8,7 @@ import os
 from pyrtmod import registry
 from pyrtmod.binary import Tables, read_with_symbols, relocated_names, signature_of
 from pyrtmod.dso import FOREIGN, examine
-from pyrtmod.dso.search import (
-    copies_of,
-    environment_folders,
-    files_in,
-    folders_in,
-    is_bare,
-    is_same_file,
-)
+from pyrtmod.dso.search import copies_of, environment_folders, files_in, folders_in, is_bare, is_same_file
 from pyrtmod.dso.systems import system
 from pyrtmod.errors import LoadError, Problem, cannot_load
 
@@ -91,12 +84,7 @@ class Node:
 
 
 def dependency_tree(
-    path: str,
-    tables: Tables,
-    prefer_loaded: bool = True,
-    *,
-    search: tuple[str, ...] = (),
-    own: bool = False,
+    path: str, tables: Tables, prefer_loaded: bool = True, *, search: tuple[str, ...] = (), own: bool = False
 ) -> list[Node]:
     """The library and all that it needs, breadth first, as the loader goes.
 
@@ -253,9 +241,7 @@ def _tree_of(claim: LibraryClaim) -> list[Node]:
     binary, problem = examine(claim.image.file, read_with_symbols)
     if binary is None:
         raise cannot_load(claim.path, *filter(None, [problem]))
-    return dependency_tree(
-        claim.path, binary.tables, prefer_loaded=False, search=claim.image.search
-    )
+    return dependency_tree(claim.path, binary.tables, prefer_loaded=False, search=claim.image.search)
 
 
 def unresolved_in(claim: LibraryClaim, tree: list[Node]) -> list[tuple[Node, Symbol]]:
@@ -287,10 +273,7 @@ def unresolved_names(claim: LibraryClaim) -> list[str]:
 
 
 def find_unresolved(
-    tree: list[Node],
-    supplied: Container[str] = (),
-    handle: int | None = None,
-    root_file: str | None = None,
+    tree: list[Node], supplied: Container[str] = (), handle: int | None = None, root_file: str | None = None
 ) -> list[tuple[Node, Symbol]]:
     """Each unresolved symbol with the library that needs it.
 
@@ -342,9 +325,7 @@ def _satisfies(offered: set[str | None] | None, wanted: str | None) -> bool:
 
 
 def _missing_from_dlls(tree: list[Node]) -> list[tuple[Node, Symbol]]:
-    exports = [
-        {s.name for s in node.tables.exports()} if node.tables.readable else None for node in tree
-    ]
+    exports = [{s.name for s in node.tables.exports()} if node.tables.readable else None for node in tree]
     missing = []
     for node in tree:
         if node.links and not node.is_loaded() and node.found_by != "system":

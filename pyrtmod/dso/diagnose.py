@@ -16,15 +16,7 @@ from pyrtmod.dso.dependencies import Node, dependency_tree, find_unresolved
 from pyrtmod.dso.images import Request
 from pyrtmod.dso.search import SITE_FOLDERS, absolute, choices_among, is_bare
 from pyrtmod.dso.systems import system
-from pyrtmod.errors import (
-    LoadError,
-    Problem,
-    UnresolvedSymbolWarning,
-    cannot_load,
-    plural,
-    printable,
-    warn,
-)
+from pyrtmod.errors import LoadError, Problem, UnresolvedSymbolWarning, cannot_load, plural, printable, warn
 
 _MAX_FOLDERS_SCANNED = 20_000
 _WHEELS = {"glibc": "manylinux", "musl": "musllinux"}
@@ -33,15 +25,11 @@ _MAX_LISTED = 20
 _MAX_NAMES_IN_WARNING = 100
 # Meant to exist once in a process: namespaces std, __gnu_cxx and __cxxabiv1, operators new and
 # delete, and the names that C reserves for the compiler and its libraries.
-_OF_THE_RUNTIME = re.compile(
-    r"_Z(T[hv]\w+?_|GTt)?(N[KVRO]*)?(S[tabsiod]|9__gnu_|10__cxxabiv1)|_Z(n[wa]|d[la])|_[_A-Y]"
-)
+_OF_THE_RUNTIME = re.compile(r"_Z(T[hv]\w+?_|GTt)?(N[KVRO]*)?(S[tabsiod]|9__gnu_|10__cxxabiv1)|_Z(n[wa]|d[la])|_[_A-Y]")
 _MAX_TWIN_SEARCHES = 50  # each goes through all exports
 _CXX_RUNTIMES = ("libstdc++.so.6", "libc++abi.so.1", "/usr/lib/libc++abi.dylib")
 _MAX_MANGLED_LENGTH = 1024  # the demangler recurses on the C stack
-_STRING_TYPE = re.compile(
-    r"std::(?:__cxx11::)?basic_string<char, std::char_traits<char>, std::allocator<char> ?> ?"
-)
+_STRING_TYPE = re.compile(r"std::(?:__cxx11::)?basic_string<char, std::char_traits<char>, std::allocator<char> ?> ?")
 
 
 def explain_failure(request: Request, system_text: str) -> LoadError:
@@ -60,9 +48,7 @@ def explain_failure(request: Request, system_text: str) -> LoadError:
     return cannot_load(path, *problems, system_text=system_text)
 
 
-def structure_problems(
-    tree: list[Node], copy: str | None = None, for_import: bool = False
-) -> list[Problem]:
+def structure_problems(tree: list[Node], copy: str | None = None, for_import: bool = False) -> list[Problem]:
     """Everything that stops a load before symbols are looked at."""
     if any(node.path is None or node.problem for node in tree):
         if problems := _c_library_problems(tree):  # installing what it lacks would not help
@@ -72,12 +58,7 @@ def structure_problems(
     for node in tree:
         problems += _missing_versions(node, tree)
         mapped = copy if copy and node is tree[0] else node.path
-        if (
-            mapped
-            and node.tables.no_dlopen
-            and system.c_library == "glibc"
-            and not system.is_mapped(mapped)
-        ):
+        if mapped and node.tables.no_dlopen and system.c_library == "glibc" and not system.is_mapped(mapped):
             cause = f"{node.path} was linked with -z nodlopen, so it loads only as a program starts"
             remedy = f"relink it without that flag, or start Python with LD_PRELOAD={node.path}"
             problems.append(Problem("no-dlopen", cause, remedy))
@@ -156,8 +137,7 @@ def stack_problems(tree: list[Node], was_refused: bool = False) -> list[Problem]
     return [
         Problem(
             "executable-stack",
-            f"{node.path} asks for an executable stack, which glibc 2.41 and newer, "
-            "and some security policies, refuse",
+            f"{node.path} asks for an executable stack, which glibc 2.41 and newer, and some security policies, refuse",
             "relink it with -Wl,-z,noexecstack, or run `patchelf --clear-execstack` on it",
         )
         for node in tree
@@ -256,8 +236,7 @@ def _c_library_problems(tree: list[Node]) -> list[Problem]:
             if (other := _c_library_named(name)) not in (None, own):
                 problem = Problem(
                     "wrong-c-library",
-                    f"it was built for another C library, {other} (it needs {name}), "
-                    f"and this Python runs on {own}",
+                    f"it was built for another C library, {other} (it needs {name}), and this Python runs on {own}",
                     f"get the build for {own} (of a wheel, the {_WHEELS[own]} one), or rebuild it",
                 )
                 return [node.as_dependency(problem) if node.parent else problem]

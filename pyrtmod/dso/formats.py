@@ -4,14 +4,7 @@ from __future__ import annotations
 
 from pyrtmod import registry
 from pyrtmod.dso import examine
-from pyrtmod.dso.search import (
-    LIBRARY_SUFFIXES,
-    find_library,
-    is_bare,
-    not_found,
-    search_folders,
-    split_suffix,
-)
+from pyrtmod.dso.search import LIBRARY_SUFFIXES, find_library, is_bare, not_found, search_folders, split_suffix
 from pyrtmod.errors import Problem, cannot_load
 
 TYPE_CHECKING = False
@@ -32,9 +25,7 @@ def choose_loader(name: str, fmt: str, search: Folders = None) -> tuple[Callable
     chosen = given or split_suffix(name)[1]
     if chosen.lower() in LIBRARY_SUFFIXES:
         chosen = "so"
-    loader = (
-        registry.get_global_func(_PREFIX + chosen, True) if chosen[:1].isalpha() or given else None
-    )
+    loader = registry.get_global_func(_PREFIX + chosen, True) if chosen[:1].isalpha() or given else None
     if loader is None:
         if given:
             raise cannot_load(name, _no_loader(chosen))
@@ -52,18 +43,14 @@ def _require_library(name: str, suffix: str, search: tuple[str, ...]) -> None:
         binary, problem = examine(found or name)
         if found and (binary is None or binary.header):
             return  # native code, or damaged: its own loader says the rest
-    raise cannot_load(
-        name, *filter(None, [problem, _no_loader(suffix) if suffix or found else None])
-    )
+    raise cannot_load(name, *filter(None, [problem, _no_loader(suffix) if suffix or found else None]))
 
 
 def _no_loader(fmt: str) -> Problem:
     known = registry.names_under(_PREFIX)
     return Problem(
         "missing-loader",
-        f"there is no loader for the format {fmt!r}"
-        if fmt
-        else "its name has no suffix to choose a loader by",
+        f"there is no loader for the format {fmt!r}" if fmt else "its name has no suffix to choose a loader by",
         f"available: {', '.join(known)}",
         f"pass fmt=, or register {_PREFIX}{fmt or '<fmt>'}",
     )

@@ -34,9 +34,7 @@ NO_SYMBOL_ASKED = "it is a DSOLibrary that seems to be loaded for its effect"
 
 if hasattr(os, "register_at_fork"):
     # The system loader's own state must not be copied halfway through a change.
-    os.register_at_fork(
-        before=lambda: _lock.held().acquire(), after_in_parent=lambda: _lock.held().release()
-    )
+    os.register_at_fork(before=lambda: _lock.held().acquire(), after_in_parent=lambda: _lock.held().release())
 
 
 class Request:
@@ -258,9 +256,7 @@ def _open_file(image: Image, request: Request) -> None:
     image.scope = image.handle = system.open(image.path, request, image.handles)
 
 
-def _release(
-    image: Image, token: object, kept: dict[Any, Any], pins: set[str], closing: list[list[int]]
-) -> None:
+def _release(image: Image, token: object, kept: dict[Any, Any], pins: set[str], closing: list[list[int]]) -> None:
     """A signal may cut this short anywhere, and it is then called again with the same `closing`."""
     with _lock.held():
         for key, callback in kept.items():

@@ -49,9 +49,7 @@ class DSOLibrary:
             from pyrtmod.dso.search import search_folders
 
             folders = search_folders("DSOLibrary", search)
-        request = Request(
-            normalize(path), symbols, folders, lazy, local, deepbind, keep_loaded, own_dependencies
-        )
+        request = Request(normalize(path), symbols, folders, lazy, local, deepbind, keep_loaded, own_dependencies)
         are_off = defer is deepbind is keep_loaded is own_dependencies is False
         if not (are_off and lazy is local is True):  # the defaults need no check
             require_flags(
@@ -123,9 +121,7 @@ class Lease:
 
     __slots__ = ("path", "claim", "closed", "_open", "_lock", "__weakref__")
 
-    def __init__(
-        self, path: str, open: Callable[[], LibraryClaim] | None, claim: LibraryClaim | None = None
-    ) -> None:
+    def __init__(self, path: str, open: Callable[[], LibraryClaim] | None, claim: LibraryClaim | None = None) -> None:
         """With neither `open` nor `claim`, the library is only looked at, and never acquired."""
         self.path = path
         self.claim = claim

@@ -126,10 +126,7 @@ def warn_of_float_mode(path: str, began_to_flush: bool) -> None:
 
 
 def warn_of_old_build(path: str) -> None:
-    warn(
-        f"{path} changed on disk while the old build is still mapped, "
-        f"so the old code will run; {_STALE_REMEDY}"
-    )
+    warn(f"{path} changed on disk while the old build is still mapped, so the old code will run; {_STALE_REMEDY}")
 
 
 def refuse_if_damaged(image: Image, signature: Signature | None) -> None:

@@ -111,11 +111,7 @@ def follow_script(path: str) -> str:
         if not inputs:
             break
         beside = os.path.join(os.path.dirname(path), inputs[0])
-        path = (
-            beside
-            if os.path.exists(beside) or not is_bare(inputs[0])
-            else locate(inputs[0]) or beside
-        )
+        path = beside if os.path.exists(beside) or not is_bare(inputs[0]) else locate(inputs[0]) or beside
     return path
 
 
@@ -197,9 +193,7 @@ def _candidates(name: str, search: Sequence[str]) -> Iterator[str]:
 
 
 def _newest_first(files: Iterable[str], prefixes: tuple[str, ...]) -> list[str]:
-    versions = {
-        file: file.rpartition(".so.")[2].split(".") for file in files if file.startswith(prefixes)
-    }
+    versions = {file: file.rpartition(".so.")[2].split(".") for file in files if file.startswith(prefixes)}
     numbered = [file for file, parts in versions.items() if all(map(str.isdecimal, parts))]
     return sorted(numbered, key=lambda file: [-int(part) for part in versions[file]])
 

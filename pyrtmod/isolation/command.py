@@ -46,9 +46,7 @@ def require_command(library: str) -> None:
     """Refuse where the command would run the user's application instead of a worker."""
     if obstacle := _obstacle():
         raise LoadError(
-            f"cannot load {printable(library)} with isolated=True: {obstacle}; "
-            "load it without isolation",
-            library,
+            f"cannot load {printable(library)} with isolated=True: {obstacle}; load it without isolation", library
         )
 
 
@@ -169,9 +167,7 @@ if sys.platform == "win32":
         kernel.CreateJobObjectW.restype = kernel.GetCurrentProcess.restype = c_void_p
         job = c_void_p(kernel.CreateJobObjectW(None, None))
         limits = Limits(BasicLimits(flags=kill_on_close | breakaway_ok))
-        kernel.SetInformationJobObject(
-            job, extended_limit_information, ctypes.byref(limits), ctypes.sizeof(limits)
-        )
+        kernel.SetInformationJobObject(job, extended_limit_information, ctypes.byref(limits), ctypes.sizeof(limits))
         kernel.AssignProcessToJobObject(job, c_void_p(kernel.GetCurrentProcess()))
 
 

@@ -36,14 +36,7 @@ from pyrtmod.errors import ARGUMENT_ERRORS, ClosedError, in_context, warn
 from pyrtmod.function import Function
 from pyrtmod.guards import ForkSafeLock
 from pyrtmod.guards.claims import Claim
-from pyrtmod.isolation.channel import (
-    RemoteObject,
-    Route,
-    SharedArray,
-    SharedBytes,
-    StructBytes,
-    map_leaves,
-)
+from pyrtmod.isolation.channel import RemoteObject, Route, SharedArray, SharedBytes, StructBytes, map_leaves
 from pyrtmod.isolation.worker import Worker
 from pyrtmod.module import Module, imports_of
 from pyrtmod.resources import Handle, InUse, owner_of
@@ -51,9 +44,7 @@ from pyrtmod.resources import Handle, InUse, owner_of
 _NUMBERS = frozenset((int, float, bool, type(None)))
 _TERMINATOR = 8  # zero bytes after each buffer, since C may rely on those that end a bytes object
 _ISSUED = "_issued"  # set on a user's c_void_p: the worker that filled it, and with what
-_NO_ADDRESSES = (
-    "a raw address means nothing to an isolated module; pass the object itself, or a Handle"
-)
+_NO_ADDRESSES = "a raw address means nothing to an isolated module; pass the object itself, or a Handle"
 _NO_CALLBACKS = "a callback cannot cross into an isolated module's process"
 _keys = itertools.count()
 
@@ -138,9 +129,7 @@ class _RemoteFunction:
         with worker.lock.held():
             dropped = [queue.popleft() for _ in range(len(queue))]
             worker.fetched.difference_update(dropped)
-            details = worker.request(
-                activity, "fetch", self._key, self._route, self._selector, dropped
-            )
+            details = worker.request(activity, "fetch", self._key, self._route, self._selector, dropped)
         worker.fetched.add(self._key)
         return details
 
@@ -171,12 +160,8 @@ class _RemoteFunction:
             if self._declaration:
                 values = crossing.for_c(self._declaration, values)
             else:
-                values = [
-                    crossing.for_any(v, f"{activity} argument {i}") for i, v in enumerate(values, 1)
-                ]
-                named = {
-                    k: crossing.for_any(v, f"{activity} input {k!r}") for k, v in named.items()
-                }
+                values = [crossing.for_any(v, f"{activity} argument {i}") for i, v in enumerate(values, 1)]
+                named = {k: crossing.for_any(v, f"{activity} input {k!r}") for k, v in named.items()}
             result = self._request(worker, values, named, worker.arena.size)
             crossing.finish()
         return result
@@ -189,15 +174,10 @@ class _RemoteFunction:
             return result
         if isinstance(result, StructBytes) and self._declaration:
             return self._declaration.result.ctype.from_buffer_copy(result.content)
-        return map_leaves(
-            lambda leaf: Handle(leaf.key, worker) if isinstance(leaf, RemoteObject) else leaf,
-            result,
-        )
+        return map_leaves(lambda leaf: Handle(leaf.key, worker) if isinstance(leaf, RemoteObject) else leaf, result)
 
     def bind(self, *values: Any) -> Callable[[], Any]:
-        raise ValueError(
-            f"{self._activity} cannot be bound: an isolated call always copies its arguments"
-        )
+        raise ValueError(f"{self._activity} cannot be bound: an isolated call always copies its arguments")
 
 
 class _RemoteVariable:
@@ -216,9 +196,7 @@ class _RemoteVariable:
     def set(self, value: Any) -> None:
         if not isinstance(self._type, (Integer, Float)):
             raise self._refusal()
-        self._module.ask(
-            f"setting {self._name}", "set_variable", self._name, self._type.check(value)
-        )
+        self._module.ask(f"setting {self._name}", "set_variable", self._name, self._type.check(value))
 
     def _refusal(self) -> TypeError:
         return TypeError(f"{self._name} ({self._type}) cannot leave an isolated module's process")
@@ -229,9 +207,7 @@ class IsolatedModule(CModule):
         names, entry, imports = outline
         super().__init__(supervisor.path, None, names, entry)
         self.supervisor, self.route = supervisor, route
-        imports_of(self).extend(
-            IsolatedModule(supervisor, (*route, i), child) for i, child in enumerate(imports)
-        )
+        imports_of(self).extend(IsolatedModule(supervisor, (*route, i), child) for i, child in enumerate(imports))
 
     def make_function(self, name: str) -> Function:
         return _RemoteFunction(self, name, None).as_function()
@@ -287,9 +263,7 @@ class _Crossing:
                 crossed.append(self._pointer(type, value, declaration.label(position), position))
             elif position >= len(declaration.parameters):
                 if isinstance(type, Record):
-                    raise TypeError(
-                        "an isolated module takes a structure for '...' only by reference"
-                    )
+                    raise TypeError("an isolated module takes a structure for '...' only by reference")
                 crossed.append(type.ctype(type.check(value)))  # so the worker infers the same type
             elif isinstance(type, Record):
                 _refuse_inner_pointers(value := type.check(value))
@@ -354,9 +328,7 @@ class _Crossing:
         if memory.size is None:
             if isinstance(value, ctypes.c_char_p) and value.value is not None:
                 whole = value._objects  # the bytes that it was made of, which may hold NULs
-                is_whole = (
-                    isinstance(whole, bytes) and address_of(memoryview(whole)) == memory.address
-                )
+                is_whole = isinstance(whole, bytes) and address_of(memoryview(whole)) == memory.address
                 return self._pointer(type, whole if is_whole else value.value, label, position)
             if memory.address and not (type.typed and is_marker(memory.address)):
                 self._require_issued(value)
@@ -368,9 +340,7 @@ class _Crossing:
             if _is_opaque_pointer(memory.owner):
                 self._out_pointers.append(memory.owner)
             elif isinstance(memory.owner, (ctypes.c_char_p, ctypes.c_wchar_p, ctypes._Pointer)):
-                raise TypeError(
-                    "following a pointer of the worker's here would crash; pass a c_void_p"
-                )
+                raise TypeError("following a pointer of the worker's here would crash; pass a c_void_p")
         elif _is_opaque_pointer(memory.owner) and not type.const:  # as for `void *` or `...`
             self._out_pointers.append(memory.owner)
         raw = view(memory, memory.address, (memory.size,), DataType("uint8"), None, memory.readonly)
@@ -397,11 +367,7 @@ class _Crossing:
             self._end = offset + tensor.nbytes + _TERMINATOR
             arena.grow(self._end)
             ctypes.memset(arena.address + self._end - _TERMINATOR, 0, _TERMINATOR)
-            self._staging.stage(
-                tensor,
-                label,
-                view(arena.memory, arena.address + offset, tensor.shape, tensor.dtype),
-            )
+            self._staging.stage(tensor, label, view(arena.memory, arena.address + offset, tensor.shape, tensor.dtype))
         return self._offsets[key]
 
 
@@ -429,10 +395,7 @@ def _address_in(pointer: Any) -> int | None:
 def _refuse_typed_pointers(ctype: Any) -> None:
     """ctypes follows such a field when it is read, and the worker may have written it."""
     if getattr(ctype, "__holds_pointers__", False):
-        raise TypeError(
-            f"{ctype.__name__} holds pointers, so it cannot cross to or from an isolated module's "
-            "process"
-        )
+        raise TypeError(f"{ctype.__name__} holds pointers, so it cannot cross to or from an isolated module's process")
     if issubclass(ctype, (ctypes.c_char_p, ctypes.c_wchar_p, ctypes._Pointer, FUNCTION_POINTER)):
         raise TypeError(
             f"data that holds pointers ({ctype.__name__}) cannot cross to or from an isolated "
@@ -450,9 +413,5 @@ def _refuse_inner_pointers(value: Any) -> None:
         _refuse_typed_pointers(type(value))
         kept = value._objects
         # ctypes lists what the object points to, and also the buffer that it may be a view of.
-        if isinstance(kept, dict) and any(
-            item and not isinstance(item, memoryview) for item in kept.values()
-        ):
-            raise TypeError(
-                "it holds pointers into this process, which an isolated module cannot follow"
-            )
+        if isinstance(kept, dict) and any(item and not isinstance(item, memoryview) for item in kept.values()):
+            raise TypeError("it holds pointers into this process, which an isolated module cannot follow")

@@ -58,9 +58,7 @@ class Server:
     def open(self, path: str, copy: tuple[str, str] | None, options: Any) -> Any:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
-            self._root = open_module(
-                path, PrivateCopy.of_entry(path, *copy) if copy else None, options
-            )
+            self._root = open_module(path, PrivateCopy.of_entry(path, *copy) if copy else None, options)
         return self._outline(self._root), [(str(w.message), w.category) for w in caught]
 
     def _outline(self, module: Module) -> tuple[Any, ...]:
@@ -141,9 +139,7 @@ class Server:
     def _incoming(self, value: Any) -> Any:
         arena = self._arena
         if isinstance(value, SharedArray):
-            return view(
-                arena.memory, arena.address + value.offset, value.shape, DataType(value.dtype)
-            )
+            return view(arena.memory, arena.address + value.offset, value.shape, DataType(value.dtype))
         if isinstance(value, SharedBytes):
             return arena.address + value.offset
         return self._objects[value.key] if isinstance(value, RemoteObject) else value
@@ -160,16 +156,10 @@ class Server:
 
 
 def _failure(error: Exception) -> bytes:
-    if (
-        sys.platform == "win32"
-        and isinstance(error, OSError)
-        and str(error).startswith("exception: ")
-    ):
+    if sys.platform == "win32" and isinstance(error, OSError) and str(error).startswith("exception: "):
         os._exit(ctypes.c_int(_ACCESS_VIOLATION).value)  # ctypes caught a crash; the state is lost
     if isinstance(error, NotFoundError) and "register_func" in str(error):
-        error = NotFoundError(
-            f"{error} (functions registered in the parent do not reach an isolated module)"
-        )
+        error = NotFoundError(f"{error} (functions registered in the parent do not reach an isolated module)")
     try:
         payload = pickle.dumps((False, error))
         pickle.loads(payload)

@@ -256,9 +256,7 @@ class Worker(RemoteOwner):
             if self.is_gone:
                 raise ClosedError(f"the worker process of {self.label} is gone")
             if self._is_busy:
-                raise RuntimeError(
-                    f"{self.label} was called from a finalizer or signal handler in mid-call"
-                )
+                raise RuntimeError(f"{self.label} was called from a finalizer or signal handler in mid-call")
             try:
                 return self._exchange(payload, activity, self.timeout)
             finally:
@@ -342,9 +340,7 @@ class Worker(RemoteOwner):
             if self._process.has_ended():
                 raise Disconnected
             if time.monotonic() >= deadline:
-                raise TimeoutError(
-                    f"{activity} in {self.label} took over {timeout} s, so its worker was stopped"
-                )
+                raise TimeoutError(f"{activity} in {self.label} took over {timeout} s, so its worker was stopped")
 
     def _crash(self, activity: str) -> WorkerCrashedError:
         status = self._process.exit_code

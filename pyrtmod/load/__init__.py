@@ -109,9 +109,7 @@ def _wrong(complaint: str) -> ValueError:
 
 def normalized(options: Mapping[str, Any]) -> tuple[list[str], list[str], dict[str, str]]:
     """The headers, the folders and each macro's text, in a form that holds after `chdir` too."""
-    headers, folders = (
-        listed_paths("load_module", name, options.get(name)) for name in ("header", "include_dirs")
-    )
+    headers, folders = (listed_paths("load_module", name, options.get(name)) for name in ("header", "include_dirs"))
     defines = options.get("defines") or {}
     if not isinstance(defines, Mapping):
         raise TypeError(f"load_module(): defines must map names to values, not be {defines!r}")

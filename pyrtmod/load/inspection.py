@@ -16,14 +16,7 @@ from typing import TYPE_CHECKING
 from pyrtmod.binary import open_regular, read_with_symbols
 from pyrtmod.binary.library_file import LibraryFile
 from pyrtmod.dso import FOREIGN, diagnose, examine
-from pyrtmod.dso.dependencies import (
-    Node,
-    dependency_tree,
-    find_dependency,
-    find_unresolved,
-    names_of,
-    relocated,
-)
+from pyrtmod.dso.dependencies import Node, dependency_tree, find_dependency, find_unresolved, names_of, relocated
 from pyrtmod.dso.plan import LinkPlan
 from pyrtmod.dso.search import follow_script, locate, normalize, not_found, search_folders
 from pyrtmod.dso.systems import system
@@ -218,11 +211,7 @@ class _Package:
         problems += diagnose.stack_problems(tree)
         if problems:  # every symbol of a missing library would be listed too
             return problems
-        unresolved = [
-            (node, symbol)
-            for node, symbol in find_unresolved(tree)
-            if symbol.name not in self._offered
-        ]
+        unresolved = [(node, symbol) for node, symbol in find_unresolved(tree) if symbol.name not in self._offered]
         return diagnose.symbol_problems(tree, unresolved, _SYMBOL_REMEDY)
 
     @functools.cached_property
@@ -304,9 +293,7 @@ def _native_among(places: list[str], distributions: list[Distribution]) -> list[
 def _owners(name: str) -> list[Distribution]:
     from importlib import metadata  # slow to import
 
-    return _distributions(name) or [
-        found for found in metadata.distributions() if name in _top_names(found)
-    ]
+    return _distributions(name) or [found for found in metadata.distributions() if name in _top_names(found)]
 
 
 def _top_names(distribution: Distribution) -> set[str]:

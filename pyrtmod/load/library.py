@@ -9,13 +9,7 @@ from pyrtmod.binary import open_regular, signature_of
 from pyrtmod.binary.library_file import LibraryFile
 from pyrtmod.dso import access_problem, content_problem
 from pyrtmod.dso.dependencies import dependency_tree, names_of, runs_by_itself, unresolved_in
-from pyrtmod.dso.images import (
-    REACHABLE,
-    Request,
-    abandoned_builds,
-    check_file,
-    refuse_if_overwritten,
-)
+from pyrtmod.dso.images import REACHABLE, Request, abandoned_builds, check_file, refuse_if_overwritten
 from pyrtmod.dso.library import Lease, open_library
 from pyrtmod.dso.plan import prepare
 from pyrtmod.dso.search import search_folders
@@ -62,9 +56,7 @@ def open_module(path: str, copy: PrivateCopy | None, options: Options) -> Module
     """`path` is resolved already. With `copy`, that is read and mapped in its place."""
     flags = {name: bool(value) for name, value in options.items() if name in LINK_FLAGS}
     search = search_folders("load_module", options.get("search"))
-    request = Request(
-        path, options.get("symbols"), search, copy=copy.path if copy else None, **flags
-    )
+    request = Request(path, options.get("symbols"), search, copy=copy.path if copy else None, **flags)
     has_file, signature = not system.has_builtin(path), None
     with (copy.reader() if copy else _reader(request)) if has_file else io.BytesIO() as stream:
         file = LibraryFile(path, stream)

@@ -71,9 +71,7 @@ class Handle:
 
     def __init__(self, value: Any, owner: Owner) -> None:
         if not callable(getattr(owner, "release", None)):
-            raise TypeError(
-                f"Handle(): owner must have a release(values) method, and {owner!r} has none"
-            )
+            raise TypeError(f"Handle(): owner must have a release(values) method, and {owner!r} has none")
         self._resource = _Resource(value, owner)
         self._finalizer = finalizer(self._resource.finalize)
 

@@ -89,9 +89,7 @@ class ResourceManager:
             entries = self._containers.get(container)
             if entries is None:
                 hint = did_you_mean(str(container), self._containers)
-                raise NotFoundError(
-                    f"no resource {name!r}: there is no container {container!r}{hint}"
-                )
+                raise NotFoundError(f"no resource {name!r}: there is no container {container!r}{hint}")
             if name not in entries:
                 hint = did_you_mean(str(name), entries)
                 raise NotFoundError(f"no resource {name!r} in container {container!r}{hint}")

@@ -38,13 +38,7 @@ if TYPE_CHECKING:
 
 class KernelModule(LibraryModule):
     def __init__(
-        self,
-        lease: Lease,
-        file: LibraryFile,
-        abi: str,
-        policy: Policy,
-        uses_runtime: bool,
-        calls_back: bool,
+        self, lease: Lease, file: LibraryFile, abi: str, policy: Policy, uses_runtime: bool, calls_back: bool
     ) -> None:
         self._symbols = function_symbols(abi, file)
         super().__init__(lease, file, self._symbols, entry_name(abi, file, self._symbols))
@@ -69,11 +63,7 @@ class KernelModule(LibraryModule):
 
     def make_undeclared(self, name: str) -> Function:
         doc_symbol = DOC_PREFIX + name
-        doc = (
-            self._kernel(doc_symbol, doc_symbol).call()
-            if self.is_function.get(doc_symbol)
-            else None
-        )
+        doc = self._kernel(doc_symbol, doc_symbol).call() if self.is_function.get(doc_symbol) else None
         function = self._kernel(name, self._symbols.get(name, name)).as_function(doc)
         if function.kernel.host is self._host or not self._is_repeatable:
             return function
@@ -112,9 +102,7 @@ class TvmAbi:
         imports = [symbol.name for symbol in file.tables.imports()]
         of_runtime = [symbol for symbol in imports if symbol.startswith(_RUNTIME_PREFIXES)]
         links_runtime = any(needed in RUNTIME_NAMES for needed in file.tables.needed)
-        self._uses_runtime = name == "ffi" and (
-            links_runtime or not all(map(services.is_service, of_runtime))
-        )
+        self._uses_runtime = name == "ffi" and (links_runtime or not all(map(services.is_service, of_runtime)))
         self._checks_signals = _CHECK_SIGNALS in imports
         self._has_context = _CONTEXT in file.exports
         # The runtime's own lookup knows neither this module's imports nor all of the registry.
@@ -157,9 +145,7 @@ class TvmAbi:
         )
 
     def link(self, plan: LinkPlan, request: Request) -> LibraryClaim:
-        own = {
-            name: services.address_of(name) for name in plan.services if name in self._from_python
-        }
+        own = {name: services.address_of(name) for name in plan.services if name in self._from_python}
         if plan.deepbind:
             own = _replacements_of_libc(plan.tree) | own
         if self._uses_runtime:

@@ -105,15 +105,11 @@ def _load(key: str, payload: Window) -> Module:
         known = registry.names_under(LOADER_PREFIX)
         remedy = "register one, or install a plugin that does"
         if key in _DEVICE_KINDS:
-            remedy = (
-                "this is device code that pyrtmod cannot run; compile for an llvm or opencl target"
-            )
+            remedy = "this is device code that pyrtmod cannot run; compile for an llvm or opencl target"
         elif key in _OLDER_KINDS:
             remedy = f"this is {_OLDER_KINDS[key]}; {RECOMPILE}"
         cause = f"it embeds a module of kind {key[:200]!r}, and there is no loader {name}"
-        raise LoadError(
-            "", None, [Problem("missing-loader", cause, f"available: {', '.join(known)}", remedy)]
-        )
+        raise LoadError("", None, [Problem("missing-loader", cause, f"available: {', '.join(known)}", remedy)])
     try:
         module = loader(payload)
     except LoadError:

@@ -103,9 +103,7 @@ class Kernel:
         self._specializations_left = 0 if host.has_runtime else _MAX_SPECIALIZATIONS
 
     def as_function(self, doc: str | None = None) -> Function:
-        function = Function(
-            self.name, self.call, self.bind, doc, kernel=self, policy=self.host.policy
-        )
+        function = Function(self.name, self.call, self.bind, doc, kernel=self, policy=self.host.policy)
         self._function = ref(function)
         return function
 
@@ -182,11 +180,7 @@ class Kernel:
             return self.run(claim, arguments, result, outgoing)
 
     def run(
-        self,
-        claim: LibraryClaim | None,
-        arguments: Sequence[Any],
-        result: Any,
-        outgoing: Outgoing | None = None,
+        self, claim: LibraryClaim | None, arguments: Sequence[Any], result: Any, outgoing: Outgoing | None = None
     ) -> Any:
         host, scope = self.host, thread.hold
         if not host.calls_back:
@@ -203,12 +197,7 @@ class Kernel:
         return value
 
     def conclude(
-        self,
-        scope: CallScope,
-        status: int,
-        result: Any,
-        claim: LibraryClaim | None,
-        outgoing: Outgoing | None = None,
+        self, scope: CallScope, status: int, result: Any, claim: LibraryClaim | None, outgoing: Outgoing | None = None
     ) -> Any:
         """The value or the exception of the call that has just returned `status`."""
         if status:
@@ -220,18 +209,14 @@ class Kernel:
         value = None if result[0] == none else self.finish(result, claim, outgoing)
         result[0] = none
         # The library may recover from a callback's failure, but not from Ctrl-C.
-        if scope.error is not None and (
-            scope.is_interruption(scope.error) or not isinstance(scope.error, Exception)
-        ):
+        if scope.error is not None and (scope.is_interruption(scope.error) or not isinstance(scope.error, Exception)):
             raise scope.error
         return value
 
     def failure(self) -> BaseException:
         return self.host.take_error() or CallError(f"{self.name}() failed without giving a reason")
 
-    def finish(
-        self, result: Any, claim: LibraryClaim | None, outgoing: Outgoing | None = None
-    ) -> Any:
+    def finish(self, result: Any, claim: LibraryClaim | None, outgoing: Outgoing | None = None) -> Any:
         self.gives_values = True
         code, word = self.host.convention.incoming(result[0]), result[1]
         if code == codes.DLTENSOR:
@@ -365,9 +350,7 @@ def _is_plain_array(value: Any) -> bool:
     return type(value).__name__ in ("ndarray", "array", "bytearray", "memoryview", "mmap")
 
 
-def specialized(
-    host: Host, values: Sequence[Any], helpers: dict[str, Any]
-) -> Callable[..., Any] | None:
+def specialized(host: Host, values: Sequence[Any], helpers: dict[str, Any]) -> Callable[..., Any] | None:
     """`helpers` are lease, native, general, run, finish and failure."""
     if len(values) > _MAX_ARGUMENTS:
         return None
@@ -393,9 +376,7 @@ def specialized(
         elif driver is HOST and _is_plain_array(value):
             is_numpy = hasattr(value, "dtype")
             borrows += _BORROW.format(
-                index=index,
-                array=name if is_numpy else f"memoryview({name})",
-                kind="dtype" if is_numpy else "format",
+                index=index, array=name if is_numpy else f"memoryview({name})", kind="dtype" if is_numpy else "format"
             )
             helpers[f"seen{index}"] = _Descriptors(host.policy.alignment)
             word = f"word{index}"
@@ -410,8 +391,7 @@ def specialized(
         none=convention.outgoing(codes.NONE), int=convention.outgoing(codes.INT)
     )
     source = _TEMPLATE.format(
-        parameters="".join(f"a{index}=absent, " for index in range(len(values)))
-        + ("/, " if values else ""),
+        parameters="".join(f"a{index}=absent, " for index in range(len(values))) + ("/, " if values else ""),
         names="".join(f"a{index}, " for index in range(len(values))),
         objections=objections,
         borrows=borrows,

@@ -155,9 +155,7 @@ class NativeObject(metaclass=NativeType):
             raise _missing(self, name) from None
 
     def __eq__(self, other: object) -> bool:
-        return (
-            isinstance(other, NativeObject) and other._reference.address == self._reference.address
-        )
+        return isinstance(other, NativeObject) and other._reference.address == self._reference.address
 
     def __hash__(self) -> int:
         return self._reference.address
@@ -334,9 +332,7 @@ class Classes:
 
         return _named(method, cls, str(info.name), doc)
 
-    def _initializer(
-        self, cls: type[NativeObject], info: TypeInfo, explicit: MethodInfo | None
-    ) -> Callable[..., None]:
+    def _initializer(self, cls: type[NativeObject], info: TypeInfo, explicit: MethodInfo | None) -> Callable[..., None]:
         """Every class gets its own, since a parent's would make an object of the parent's type."""
         key = cls.type_key
         code, word = explicit.value if explicit else _type_attribute(info.code, _CONSTRUCTOR)

@@ -12,15 +12,7 @@ from pyrtmod.arrays import dlpack
 from pyrtmod.arrays.dtypes import CPU, DataType, Device, dtype_of_numbers
 from pyrtmod.arrays.memory import HOST, Driver, StoragePool, driver_for
 from pyrtmod.arrays.staging import POOL_BYTES, Policy, Staging, may_overlap
-from pyrtmod.arrays.tensor import (
-    Tensor,
-    as_tensor,
-    copy_of,
-    dltensor_of,
-    is_foreign_dtype,
-    plain_scalar,
-    view,
-)
+from pyrtmod.arrays.tensor import Tensor, as_tensor, copy_of, dltensor_of, is_foreign_dtype, plain_scalar, view
 from pyrtmod.binary import decode_name
 from pyrtmod.dso.systems import system
 from pyrtmod.errors import ARGUMENT_ERRORS, CallError, in_context, log_failure
@@ -52,10 +44,7 @@ class Reference(Claim):
     __slots__ = ("address", "claim")
 
     def __init__(
-        self,
-        release: Callable[[int, LibraryClaim | None], None],
-        address: int,
-        claim: LibraryClaim | None,
+        self, release: Callable[[int, LibraryClaim | None], None], address: int, claim: LibraryClaim | None
     ) -> None:
         super().__init__(release, address, claim)
         self.address = address
@@ -67,9 +56,7 @@ class Outgoing:
 
     __slots__ = ("host", "claim", "staging", "label", "kept", "handles", "tensors", "transient")
 
-    def __init__(
-        self, host: Host, claim: LibraryClaim | None, policy: Policy | None = None
-    ) -> None:
+    def __init__(self, host: Host, claim: LibraryClaim | None, policy: Policy | None = None) -> None:
         self.host = host
         self.claim = claim
         self.staging = Staging(policy or host.policy, host.pool)
@@ -168,11 +155,7 @@ class Host:
     scope_type = CallScope
 
     def __init__(
-        self,
-        convention: Ffi,
-        policy: Policy,
-        imports: Sequence[Module] = (),
-        calls_back: bool = True,
+        self, convention: Ffi, policy: Policy, imports: Sequence[Module] = (), calls_back: bool = True
     ) -> None:
         self.convention = convention
         self.policy = policy
@@ -281,9 +264,7 @@ class Host:
         header = header_at(address)
         header.strong_count -= 1
         if header.deleter and not header.strong_count:
-            _ObjectDeleter(header.deleter)(
-                address, _STRONG if header.weak_count > 1 else _STRONG | _WEAK
-            )
+            _ObjectDeleter(header.deleter)(address, _STRONG if header.weak_count > 1 else _STRONG | _WEAK)
 
     def report(self, error: BaseException) -> None:
         """Carry a callback's exception to the caller of the native function."""

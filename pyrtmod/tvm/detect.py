@@ -67,9 +67,7 @@ def function_symbols(abi: str, file: LibraryFile) -> dict[str, str]:
             if name.startswith(FFI_PREFIX) and not name.startswith(companions)
         }
     # The compiler's own helpers take other arguments.
-    return {
-        n: n for n in file.functions() if not n.startswith("__") and not n.endswith("_compute_")
-    }
+    return {n: n for n in file.functions() if not n.startswith("__") and not n.endswith("_compute_")}
 
 
 def entry_name(abi: str, file: LibraryFile, functions: Container[str]) -> str | None:

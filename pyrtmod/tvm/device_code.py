@@ -84,9 +84,7 @@ def _unsupported(detail: str) -> LoadError:
     return LoadError(problem.message, None, [problem])
 
 
-def _launcher(
-    name: str, source: str, letters: list[str], tags: list[str]
-) -> Callable[[int, int], None]:
+def _launcher(name: str, source: str, letters: list[str], tags: list[str]) -> Callable[[int, int], None]:
     """What takes the native arguments: the kernel's own, and then an extent for each tag."""
     if "attention_merge_state" in name:
         # All of a head's threads read a sum that each then overwrites. TVM leaves out the barrier.

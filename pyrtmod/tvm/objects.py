@@ -111,9 +111,7 @@ class RuntimeHost(Host):
             return self._pass_back(tensor.owner, outgoing)
         managed = lend(tensor, versioned=True)
         try:
-            address = self.runtime.create(
-                "TVMFFITensorFromDLPackVersioned", c_void_p(managed.address), 0, 0
-            )
+            address = self.runtime.create("TVMFFITensorFromDLPackVersioned", c_void_p(managed.address), 0, 0)
         except BaseException:
             managed.cancel()
             raise
@@ -140,9 +138,7 @@ class RuntimeHost(Host):
         if callable(value):
             return self._own((codes.FUNCTION, self.wrap_callable(value, outgoing.claim)), outgoing)
         # The handle is the object's address, which is also how the tvm_ffi package reads it.
-        address = self.runtime.create(
-            "TVMFFIObjectCreateOpaque", c_void_p(id(value)), codes.PYTHON_OBJECT, None
-        )
+        address = self.runtime.create("TVMFFIObjectCreateOpaque", c_void_p(id(value)), codes.PYTHON_OBJECT, None)
         self.retain(address)
         Proxy(self.runtime, address, value)
         return self._own((codes.PYTHON_OBJECT, address), outgoing)
@@ -214,9 +210,7 @@ class RuntimeHost(Host):
     def _decode_map(self, prefix: str, code: int, reference: Reference) -> dict[Any, Any]:
         this = [(code, reference.address)]
         size = self.call_encoded(prefix + "Size", this)[1]
-        iterator = Reference(
-            self.release, self.call_encoded(prefix + "ForwardIterFunctor", this)[1], None
-        )
+        iterator = Reference(self.release, self.call_encoded(prefix + "ForwardIterFunctor", this)[1], None)
 
         def command(number: int) -> Any:
             value = self.call_encoded(iterator.address, [(codes.INT, number)])

@@ -39,8 +39,7 @@ if TYPE_CHECKING:
 SafeCall = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p, c_int, c_void_p)
 _NEVER_FREED = (1 << 32) + (1 << 30)  # reference counts
 _NO_CALLER = {
-    name: (Host(convention, Policy(convention.alignment)), None)
-    for name, convention in codes.CONVENTIONS.items()
+    name: (Host(convention, Policy(convention.alignment)), None) for name, convention in codes.CONVENTIONS.items()
 }
 # A library keeps a handle while it is mapped, so handles are per name and last for ever.
 _handles: dict[str, ctypes.Array[ctypes.c_int64]] = {}
@@ -141,16 +140,11 @@ def _call_ffi(handle: int, *call: int) -> int:
     return status
 
 
-def _call_packed(
-    handle: int, words: int, kinds: int, count: int, result: int, result_kind: int
-) -> None:
+def _call_packed(handle: int, words: int, kinds: int, count: int, result: int, result_kind: int) -> None:
     caller = context("packed")
     convention = caller[0].convention
     values = [
-        (
-            convention.incoming(c_int.from_address(kinds + 4 * i).value),
-            ctypes.c_int64.from_address(words + 8 * i).value,
-        )
+        (convention.incoming(c_int.from_address(kinds + 4 * i).value), ctypes.c_int64.from_address(words + 8 * i).value)
         for i in range(count)
     ]
     code, word = serve(_find_callee(_names[handle]), values, caller)

@@ -42,9 +42,7 @@ def malformed(what: str, detail: str) -> LoadError:
 class Home:
     """The library that embedded data belongs to. With `outline`, readers skip tensors' data."""
 
-    def __init__(
-        self, lease: Lease | None = None, policy: Policy | None = None, outline: bool = False
-    ) -> None:
+    def __init__(self, lease: Lease | None = None, policy: Policy | None = None, outline: bool = False) -> None:
         self.lease = lease
         self.policy = policy or Policy()
         self.outline = outline

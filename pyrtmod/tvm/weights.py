@@ -137,9 +137,7 @@ def _by_name(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
 class _Record:
     """What a file says of one weight. A halved one is float32 that is stored as bfloat16."""
 
-    def __init__(
-        self, name: str, shape: Any, dtype: str, offset: int, size: int, is_halved: bool = False
-    ) -> None:
+    def __init__(self, name: str, shape: Any, dtype: str, offset: int, size: int, is_halved: bool = False) -> None:
         self.name, self.shape, self.dtype = name, shape_from(shape), DataType(dtype)
         self.offset, self.size, self.is_halved = offset, size, is_halved
         expected = size_of(self.shape, self.dtype) // (2 if is_halved else 1)
@@ -171,9 +169,7 @@ class _WeightFile(Reader):
         free_from, previous = 0, ""
         for start, end, name in sorted((r.offset, r.offset + r.size, r.name) for r in records):
             if start < 0 or end > self.size:
-                raise ValueError(
-                    f"{name!r} lies at bytes {start} to {end}, and the file has {self.size}"
-                )
+                raise ValueError(f"{name!r} lies at bytes {start} to {end}, and the file has {self.size}")
             if start < end:
                 if start < free_from:
                     raise ValueError(f"{previous!r} and {name!r} overlap")
@@ -300,8 +296,7 @@ def _read_npy(name: str, stream: IO[bytes], size: int) -> Tensor:
     dtype = _NUMPY_DTYPES.get(str(header["descr"]))
     if dtype is None:
         raise ValueError(
-            f"{name!r} has the dtype {header['descr']!r:.40}; only NumPy's own "
-            "little-endian number types are read"
+            f"{name!r} has the dtype {header['descr']!r:.40}; only NumPy's own little-endian number types are read"
         )
     record = _Record(name, header["shape"], dtype, stream.tell(), size - stream.tell())
     tensor = read_into(allocate(record.shape, record.dtype), stream)

@@ -34,9 +34,7 @@ def test_borrowed_when_safe(leaf, path):
 
 
 @pytest.mark.parametrize("wrap", [lambda view: view, pyrtmod.from_dlpack])
-@pytest.mark.parametrize(
-    "cut", [np.s_[:4], np.s_[1:5], np.s_[::2, ::-3], np.s_[:, 1], np.s_[3, 3, ...], np.s_[:0]]
-)
+@pytest.mark.parametrize("cut", [np.s_[:4], np.s_[1:5], np.s_[::2, ::-3], np.s_[:, 1], np.s_[3, 3, ...], np.s_[:0]])
 def test_any_view_gives_the_right_answer(leaf, cut, wrap):
     a, out = aligned(np.arange(81).reshape(9, 9)), aligned(np.zeros((9, 9)))
     for _ in range(3):

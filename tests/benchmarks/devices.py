@@ -33,10 +33,7 @@ def launches(folder):
         out.numpy()
 
     names = locals()
-    launch = {
-        "pyrtmod": "ours(2.0, x, y, out)",
-        "PyOpenCL": "theirs(queue, (256,), (256,), a, b, c, 256, 2.0)",
-    }
+    launch = {"pyrtmod": "ours(2.0, x, y, out)", "PyOpenCL": "theirs(queue, (256,), (256,), a, b, c, 256, 2.0)"}
     read = {"pyrtmod": "out.numpy()", "PyOpenCL": "pyopencl.enqueue_copy(queue, host, c)"}
     times = race({name: (code, names) for name, code in launch.items()}, between=wait)
     row("OpenCL: launching a small kernel", times)

@@ -34,11 +34,7 @@ def process(code):
     """A callable that runs `code` in a new interpreter and returns what it printed."""
     env = {**os.environ, "PYTHONPATH": str(ROOT)}
     env.pop("PYTHONDONTWRITEBYTECODE", None)
-    return lambda: (
-        subprocess.run(
-            [sys.executable, "-c", code], env=env, check=True, stdout=subprocess.PIPE
-        ).stdout
-    )
+    return lambda: subprocess.run([sys.executable, "-c", code], env=env, check=True, stdout=subprocess.PIPE).stdout
 
 
 def row(work, results, unit="seconds"):

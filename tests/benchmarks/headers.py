@@ -17,9 +17,7 @@ SUBJECTS = {
 
 def _first_call(library):
     header, _, name = SUBJECTS[library]
-    return process(
-        f"import pyrtmod; pyrtmod.load_module({library!r}, header={header!r}).c.{name}()"
-    )
+    return process(f"import pyrtmod; pyrtmod.load_module({library!r}, header={header!r}).c.{name}()")
 
 
 def reading(folder):
@@ -36,18 +34,14 @@ def reading(folder):
     # As users have it, the cache's folder comes from platformdirs.
     os.environ["XDG_CACHE_HOME"] = os.environ.pop("PYRTMOD_CACHE_DIR")
     for library, (header, prototype, _) in SUBJECTS.items():
-        declared = process(
-            f"import pyrtmod; pyrtmod.load_module({library!r}).declare({prototype!r})()"
-        )
+        declared = process(f"import pyrtmod; pyrtmod.load_module({library!r}).declare({prototype!r})()")
         results = race({"pyrtmod": _first_call(library), "one `declare`": declared})
         row(f"process: first call through {header}, cached", results)
 
 
 def calls(folder):
     z = pyrtmod.load_module("z", header="zlib.h").c
-    declared = pyrtmod.load_module("z").declare(
-        "unsigned long crc32(unsigned long, const unsigned char *, unsigned)"
-    )
+    declared = pyrtmod.load_module("z").declare("unsigned long crc32(unsigned long, const unsigned char *, unsigned)")
     contenders = {"pyrtmod": z.crc32, "declared": declared}
     results = race({name: ("f(0, b'hi', 2)", {"f": f}) for name, f in contenders.items()})
     row("`crc32` from zlib.h", results)

@@ -15,10 +15,7 @@ def _aligned(*shape):
 
 def start(folder):
     path = str(kernel(folder, "scalars"))
-    scripts = {
-        name: f"import {name}; {name}.load_module({path!r})['add'](1, 2)"
-        for name in ("pyrtmod", "tvm_ffi")
-    }
+    scripts = {name: f"import {name}; {name}.load_module({path!r})['add'](1, 2)" for name in ("pyrtmod", "tvm_ffi")}
     results = race({n: process(WITHOUT_EXTRAS + c) for n, c in scripts.items()})
     row("process: import, load, first tvm-ffi call", results)
 
@@ -82,8 +79,7 @@ def parallel(folder):
     def contenders(name, *shapes):
         arrays = [_aligned(*shape) for shape in shapes]
         ours, alone, theirs = (
-            m.load_module(own_copy(kernel(folder, name)))[name]
-            for m in (pyrtmod, pyrtmod, tvm.runtime)
+            m.load_module(own_copy(kernel(folder, name)))[name] for m in (pyrtmod, pyrtmod, tvm.runtime)
         )
         tensors = [tvm.runtime.tensor(array) for array in arrays]
 
@@ -92,21 +88,11 @@ def parallel(folder):
             alone(*arrays)
             pool.thread_count = usual
 
-        return {
-            "pyrtmod": lambda: ours(*arrays),
-            "TVM": lambda: theirs(*tensors),
-            "one thread": on_one_thread,
-        }
+        return {"pyrtmod": lambda: ours(*arrays), "TVM": lambda: theirs(*tensors), "one thread": on_one_thread}
 
     threads = pool.thread_count()
     assert tvm.runtime.num_threads() == threads
     # TVM's workers spin after a call, which would slow whoever is timed next.
     rest = {"rounds": 41, "between": lambda: time.sleep(0.05)}
-    row(
-        f"parallel 512x512 matmul, {threads} threads",
-        race(contenders("matmul", *[(512, 512)] * 3), **rest),
-    )
-    row(
-        "100 short parallel regions",
-        race(contenders("regions", (1024,), (1024,)), **rest),
-    )
+    row(f"parallel 512x512 matmul, {threads} threads", race(contenders("matmul", *[(512, 512)] * 3), **rest))
+    row("100 short parallel regions", race(contenders("regions", (1024,), (1024,)), **rest))

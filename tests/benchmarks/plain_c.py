@@ -34,10 +34,7 @@ def opening(folder):
 
 def calls(folder):
     path = c_library(folder)
-    ours, typed, bare = (
-        pyrtmod.load_module(own_copy(path)),
-        *(ctypes.CDLL(own_copy(path)) for _ in range(2)),
-    )
+    ours, typed, bare = (pyrtmod.load_module(own_copy(path)), *(ctypes.CDLL(own_copy(path)) for _ in range(2)))
     ffi = cffi.FFI()
     ffi.cdef("int add(int, int); double sum(const double *, long);")
     foreign = ffi.dlopen(own_copy(path))
@@ -72,10 +69,7 @@ def isolated(folder):
     peer = multiprocessing.get_context("fork").Process(target=_answer, args=[far], daemon=True)
     peer.start()
     remote = pyrtmod.load_module(own_copy(c_library(folder)), isolated=True)
-    add, fill = (
-        remote.declare("int add(int, int)"),
-        remote.declare("void fill(double *, long, double)"),
-    )
+    add, fill = (remote.declare("int add(int, int)"), remote.declare("void fill(double *, long, double)"))
     contenders = {"pyrtmod": lambda: add(1, 2), "`Pipe`": lambda: (near.send((1, 2)), near.recv())}
     row("isolated scalar call", race(contenders, 41))
     peer.kill()

@@ -10,21 +10,14 @@ from subjects import build, c_library
 
 def _compare(work, count, prepare):
     results = race({size: prepare(size) for size in (count, count // 10)}, 5)
-    per_item = {
-        "pyrtmod": results[count] / count,
-        "a tenth as many": results[count // 10] / (count // 10),
-    }
+    per_item = {"pyrtmod": results[count] / count, "a tenth as many": results[count // 10] / (count // 10)}
     row(f"per item: {count:,} {work}", per_item)
 
 
 def growth(folder):
     def entries(count):
         def run():
-            for step in (
-                lambda n: pyrtmod.register_func(n, len),
-                pyrtmod.get_global_func,
-                pyrtmod.remove_global_func,
-            ):
+            for step in (lambda n: pyrtmod.register_func(n, len), pyrtmod.get_global_func, pyrtmod.remove_global_func):
                 for number in range(count):
                     step(f"bench.{number}")
 
@@ -52,16 +45,12 @@ def growth(folder):
 
     def exports(count):
         source = folder / f"exports{count}.s"
-        source.write_text(
-            "".join(f".globl f{n}\n.type f{n},%function\nf{n}: ret\n" for n in range(count))
-        )
+        source.write_text("".join(f".globl f{n}\n.type f{n},%function\nf{n}: ret\n" for n in range(count)))
         path = build["compile_library"](source, source.with_suffix(".so"), "-Wl,-z,noexecstack")
         return lambda: pyrtmod.load_module(path).function_names()
 
     def handles(count):
-        new = pyrtmod.load_module(c_library(folder)).declare(
-            "int *box_new(int)", release="box_free"
-        )
+        new = pyrtmod.load_module(c_library(folder)).declare("int *box_new(int)", release="box_free")
         return lambda: pyrtmod.release_all([new(1) for _ in range(count)])
 
     _compare("registry entries", 10_000, entries)

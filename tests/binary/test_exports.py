@@ -27,9 +27,7 @@ def path(cc, tmp_path):
 def listings(monkeypatch):
     """Grows each time that all exports of a file are asked for."""
     calls, exports = [], elf_symbols.SymbolTable.exports
-    monkeypatch.setattr(
-        elf_symbols.SymbolTable, "exports", lambda self: calls.append(1) or exports(self)
-    )
+    monkeypatch.setattr(elf_symbols.SymbolTable, "exports", lambda self: calls.append(1) or exports(self))
     return calls
 
 

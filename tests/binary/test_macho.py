@@ -89,10 +89,7 @@ def test_linked_here(tmp_path, arch, fixups, kind):
     assert_as_llvm_reads(path, arch)
     tables = read_with_symbols(path).tables
     assert {s.name for s in tables.exports() if s.weak} == {"replaceable"}
-    assert {s.name: s.library for s in tables.imports()} == {
-        "optional": str(weak),
-        "required": str(leaf),
-    }
+    assert {s.name: s.library for s in tables.imports()} == {"optional": str(weak), "required": str(leaf)}
     assert sorted(inspect_library(path).functions) == ["call", "call_twice", "replaceable"]
 
 
@@ -120,8 +117,7 @@ def test_a_reexported_library_is_needed(tmp_path):
 def universal(tmp_path):
     text = 'int only_NAME(void) { return 1; } const char pyrtmod_prototypes[] = "int only_NAME();";'
     parts = [
-        apple.build(tmp_path / f"{arch}.dylib", text.replace("NAME", arch), arch=arch)
-        for arch in ("x86_64", "arm64")
+        apple.build(tmp_path / f"{arch}.dylib", text.replace("NAME", arch), arch=arch) for arch in ("x86_64", "arm64")
     ]
     apple.tool("llvm-lipo", "-create", *parts, "-output", tmp_path / "universal.dylib")
     return tmp_path / "universal.dylib"
@@ -176,8 +172,7 @@ def test_conventions_are_detected(tmp_path, text, abi):
 
 
 @pytest.mark.parametrize(
-    ("name", "expected"),
-    [("pthread_create", True), ("dispatch_async_f", True), ("dispatch_once_f", False)],
+    ("name", "expected"), [("pthread_create", True), ("dispatch_async_f", True), ("dispatch_once_f", False)]
 )
 def test_runs_by_itself(tmp_path, name, expected):
     text = f'extern char taken[] __asm__("_{name}"); char *get(void) {{ return taken; }}'

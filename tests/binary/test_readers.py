@@ -17,13 +17,7 @@ pytestmark = [pytest.mark.linux, pytest.mark.toolchain]
 
 @pytest.fixture(scope="module")
 def system_libraries():
-    paths = sorted(
-        {
-            os.path.realpath(path)
-            for paths in system.index("/etc/ld.so.cache").values()
-            for path in paths
-        }
-    )
+    paths = sorted({os.path.realpath(path) for paths in system.index("/etc/ld.so.cache").values() for path in paths})
     paths = [path for path in paths if os.path.isfile(path) and os.path.getsize(path) < 3 << 20]
     if len(paths) < 220:
         unavailable("this machine has too few libraries to compare")
@@ -46,9 +40,7 @@ def assert_agrees_with_pyelftools(file, tables):
     assert sorted(own + [(s.name, s.address, False) for s in tables.imports()]) == sorted(symbols)
     needs = elf.get_section_by_name(".gnu.version_r")
     pairs = needs.iter_versions() if needs else ()
-    expected = [
-        (need.name, v.name) for need, versions in pairs for v in versions if not v["vna_flags"]
-    ]
+    expected = [(need.name, v.name) for need, versions in pairs for v in versions if not v["vna_flags"]]
     assert tables.versions_needed == expected
 
 
@@ -105,7 +97,9 @@ def test_a_huge_library_costs_a_few_pages(cc):
 
 
 def test_inspection_runs_no_code(cc, tmp_path):
-    source = f'int creat(const char *, int); __attribute__((constructor)) void f(void) {{ creat("{tmp_path}/ran", 0600); }}'
+    source = (
+        f'int creat(const char *, int); __attribute__((constructor)) void f(void) {{ creat("{tmp_path}/ran", 0600); }}'
+    )
     assert inspect_library(cc(source)).exports == ["f"] and not (tmp_path / "ran").exists()
 
 
@@ -116,9 +110,7 @@ def test_pe_agrees_with_pefile(mingw):
     report, tables = inspect_library(path), read_binary(str(path), with_symbols=True).tables
     with pefile.PE(str(path)) as pe:
         assert report.exports == sorted(s.name.decode() for s in pe.DIRECTORY_ENTRY_EXPORT.symbols)
-        imports = [
-            (d.dll.decode(), i.name.decode()) for d in pe.DIRECTORY_ENTRY_IMPORT for i in d.imports
-        ]
+        imports = [(d.dll.decode(), i.name.decode()) for d in pe.DIRECTORY_ENTRY_IMPORT for i in d.imports]
     assert [(symbol.library, symbol.name) for symbol in tables.imports()] == imports
     assert (report.format, report.processor) == ("PE", "x86-64 (64-bit)")
     assert report.problems[0].kind == "wrong-format" and "a_variable" not in report.functions

@@ -166,11 +166,7 @@ def test_names_and_variables(demo, imported):
     assert (c.counter, c.bump(), c.counter) == (3, 4, 4)
     c.counter = 20
     assert c.bump() == 21
-    for name, error in (
-        ("fixed", TypeError),
-        ("LIMIT", AttributeError),
-        ("countr", AttributeError),
-    ):
+    for name, error in (("fixed", TypeError), ("LIMIT", AttributeError), ("countr", AttributeError)):
         with pytest.raises(error):
             setattr(c, name, 1)
     with pytest.raises(AttributeError, match="counter"):

@@ -28,10 +28,7 @@ def test_qsort():
 
 @pytest.mark.linux
 def test_a_stored_callback_lives_as_long_as_the_module(cc):
-    path = cc(
-        "static int (*kept)(int);"
-        "void store(int (*f)(int)) { kept = f; } int fire(int v) { return kept(v); }"
-    )
+    path = cc("static int (*kept)(int);void store(int (*f)(int)) { kept = f; } int fire(int v) { return kept(v); }")
     module = pyrtmod.load_module(path)
     fire = module.declare("int fire(int)")
 

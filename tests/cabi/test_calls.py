@@ -35,21 +35,14 @@ def test_integer_ranges(basics, sign, bits):
 
 def test_other_scalars(basics):
     single = basics.declare("float echo_float(float)")
-    assert [single(1.5), single(2), single(np.float32(3)), single(math.inf)] == [
-        1.5,
-        2,
-        3,
-        math.inf,
-    ]
+    assert [single(1.5), single(2), single(np.float32(3)), single(math.inf)] == [1.5, 2, 3, math.inf]
     with pytest.raises(OverflowError):
         single(1e300)
     with pytest.raises(TypeError, match="expected a number"):
         single("1.5")
     assert basics.declare("bool echo_bool(bool)")(np.True_) is True
     assert basics.declare("char echo_char(char)")("a") == 97
-    mixed = basics.declare(
-        "double mixed(int8_t, double, uint64_t, float, short, int, long, int, uint8_t)"
-    )
+    mixed = basics.declare("double mixed(int8_t, double, uint64_t, float, short, int, long, int, uint8_t)")
     assert mixed(-1, 0.5, 1 << 40, 0.25, -3, 4, 5, 6, 255) == (1 << 40) + 266.75
 
 
@@ -86,19 +79,8 @@ def test_buffers_are_not_copied(basics):
     values = np.zeros((2, 2))
     pointer = values.ctypes.data_as(ctypes.POINTER(ctypes.c_double))
     block = (ctypes.c_double * 4).from_buffer(values)
-    spellings = [
-        values,
-        memoryview(values),
-        values.ctypes.data,
-        pointer,
-        block,
-        ctypes.byref(block),
-    ]
-    spellings += [
-        ctypes.c_void_p(values.ctypes.data),
-        pyrtmod.from_dlpack(values),
-        OnlyDLPack(values),
-    ]
+    spellings = [values, memoryview(values), values.ctypes.data, pointer, block, ctypes.byref(block)]
+    spellings += [ctypes.c_void_p(values.ctypes.data), pyrtmod.from_dlpack(values), OnlyDLPack(values)]
     for number, spelling in enumerate(spellings, 1):
         fill(spelling, 4, float(number))
         assert values.sum() == 4 * number
@@ -132,9 +114,7 @@ def test_buffers_are_not_copied(basics):
     ],
 )
 def test_refused_pointers(basics, value, message):
-    with pytest.raises(
-        (TypeError, ValueError, OverflowError), match=rf"fill\(\) argument 1.*{message}"
-    ):
+    with pytest.raises((TypeError, ValueError, OverflowError), match=rf"fill\(\) argument 1.*{message}"):
         basics.declare("void fill(double *, long, double)")(value, 0, 0.0)
 
 
@@ -180,9 +160,7 @@ def test_errno(isolated):
 
 @pytest.mark.linux
 def test_real_libraries():
-    crc32 = pyrtmod.load_module("z").declare(
-        "unsigned long crc32(unsigned long, const char *, unsigned)"
-    )
+    crc32 = pyrtmod.load_module("z").declare("unsigned long crc32(unsigned long, const char *, unsigned)")
     assert crc32(0, "hello", 5) == zlib.crc32(b"hello")
     libm = pyrtmod.load_module("m")
     assert libm.declare("double cos(double x);")(1) == math.cos(1)
@@ -192,8 +170,7 @@ def test_real_libraries():
     database, rows = ctypes.c_void_p(), []
     sqlite.declare("int sqlite3_open(const char *, sqlite3 **)", types=types)(":memory:", database)
     execute = sqlite.declare(
-        "int sqlite3_exec(sqlite3*, const char *sql, int (*)(void*,int,char**,char**), void *, char **)",
-        types=types,
+        "int sqlite3_exec(sqlite3*, const char *sql, int (*)(void*,int,char**,char**), void *, char **)", types=types
     )
     execute(database, "SELECT 6 * 7", lambda _, n, row, names: rows.append(row[0]) or 0, None, None)
     assert rows == [b"42"] and sqlite.declare("int sqlite3_close(void *)")(database) == 0

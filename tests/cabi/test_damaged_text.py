@@ -30,9 +30,7 @@ def test_mutations(lib, seed):
         tokens = list(TOKENS)
         for _ in range(generator.randint(1, 4)):
             at = generator.randrange(len(tokens))
-            added = generator.choices(
-                [*TOKENS, "99999999999999999", "0"], k=generator.randint(0, 2)
-            )
+            added = generator.choices([*TOKENS, "99999999999999999", "0"], k=generator.randint(0, 2))
             tokens[at : at + generator.randint(0, 2)] = added
         module = load_module(path)
         with contextlib.suppress(ValueError, NotFoundError):
@@ -51,9 +49,7 @@ def test_mutations(lib, seed):
         "enum { T = " + "1 ? 1 : " * 5000 + "1 };",
         "typedef char T[1ULL << 62][1ULL << 62];",
         "typedef struct s { struct s inner; } T;",
-        "typedef int F0;"
-        + "".join(f"typedef void (*F{n + 1})(F{n}, F{n});" for n in range(99))
-        + "F99 T(F99);",
+        "typedef int F0;" + "".join(f"typedef void (*F{n + 1})(F{n}, F{n});" for n in range(99)) + "F99 T(F99);",
     ],
     ids=lambda text: text[:24],
 )

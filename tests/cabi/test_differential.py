@@ -57,8 +57,7 @@ class Aggregate:
     def __init__(self, name, members, is_union=False, pack=0, align=0):
         self.name, self.members, self.is_union = name, members, is_union
         fields = [
-            (f"m{i}", m.ctype, m.width) if getattr(m, "width", 0) else (f"m{i}", m.ctype)
-            for i, m in enumerate(members)
+            (f"m{i}", m.ctype, m.width) if getattr(m, "width", 0) else (f"m{i}", m.ctype) for i, m in enumerate(members)
         ]
         options = {"_pack_": pack, "_layout_": "ms"} if pack else {}
         base = ctypes.Union if is_union else ctypes.Structure
@@ -67,9 +66,7 @@ class Aggregate:
         keyword = "union" if is_union else "struct"
         if align:
             keyword += f" __attribute__((aligned({align})))"
-        self.definition = (
-            f"#pragma pack({pack or ''})\ntypedef {keyword} {{ {body}}} {name};\n#pragma pack()"
-        )
+        self.definition = f"#pragma pack({pack or ''})\ntypedef {keyword} {{ {body}}} {name};\n#pragma pack()"
 
     def declare(self, name):
         return f"{self.name} {name}"
@@ -114,8 +111,7 @@ class Generator:
     def case(self, name):
         rng = self.rng
         types = [
-            self.aggregate() if rng.random() < 0.3 else self.scalar()
-            for _ in range(rng.choice([2, 3, 6, 10, 14]))
+            self.aggregate() if rng.random() < 0.3 else self.scalar() for _ in range(rng.choice([2, 3, 6, 10, 14]))
         ]
         by_pointer = {i for i in range(len(types) - 1) if rng.random() < 0.15}
         return Case(name, rng, types[0], types[1:], by_pointer)
@@ -167,9 +163,7 @@ class Case:
         for i, (type, sample) in enumerate(zip(self.parameters, self.samples, strict=True)):
             for path, value in sample.items():
                 number = c_path(self.names[i], path)
-                mixes.append(
-                    f"mix((long long)({number} * {4 if isinstance(value, float) else 1}));"
-                )
+                mixes.append(f"mix((long long)({number} * {4 if isinstance(value, float) else 1}));")
             variables.append(c_variable(type, f"v{i}", sample))
             passed.append(f"&v{i}" if i in self.by_pointer else f"v{i}")
         result, setup = c_variable(self.result, "r", self.returned), " ".join(variables)

@@ -80,9 +80,7 @@ def test_sizes_offsets_and_constants_equal_the_compilers(subject, tmp_path):
         if key.startswith(("struct ", "union ", "enum ", "typedef ")):
             ours |= measures(module, key.removeprefix("typedef "))
     lines = [f'printf("%d %llu\\n", ({e}) < 0, (unsigned long long)({e}));' for e in ours]
-    program = (
-        f"{includes}int printf(const char *, ...);\nint main(void) {{\n" + "\n".join(lines) + "}"
-    )
+    program = f"{includes}int printf(const char *, ...);\nint main(void) {{\n" + "\n".join(lines) + "}"
     compiler("-w", "-xc", "-", "-o", tmp_path / "probe", "-DSDL_MAIN_HANDLED", text=program)
     rows = map(str.split, subprocess.check_output([tmp_path / "probe"], text=True).splitlines())
     theirs = [int(bits) - (int(is_negative) << 64) for is_negative, bits in rows]
@@ -102,7 +100,5 @@ def measures(module, spelling):
     for member, _ in layout_of(type).named() if isinstance(type, Record) else ():
         # A member may share its name with a macro, such as `sa_handler`.
         if member.bits is None and member.name not in module.scope.definitions.macros:
-            found[f"__builtin_offsetof({spelling}, {member.name})"] = getattr(
-                ctype, member.name
-            ).offset
+            found[f"__builtin_offsetof({spelling}, {member.name})"] = getattr(ctype, member.name).offset
     return found

@@ -11,12 +11,7 @@ from pyrtmod.cabi.preprocess.files import MAX_FILE_BYTES
 from pyrtmod.cabi.preprocess.lexer import located_tokens, tokenize
 from pyrtmod.cabi.preprocess.macros import MAX_ARGUMENT_DEPTH, MAX_LINE_EXPANSION, Macro, expand
 from pyrtmod.cabi.preprocess.platform import header_folders, predefined
-from pyrtmod.cabi.preprocess.reader import (
-    MAX_INCLUDE_DEPTH,
-    MAX_INCLUDES,
-    MAX_TOTAL_CHARACTERS,
-    Preprocessor,
-)
+from pyrtmod.cabi.preprocess.reader import MAX_INCLUDE_DEPTH, MAX_INCLUDES, MAX_TOTAL_CHARACTERS, Preprocessor
 from support import FIXTURES, run
 
 HARD_CASES = sorted((FIXTURES / "preprocess").glob("*.h"))
@@ -113,10 +108,7 @@ def test_packing_follows_every_spelling_of_the_pragma():
 
 
 def test_encodings_and_line_ends_change_nothing(tmp_path):
-    write(
-        tmp_path,
-        {"a.h": b"\xef\xbb\xbf#define A 1 \\\r\n+ 2 // caf\xe9\r\n#if\xc2\xa0A\rA\xa0;\r#endif"},
-    )
+    write(tmp_path, {"a.h": b"\xef\xbb\xbf#define A 1 \\\r\n+ 2 // caf\xe9\r\n#if\xc2\xa0A\rA\xa0;\r#endif"})
     assert read("#include <a.h>", tmp_path) == "1 + 2 ;"
 
 
@@ -256,9 +248,7 @@ def test_mutated_headers_raise_only_the_promised_errors():
         pieces = re.findall(r"\w+|\W", chance.choice(texts))
         for _ in range(chance.randint(1, 5)):
             start = chance.randrange(len(pieces))
-            pieces[start : start + chance.randint(0, 3)] = chance.choices(
-                words, k=chance.randint(0, 3)
-            )
+            pieces[start : start + chance.randint(0, 3)] = chance.choices(words, k=chance.randint(0, 3))
         text = "".join(pieces)
         assert all(offset < len(text) for _, offset in located_tokens(text))
         try:

@@ -31,9 +31,7 @@ STANDARD = "stdio.h stdlib.h stdint.h wchar.h math.h signal.h time.h sys/types.h
 def gcc(compiler, text, *options):
     if shutil.which(compiler) is None:
         unavailable(f"{compiler} is not installed")
-    done = subprocess.run(
-        [compiler, "-xc", *options, "-"], input=text, capture_output=True, encoding="utf-8"
-    )
+    done = subprocess.run([compiler, "-xc", *options, "-"], input=text, capture_output=True, encoding="utf-8")
     if missing := re.search(r"(\S+): No such file", done.stderr):
         unavailable(f"{missing[1]} is not installed")
     assert done.returncode == 0, done.stderr[:3000]
@@ -90,11 +88,7 @@ def test_hard_cases(name):
 
 @pytest.mark.parametrize(
     ("compiler", "headers"),
-    [
-        *(("gcc", [name]) for name in LIBRARIES),
-        *((compiler, STANDARD) for compiler in TARGETS),
-        (MINGW, ["windows.h"]),
-    ],
+    [*(("gcc", [name]) for name in LIBRARIES), *((compiler, STANDARD) for compiler in TARGETS), (MINGW, ["windows.h"])],
     ids=lambda value: value if isinstance(value, str) else value[0],
 )
 def test_real_headers_give_the_same_tokens(compiler, headers):

@@ -23,24 +23,12 @@ TYPES = {
         ("int f()", "int (*)()"),
         ("int f(va_list, ...)", "int (*)(va_list *, ...)"),
         ("\ufeffextern int\r\nf(void); // note", "int (*)()"),
-        (
-            "#include <x.h>\nlong unsigned int f(signed, unsigned)",
-            "unsigned long (*)(int, unsigned int)",
-        ),
+        ("#include <x.h>\nlong unsigned int f(signed, unsigned)", "unsigned long (*)(int, unsigned int)"),
         ("long long int f(short int a, signed char b)", "long long (*)(short, signed char)"),
         ("_Bool f(long double, uint_least8_t)", "_Bool (*)(long double, uint_least8_t)"),
-        (
-            "char *f(char const *restrict s /* in */, char *const *v)",
-            "char * (*)(const char *, char **)",
-        ),
-        (
-            "void f(double x[], const int y[2][3], int (*z)[4])",
-            "void (*)(double *, const int *, int *)",
-        ),
-        (
-            "void *f(void d[restrict .n], const void *_Nullable s)",
-            "void * (*)(void *, const void *)",
-        ),
+        ("char *f(char const *restrict s /* in */, char *const *v)", "char * (*)(const char *, char **)"),
+        ("void f(double x[], const int y[2][3], int (*z)[4])", "void (*)(double *, const int *, int *)"),
+        ("void *f(void d[restrict .n], const void *_Nullable s)", "void * (*)(void *, const void *)"),
         ("void f(size_t n; char b[n], size_t n)", "void (*)(char *, size_t)"),
         ("struct foo *f(FILE *, enum mode m)", "struct foo * (*)(FILE *, enum mode)"),
         (
@@ -52,10 +40,7 @@ TYPES = {
         ("ZEXTERN uLong ZEXPORT f(const Bytef *b)", "unsigned long (*)(const unsigned char *)"),
         ("int\u00a0f(\u2003int\u200b x,\\\n long \\ \r\n y)", "int (*)(int, long)"),
         ('__attribute__((deprecated("see https://example.org/*"))) int f(int)', "int (*)(int)"),
-        (
-            "unsigned __int64 f(__int16, unsigned __int8)",
-            "unsigned long long (*)(short, unsigned char)",
-        ),
+        ("unsigned __int64 f(__int16, unsigned __int8)", "unsigned long long (*)(short, unsigned char)"),
         ("SQLITE_API int WINAPI f(handler)", "int (*)(void (*)(int))"),
     ],
 )
@@ -92,14 +77,7 @@ def test_errors_point_at_the_token(text, token, message):
 
 @pytest.mark.parametrize(
     "text",
-    [
-        "",
-        "int x",
-        "int f(loop)",
-        "int f(" + "int (*)(" * 500,
-        "int " + "*" * 99 + "f()",
-        "x" * 99_999,
-    ],
+    ["", "int x", "int f(loop)", "int f(" + "int (*)(" * 500, "int " + "*" * 99 + "f()", "x" * 99_999],
     ids=lambda text: text[:20],
 )
 def test_limits(text):

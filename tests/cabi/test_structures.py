@@ -26,8 +26,7 @@ from pyrtmod.cabi.types import (
 )
 
 CHAR, BYTE, SHORT, INT, UNSIGNED, DOUBLE, WIDE = (
-    STANDARD_TYPES[name]
-    for name in ("char", "unsigned char", "short", "int", "unsigned int", "double", "wchar_t")
+    STANDARD_TYPES[name] for name in ("char", "unsigned char", "short", "int", "unsigned int", "double", "wchar_t")
 )
 
 

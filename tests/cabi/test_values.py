@@ -76,9 +76,7 @@ def mod(path):
     ],
 )
 @pytest.mark.parametrize("bound", [False, True])
-def test_a_library_stays_once_an_address_came_out(
-    path, prototype, options, arguments, stays, bound
-):
+def test_a_library_stays_once_an_address_came_out(path, prototype, options, arguments, stays, bound):
     function = pyrtmod.load_module(path).declare(prototype, types={"View": View}, **options)
     function.bind(*arguments)() if bound else function(*arguments)
     del function
@@ -164,9 +162,7 @@ def test_bit_fields_that_ctypes_misplaces_are_refused(cc):
     class Outer(ctypes.Structure):
         _fields_ = (("inner", Mixed),)
 
-    mod = pyrtmod.load_module(
-        cc("struct m {unsigned a:3; unsigned short b:16;}; int b(struct m *m) {return m->b;}")
-    )
+    mod = pyrtmod.load_module(cc("struct m {unsigned a:3; unsigned short b:16;}; int b(struct m *m) {return m->b;}"))
     for value in (Mixed(b=42), Outer(Mixed(b=42))):
         if sys.version_info >= (3, 14):
             assert mod.declare("int b(T *)", types={"T": type(value)})(value) == 42
@@ -180,9 +176,7 @@ def test_a_small_packed_structure_is_right_or_refused(cc):
         _pack_, _layout_ = 1, "ms"
         _fields_ = (("c", ctypes.c_char), ("i", ctypes.c_int))
 
-    mod = pyrtmod.load_module(
-        cc("struct __attribute__((packed)) p {char c; int i;}; int i(struct p p) {return p.i;}")
-    )
+    mod = pyrtmod.load_module(cc("struct __attribute__((packed)) p {char c; int i;}; int i(struct p p) {return p.i;}"))
     if platform.machine() == "x86_64":
         with pytest.raises(ValueError, match=r"packed.*takes a pointer"):
             mod.declare("int i(P)", types={"P": Packed})

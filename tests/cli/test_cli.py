@@ -82,10 +82,7 @@ def test_arrays(command, lib, tmp_path):
 def test_a_model(command, compiled):
     np.save("x.npy", np.ones((5, 8), "float32"))
     assert "  main(x)" in command("inspect", compiled / "mlp.so")[1]
-    assert (
-        command("call", compiled / "mlp.so", "main", "x=x.npy", "-o", "y.npy", "-o", "z.npy")[0]
-        == 0
-    )
+    assert command("call", compiled / "mlp.so", "main", "x=x.npy", "-o", "y.npy", "-o", "z.npy")[0] == 0
     assert (np.load("y.npy").shape, np.load("z.npy").shape) == ((5, 4), (80,))
 
 
@@ -135,8 +132,7 @@ def test_results_go_through_links_and_pipes(command, lib):
 
 
 @pytest.mark.parametrize(
-    ("content", "cause"),
-    [(b"1.0 2.0\n", "numpy.loadtxt"), (b"", "it is empty"), (b"PK\x03\x04", ".npz archive")],
+    ("content", "cause"), [(b"1.0 2.0\n", "numpy.loadtxt"), (b"", "it is empty"), (b"PK\x03\x04", ".npz archive")]
 )
 def test_a_file_that_is_no_array(command, lib, content, cause):
     Path("a.npy").write_bytes(content)

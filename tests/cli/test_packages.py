@@ -44,8 +44,7 @@ def kinds(site, name, *options):
     report = json.loads(done.stdout)
     assert done.returncode == (0 if report["loadable"] else 1) and not done.stderr
     return {
-        file["path"].rpartition("/")[2]: [problem["kind"] for problem in file["problems"]]
-        for file in report["files"]
+        file["path"].rpartition("/")[2]: [problem["kind"] for problem in file["problems"]] for file in report["files"]
     }
 
 

@@ -8,14 +8,7 @@ import sysconfig
 
 import pytest
 
-from pyrtmod import (
-    DSOLibrary,
-    NotFoundError,
-    UnresolvedSymbolWarning,
-    WorkerCrashedError,
-    inspect_library,
-    load_module,
-)
+from pyrtmod import DSOLibrary, NotFoundError, UnresolvedSymbolWarning, WorkerCrashedError, inspect_library, load_module
 from pyrtmod.dso.systems import system
 from support import child, run, script
 

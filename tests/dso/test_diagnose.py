@@ -64,9 +64,7 @@ def test_a_dangling_link_and_a_pipe(tmp_path):
 
 
 @linux
-@pytest.mark.parametrize(
-    ("flag", "phrase"), [("-c", "object file"), ("-pie", "executable"), ("-no-pie", "executable")]
-)
+@pytest.mark.parametrize(("flag", "phrase"), [("-c", "object file"), ("-pie", "executable"), ("-no-pie", "executable")])
 def test_other_compiler_outputs(tmp_path, flag, phrase):
     command = [os.environ.get("CC", "cc"), flag, "-fPIE", "-xc", "-", "-o", tmp_path / "out.so"]
     subprocess.run(command, input=b"int main() { return 0; }", check=True)
@@ -90,9 +88,7 @@ def test_no_read_permission(lib):
 
 
 @linux
-@pytest.mark.parametrize(
-    ("offset", "byte", "phrase"), [(18, 243, "riscv (64-bit)"), (18, 22, "s390")]
-)
+@pytest.mark.parametrize(("offset", "byte", "phrase"), [(18, 243, "riscv (64-bit)"), (18, 22, "s390")])
 def test_another_processor(lib, offset, byte, phrase):
     path = lib("plugin")
     own = inspect_library(path).processor
@@ -135,9 +131,7 @@ def test_a_truncated_dependency(lib):
             print(error)
     """
     message = child(code, top=top)
-    assert (
-        "truncated" in message and f"libtop{SUFFIX} -> libmid{SUFFIX} -> libleaf{SUFFIX}" in message
-    )
+    assert "truncated" in message and f"libtop{SUFFIX} -> libmid{SUFFIX} -> libleaf{SUFFIX}" in message
 
 
 def test_a_missing_dependency_at_depth(lib):
@@ -166,9 +160,7 @@ def test_a_missing_version(cc, tmp_path):
         flags = f"-Wl,--version-script={tmp_path}/map", "-Wl,-soname,libversioned.so"
         return cc("int f(void) { return 1; }", *flags, name="libversioned.so")
 
-    user = cc(
-        "int f(void); int g(void) { return f(); }", provider("DEMO_2.0"), "-Wl,-rpath,$ORIGIN"
-    )
+    user = cc("int f(void); int g(void) { return f(); }", provider("DEMO_2.0"), "-Wl,-rpath,$ORIGIN")
     old = provider("DEMO_1.10")
     facts = "needs version DEMO_2.0", "offers up to DEMO_1.10", str(old)
     failure(user, "missing-version", *facts, "not loaded before")
@@ -200,9 +192,7 @@ def test_undefined_data_fails_even_lazily(cc):
 
 @linux
 def test_static_tls_exhaustion(cc):
-    path = cc(
-        "__thread char big[1 << 20]; char *f(void) { return big; }", "-ftls-model=initial-exec"
-    )
+    path = cc("__thread char big[1 << 20]; char *f(void) { return big; }", "-ftls-model=initial-exec")
     failure(path, "static-tls", "1048576 bytes", "GLIBC_TUNABLES", lazy=True)
 
 
@@ -223,17 +213,7 @@ def test_a_noexec_mount(lib, tmp_path):
     if run("-rm", "sh", "-c", prepare, python="unshare").returncode:
         unavailable("this machine allows no private mount namespace")
     code = script(REPORT, path=tmp_path / "mount" / "libplugin.so")
-    done = run(
-        "-rm",
-        "sh",
-        "-c",
-        f'{prepare} && exec "$@"',
-        "sh",
-        sys.executable,
-        "-c",
-        code,
-        python="unshare",
-    )
+    done = run("-rm", "sh", "-c", f'{prepare} && exec "$@"', "sh", sys.executable, "-c", code, python="unshare")
     assert done.stdout.startswith("noexec-mount") and "remount" in done.stdout, done
 
 

@@ -27,11 +27,7 @@ def test_symbols_and_closing(lib):
             library.get_symbol("version\0more")
     assert library.closed and not is_mapped(path)
     library.close()
-    for use in (
-        lambda: library.get_symbol("version"),
-        library.unresolved_symbols,
-        library.__enter__,
-    ):
+    for use in (lambda: library.get_symbol("version"), library.unresolved_symbols, library.__enter__):
         with pytest.raises(ClosedError):
             use()
 

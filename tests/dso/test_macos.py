@@ -53,9 +53,7 @@ def test_loader_path_is_that_of_the_real_file(tmp_path):
 @pytest.mark.parametrize("prefix", ["@executable_path/../lib", "@rpath"])
 def test_the_interpreter_takes_part(tmp_path, prefix):
     flags = "-rpath", "@executable_path/../lib"
-    python = apple.build(
-        tmp_path / "bin/python", "int main() {}", *flags, kind="-execute", arch=ARCH
-    )
+    python = apple.build(tmp_path / "bin/python", "int main() {}", *flags, kind="-execute", arch=ARCH)
     leaf = link(tmp_path / "lib", "leaf", prefix=prefix)
     top = link(tmp_path / "app", "top", leaf)
     assert inspect_as_macos(top, executable=python) == ([str(leaf)], {})

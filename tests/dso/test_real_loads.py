@@ -66,9 +66,7 @@ def test_the_loader_cache_prefers_what_a_folder_would(cc, tmp_path):
 
 
 def test_a_library_that_forbids_the_default_folders(cc):
-    top = cc(
-        "int top;", LINK, "-l:libsqlite3.so.0", "-Wl,-z,nodefaultlib,--enable-new-dtags,-rpath,/no"
-    )
+    top = cc("int top;", LINK, "-l:libsqlite3.so.0", "-Wl,-z,nodefaultlib,--enable-new-dtags,-rpath,/no")
     code = """
         import real_loads
         sys.prefix = sys.base_prefix = "/no"
@@ -148,9 +146,7 @@ def test_nvidias_wheels(cc):
         module = pyrtmod.load_module(path)
         print(module.declare("int sparse(void)")(), module.declare("int jit(void)")())
     """
-    majors = [
-        metadata.version(f"nvidia-{name}").split(".")[0] for name in ("cusparse", "nvjitlink")
-    ]
+    majors = [metadata.version(f"nvidia-{name}").split(".")[0] for name in ("cusparse", "nvjitlink")]
     assert child(code, path=path, cusparse=cusparse, jitlink=jitlink).split() == majors
     assert_agrees(path)
 

@@ -135,10 +135,7 @@ def test_a_fallback_folder_supplies_only_what_is_missing(cc, tmp_path):
     source = "int kept(void), gap(void); int top(void) { return kept() + gap(); }"
     top = cc(source, f"-L{tmp_path}/extra", "-lgap", "-lkept", "-Wl,-rpath,$ORIGIN/own")
     env = {"PYRTMOD_LIBRARY_PATH": tmp_path / "extra"}
-    assert (
-        fresh("print(call(load(top)), call(load(top, reloadable=True)))", top=top, env=env)
-        == "11 11"
-    )
+    assert fresh("print(call(load(top)), call(load(top, reloadable=True)))", top=top, env=env) == "11 11"
 
 
 @linux
@@ -162,12 +159,7 @@ def test_two_different_installed_files_are_an_error(lib, tmp_path, load):
     (site / "broken-1.0.dist-info").mkdir()
     (site / "broken-1.0.dist-info" / "RECORD").write_bytes(b'\xff"libleaf\0.so\n\ngone/libleaf.so')
     start = "sys.path.append(site)\n"
-    assert (
-        fresh(
-            start + "print(call(load(top)), call(load('leaf'), 'leaf'))", load, top=top, site=site
-        )
-        == "3 1"
-    )
+    assert fresh(start + "print(call(load(top)), call(load('leaf'), 'leaf'))", load, top=top, site=site) == "3 1"
     install(site, "other", other)
     for name, kind in ((top, "ambiguous-dependency "), ("leaf", "ambiguous ")):
         message = fresh(start + "print(refusal(load, name))", load, name=name, site=site)

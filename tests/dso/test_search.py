@@ -23,9 +23,7 @@ def test_home_and_relative_paths(lib, tmp_path, monkeypatch):
         assert DSOLibrary(name).path == str(path)
 
 
-@pytest.mark.parametrize(
-    ("name", "error"), [("", ValueError), ("a\0b", ValueError), (None, TypeError)]
-)
+@pytest.mark.parametrize(("name", "error"), [("", ValueError), ("a\0b", ValueError), (None, TypeError)])
 def test_refused_names(name, error):
     for function in (DSOLibrary, find_library, load_module):
         with pytest.raises(error):
@@ -88,9 +86,7 @@ def test_system_libraries(name, symbol):
 @pytest.mark.linux
 def test_linker_scripts(lib, tmp_path):
     target = lib("plugin", "libreal.so.1")
-    (tmp_path / "a.so").write_text(
-        "/* GNU ld script\r\n INPUT(no.so) */\r\nGROUP ( x.a, b.so AS_NEEDED ( c.so ) )"
-    )
+    (tmp_path / "a.so").write_text("/* GNU ld script\r\n INPUT(no.so) */\r\nGROUP ( x.a, b.so AS_NEEDED ( c.so ) )")
     (tmp_path / "b.so").write_text(f"INPUT({target} -lother)")
     assert DSOLibrary(tmp_path / "a.so").path == find_library(tmp_path / "a.so") == str(target)
     (tmp_path / "b.so").write_text("INPUT(a.so)")

@@ -67,9 +67,7 @@ def test_unresolved_in_a_dependency(cc, lib):
 def test_a_symbol_of_the_wrong_version_is_unresolved(cc, tmp_path):
     def provider(versions):
         (tmp_path / "map").write_text(versions)
-        return cc(
-            "int f(void) { return 1; }", f"-Wl,--version-script={tmp_path}/map", name="libv.so"
-        )
+        return cc("int f(void) { return 1; }", f"-Wl,--version-script={tmp_path}/map", name="libv.so")
 
     path = cc("int f(void); int g(void) { return f(); }", provider("V1 {}; V2 { f; };"))
     assert DSOLibrary(path).unresolved_symbols() == []
@@ -81,9 +79,7 @@ def test_a_symbol_of_the_wrong_version_is_unresolved(cc, tmp_path):
 @pytest.mark.toolchain
 def test_no_false_alarm_on_healthy_libraries():
     site = Path(np.__file__).parent
-    wheel = [
-        str(p) for folder in (site, site.with_name("numpy.libs")) for p in folder.rglob("*.so*")
-    ]
+    wheel = [str(p) for folder in (site, site.with_name("numpy.libs")) for p in folder.rglob("*.so*")]
     code = """
         import warnings
         warnings.simplefilter("error")
@@ -154,9 +150,7 @@ def test_host_symbols_leak_nothing(lib):
     assert_flat(lambda: DSOLibrary(path, symbols=host()).close(), 300)
 
 
-@pytest.mark.parametrize(
-    ("value", "message"), [(len, "CFUNCTYPE"), (0, "usable address"), ("x", "not str")]
-)
+@pytest.mark.parametrize(("value", "message"), [(len, "CFUNCTYPE"), (0, "usable address"), ("x", "not str")])
 def test_bad_host_symbols(lib, value, message):
     with pytest.raises((TypeError, ValueError), match=message):
         DSOLibrary(lib("plugin"), symbols={"f": value})

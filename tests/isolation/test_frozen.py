@@ -39,9 +39,7 @@ print("runtime.module.loadfile_so" in [plugin.name for plugin in pyrtmod.discove
 def test_a_pyinstaller_build_with_no_flags(lib, tmp_path):
     need("PyInstaller")
     site = tmp_path / "site"
-    done = run(
-        "-m", "pip", "install", "--no-deps", "--target", site, ROOT, FIXTURES / "distribution"
-    )
+    done = run("-m", "pip", "install", "--no-deps", "--target", site, ROOT, FIXTURES / "distribution")
     assert done.returncode == 0, done.stderr
     (tmp_path / "app.py").write_text(APPLICATION)
     env = {"PYTHONPATH": site, "PYINSTALLER_CONFIG_DIR": tmp_path / "config"}

@@ -197,9 +197,7 @@ def test_what_the_library_started_ends_with_the_worker_on_windows(tmp_path):
     import _winapi
 
     record, helper = tmp_path / "id", tmp_path / "helper.py"
-    helper.write_text(
-        f"import os, time; open({str(record)!r}, 'w').write(str(os.getpid())); time.sleep(100)"
-    )
+    helper.write_text(f"import os, time; open({str(record)!r}, 'w').write(str(os.getpid())); time.sleep(100)")
     with load_module("kernel32", isolated=True) as kernel:
         start = kernel.declare("unsigned WinExec(const char *, unsigned)")
         assert start(subprocess.list2cmdline([sys.executable, helper]), 0) > 31

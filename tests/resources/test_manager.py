@@ -68,17 +68,13 @@ class Database:
     """SQLite's own API, declared the same way in this process and in a worker."""
 
     def __init__(self, sqlite, saved=b""):
-        self.declare = lambda text, **options: sqlite.declare(
-            text, types={"i64": "long long"}, **options
-        )
+        self.declare = lambda text, **options: sqlite.declare(text, types={"i64": "long long"}, **options)
         self.db = ctypes.c_void_p()
         assert self.declare("int sqlite3_open(const char *, void **)")(":memory:", self.db) == 0
         if saved:
             memory = self.declare("void *sqlite3_malloc64(i64)", release="sqlite3_free")(len(saved))
             memory.write(saved)
-            restore = self.declare(
-                "int sqlite3_deserialize(void *, const char *, void *, i64, i64, unsigned)"
-            )
+            restore = self.declare("int sqlite3_deserialize(void *, const char *, void *, i64, i64, unsigned)")
             assert restore(self.db, "main", memory, len(saved), len(saved), 3) == 0
             memory.detach()  # SQLite frees it
 
@@ -88,9 +84,7 @@ class Database:
         return self.declare("int sqlite3_changes(void *)")(self.db)
 
     def serialize(self):
-        save = self.declare(
-            "void *sqlite3_serialize(void *, const char *, i64 *, unsigned)", release="sqlite3_free"
-        )
+        save = self.declare("void *sqlite3_serialize(void *, const char *, i64 *, unsigned)", release="sqlite3_free")
         size = ctypes.c_longlong()
         with save(self.db, "main", size, 0) as memory:
             return memory.read(size.value)

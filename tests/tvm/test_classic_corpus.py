@@ -81,11 +81,7 @@ def test_classic_device_code_is_refused(folder):
 def test_convnet(folder, tmp_path):
     data, expected = np.load(folder / "convnet.npz").values()
     path = shutil.copy(library(folder, "convnet.so"), tmp_path)
-    module, graph, params = (
-        pyrtmod.load_module(path),
-        folder / "convnet.graph.json",
-        folder / "convnet.params",
-    )
+    module, graph, params = (pyrtmod.load_module(path), folder / "convnet.graph.json", folder / "convnet.params")
     saved_on_windows = tmp_path / "graph.json"
     saved_on_windows.write_bytes(b"\xef\xbb\xbf" + graph.read_bytes().replace(b"\n", b"\r\n"))
     models = [module["default"]]

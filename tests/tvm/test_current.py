@@ -18,9 +18,7 @@ from support import FIXTURES, assert_flat, child, is_mapped, need, run, unavaila
 
 pytestmark = [pytest.mark.linux, pytest.mark.peers]
 # Interpreters that have an older apache-tvm installed.
-OLDER = [
-    python for python in os.environ.get("PYRTMOD_TEST_OLDER_TVM", "").split(os.pathsep) if python
-]
+OLDER = [python for python in os.environ.get("PYRTMOD_TEST_OLDER_TVM", "").split(os.pathsep) if python]
 
 REPLAY = """
     import numpy as np, pickle
@@ -88,9 +86,7 @@ def test_beside_real_tvm(compiled, tmp_path, lib, order):
     print(out.numpy()[0], replay())
     """
     own_copy = Path(shutil.copy(compiled / "calls_python.so", tmp_path))
-    assert (
-        child(code, folder=compiled, own_copy=own_copy, handwritten=lib("ffi_symbols")) == "4.5 28"
-    )
+    assert child(code, folder=compiled, own_copy=own_copy, handwritten=lib("ffi_symbols")) == "4.5 28"
 
 
 def test_a_slice_that_crashes_tvm(compiled):
@@ -109,17 +105,9 @@ def test_model_inputs(compiled):
         (TypeError, "did you mean 'weight'", lambda: linear(x, wieght=weight)),
         (TypeError, "takes 2 input(s), not 3", lambda: linear(x, x, x)),
         (TypeError, "'x' twice", lambda: linear(x, x=x)),
-        (
-            TypeError,
-            "input 'x': expected dtype float32, not float64",
-            lambda: linear(x.astype("f8"), weight),
-        ),
+        (TypeError, "input 'x': expected dtype float32, not float64", lambda: linear(x.astype("f8"), weight)),
         (TypeError, "expected an array, not int", lambda: linear(1, weight)),
-        (
-            ValueError,
-            "input 'weight': expected shape[0] to be 8, not 4",
-            lambda: linear(x, weight.T),
-        ),
+        (ValueError, "input 'weight': expected shape[0] to be 8, not 4", lambda: linear(x, weight.T)),
         (ValueError, "expected 2 dimensions", lambda: linear(x[0], weight)),
     ):
         with pytest.raises(error, match=re.escape(message)):
@@ -191,9 +179,7 @@ def test_minilm_with_only_numpy(tmp_path):
 
 
 @pytest.mark.toolchain
-@pytest.mark.parametrize(
-    ("allocator", "first"), [("jemalloc", "import tvm"), ("asan", ""), ("asan", "import tvm")]
-)
+@pytest.mark.parametrize(("allocator", "first"), [("jemalloc", "import tvm"), ("asan", ""), ("asan", "import tvm")])
 def test_with_a_preloaded_allocator(compiled, allocator, first):
     code = f"{REPLAY}    {first}\n    print(replay())"
     assert child(code, preloading(allocator), folder=compiled) == "28"

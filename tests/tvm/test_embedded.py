@@ -32,9 +32,7 @@ def test_a_model_from_an_older_tvm(embed):
 @pytest.mark.linux
 @pytest.mark.parametrize("abi", ["packed", "ffi"])
 def test_a_plugin_adds_a_kind(embed, abi):
-    path = embed(
-        abi, blob(abi, [LIB, ("note", text("one")), ("note", text("two"))], (0, 1, 2, 2), (1, 2))
-    )
+    path = embed(abi, blob(abi, [LIB, ("note", text("one")), ("note", text("two"))], (0, 1, 2, 2), (1, 2)))
     with pytest.raises(LoadError, match=r"(?s)kind 'note'.*available: .*relax\.VMExecutable"):
         load_module(path)
 

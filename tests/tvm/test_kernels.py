@@ -12,18 +12,7 @@ import pyrtmod
 from pyrtmod import CallError, DataType, Device, Module, load_module, register_func
 from support import assert_flat, child, is_mapped
 
-VALUES = [
-    None,
-    True,
-    -(1 << 63),
-    (1 << 63) - 1,
-    2.5,
-    "",
-    "né",
-    b"a\0b",
-    DataType("bfloat16"),
-    Device(2, 1),
-]
+VALUES = [None, True, -(1 << 63), (1 << 63) - 1, 2.5, "", "né", b"a\0b", DataType("bfloat16"), Device(2, 1)]
 
 
 def kind(path, own):
@@ -205,9 +194,7 @@ def test_threads_never_share_a_calls_memory(lib, recipe):
 
 @pytest.mark.linux
 def test_an_unmarked_library_needs_abi(cc):
-    path = cc(
-        "int f(long *a, int *c, int n, long *out, int *code) { *out = *a + 1; return *code = 0; }"
-    )
+    path = cc("int f(long *a, int *c, int n, long *out, int *code) { *out = *a + 1; return *code = 0; }")
     with pytest.raises(TypeError, match='abi="packed"'):
         load_module(path)["f"](1)
     assert load_module(path, abi="packed")["f"](1) == 2
@@ -216,9 +203,7 @@ def test_an_unmarked_library_needs_abi(cc):
 @pytest.mark.linux
 def test_the_hybrid_of_0_21_is_refused(cc):
     with pytest.raises(pyrtmod.LoadError, match=r"TVM 0\.21"):
-        load_module(
-            cc('void *__tvm_ffi_library_ctx; const char __tvm_main__[] = "f"; void f(void) {}')
-        )
+        load_module(cc('void *__tvm_ffi_library_ctx; const char __tvm_main__[] = "f"; void f(void) {}'))
 
 
 @pytest.mark.linux

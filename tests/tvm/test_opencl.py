@@ -55,11 +55,7 @@ def assert_close(got, expected):
 
 
 def in_child(folder, code, env=(), **values):
-    drivers = {
-        "OCL_ICD_VENDORS": "pocl.icd",
-        "POCL_DEVICES": "pthread pthread",
-        "POCL_CACHE_DIR": folder / "pocl",
-    }
+    drivers = {"OCL_ICD_VENDORS": "pocl.icd", "POCL_DEVICES": "pthread pthread", "POCL_CACHE_DIR": folder / "pocl"}
     code = PRELUDE + textwrap.dedent(code)
     return child(code, env=drivers | dict(env), folder=folder, **values)
 

@@ -178,9 +178,7 @@ def test_tvms_weight_files(folder, recorded, tmp_path):
     (older / "tensor-cache.json").rename(older / "ndarray-cache.json")
     for path, expected in {**recorded["weights"], older: recorded["weights"]["raw"]}.items():
         loaded = pyrtmod.load_params(folder / path)
-        assert {n: exactly(t) for n, t in loaded.items()} == {
-            n: exactly(a) for n, a in expected.items()
-        }
+        assert {n: exactly(t) for n, t in loaded.items()} == {n: exactly(a) for n, a in expected.items()}
         assert {tensor.data_ptr % 128 for tensor in loaded.values()} == {0}
 
 

@@ -35,9 +35,7 @@ def libraries(wheel, tmp_path_factory):
     source = FIXTURES / "tvm" / "objects.cc"
     return {
         "objects": build["compile_library"](source, folder / "objects.so", *flags),
-        "registering": build["compile_library"](
-            source, folder / "registering.so", "-DREGISTER", *flags
-        ),
+        "registering": build["compile_library"](source, folder / "registering.so", "-DREGISTER", *flags),
         "testing": wheel / "lib" / "libtvm_ffi_testing.so",
     }
 
@@ -224,14 +222,9 @@ def test_finding_the_runtime(libraries, wheel, tmp_path, cc):
     """
     assert "pip install apache-tvm-ffi" in child(code, objects=libraries["objects"])
     shutil.copy(wheel / "lib" / "libtvm_ffi.so", tmp_path)
-    assert (
-        child(code, {"PYRTMOD_LIBRARY_PATH": tmp_path}, objects=libraries["objects"])
-        == "hello, you"
-    )
+    assert child(code, {"PYRTMOD_LIBRARY_PATH": tmp_path}, objects=libraries["objects"]) == "hello, you"
     cc("void TVMFFIGetVersion(unsigned *v) { v[0] = 9; }", name="future/libtvm_ffi.so")
-    message = child(
-        code, {"PYRTMOD_LIBRARY_PATH": tmp_path / "future"}, objects=libraries["objects"]
-    )
+    message = child(code, {"PYRTMOD_LIBRARY_PATH": tmp_path / "future"}, objects=libraries["objects"])
     assert "version is 9.0.0" in message
     report = pyrtmod.inspect_library(libraries["objects"])
     assert (report.abi, report.problems, "greet" in report.functions) == ("ffi", [], True)

@@ -31,10 +31,7 @@ def libraries(tmp_path_factory):
     wheel, folder = need("tvm_ffi"), tmp_path_factory.mktemp("taken")
     (folder / "source.cc").write_text(SOURCE)
     common = "-std=c++17", "-O0", "-fvisibility=hidden", f"-I{wheel}/include", f"-L{wheel}/lib"
-    definitions = {
-        "base": ['-DNAME="demo.base"'],
-        "client": ['-DNAME="demo.client"', '-DCALLS="demo.base"'],
-    }
+    definitions = {"base": ['-DNAME="demo.base"'], "client": ['-DNAME="demo.client"', '-DCALLS="demo.base"']}
     paths = {}
     for name, flags in definitions.items():
         flags = *common, *flags, f"-DEXPORT={name}", "-ltvm_ffi"

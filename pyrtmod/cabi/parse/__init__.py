@@ -113,9 +113,7 @@ def read_attributes(cursor: Cursor) -> Attributes:
         if token in _BARE and (token, following) != ("_Atomic", "("):
             found.append((cursor.take().strip("_"), []))
         elif token == following == "[":
-            found += _listed(
-                [word for word in cursor.group()[1:-1] if word not in ("gnu", "::", ":")]
-            )
+            found += _listed([word for word in cursor.group()[1:-1] if word not in ("gnu", "::", ":")])
         elif token not in WITH_ARGUMENTS or following != "(":
             return found
         elif cursor.take().startswith("__attribute"):

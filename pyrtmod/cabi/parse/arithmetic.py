@@ -6,16 +6,7 @@ import ctypes
 import math
 import operator
 
-from pyrtmod.cabi.types import (
-    STANDARD_TYPES,
-    Bool,
-    CType,
-    Float,
-    Integer,
-    Pointer,
-    Void,
-    from_ctypes,
-)
+from pyrtmod.cabi.types import STANDARD_TYPES, Bool, CType, Float, Integer, Pointer, Void, from_ctypes
 from pyrtmod.cabi.types.base import FUNCTION_POINTER
 
 TYPE_CHECKING = False
@@ -23,11 +14,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 INT, DOUBLE = STANDARD_TYPES["int"], STANDARD_TYPES["double"]
-INTEGERS = [
-    STANDARD_TYPES[f"{sign}{name}"]
-    for name in ("int", "long", "long long")
-    for sign in ("", "unsigned ")
-]
+INTEGERS = [STANDARD_TYPES[f"{sign}{name}"] for name in ("int", "long", "long long") for sign in ("", "unsigned ")]
 _COMPARISONS = {
     "==": operator.eq, "!=": operator.ne, "<": operator.lt, ">": operator.gt,
     "<=": operator.le, ">=": operator.ge,

@@ -11,25 +11,12 @@ from pyrtmod.cabi.parse import Cursor, ParseError, arithmetic
 from pyrtmod.cabi.parse.arithmetic import DOUBLE, INT, INTEGERS, Value, converted
 from pyrtmod.cabi.parse.declarators import Declarator, TypeParser
 from pyrtmod.cabi.scope import Export, Scope
-from pyrtmod.cabi.types import (
-    STANDARD_TYPES,
-    Array,
-    CType,
-    Float,
-    Integer,
-    Pointer,
-    Record,
-    Signature,
-)
+from pyrtmod.cabi.types import STANDARD_TYPES, Array, CType, Float, Integer, Pointer, Record, Signature
 
 _LEVELS = ("||", "&&", "|", "^", "&", "== !=", "< > <= >=", "<< >>", "+ -", "* / %")
 _PRECEDENCE = {symbol: level for level, row in enumerate(_LEVELS) for symbol in row.split()}
 _ALIGNOF = ("_Alignof", "alignof", "__alignof", "__alignof__")
-_FLOAT_BUILTINS = {
-    "__builtin_inf": math.inf,
-    "__builtin_huge_val": math.inf,
-    "__builtin_nan": math.nan,
-}
+_FLOAT_BUILTINS = {"__builtin_inf": math.inf, "__builtin_huge_val": math.inf, "__builtin_nan": math.nan}
 _SIZE = STANDARD_TYPES["size_t"]
 _INTEGER = r"(?i)(0x[\da-f]+|0b[01]+|\d+)(u?(?:l{0,2}|i64|i32|i16|i8)u?)"
 _FLOAT = r"(?i)(0x[\da-f.]+p[-+]?\d+|[\d.]+(?:e[-+]?\d+)?)(f|f32|l|f64x?|f32x|f128|)"
@@ -283,9 +270,7 @@ def _number(token: str) -> Value:
             types = types[1::2]
         elif is_decimal:
             types = [*types[::2], types[-1]]
-        return arithmetic.integer(
-            int(digits, 8 if digits.isdecimal() and not is_decimal else 0), types
-        )
+        return arithmetic.integer(int(digits, 8 if digits.isdecimal() and not is_decimal else 0), types)
     if match := re.fullmatch(_FLOAT, text):
         real = float.fromhex(match[1]) if "x" in match[1].lower() else float(match[1])
         type = STANDARD_TYPES[_FLOAT_SUFFIXES.get(match[2].lower(), "double")]
@@ -317,9 +302,7 @@ def _decoded(token: str) -> tuple[str, list[int]]:
     prefix, _, body = token[:-1].partition(token[-1])
 
     def codes_of(text: str) -> list[int]:
-        return list(
-            map(ord, text) if prefix in _WIDE_TYPES else text.encode("utf-8", "surrogateescape")
-        )
+        return list(map(ord, text) if prefix in _WIDE_TYPES else text.encode("utf-8", "surrogateescape"))
 
     codes, position = [], 0
     for escape in re.finditer(_ESCAPE, body):

@@ -68,9 +68,7 @@ _MAX_SPELLING = 1 << 16  # nested function types could double in length with eac
 class Declarator(Qualified):
     """One declared name. `position` is that of the declaration's first token."""
 
-    def __init__(
-        self, declared: Qualified, name: str, attributes: Attributes, position: int
-    ) -> None:
+    def __init__(self, declared: Qualified, name: str, attributes: Attributes, position: int) -> None:
         vars(self).update(vars(declared))
         self.name = name
         self.attributes = attributes
@@ -101,9 +99,7 @@ class Declarator(Qualified):
                 continue
             buffer, count = parameters[positions[pointer]], positions[length]
             if isinstance(buffer.type, Pointer) and isinstance(parameters[count].type, Integer):
-                parameters[positions[pointer]] = Parameter(
-                    buffer.type, buffer.name, counted_by=[count]
-                )
+                parameters[positions[pointer]] = Parameter(buffer.type, buffer.name, counted_by=[count])
         return Signature(signature.result, parameters, signature.variadic)
 
 
@@ -290,9 +286,7 @@ class TypeParser:
         def step(element: Qualified) -> Qualified:
             counted_by = (*factors, *element.counted_by)
             array = Array(element.type, length)
-            return element.but(
-                type=array, counted_by=counted_by, problem=problem or element.problem
-            )
+            return element.but(type=array, counted_by=counted_by, problem=problem or element.problem)
 
         return step
 
@@ -341,9 +335,7 @@ class TypeParser:
             if parameter.type is not VOID:
                 parameters.append(self.as_parameter(parameter))
             elif parameters or parameter.name or cursor.token != ")":
-                cursor.fail(
-                    "'void' must be the only parameter, and have no name", parameter.position
-                )
+                cursor.fail("'void' must be the only parameter, and have no name", parameter.position)
             if len(parameters) > MAX_PARAMETERS:
                 cursor.fail(f"a function may have {MAX_PARAMETERS} parameters", parameter.position)
         for early in ahead:
@@ -381,9 +373,7 @@ def _basic_type(spelled: list[str]) -> CType | None:
         if isinstance(part, Float):
             return Complex(f"{part} _Complex", part)
         size = part.size if isinstance(part, Unsupported) else None
-        return part and Unsupported(
-            f"{part} _Complex", f"complex {part} is not supported", size and 2 * size, size
-        )
+        return part and Unsupported(f"{part} _Complex", f"complex {part} is not supported", size and 2 * size, size)
     for word in words:
         if word in _WITHOUT_CTYPES:
             size, what = _WITHOUT_CTYPES[word]

@@ -6,32 +6,11 @@ import ctypes
 import functools
 import sys
 
-from pyrtmod.cabi.parse import (
-    WITH_ARGUMENTS,
-    Cursor,
-    has,
-    read_attributes,
-)
+from pyrtmod.cabi.parse import WITH_ARGUMENTS, Cursor, has, read_attributes
 from pyrtmod.cabi.parse.arithmetic import INTEGERS, converted, integer
-from pyrtmod.cabi.parse.declarators import (
-    RESERVED,
-    TAGS,
-    Declarator,
-    TypeParser,
-    in_given_mode,
-)
+from pyrtmod.cabi.parse.declarators import RESERVED, TAGS, Declarator, TypeParser, in_given_mode
 from pyrtmod.cabi.scope import Definitions, Export, Qualified, Scope, Source, Unusable
-from pyrtmod.cabi.types import (
-    STANDARD_TYPES,
-    Array,
-    CType,
-    Enum,
-    Integer,
-    Record,
-    Signature,
-    Unsupported,
-    WideChar,
-)
+from pyrtmod.cabi.types import STANDARD_TYPES, Array, CType, Enum, Integer, Record, Signature, Unsupported, WideChar
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -51,11 +30,7 @@ class DefinitionParser(TypeParser):
     """`publish(key, entity)` takes what `Scope.find` gives. It may be told a key twice."""
 
     def __init__(
-        self,
-        tokens: Sequence[str],
-        source: Source,
-        scope: Scope,
-        publish: Callable[[str, Any], None],
+        self, tokens: Sequence[str], source: Source, scope: Scope, publish: Callable[[str, Any], None]
     ) -> None:
         super().__init__(Cursor(tokens), scope)
         self._source = source
@@ -111,9 +86,7 @@ class DefinitionParser(TypeParser):
                     return self._unusable(f"ctypes cannot call with {convention}")
             type = declared.with_access_checks(type)
         if not has(attributes, "static"):
-            return Export(
-                type, declared.const, declared.renamed_to() or declared.name, self._source
-            )
+            return Export(type, declared.const, declared.renamed_to() or declared.name, self._source)
         if initial is None or not declared.const:
             return self._unusable("it is static, so it is in the header and not in the library")
         try:
@@ -201,9 +174,7 @@ class DefinitionParser(TypeParser):
                 if cursor.accept(":"):
                     width = cursor.until(",", ";", "}", "__attribute__")
                     member.attributes += [("bits", [width]), *read_attributes(cursor)]
-                is_anonymous = isinstance(member.type, Record) and (
-                    _MSVC_MEMBERS or member.type.name.endswith("{...}")
-                )
+                is_anonymous = isinstance(member.type, Record) and (_MSVC_MEMBERS or member.type.name.endswith("{...}"))
                 if member.name or is_anonymous or has(member.attributes, "bits"):
                     members.append(member)
                 if not cursor.accept(","):
@@ -212,9 +183,7 @@ class DefinitionParser(TypeParser):
                 cursor.expect(";")
         return members
 
-    def _lay_out(
-        self, declared: list[Declarator], attributes: Attributes, is_union: bool, record: Record
-    ) -> Any:
+    def _lay_out(self, declared: list[Declarator], attributes: Attributes, is_union: bool, record: Record) -> Any:
         """The record's class, made when it is first needed."""
         from pyrtmod.cabi.structures import Member, lay_out
         from pyrtmod.cabi.structures.classes import class_for
@@ -340,11 +309,7 @@ def _ends_in_parameters(tokens: list[str]) -> bool:
     for position in range(len(tokens) - 1, 0, -1):
         depth += (tokens[position] == ")") - (tokens[position] == "(")
         if not depth:
-            return (
-                tokens[position] == "("
-                and tokens[position - 1] not in WITH_ARGUMENTS
-                and "=" not in tokens
-            )
+            return tokens[position] == "(" and tokens[position - 1] not in WITH_ARGUMENTS and "=" not in tokens
     return False
 
 
@@ -360,11 +325,6 @@ def _likely_keys(tokens: Sequence[str]) -> list[str]:
         depth += (token in "({[") - (token in ")}]")
         is_outside = not depth and after in ("(", "[", ",", "=", "")
         is_placed = is_outside or (before, after, depth) == ("*", ")", 1)
-        if (
-            token.isidentifier()
-            and is_placed
-            and token not in RESERVED
-            and before not in ("", *TAGS)
-        ):
+        if token.isidentifier() and is_placed and token not in RESERVED and before not in ("", *TAGS):
             names.append(token)
     return keys + [f"typedef {name}" if "typedef" in tokens else name for name in names]

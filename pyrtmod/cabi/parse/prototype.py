@@ -3,11 +3,7 @@
 from __future__ import annotations
 
 from pyrtmod.cabi.parse import Cursor, ParseError
-from pyrtmod.cabi.parse.declarators import (
-    COMMON_WORDS,
-    Declarator,
-    TypeParser,
-)
+from pyrtmod.cabi.parse.declarators import COMMON_WORDS, Declarator, TypeParser
 from pyrtmod.cabi.preprocess.lexer import located_tokens
 from pyrtmod.cabi.scope import Qualified, Scope
 from pyrtmod.cabi.types import STANDARD_TYPES, CType, FunctionPointer, Record, Signature
@@ -30,12 +26,7 @@ _IGNORED = {
     "__attribute_const__", "__attribute_malloc__", "__attribute_warn_unused_result__",
     "__attr_dealloc_fclose", "__attr_dealloc_free",
 }  # fmt: skip
-_IGNORED_WITH_ARGUMENTS = {
-    "__nonnull",
-    "__attr_access",
-    "__attribute_alloc_size__",
-    "__attr_dealloc",
-}
+_IGNORED_WITH_ARGUMENTS = {"__nonnull", "__attr_access", "__attribute_alloc_size__", "__attr_dealloc"}
 _EXPECTED = "expected a function with its result type and name, as in 'double cos(double)'"
 
 
@@ -57,9 +48,7 @@ class GivenTypes:
         return self.used[name] if name in self else None
 
 
-def parse_prototype(
-    text: str, scope: Scope, types: GivenTypes, needs_name: bool = True
-) -> tuple[str, str, Signature]:
+def parse_prototype(text: str, scope: Scope, types: GivenTypes, needs_name: bool = True) -> tuple[str, str, Signature]:
     """A function's name, symbol and type. ValueError points at the token that is wrong."""
     if not isinstance(text, str):
         raise TypeError(f"a prototype must be a str, not {type(text).__name__}")
@@ -94,9 +83,7 @@ def _tokens_of(text: str) -> list[tuple[str, int]]:
 
 
 class _Parser(TypeParser):
-    def __init__(
-        self, text: str, scope: Scope, types: GivenTypes, depth: int = 0, is_typed: bool = False
-    ) -> None:
+    def __init__(self, text: str, scope: Scope, types: GivenTypes, depth: int = 0, is_typed: bool = False) -> None:
         if len(text) > MAX_LENGTH:
             raise ValueError(f"a prototype may have {MAX_LENGTH} characters, not {len(text)}")
         self.scope, self._types, self.is_typed = scope, types, is_typed
@@ -119,11 +106,7 @@ class _Parser(TypeParser):
         cursor, kept = Cursor([token for token, _ in located]), []
         while cursor.token:
             offset, token = located[cursor.position][1], cursor.take()
-            if (
-                token in _IGNORED_WITH_ARGUMENTS
-                and cursor.token == "("
-                and ")" in cursor.tokens[cursor.position :]
-            ):
+            if token in _IGNORED_WITH_ARGUMENTS and cursor.token == "(" and ")" in cursor.tokens[cursor.position :]:
                 cursor.group()
             elif token in self._types:
                 if self._types.get(token) != "":
@@ -222,9 +205,7 @@ class _Parser(TypeParser):
         definition = self._types.get(name)
         if isinstance(definition, str):
             with self.cursor:
-                return _Parser(definition, self.scope, self._types, self.cursor.depth).run(
-                    _Parser.declaration
-                )
+                return _Parser(definition, self.scope, self._types, self.cursor.depth).run(_Parser.declaration)
         from pyrtmod.cabi.types import from_ctypes
 
         if not has_c_type(definition):

@@ -115,9 +115,7 @@ typedef __U{NAME}_TYPE__ u{name}_t;
 #define {NAME}_MAX __{NAME}_MAX__
 #define U{NAME}_MAX __U{NAME}_MAX__"""
 _STDINT_CONSTANTS = "#define {NAME}_C(c) __{NAME}_C(c)\n#define U{NAME}_C(c) __U{NAME}_C(c)"
-_FLOAT = _each(
-    "#define {{NAME}}_{NAME} __{{NAME}}_{NAME}__", [*FLOAT_FACTS, "MAX", "MIN", "EPSILON"]
-)
+_FLOAT = _each("#define {{NAME}}_{NAME} __{{NAME}}_{NAME}__", [*FLOAT_FACTS, "MAX", "MIN", "EPSILON"])
 _FLOAT += """
 #define {NAME}_TRUE_MIN __{NAME}_DENORM_MIN__
 #define {NAME}_HAS_SUBNORM __{NAME}_HAS_DENORM__"""
@@ -471,6 +469,4 @@ def compiler_header(name: str) -> str | None:
 
 def libc_header(name: str, is_windows: bool) -> str | None:
     text = (_OF_WINDOWS if is_windows else _OF_POSIX).get(name)
-    return (
-        None if text is None else _guarded("__STAND_IN_" + re.sub(r"\W", "_", name.upper()), text)
-    )
+    return None if text is None else _guarded("__STAND_IN_" + re.sub(r"\W", "_", name.upper()), text)

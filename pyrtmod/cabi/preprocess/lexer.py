@@ -89,11 +89,7 @@ def is_name(token: str) -> bool:
 
 
 def _end_of_number(text: str, end: int) -> int:
-    while (
-        text[end] not in _ENDS_A_WORD
-        or text[end] == "."
-        or (text[end] in "+-" and text[end - 1] in "eEpP")
-    ):
+    while text[end] not in _ENDS_A_WORD or text[end] == "." or (text[end] in "+-" and text[end - 1] in "eEpP"):
         end += 1
     return end
 

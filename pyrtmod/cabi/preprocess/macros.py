@@ -130,9 +130,7 @@ class Expander:
     def expand_operand(self, tokens: list[str]) -> list[str]:
         """Expand an argument or an operand by itself, as part of the line being expanded."""
         if self._depth >= MAX_ARGUMENT_DEPTH:
-            raise ValueError(
-                f"macro calls are nested beyond the limit of {MAX_ARGUMENT_DEPTH} levels"
-            )
+            raise ValueError(f"macro calls are nested beyond the limit of {MAX_ARGUMENT_DEPTH} levels")
         self._depth += 1
         expanded = self._scan(tokens, None)
         self._depth -= 1
@@ -163,9 +161,7 @@ class Expander:
                 done.append(token)
         return done
 
-    def _replacement(
-        self, name: str, macro: Macro, unread: Unread, following: Preprocessor | None
-    ) -> list[str]:
+    def _replacement(self, name: str, macro: Macro, unread: Unread, following: Preprocessor | None) -> list[str]:
         self._spend(len(name) + len(macro.definition), name)
         given = []
         if macro.parameters is not None:

@@ -67,13 +67,7 @@ class Target:
     """A system, named as in `sys.platform`; a processor; and the sizes that differ among them."""
 
     def __init__(
-        self,
-        system: str,
-        processor: str,
-        pointer: int,
-        long: int,
-        long_double: int,
-        is_musl: bool = False,
+        self, system: str, processor: str, pointer: int, long: int, long_double: int, is_musl: bool = False
     ) -> None:
         self.system = system
         self.processor = processor
@@ -252,8 +246,7 @@ def _system_folders() -> list[str]:
         kits = [
             os.environ.get("SDKROOT"),
             "/Library/Developer/CommandLineTools/SDKs/MacOSX.sdk",
-            "/Applications/Xcode.app/Contents/Developer/Platforms/MacOSX.platform/Developer/SDKs"
-            "/MacOSX.sdk",
+            "/Applications/Xcode.app/Contents/Developer/Platforms/MacOSX.platform/Developer/SDKs/MacOSX.sdk",
         ]
         packages = ["/usr/local/include", "/opt/homebrew/include", "/opt/local/include"]
         return packages + [f"{kit}/usr/include" for kit in kits if kit]

@@ -40,9 +40,7 @@ _HEADER_NAME = re.compile(r'<[^>]+>|"[^"]+"')
 _BLANKS_TO_SPACES = str.maketrans(dict.fromkeys(BLANKS, " "))
 _PRAGMA_OPERATORS = frozenset(["_Pragma", "__pragma"])
 _IGNORED = frozenset(["endif", "warning", "ident", "sccs", "assert", "unassert"])
-_ALIGNMENTS = {
-    spelling: size for size in (0, 1, 2, 4, 8, 16) for spelling in (str(size), hex(size))
-}
+_ALIGNMENTS = {spelling: size for size in (0, 1, 2, 4, 8, 16) for spelling in (str(size), hex(size))}
 
 
 class Line(NamedTuple):
@@ -69,9 +67,7 @@ class Preprocessor:
     and is no file. The built-in headers are in neither.
     """
 
-    def __init__(
-        self, macros: MutableMapping[str, Macro], folders: list[str], once: set[str]
-    ) -> None:
+    def __init__(self, macros: MutableMapping[str, Macro], folders: list[str], once: set[str]) -> None:
         self.macros = macros
         self.once = once
         self._search = Search(folders, is_windows="_WIN32" in macros)
@@ -107,9 +103,7 @@ class Preprocessor:
         if header is None:
             remedy = "name its folder in include_dirs"
             if os.path.isfile(name):
-                remedy = (
-                    f"the working directory is never searched; write ./{name} for the file there"
-                )
+                remedy = f"the working directory is never searched; write ./{name} for the file there"
             raise NotFoundError(f"{_not_found(name, places)}\n{remedy}")
         yield from self._lines(header)
 
@@ -164,9 +158,7 @@ class Preprocessor:
         file.number = line.number + file.shift
         self._characters += len(line.directive or "#") + len(line.text)
         if self._characters > MAX_TOTAL_CHARACTERS:
-            raise ValueError(
-                f"the headers are beyond the limit of {MAX_TOTAL_CHARACTERS} characters"
-            )
+            raise ValueError(f"the headers are beyond the limit of {MAX_TOTAL_CHARACTERS} characters")
         return line
 
     def _expanded_lines(self, written: list[str]) -> Iterator[Line]:
@@ -300,9 +292,7 @@ class Preprocessor:
 
     def _enter(self, header: Header) -> None:
         if not (self.once and header.folder and os.path.realpath(header.path) in self.once):
-            self._open.append(
-                _OpenFile(header, self._source(header.text, header.path), header.path)
-            )
+            self._open.append(_OpenFile(header, self._source(header.text, header.path), header.path))
 
     def _read_once(self, header: Header) -> None:
         if header.folder:
@@ -346,9 +336,7 @@ class Preprocessor:
         """As in gcc, a malformed pragma changes nothing."""
         action, *others = operands = operands or ["0"]
         label, pushed = next(filter(is_name, others), None), self._pushed_packs
-        sizes = [
-            _ALIGNMENTS.get(word.lower().rstrip("ul")) for word in operands if not is_name(word)
-        ]
+        sizes = [_ALIGNMENTS.get(word.lower().rstrip("ul")) for word in operands if not is_name(word)]
         match sizes:
             case [] if action == "pop" and pushed:
                 if label and label in dict(pushed):

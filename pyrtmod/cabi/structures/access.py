@@ -115,10 +115,7 @@ class BitFieldAccess(Access):
     def set(self, holder: Any, offset: int, value: Any) -> None:
         number = self.type.check(value)
         if not self._low <= number <= self._high:
-            raise OverflowError(
-                f"{number} is out of range for {self.type}:{self._bits} "
-                f"({self._low} to {self._high})"
-            )
+            raise OverflowError(f"{number} is out of range for {self.type}:{self._bits} ({self._low} to {self._high})")
         memory = self.at(holder, offset)
         others = int.from_bytes(memory.raw, "little") & ~(self._mask << self._shift)
         memory.raw = (others | (number & self._mask) << self._shift).to_bytes(self.size, "little")
@@ -240,10 +237,7 @@ class _Ledger:
         entries = [self.get(address) for address in addresses]
         if not (by_ctypes := _kept_by_ctypes(root._objects)):
             return entries
-        return [
-            Kept((kept, by_ctypes), kept.address, kept.size) if kept else Kept(by_ctypes)
-            for kept in entries
-        ]
+        return [Kept((kept, by_ctypes), kept.address, kept.size) if kept else Kept(by_ctypes) for kept in entries]
 
     def _table(self, create: bool) -> tuple[dict[int, Kept], int]:
         """With the address that its keys count from, since ctypes.resize moves an object."""

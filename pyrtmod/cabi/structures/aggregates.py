@@ -23,17 +23,7 @@ from pyrtmod.cabi.structures.access import (
     view_of,
     window,
 )
-from pyrtmod.cabi.types import (
-    Array,
-    Char,
-    Complex,
-    CType,
-    Float,
-    Integer,
-    Pointer,
-    Record,
-    Unsupported,
-)
+from pyrtmod.cabi.types import Array, Char, Complex, CType, Float, Integer, Pointer, Record, Unsupported
 from pyrtmod.cabi.types.numbers import Character
 from pyrtmod.dso.images import LibraryClaim
 from pyrtmod.dso.library import Lease
@@ -141,17 +131,13 @@ class ArrayAccess(Access):
             return len(data) // self.element.size
         is_sequence = hasattr(value, "__len__") and hasattr(value, "__getitem__")
         if not is_sequence or isinstance(value, (str, bytes, bytearray, Mapping)):
-            raise TypeError(
-                f"expected a sequence of {self.element.type}, not {type(value).__name__}"
-            )
+            raise TypeError(f"expected a sequence of {self.element.type}, not {type(value).__name__}")
         return len(value)
 
     def _as_bytes(self, value: Any) -> bytes | None:
         if isinstance(value, str) and isinstance(self.element.type, Character):
             return ctypes.string_at(*self.element.type.text_memory(value))
-        is_bytes = isinstance(value, (bytes, bytearray)) or (
-            isinstance(value, memoryview) and value.itemsize == 1
-        )
+        is_bytes = isinstance(value, (bytes, bytearray)) or (isinstance(value, memoryview) and value.itemsize == 1)
         return bytes(value) if is_bytes and self.element.type.is_byte else None
 
 
@@ -286,9 +272,7 @@ def variable_in(lease: Lease, export: Export) -> Variable:
     if is_text and export.const:  # it is read as a `const char *` result is
         return Variable(Array(Char(), len(ctypes.string_at(address)) + 1), address, lease, True)
     try:
-        variable: Variable = claim.kept.get((export, address)) or Variable(
-            type, address, lease, export.const
-        )
+        variable: Variable = claim.kept.get((export, address)) or Variable(type, address, lease, export.const)
     except ValueError as error:
         raise Unusable(f"{export.source.where}: {export.symbol} cannot be used: {error}") from None
     if not isinstance(type, (Integer, Float)):

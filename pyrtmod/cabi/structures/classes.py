@@ -15,13 +15,7 @@ from typing import Any
 
 from pyrtmod.cabi.scope import Scope
 from pyrtmod.cabi.structures import Layout, Member, Placed, layout_of, size_of
-from pyrtmod.cabi.structures.access import (
-    ALLOCATOR_ALIGNMENT,
-    Access,
-    BitFieldAccess,
-    allocate,
-    copy_memory,
-)
+from pyrtmod.cabi.structures.access import ALLOCATOR_ALIGNMENT, Access, BitFieldAccess, allocate, copy_memory
 from pyrtmod.cabi.structures.aggregates import (
     FlexibleAccess,
     RecordAccess,
@@ -43,9 +37,7 @@ def class_for(record: Record, layout: Layout, scope: Scope) -> type:
     lease = scope.lease()
     name = record.short_name
     direct = [
-        Field(name, placed, lease)
-        for placed in layout.members
-        if placed.member.name or placed.member.is_anonymous
+        Field(name, placed, lease) for placed in layout.members if placed.member.name or placed.member.is_anonymous
     ]
     named: dict[str, Field] = {}
     for placed in layout.named():
@@ -88,9 +80,7 @@ def _true_fields(layout: Layout, fields: Sequence[Field], base: Any) -> list[Any
 def _storage(layout: Layout) -> dict[str, Any]:
     fitting = (unit for unit in _UNITS if ctypes.alignment(unit) <= layout.alignment)
     unit = max(fitting, key=ctypes.alignment)
-    namespace: dict[str, Any] = {
-        "_fields_": [("(storage)", unit * (layout.size // ctypes.sizeof(unit)))]
-    }
+    namespace: dict[str, Any] = {"_fields_": [("(storage)", unit * (layout.size // ctypes.sizeof(unit)))]}
     if layout.alignment > ctypes.alignment(unit):
         namespace["_align_"] = layout.alignment  # ctypes knows it from Python 3.13
     return namespace

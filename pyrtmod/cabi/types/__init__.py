@@ -20,17 +20,7 @@ from pyrtmod.cabi.types.base import (
     parameters_of,
 )
 from pyrtmod.cabi.types.functions import FunctionPointer, NativeFunction, Parameter, Signature
-from pyrtmod.cabi.types.numbers import (
-    Bool,
-    Char,
-    Complex,
-    CString,
-    Enum,
-    Float,
-    Integer,
-    PairedFloat,
-    WideChar,
-)
+from pyrtmod.cabi.types.numbers import Bool, Char, Complex, CString, Enum, Float, Integer, PairedFloat, WideChar
 from pyrtmod.cabi.types.pointers import DLPACK_STRUCTS, Pointer, TensorPointer
 
 TYPE_CHECKING = False
@@ -166,8 +156,7 @@ def promoted(value: Any) -> tuple[CType, Any]:
         return FunctionPointer(getattr(value, "signature", unknown)), value
     if callable(value) and not isinstance(value, NativeFunction):
         raise TypeError(
-            "nothing says what this callback takes; give it its C type, as in "
-            "mod.type('int (*)(void *)')(function)"
+            "nothing says what this callback takes; give it its C type, as in mod.type('int (*)(void *)')(function)"
         )
     may_be_written = isinstance(value, (ctypes.Array, ctypes._Pointer, REFERENCE))
     return _BY_LETTER["P"] if may_be_written else _MEMORY, value

@@ -12,14 +12,7 @@ import functools
 import re
 import sys
 
-from pyrtmod.cabi.types.base import (
-    MACHINE,
-    RECORDS,
-    CType,
-    element_of,
-    holds_pointers,
-    member_classes,
-)
+from pyrtmod.cabi.types.base import MACHINE, RECORDS, CType, element_of, holds_pointers, member_classes
 from pyrtmod.guards import ForkSafeLock
 
 TYPE_CHECKING = False
@@ -70,9 +63,7 @@ class Record(Composite):
     problem: str | None = None
     _ctype: Any
 
-    def __init__(
-        self, name: str, ctype: Any = None, layout: Callable[[], Any] | None = None
-    ) -> None:
+    def __init__(self, name: str, ctype: Any = None, layout: Callable[[], Any] | None = None) -> None:
         super().__init__(name, ctype)
         self._layout = layout
         self._opaque_class: Any = None

@@ -155,9 +155,7 @@ VOID = Void("void")
 class Unsupported(CType):
     """A type whose values Python cannot hold. A pointer to one takes any memory."""
 
-    def __init__(
-        self, name: str, reason: str, size: int | None = None, alignment: int | None = None
-    ) -> None:
+    def __init__(self, name: str, reason: str, size: int | None = None, alignment: int | None = None) -> None:
         super().__init__(name)
         self.reason = reason
         self.size = size

@@ -33,9 +33,7 @@ class Parameter:
     of its elements, or of its bytes if it points to void.
     """
 
-    def __init__(
-        self, type: CType, name: str = "", const: bool = False, counted_by: Sequence[int] = ()
-    ) -> None:
+    def __init__(self, type: CType, name: str = "", const: bool = False, counted_by: Sequence[int] = ()) -> None:
         self.type = type
         self.name = name
         self.spelling = type.spelled(const)
@@ -51,9 +49,7 @@ class Parameter:
 class Signature(CType):
     is_function = True
 
-    def __init__(
-        self, result: Parameter, parameters: Sequence[Parameter], variadic: bool = False
-    ) -> None:
+    def __init__(self, result: Parameter, parameters: Sequence[Parameter], variadic: bool = False) -> None:
         spellings = [parameter.spelling for parameter in parameters]
         if variadic:
             spellings.append("...")
@@ -133,9 +129,7 @@ class Signature(CType):
                 belongs_to_another = position > 1 and _is_text(parameters[position - 2].type)
                 if position + 1 in lengths:
                     found[position] = position + 1
-                elif (
-                    position - 1 in lengths and _is_typed(parameter.type) and not belongs_to_another
-                ):
+                elif position - 1 in lengths and _is_typed(parameter.type) and not belongs_to_another:
                     found[position] = position - 1
         return found
 
@@ -184,9 +178,7 @@ def _is_typed(type: CType) -> bool:
 class NativeFunction(Function):
     """A C function at a known address, which C can be given as a pointer."""
 
-    def at(
-        self, address: int, signature: Signature, lease: Lease | None, is_pointer: bool
-    ) -> NativeFunction:
+    def at(self, address: int, signature: Signature, lease: Lease | None, is_pointer: bool) -> NativeFunction:
         """One that `is_pointer` came from C, so it stands for its address wherever it goes."""
         self.address, self.signature = address, signature
         self.lease, self.is_pointer = lease, is_pointer
@@ -273,9 +265,7 @@ class FunctionPointer(Pointer):
         if self.typed and type(value) is int and value < 0 and is_marker(-value):
             value &= MAX_ADDRESS
         elif isinstance(value, NativeFunction) and not _are_alike(self.target, value.signature):
-            raise TypeError(
-                f"expected {self.target}, not {value.signature}; ctypes.cast() converts it"
-            )
+            raise TypeError(f"expected {self.target}, not {value.signature}; ctypes.cast() converts it")
         return super().memory_of(value)
 
     def require_pointer(self, value: Any) -> None:

@@ -29,9 +29,7 @@ _SMALL = (1 << 30) - 1  # CPython compares ints up to here much faster
 _FLOAT_MAX = 3.4028234663852886e38
 _IS_CHAR_UNSIGNED = IS_ARM or MACHINE.startswith(("ppc", "s390", "riscv"))
 _BYTES_PER_COPY_SWEPT = 256  # so that sweeping costs about what copying did
-_utf8_of = python_api(
-    "PyUnicode_AsUTF8AndSize", ctypes.c_void_p, ctypes.py_object, ctypes.POINTER(ctypes.c_ssize_t)
-)
+_utf8_of = python_api("PyUnicode_AsUTF8AndSize", ctypes.c_void_p, ctypes.py_object, ctypes.POINTER(ctypes.c_ssize_t))
 
 
 class Number(CType):
@@ -178,9 +176,7 @@ class Integer(Number):
 class Enum(Integer):
     """`ctype` is the compiler's underlying type, if that is known."""
 
-    def __init__(
-        self, name: str, enumerators: Mapping[str, int] | None = None, ctype: Any = None
-    ) -> None:
+    def __init__(self, name: str, enumerators: Mapping[str, int] | None = None, ctype: Any = None) -> None:
         super().__init__(name, ctype or ctypes.c_int)
         if ctype is None:  # it is unsigned if none of its enumerators is negative
             self.high = ctypes.c_uint(-1).value
@@ -223,9 +219,7 @@ class Character(Integer):
     def text_memory(self, text: Any) -> tuple[int, int]:
         decoded = text if isinstance(text, str) else os.fsdecode(text)
         if "\0" in decoded:
-            raise ValueError(
-                "a NUL character would end the C string early; pass bytes if it is meant"
-            )
+            raise ValueError("a NUL character would end the C string early; pass bytes if it is meant")
         if not self.is_byte:
             return _copies.keep(text, ctypes.create_unicode_buffer(decoded))
         if not isinstance(text, str):

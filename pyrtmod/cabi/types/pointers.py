@@ -7,14 +7,7 @@ import os
 
 from pyrtmod.arrays.dtypes import INT, UINT
 from pyrtmod.arrays.memory import address_of
-from pyrtmod.arrays.tensor import (
-    COPIED,
-    as_tensor,
-    dltensor_of,
-    is_contiguous,
-    is_producers_copy,
-    plain_scalar,
-)
+from pyrtmod.arrays.tensor import COPIED, as_tensor, dltensor_of, is_contiguous, is_producers_copy, plain_scalar
 from pyrtmod.cabi.types.aggregates import Record
 from pyrtmod.cabi.types.base import (
     CTYPES_DATA,
@@ -73,9 +66,7 @@ class Memory:
 
     __slots__ = ("address", "size", "room", "readonly", "owner")
 
-    def __init__(
-        self, address: int, size: int | None, owner: object = None, readonly: bool = False
-    ) -> None:
+    def __init__(self, address: int, size: int | None, owner: object = None, readonly: bool = False) -> None:
         self.address = address
         self.size = self.room = size
         self.owner = owner
@@ -88,9 +79,7 @@ class Pointer(CType):
     dtype_codes, buffer_letters = (INT, UINT), "P"
     row = 1  # the elements that each of `n` stands for, which is 3 in `T x[n][3]`
 
-    def __init__(
-        self, target: CType, const: bool = False, length: int = 0, typed: bool = False
-    ) -> None:
+    def __init__(self, target: CType, const: bool = False, length: int = 0, typed: bool = False) -> None:
         self.typed = typed
         self.target = target
         self.const = const
@@ -227,9 +216,7 @@ class Pointer(CType):
             is_address = f"type({name}) is int and 0 <= {name} <= {MAX_ADDRESS}"
             return "", is_address, f"as_{name}({name})"
         formats = self.target.fast_formats()
-        borrow = _BORROW.format(
-            name=name, formats=formats, takes_bytes=self.const and "B" in formats
-        )
+        borrow = _BORROW.format(name=name, formats=formats, takes_bytes=self.const and "B" in formats)
         return (borrow, f"at_{name} is not None", f"at_{name}") if formats else None
 
     def fast_converter(self) -> Any:
@@ -259,8 +246,7 @@ class Pointer(CType):
         if isinstance(value, int) and not isinstance(value, bool):
             if not 0 <= value <= MAX_ADDRESS:
                 raise OverflowError(
-                    f"{value} is not an address; for a marker such as (void *)-1, "
-                    "pass ctypes.c_void_p(-1)"
+                    f"{value} is not an address; for a marker such as (void *)-1, pass ctypes.c_void_p(-1)"
                 )
             if layout and 0 < value < _FIRST_PAGE:
                 raise ValueError(f"{value} is not an address; pass a buffer that holds the value")

@@ -28,11 +28,7 @@ _ACTIVE = 4  # a leaf has four registers of features that are present, then four
 # The feature bits that each level of the x86-64 psABI adds to the one before.
 _LEVELS: dict[str, dict[tuple[int, int], tuple[int, ...]]] = {
     "x86-64-v2": {(_BASIC, _ECX): (0, 9, 13, 19, 20, 23), (_AMD, _ECX): (0,)},
-    "x86-64-v3": {
-        (_BASIC, _ECX): (12, 22, 27, 28, 29),
-        (_EXTENDED, _EBX): (3, 5, 8),
-        (_AMD, _ECX): (5,),
-    },
+    "x86-64-v3": {(_BASIC, _ECX): (12, 22, 27, 28, 29), (_EXTENDED, _EBX): (3, 5, 8), (_AMD, _ECX): (5,)},
     "x86-64-v4": {(_EXTENDED, _EBX): (16, 17, 28, 30, 31)},
 }
 

@@ -64,9 +64,7 @@ def link_map(name: str) -> SimpleNamespace | None:
     record, found = c_void_p(), None
     if _dlinfo and not _dlinfo(handle, _RTLD_DI_LINKMAP, ctypes.byref(record)):
         base, path, dynamic = Words.from_address(record.value or 0)[:3]
-        found = SimpleNamespace(
-            base=base, path=os.fsdecode(ctypes.string_at(path)), dynamic=dynamic
-        )
+        found = SimpleNamespace(base=base, path=os.fsdecode(ctypes.string_at(path)), dynamic=dynamic)
     _dlclose(handle)
     return found
 
@@ -100,10 +98,7 @@ def _reopen(name: str, flags: int) -> bool:
 class Posix(System):
     suffixes: Sequence[str] = (".so",)
     global_scope: int = ctypes.pythonapi._handle
-    symbol_remedy = (
-        "link the library that defines them, load it first with local=False, "
-        "or supply them with symbols="
-    )
+    symbol_remedy = "link the library that defines them, load it first with local=False, or supply them with symbols="
 
     def open(self, path: str, request: Request, handles: list[int]) -> int:
         flags = os.RTLD_LOCAL | (os.RTLD_LAZY if request.lazy else os.RTLD_NOW)
@@ -223,7 +218,4 @@ class ElfSystem(Posix):
     def dependency_remedy(self, is_installed: bool, for_import: bool) -> str:
         action = "add" if is_installed else "install it, add"
         when = " before Python starts" if for_import else ""
-        return (
-            f"{action} its folder to LD_LIBRARY_PATH{when}, "
-            "or link with -Wl,-rpath,'$ORIGIN' and ship it alongside"
-        )
+        return f"{action} its folder to LD_LIBRARY_PATH{when}, or link with -Wl,-rpath,'$ORIGIN' and ship it alongside"

@@ -40,9 +40,7 @@ def open_stub(
         system.open(path, request, handles)  # for the system loader's own words
         raise OSError(f"{path} changed while it was being opened")
     tables, symbols = binary.tables, {**request.services, **request.symbols}
-    tag, search_path = (
-        (elf.DT_RUNPATH, tables.runpath) if tables.runpath else (elf.DT_RPATH, tables.rpath)
-    )
+    tag, search_path = (elf.DT_RUNPATH, tables.runpath) if tables.runpath else (elf.DT_RPATH, tables.rpath)
     if not (first or symbols or request.tree or (request.copy and search_path)):
         return None
     needed, search_paths = [path], {}
@@ -159,9 +157,7 @@ def build_stub(
         return layouts.segment.pack(kind=kind, flags=_READ_WRITE, alignment=alignment, **extent)
 
     table = layouts.symbol.pack() + b"".join(
-        layouts.symbol.pack(
-            name=string(name), address=at, info=_GLOBAL_FUNCTION, section=elf.SHN_ABS
-        )
+        layouts.symbol.pack(name=string(name), address=at, info=_GLOBAL_FUNCTION, section=elf.SHN_ABS)
         for name, at in symbols.items()
     )
     count = len(symbols)

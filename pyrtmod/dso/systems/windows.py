@@ -58,9 +58,7 @@ def _open(path: str, handles: list[int]) -> int:
     count, previous_mode = len(handles), _get_error_mode()
     try:
         _set_error_mode(_NO_ERROR_DIALOGS, None)
-        handles += filter(
-            None, map(_load, [_exact(path)], [None], [_SEARCH_DEFAULT_AND_OWN_FOLDER])
-        )
+        handles += filter(None, map(_load, [_exact(path)], [None], [_SEARCH_DEFAULT_AND_OWN_FOLDER]))
         code = ctypes.get_last_error()
     finally:
         _set_error_mode(previous_mode, None)

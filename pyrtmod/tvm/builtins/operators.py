@@ -6,14 +6,7 @@ from typing import Any
 
 from pyrtmod.arrays.tensor import Tensor, tensor
 from pyrtmod.tvm.builtins import tensors
-from pyrtmod.tvm.builtins.table import (
-    Table,
-    as_in_a_model,
-    for_users,
-    numpy_for,
-    on_the_cpu,
-    tensor_for,
-)
+from pyrtmod.tvm.builtins.table import Table, as_in_a_model, for_users, numpy_for, on_the_cpu, tensor_for
 
 TABLE = Table()
 _RELAX = "relax.run."
@@ -23,12 +16,7 @@ _PARTITIONED_FROM = 256  # elements in a row; shorter ones are faster to sort al
 
 @TABLE.under(_RELAX)
 def unique(
-    array: Any,
-    in_order: int,
-    with_index: int,
-    with_inverse: int,
-    with_counts: int,
-    axis: int | None = None,
+    array: Any, in_order: int, with_index: int, with_inverse: int, with_counts: int, axis: int | None = None
 ) -> Tensor | tuple[Tensor, ...]:
     """Unless `in_order`, the values come as they first occur."""
     numpy = numpy_for(f"{_RELAX}unique")
@@ -104,9 +92,7 @@ class _Rows:
             expected.insert(self._axis % self.values.ndim, length)
             raise ValueError(f"{self._name}: expected an output of shape {tuple(expected)}")
         if holds_values and rows.dtype != self.values.dtype:
-            raise TypeError(
-                f"{self._name}: expected an output of {self.values.dtype}, not {rows.dtype}"
-            )
+            raise TypeError(f"{self._name}: expected an output of {self.values.dtype}, not {rows.dtype}")
         return rows
 
     def order(self, values: Any) -> Any:
@@ -152,9 +138,7 @@ def argsort_nms(source: Any, counts: Any, output: Any, axis: int, ascending: boo
     indices = list(rows.numpy.ndindex(positions.shape[:-1]))
     valid = tensor_for(f"{_SORT}argsort_nms", counts).numpy().ravel().tolist()
     if len(valid) != len(indices) or max(valid, default=0) > rows.length:
-        raise ValueError(
-            f"{_SORT}argsort_nms: expected {len(indices)} counts of at most {rows.length}"
-        )
+        raise ValueError(f"{_SORT}argsort_nms: expected {len(indices)} counts of at most {rows.length}")
     positions[:] = rows.numpy.arange(rows.length)
     for row, count in zip(indices, valid, strict=True):
         if count > 0:

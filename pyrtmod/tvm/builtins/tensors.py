@@ -34,9 +34,7 @@ _INTEGER_FORMATS = {1: "b", 2: "h", 4: "i", 8: "q"}
 def located(where: str | None, complaint: str) -> str:
     """Turn "ErrorContext(fn=main, loc=param[0], param=x, annotation=A)" into plain words."""
     text = (where or "").strip()
-    head, _, annotation = (
-        text.removeprefix("ErrorContext(").removesuffix(")").partition("annotation=")
-    )
+    head, _, annotation = text.removeprefix("ErrorContext(").removesuffix(")").partition("annotation=")
     fields = dict(field.strip().partition("=")[::2] for field in head.split(","))
     if "fn" in fields and "param" in fields:
         label = f"{fields['fn']}() input {fields['param']!r}"
@@ -112,9 +110,7 @@ def _match(value: int, heap: Tensor, code: int, operand: int, where: str | None,
 
 
 @TABLE.builtin
-def match_prim_value(
-    value: int, heap: Tensor, code: int, operand: int, where: str | None = None
-) -> None:
+def match_prim_value(value: int, heap: Tensor, code: int, operand: int, where: str | None = None) -> None:
     _match(value, heap, code, operand, where, "the value")
 
 
@@ -146,11 +142,7 @@ def shape_of(tensor: Tensor) -> Shape:
 @TABLE.builtin
 def tensor_to_shape(tensor: Tensor) -> Shape:
     dtype = tensor.dtype
-    if (
-        dtype.code not in (dtypes.INT, dtypes.UINT, dtypes.BOOL)
-        or dtype.lanes != 1
-        or dtype.bits < 8
-    ):
+    if dtype.code not in (dtypes.INT, dtypes.UINT, dtypes.BOOL) or dtype.lanes != 1 or dtype.bits < 8:
         raise TypeError(f"expected a tensor of integers, not {dtype}")
     compact = compacted(moved(tensor, HOST))
     layout = f"{tensor.nbytes // dtype.itemsize}{_INTEGER_FORMATS[dtype.itemsize]}"
@@ -170,9 +162,7 @@ def read_if_cond(condition: Any) -> bool:
 
 
 @TABLE.builtin
-def alloc_storage(
-    pool: StoragePool, shape: Shape, device: int, dtype: DataType, *scope: str
-) -> Storage:
+def alloc_storage(pool: StoragePool, shape: Shape, device: int, dtype: DataType, *scope: str) -> Storage:
     """As in TVM, device 0 is the model's own. After it comes the CPU, which is also -1."""
     if device > (0 if pool.driver is HOST else 1):
         raise CallError(f"the model allocates on its device {device}; only one device is supported")
@@ -182,9 +172,7 @@ def alloc_storage(
 
 
 @TABLE.builtin
-def alloc_tensor(
-    storage: Storage, offset: int, shape: Shape, dtype: DataType, *scope: str
-) -> Tensor:
+def alloc_tensor(storage: Storage, offset: int, shape: Shape, dtype: DataType, *scope: str) -> Tensor:
     tensor = view(storage, storage.address, shape, dtype, None, False, storage.driver, offset)
     if not 0 <= offset <= storage.size - tensor.nbytes:
         raise CallError(f"the model places {tensor!r} outside its storage of {storage.size} bytes")

@@ -59,9 +59,7 @@ def load(path: str, device_type: int = 1, device_index: int = 0) -> None:
 def param_array_from_cache(prefix: str, count: int) -> tuple[Tensor, ...]:
     """`prefix_0`, `prefix_1` and so on; with a count of -1, as many as there are."""
     names = (f"{prefix}_{index}" for index in (itertools.count() if count == -1 else range(count)))
-    return param_array_from_cache_by_name(
-        itertools.takewhile(_cache.__contains__, names) if count == -1 else names
-    )
+    return param_array_from_cache_by_name(itertools.takewhile(_cache.__contains__, names) if count == -1 else names)
 
 
 @TABLE.builtin

@@ -138,10 +138,7 @@ class ModelModule(NativeModule):
         return {name for name in names if not any(name in m for m in self.imported_modules)}
 
     def function_of(
-        self,
-        name: str,
-        run: Callable[[Any], Any],
-        prepare: Callable[[Sequence[Any]], list[Any]],
+        self, name: str, run: Callable[[Any], Any], prepare: Callable[[Sequence[Any]], list[Any]]
     ) -> Function:
         """`run` takes the inputs in order. `prepare` converts them once, for `bind`."""
         lease, inputs = self.home.lease, tuple(self.signatures[name])
@@ -167,9 +164,7 @@ def _some_of(names: Sequence[str]) -> str:
     return f"{', '.join(names[: _NAMES_SHOWN - 1])} and {len(names) - _NAMES_SHOWN + 1} more"
 
 
-def _in_order(
-    signature: str, input_names: Sequence[str], values: tuple[Any, ...], named: dict[str, Any]
-) -> list[Any]:
+def _in_order(signature: str, input_names: Sequence[str], values: tuple[Any, ...], named: dict[str, Any]) -> list[Any]:
     if len(values) > len(input_names):
         raise TypeError(f"{signature} takes {len(input_names)} input(s), not {len(values)}")
     rest = input_names[len(values) :]

@@ -37,13 +37,9 @@ class FunctionInfo:
             raise reader.fail(f"{self.name} is of an unknown kind, {self.kind}")
         if self.kind == BYTECODE:
             if not 0 <= self.arity <= self.registers <= MAX_REGISTERS:
-                raise reader.fail(
-                    f"{self.name} claims {self.arity} inputs and {self.registers} registers"
-                )
+                raise reader.fail(f"{self.name} claims {self.arity} inputs and {self.registers} registers")
             if len(self.input_names) not in (0, self.arity) or self.arity > 1 << 16:
-                raise reader.fail(
-                    f"{self.name} has {len(self.input_names)} names for {self.arity} inputs"
-                )
+                raise reader.fail(f"{self.name} has {len(self.input_names)} names for {self.arity} inputs")
 
 
 class Executable:
@@ -87,9 +83,7 @@ class Executable:
             return reader.dtype()
         if kind in (codes.INT, codes.FLOAT):
             return reader.unpack("<q" if kind == codes.INT else "<d", "a number")[0]
-        raise reader.fail(
-            f"a constant is of unknown type {kind}; if it is from an older TVM, {RECOMPILE}"
-        )
+        raise reader.fail(f"a constant is of unknown type {kind}; if it is from an older TVM, {RECOMPILE}")
 
     def _take(self, start: int, count: int) -> tuple[int, ...]:
         self._budget -= count
@@ -110,16 +104,9 @@ class Executable:
         (opcode,) = self._take(start, 1)
         if opcode == CALL:
             destination, callee, count = self._take(start + 1, 3)
-            operands = tuple(
-                self._operand(function, *_split(word)) for word in self._take(start + 4, count)
-            )
+            operands = tuple(self._operand(function, *_split(word)) for word in self._take(start + 4, count))
             self._operand(function, FUNCTION, callee)
-            return (
-                CALL,
-                callee,
-                operands,
-                destination if register(destination)[0] == REGISTER else None,
-            )
+            return (CALL, callee, operands, destination if register(destination)[0] == REGISTER else None)
         if opcode == RETURN:
             return RETURN, 0, (register(*self._take(start + 1, 1)),), None
         if opcode == GOTO:
@@ -132,11 +119,7 @@ class Executable:
     def _operand(self, function: FunctionInfo, kind: int, value: int) -> Operand:
         if kind == REGISTER and value in (_VOID_REGISTER, _CONTEXT_REGISTER):
             return VOID if value == _VOID_REGISTER else CONTEXT, 0
-        limits = {
-            REGISTER: function.registers,
-            CONSTANT: len(self.constants),
-            FUNCTION: len(self.functions),
-        }
+        limits = {REGISTER: function.registers, CONSTANT: len(self.constants), FUNCTION: len(self.functions)}
         if kind != IMMEDIATE and not 0 <= value < limits.get(kind, 0):
             raise self._reader.fail(f"an operand in {function.name} is out of range")
         return kind, value

@@ -19,14 +19,7 @@ from pyrtmod.function import Function
 from pyrtmod.module import Module, find_in
 from pyrtmod.tvm.models import ModelModule
 from pyrtmod.tvm.stream import MAX_TEXT_BYTES, Home, Reader, home_of
-from pyrtmod.tvm.weights import (
-    checked,
-    checking,
-    opened,
-    read_params_from,
-    read_weights,
-    shape_from,
-)
+from pyrtmod.tvm.weights import checked, checking, opened, read_params_from, read_weights, shape_from
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -49,9 +42,7 @@ def load_factory(stream: Stream) -> GraphModule:
     return GraphModule(home_of(stream), Graph(text, weights), reader.text("the model's name"))
 
 
-def load_graph_model(
-    library: Name | Module, graph_json: Name, params: Name | None
-) -> Callable[..., Any]:
+def load_graph_model(library: Name | Module, graph_json: Name, params: Name | None) -> Callable[..., Any]:
     """The function of a model that was exported as a library, a graph and a .params file.
 
     `library` is a path or a Module. `graph_json` is a path or the JSON itself. `params` is a path,
@@ -133,10 +124,7 @@ class Graph:
             elif node["op"] != "tvm_op":
                 raise ValueError(f"node {index} has the unknown op {node['op']!r}")
             elif node["attrs"]["func_name"] != "__nop":  # its output shares its input's storage
-                operands = [
-                    *map(entry_at, checked(node["inputs"], list)),
-                    *range(starts[index], starts[index + 1]),
-                ]
+                operands = [*map(entry_at, checked(node["inputs"], list)), *range(starts[index], starts[index + 1])]
                 flatten = node["attrs"].get("flatten_data", "0") not in ("0", 0)
                 self.steps.append((checked(node["attrs"]["func_name"], str), operands, flatten))
         self.outputs = [entry_at(head) for head in checked(document["heads"], list)]
@@ -172,12 +160,8 @@ def _index(value: Any, limit: int) -> int:
 class _Workspace:
     """One caller's storage, with every kernel bound to its tensors."""
 
-    def __init__(
-        self, graph: Graph, kernels: dict[str, Callable[..., Any]], alignment: int
-    ) -> None:
-        owners: dict[int, tuple[object, int]] = {
-            key: (w, w.data_ptr) for key, w in graph.weights.items()
-        }
+    def __init__(self, graph: Graph, kernels: dict[str, Callable[..., Any]], alignment: int) -> None:
+        owners: dict[int, tuple[object, int]] = {key: (w, w.data_ptr) for key, w in graph.weights.items()}
         for key in graph.storage_sizes.keys() - owners.keys():
             block = Block(graph.storage_sizes[key], alignment, zeroed=True)
             owners[key] = block, block.address
@@ -213,9 +197,7 @@ class GraphModule(ModelModule):
 
     def make_function(self, name: str) -> Function:
         graph, imports = self._graph, self.imported_modules
-        found = {
-            step: _copy if step == "__copy" else find_in(imports, step) for step, *_ in graph.steps
-        }
+        found = {step: _copy if step == "__copy" else find_in(imports, step) for step, *_ in graph.steps}
         kernels = {step: kernel for step, kernel in found.items() if kernel is not None}
         if absent := sorted(found.keys() - kernels.keys()):
             raise NotFoundError(f"the graph {_calling(absent)}")
@@ -225,10 +207,7 @@ class GraphModule(ModelModule):
 
         def prepare(values: Sequence[Any]) -> list[Tensor]:
             pairs = zip(graph.inputs.items(), values, strict=True)
-            return [
-                _as_input(f"{name}() input {key!r}", graph.entries[at], value)
-                for (key, at), value in pairs
-            ]
+            return [_as_input(f"{name}() input {key!r}", graph.entries[at], value) for (key, at), value in pairs]
 
         def run(values: list[Any]) -> Any:
             inputs = prepare(values)
@@ -257,9 +236,7 @@ def _as_input(label: str, entry: Entry, value: Any) -> Tensor:
     try:
         tensor = as_tensor(value)
         if tensor is None:
-            raise TypeError(
-                f"expected a {entry.dtype} array of shape {entry.shape}, not {type(value).__name__}"
-            )
+            raise TypeError(f"expected a {entry.dtype} array of shape {entry.shape}, not {type(value).__name__}")
         if tensor.dtype != entry.dtype:
             raise TypeError(f"expected dtype {entry.dtype}, not {tensor.dtype}")
         if tensor.shape != entry.shape:

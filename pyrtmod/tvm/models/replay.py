@@ -142,9 +142,7 @@ def _forms_of(values: Sequence[Any]) -> tuple[object, ...]:
 class Replay:
     """Stretches of steps over a frame. Those with a kernel share one scope for its module."""
 
-    def __init__(
-        self, frame: list[Any], stretches: list[tuple[Kernel | None, list[Step]]], result: int
-    ) -> None:
+    def __init__(self, frame: list[Any], stretches: list[tuple[Kernel | None, list[Step]]], result: int) -> None:
         self._frame, self._stretches, self._result = frame, stretches, result
 
     def run(self, inputs: Sequence[Any]) -> Any:
@@ -181,8 +179,7 @@ class _Planner:
         self._lead: Kernel | None = None  # the first kernel
         registers = range(len(self._values))
         *calls, (_, _, (result,), _) = (
-            (action, _trusted(action), list(operands(registers)), target)
-            for action, operands, target in routine.steps
+            (action, _trusted(action), list(operands(registers)), target) for action, operands, target in routine.steps
         )
         self._escaping = _escaping(calls, result)
         for call in calls:
@@ -222,9 +219,7 @@ class _Planner:
                 raise _Unsuited
         self._values[target], self._known[target] = value, known
 
-    def _keep(
-        self, action: Any, trusted: Any, registers: list[int], target: int, known: int
-    ) -> None:
+    def _keep(self, action: Any, trusted: Any, registers: list[int], target: int, known: int) -> None:
         kept = self._kept
         in_series = bool(kept) and type(kept[-1][0]) is Series
         if isinstance(trusted, Function) and (packed := self._packed(trusted, registers, target)):

@@ -55,9 +55,7 @@ class Routine:
 
     def frame_for(self, arguments: Sequence[Any]) -> list[Any]:
         if len(arguments) != self.info.arity:
-            raise TypeError(
-                f"{self.info.name}() takes {self.info.arity} input(s), not {len(arguments)}"
-            )
+            raise TypeError(f"{self.info.name}() takes {self.info.arity} input(s), not {len(arguments)}")
         frame = self.frame.copy()
         frame[: len(arguments)] = arguments
         return frame

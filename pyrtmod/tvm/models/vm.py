@@ -32,10 +32,7 @@ if TYPE_CHECKING:
     Entry = Callable[[Sequence[Any]], Any]  # takes a function's inputs
 
 _SCRATCH_BYTES = 2 << 30  # kept between calls, at most
-_COMPILED = (
-    "was built with exec_mode='compiled', which needs TVM's own runtime; "
-    "export it with the default, 'bytecode'"
-)
+_COMPILED = "was built with exec_mode='compiled', which needs TVM's own runtime; export it with the default, 'bytecode'"
 
 
 def load_executable(stream: Stream) -> RelaxModule:
@@ -47,9 +44,7 @@ class RelaxModule(ModelModule):
     def __init__(self, home: Home, executable: bytecode.Executable) -> None:
         self._executable = executable
         self._constants: dict[Driver, Sequence[Any]] = {}
-        self._indices = {
-            f.name: i for i, f in enumerate(executable.functions) if f.kind != bytecode.EXTERNAL
-        }
+        self._indices = {f.name: i for i, f in enumerate(executable.functions) if f.kind != bytecode.EXTERNAL}
         inputs = {name: _input_names(executable.functions[i]) for name, i in self._indices.items()}
         super().__init__(home, inputs, "main")
 
@@ -138,9 +133,7 @@ class RelaxModule(ModelModule):
 
     def _external(self, name: str, driver: Driver) -> Callable[..., Any] | None:
         imported = find_in(self.imported_modules, name) if name else None
-        function = imported or (
-            registry.get_global_func(name, allow_missing=True) if name else None
-        )
+        function = imported or (registry.get_global_func(name, allow_missing=True) if name else None)
         if function is None:
             return UNREGISTERED.get(name)
         if function is builtins.TABLE.get(name):

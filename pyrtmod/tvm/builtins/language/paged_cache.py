@@ -15,15 +15,7 @@ from pyrtmod.arrays.tensor import Tensor, allocate, as_tensor, copy_of, rows
 from pyrtmod.errors import CallError
 from pyrtmod.tvm.builtins.language.pages import PageTable, Past, Tokens
 from pyrtmod.tvm.builtins.language.sequences import Kernel, SequenceState
-from pyrtmod.tvm.builtins.table import (
-    Table,
-    array_of,
-    instance,
-    integer_within,
-    integers,
-    positive,
-    tensor_for,
-)
+from pyrtmod.tvm.builtins.table import Table, array_of, instance, integer_within, integers, positive, tensor_for
 
 TABLE = Table()
 ATTENTION = Table()  # a replay relies on these to keep none of the tensors that they are given
@@ -94,9 +86,7 @@ class Scratch:
             allocate((size, heads, layout.head_size), layout.dtype, driver=layout.driver)
             for heads in (layout.heads, layout.kv_heads, layout.kv_heads, layout.heads)
         )
-        self.lse, self.other_lse = (
-            allocate((size, layout.heads), _FLOAT32, driver=layout.driver) for _ in range(2)
-        )
+        self.lse, self.other_lse = (allocate((size, layout.heads), _FLOAT32, driver=layout.driver) for _ in range(2))
 
 
 class PagedKVCache(SequenceState[Tokens, Batch]):
@@ -104,9 +94,7 @@ class PagedKVCache(SequenceState[Tokens, Batch]):
         super().__init__(layout.driver)
         self.layout, self.rope, self.kernels = layout, rope, kernels
         shape = (layout.page_count, 2, layout.kv_heads, layout.page_size, layout.head_size)
-        self.pages = {
-            layer: allocate(shape, layout.dtype, driver=layout.driver) for layer in layout.layers
-        }
+        self.pages = {layer: allocate(shape, layout.dtype, driver=layout.driver) for layer in layout.layers}
         # Not a method: a cycle would keep the pages until the next garbage collection.
         copy_page = partial(_copy_page, kernels.copy_page, self.pages)
         self.table = PageTable(layout.page_count, layout.page_size, copy_page)
@@ -204,9 +192,7 @@ class PagedKVCache(SequenceState[Tokens, Batch]):
         if padded and given > size:
             tensor = rows(tensor, 0, size)
         elif given != size:
-            raise ValueError(
-                f"the model was given {given} token(s), but kv_state_begin_forward announced {size}"
-            )
+            raise ValueError(f"the model was given {given} token(s), but kv_state_begin_forward announced {size}")
         return array_of(tensor, name, shape, layout.dtype)
 
     def checked_qkv(self, q: Any, k: Any, v: Any) -> QKV:
@@ -216,9 +202,7 @@ class PagedKVCache(SequenceState[Tokens, Batch]):
     def checked_lse(self, value: Any) -> Tensor:
         return array_of(value, "lse", self.scratch.lse.shape, _FLOAT32)
 
-    def attend_to_self(
-        self, batch: Batch, scale: float, qkv: QKV, out: Tensor, lse: Tensor
-    ) -> None:
+    def attend_to_self(self, batch: Batch, scale: float, qkv: QKV, out: Tensor, lse: Tensor) -> None:
         (q, k, v), rope, causal = qkv, self.rope, 1
         self.kernels.attend_to_self(
             q, batch.bounds, k, v, batch.bounds, batch.positions, batch.starts, out, lse,
@@ -255,9 +239,7 @@ class PagedKVCache(SequenceState[Tokens, Batch]):
             self.kernels.merge[0](out, room.lse, room.other, room.other_lse)
 
 
-def _copy_page(
-    kernel: Kernel, layers: dict[int, Tensor], source: int, target: int, length: int
-) -> None:
+def _copy_page(kernel: Kernel, layers: dict[int, Tensor], source: int, target: int, length: int) -> None:
     for pages in layers.values():
         kernel(pages, source, target, length)
 
@@ -283,12 +265,8 @@ def _absent_kernel(*arguments: object) -> None:
 def _kernels(given: tuple[Any, ...]) -> Kernels:
     """Those for MLA and token trees, which are refused, are left out."""
     if len(given) not in (15, 16):
-        raise CallError(
-            f"the model gives its KV cache {len(given)} kernels, not 15; recompile it with TVM 0.27"
-        )
-    attend_to_self, prefill, decode, prefill_sliding, decode_sliding = map(
-        _attention_kernel, given[2:7]
-    )
+        raise CallError(f"the model gives its KV cache {len(given)} kernels, not 15; recompile it with TVM 0.27")
+    attend_to_self, prefill, decode, prefill_sliding, decode_sliding = map(_attention_kernel, given[2:7])
     return Kernels(
         given[0],
         attend_to_self,

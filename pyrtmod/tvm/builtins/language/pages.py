@@ -92,9 +92,7 @@ class PageTable:
         if tokens.window is not None:
             raise ValueError(f"the sequence already has a sliding window of {tokens.window}")
         if tokens.forked > window:
-            raise ValueError(
-                f"a window of {window} cannot hold the {tokens.forked} tokens that a fork shares"
-            )
+            raise ValueError(f"a window of {window} cannot hold the {tokens.forked} tokens that a fork shares")
         tokens.window, tokens.sink = window, max(sink, tokens.forked)
 
     def extend(self, growths: Iterable[tuple[Tokens, int]], slide: bool) -> list[int]:

@@ -121,8 +121,7 @@ def multinomial_from_uniform(probabilities: Any, uniforms: Any) -> Tensor:
     draws = _array_or_sequence(uniforms)
     if rows.ndim < 2 or rows.size != len(rows) * rows.shape[-1] or draws.size != len(rows):
         raise ValueError(
-            f"expected a row of probabilities for each uniform sample, not the shapes {rows.shape} "
-            f"and {draws.shape}"
+            f"expected a row of probabilities for each uniform sample, not the shapes {rows.shape} and {draws.shape}"
         )
     reached = rows.reshape(len(rows), rows.shape[-1]).cumsum(axis=1) > draws.reshape(-1, 1)
     reached[:, -1] = True  # rounding may leave the total short of the sample

@@ -134,9 +134,7 @@ def kv_state_clear(cache: object) -> None:
 
 
 @TABLE.builtin
-def kv_state_fork_sequence(
-    cache: object, parent_id: int, child_id: int, position: int = -1
-) -> None:
+def kv_state_fork_sequence(cache: object, parent_id: int, child_id: int, position: int = -1) -> None:
     state = _state(cache)
     parent, number = state.find(parent_id), state.unused(child_id)
     state.sequences[number] = state.fork(parent, integer(position, "the position of a fork"))
@@ -151,17 +149,12 @@ def kv_state_popn(cache: object, sequence_id: int, count: int) -> None:
 
 
 @TABLE.builtin
-def kv_state_begin_forward(
-    cache: object, sequence_ids: Any, append_lengths: Any, token_tree: Any = None
-) -> None:
+def kv_state_begin_forward(cache: object, sequence_ids: Any, append_lengths: Any, token_tree: Any = None) -> None:
     state = _state(cache)
     ids = integers(sequence_ids, "sequence_ids")
     lengths = integers(append_lengths, "append_lengths")
     if not ids or len(ids) != len(lengths):
-        raise ValueError(
-            f"a step needs a length for each of its sequences, and at least one, not {lengths} "
-            f"for {ids}"
-        )
+        raise ValueError(f"a step needs a length for each of its sequences, and at least one, not {lengths} for {ids}")
     if len(set(ids)) != len(ids):
         raise ValueError(f"a sequence can be in a step only once, not as in {ids}")
     positive(min(lengths), "each of append_lengths")
@@ -204,10 +197,7 @@ class RNNState(SequenceState[Ring, list[tuple[Ring, int]]]):
         super().__init__(initial[0].driver)
         self.history, self.getters, self.setters, self.initial = history, getters, setters, initial
         self.layers = [
-            [
-                allocate((slots, history, *value.shape), value.dtype, driver=self.driver)
-                for value in initial
-            ]
+            [allocate((slots, history, *value.shape), value.dtype, driver=self.driver) for value in initial]
             for _ in range(layers)
         ]
         self._free = list(reversed(range(slots)))
@@ -233,9 +223,7 @@ class RNNState(SequenceState[Ring, list[tuple[Ring, int]]]):
 
     def create(self) -> Ring:
         if not self._free:
-            raise CallError(
-                f"the RNN state is full, with {len(self.sequences)} sequence(s); remove one"
-            )
+            raise CallError(f"the RNN state is full, with {len(self.sequences)} sequence(s); remove one")
         ring = Ring(self._free.pop())
         for states in self.layers:
             for storage, value in zip(states, self.initial, strict=True):
@@ -386,9 +374,7 @@ def attention_kv_cache_window_override(cache: KVCache, value: Any, window: int) 
 
 
 @TABLE.builtin
-def attention_kv_cache_window_override_with_sinks(
-    cache: KVCache, value: Any, window: int, sinks: int
-) -> KVCache:
+def attention_kv_cache_window_override_with_sinks(cache: KVCache, value: Any, window: int, sinks: int) -> KVCache:
     """Append until there are `window` rows, then overwrite the oldest after the first `sinks`."""
     new, window = _simple(cache).checked(value), positive(window, "the window")
     sinks = integer_within(sinks, "the number of sinks", 0, window)
