@@ -80,7 +80,7 @@ _registry.FALLBACKS += [
     ("tvm.contrib.sort.", "pyrtmod.tvm.builtins.operators:TABLE"),
     ("relax.run.", "pyrtmod.tvm.builtins.operators:TABLE"),
     ("vm.builtin.", "pyrtmod.tvm.builtins:FALLBACKS"),
-    ("vm.builtin.", "pyrtmod.tvm.builtins.weights:TABLE"),
+    ("vm.builtin.", "pyrtmod.tvm.weights:TABLE"),
     ("vm.builtin.", "pyrtmod.tvm.builtins.language:TABLE"),
 ]
 _registry.register_defaults(

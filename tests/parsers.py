@@ -24,10 +24,9 @@ with atheris.instrument_imports() if __name__ == "__main__" else contextlib.null
     from pyrtmod.cabi.declaration import Declaration
     from pyrtmod.cabi.scope import Scope
     from pyrtmod.load.library import choose_abi
-    from pyrtmod.tvm.blob import load_embedded
     from pyrtmod.tvm.models.graph import read_graph, read_params
     from pyrtmod.tvm.models.vm import load_executable
-    from pyrtmod.tvm.stream import Window
+    from pyrtmod.tvm.stream import Window, load_embedded
 
 
 def prototype(data):

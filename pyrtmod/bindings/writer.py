@@ -21,7 +21,7 @@ from pyrtmod.cabi.headers import read_headers
 from pyrtmod.cabi.macros import forwarded_types
 from pyrtmod.cabi.module import CModule
 from pyrtmod.cabi.namespace import Variable, usable_names
-from pyrtmod.cabi.preprocess.lexer import tokenize
+from pyrtmod.cabi.preprocess import tokenize
 from pyrtmod.cabi.preprocess.macros import expand
 from pyrtmod.cabi.preprocess.platform import header_folders
 from pyrtmod.cabi.scope import Definitions, Export, Macros, Scope, platform_name

@@ -322,7 +322,7 @@ class Scope:
 
     def _read(self, key: str) -> None:
         from pyrtmod.cabi.parse.definitions import DefinitionParser
-        from pyrtmod.cabi.preprocess.lexer import tokenize
+        from pyrtmod.cabi.preprocess import tokenize
 
         index, source = self.definitions.index, self.definitions.source_of(key)
         position = index[key]

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 import pyrtmod
 from pyrtmod import registry
 from pyrtmod.cabi.module import CModule
-from pyrtmod.cabi.preprocess.lexer import tokenize
+from pyrtmod.cabi.preprocess import tokenize
 from pyrtmod.cabi.types import VOID, Char, CType, Enum, Pointer, Record, WideChar
 from pyrtmod.cabi.types.functions import NativeFunction
 from pyrtmod.dso.search import search_folders

@@ -36,7 +36,7 @@ from pyrtmod.errors import ARGUMENT_ERRORS, ClosedError, in_context, warn
 from pyrtmod.function import Function
 from pyrtmod.guards import ForkSafeLock
 from pyrtmod.guards.claims import Claim
-from pyrtmod.isolation.channel import RemoteObject, Route, SharedArray, SharedBytes, StructBytes, map_leaves
+from pyrtmod.isolation import RemoteObject, Route, SharedArray, SharedBytes, StructBytes, map_leaves
 from pyrtmod.isolation.worker import Worker
 from pyrtmod.module import Module, imports_of
 from pyrtmod.resources import Handle, InUse, owner_of

@@ -19,7 +19,7 @@ from pyrtmod.cabi.scope import Definitions
 from pyrtmod.cabi.types import Pointer, Record
 from pyrtmod.dso.cache import PrivateCopy
 from pyrtmod.errors import CallError, NotFoundError
-from pyrtmod.isolation.channel import (
+from pyrtmod.isolation import (
     Arena,
     Channel,
     Disconnected,

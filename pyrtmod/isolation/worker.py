@@ -22,7 +22,7 @@ from pyrtmod.arrays.memory import ALIGNMENT, StoragePool
 from pyrtmod.errors import ClosedError, WorkerCrashedError, log_failure
 from pyrtmod.guards import ForkSafeLock, after_fork
 from pyrtmod.guards.claims import Claim
-from pyrtmod.isolation.channel import (
+from pyrtmod.isolation import (
     KEPT_BYTES,
     Arena,
     Channel,

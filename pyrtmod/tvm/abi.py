@@ -179,8 +179,7 @@ class TvmAbi:
         blob = file.exports.get(BLOB_SYMBOLS[self.name])
         if blob is None:
             return [code]
-        from pyrtmod.tvm.blob import load_embedded
-        from pyrtmod.tvm.stream import Home, Window
+        from pyrtmod.tvm.stream import Home, Window, load_embedded
 
         home = Home(lease, self._policy, outline)
         window = Window(file.stream, *file.tables.extent(blob), home)

@@ -8,8 +8,7 @@ import subprocess
 
 import pytest
 
-from pyrtmod.cabi.preprocess import built_in
-from pyrtmod.cabi.preprocess.lexer import is_name, tokenize
+from pyrtmod.cabi.preprocess import built_in, is_name, tokenize
 from pyrtmod.cabi.preprocess.macros import Macro, expand
 from pyrtmod.cabi.preprocess.platform import Target, header_folders, predefined
 from pyrtmod.cabi.preprocess.reader import Preprocessor

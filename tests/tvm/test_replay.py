@@ -11,7 +11,7 @@ import pytest
 
 import pyrtmod
 from pyrtmod.tvm.models import replay
-from pyrtmod.tvm.models.routine import Routine
+from pyrtmod.tvm.models.bytecode import Routine
 from support import FIXTURES, is_mapped, need, run, usage
 
 pytestmark = [pytest.mark.linux, pytest.mark.peers]

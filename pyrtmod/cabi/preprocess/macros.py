@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pyrtmod.cabi.preprocess.lexer import SPACE, is_name, spaced_tokens, tokenize
+from pyrtmod.cabi.preprocess import SPACE, is_name, spaced_tokens, tokenize
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from functools import cache, partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from pyrtmod.cabi.parse.constants import is_true
-from pyrtmod.cabi.preprocess import built_in
+from pyrtmod.cabi.preprocess import BLANKS, built_in, is_name, spaced_tokens, tokenize
 from pyrtmod.cabi.preprocess.files import (
     CONTINUING,
     MAX_FILE_BYTES,
@@ -23,7 +23,6 @@ from pyrtmod.cabi.preprocess.files import (
     SourceLine,
     is_path,
 )
-from pyrtmod.cabi.preprocess.lexer import BLANKS, is_name, spaced_tokens, tokenize
 from pyrtmod.cabi.preprocess.macros import Expander, Macro, parenthesized, plain
 from pyrtmod.errors import NotFoundError
 

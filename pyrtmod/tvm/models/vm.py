@@ -17,8 +17,8 @@ from pyrtmod.tvm.builtins.control import invoke_closure
 from pyrtmod.tvm.builtins.tensors import UNREGISTERED
 from pyrtmod.tvm.codec import call_on_cpu, driver_among
 from pyrtmod.tvm.models import ModelModule, bytecode, entering, leaving
+from pyrtmod.tvm.models.bytecode import INVOKE, ByName, Routine, fetcher
 from pyrtmod.tvm.models.replay import Replays
-from pyrtmod.tvm.models.routine import INVOKE, ByName, Routine, fetcher
 from pyrtmod.tvm.stream import home_of
 
 TYPE_CHECKING = False
