@@ -29,7 +29,8 @@ def imports_in(tree):
     """Those for types too."""
     for node in ast.walk(tree):
         if isinstance(node, ast.ImportFrom):
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+            assert node.level < 2, "only a file of the same folder is imported relatively"
+            yield from (f"{'.' * node.level}{node.module or ''}.{alias.name}" for alias in node.names)
         elif isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
 
@@ -74,7 +75,7 @@ def test_no_file_uses_anothers_private_names():
             for node in attributes
             if isinstance(node.ctx, ast.Store) and getattr(node.value, "id", "") == "self"
         }
-        imported = [name.rpartition(".")[2] for name in imports_in(tree) if name.startswith("pyrtmod")]
+        imported = [name.rpartition(".")[2] for name in imports_in(tree) if name.startswith(("pyrtmod", "."))]
         used = {*imported, *(node.attr for node in attributes)} - own - OF_THE_STANDARD_LIBRARY
         assert [name for name in used if re.fullmatch(r"_\w*[^_]", name)] == [], path
 

@@ -4,8 +4,6 @@ Native code may let go on any thread, or after Python has shut down, so letting 
 Python. It leaves a mark that `collect` finds later, on one of Python's own threads.
 """
 
-from __future__ import annotations
-
 import gc
 from collections import deque
 from itertools import islice

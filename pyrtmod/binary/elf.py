@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from pyrtmod.binary import MAX_TABLE_BYTES, Header, Layout, Segment, Tables, corrupt
+from . import MAX_TABLE_BYTES, Header, Layout, Segment, Tables, corrupt
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import SimpleNamespace
 
-    from pyrtmod.binary import Source, Symbol
-    from pyrtmod.binary.elf_symbols import SymbolTable
+    from . import Source, Symbol
+    from .elf_symbols import SymbolTable
 
 PT_LOAD, PT_DYNAMIC, PT_TLS, PT_GNU_STACK, PT_GNU_PROPERTY = 1, 2, 7, 0x6474E551, 0x6474E553
 GNU_PROPERTY_X86_ISA_1_NEEDED = 0xC0008002
@@ -98,7 +98,7 @@ class ElfTables(Tables):
         strings = source.peek(self._strings_at, min(self.tags[DT_STRSZ], MAX_TABLE_BYTES))
         self.may_be_sanitized = b"san_init\0" in strings or b"san.so" in strings
         if with_symbols or self.may_be_sanitized:
-            from pyrtmod.binary import elf_symbols
+            from . import elf_symbols
 
             self._symbols = elf_symbols.SymbolTable(source, header, self, strings)
             self.versions_defined = self._symbols.versions_defined

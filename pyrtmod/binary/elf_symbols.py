@@ -5,14 +5,14 @@ from __future__ import annotations
 from _weakref import proxy
 from itertools import compress, repeat
 
-from pyrtmod.binary import MAX_NAME_BYTES, MAX_SYMBOLS, MAX_TABLE_BYTES, Symbol, corrupt, decode_name, elf
+from . import MAX_NAME_BYTES, MAX_SYMBOLS, MAX_TABLE_BYTES, Symbol, corrupt, decode_name, elf
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
     from types import SimpleNamespace
 
-    from pyrtmod.binary import Header, Source
+    from . import Header, Source
 
 STT_NOTYPE, STT_FUNC, STT_GNU_IFUNC, STB_WEAK = 0, 2, 10, 2
 _RUNS_CODE_LATER = frozenset((

@@ -1,7 +1,5 @@
 """The dlopen flags that Python uses to import extension modules."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import sys

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from pyrtmod.dso import is_bare, normalize
-from pyrtmod.dso.images import NO_SYMBOL_ASKED, REACHABLE, Request, claim_library
-from pyrtmod.dso.systems import system
 from pyrtmod.errors import ClosedError, cannot_load, require_flags
 from pyrtmod.guards import ForkSafeLock
+
+from . import is_bare, normalize
+from .images import NO_SYMBOL_ASKED, REACHABLE, Request, claim_library
+from .systems import system
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
 
-    from pyrtmod.dso.images import LibraryClaim
-    from pyrtmod.dso.search import Folders, Name
+    from .images import LibraryClaim
+    from .search import Folders, Name
 
 
 class DSOLibrary:
@@ -46,7 +47,7 @@ class DSOLibrary:
     ) -> None:
         folders: tuple[str, ...] = ()
         if search is not None:
-            from pyrtmod.dso.search import search_folders
+            from .search import search_folders
 
             folders = search_folders("DSOLibrary", search)
         request = Request(normalize(path), symbols, folders, lazy, local, deepbind, keep_loaded, own_dependencies)
@@ -87,7 +88,7 @@ class DSOLibrary:
 
     def unresolved_symbols(self) -> list[str]:
         """The functions that it needs and nothing provides. Calling one ends the process."""
-        from pyrtmod.dso.dependencies import unresolved_names
+        from .dependencies import unresolved_names
 
         names = unresolved_names(self._lease.acquire())
         self._lease.note_question()
@@ -180,11 +181,11 @@ def lease_of(library: DSOLibrary) -> Lease:
 
 def open_library(request: Request, *pins: str) -> LibraryClaim:
     if is_bare(request.path):
-        from pyrtmod.dso.search import resolve
+        from .search import resolve
 
         request = request.replace(path=resolve(request.path, request.search))
     if request.plan is None and (request.search or request.own_dependencies):
-        from pyrtmod.dso.plan import plan_for, prepare
+        from .plan import plan_for, prepare
 
         if plan := plan_for(request):
             request = prepare(plan, request)
@@ -192,7 +193,7 @@ def open_library(request: Request, *pins: str) -> LibraryClaim:
     if request.symbol_owners:
         claim.keep_callback(tuple(request.symbols.values()), request.symbol_owners)
     if not request.lazy:  # opening a mapped library again with RTLD_NOW checks nothing
-        from pyrtmod.dso.dependencies import problems_of
+        from .dependencies import problems_of
 
         if problems := problems_of(claim):
             path = claim.path

@@ -4,8 +4,6 @@ The file may be of the wrong kind, or require what the process lacks. An older b
 mapped. The user may supply symbols that could not take effect. Opening imports this only then.
 """
 
-from __future__ import annotations
-
 import ctypes
 import functools
 import itertools
@@ -13,9 +11,10 @@ import os
 from collections.abc import Mapping
 
 from pyrtmod.binary import Binary, Signature, Tables, open_regular
-from pyrtmod.dso.images import Image, Request
-from pyrtmod.dso.systems import system
 from pyrtmod.errors import Problem, cannot_load, warn
+
+from .images import Image, Request
+from .systems import system
 
 _SYSTEMS = {"ELF": "Linux", "PE": "Windows", "Mach-O": "macOS"}
 _ROLE_REMEDIES = {
@@ -161,7 +160,7 @@ def name_successor(image: Image, earlier: list[Image]) -> None:
     if is_new_file and (spelling := system.respell(image.file, generation)):
         image.path = spelling
         return
-    from pyrtmod.dso import cache
+    from . import cache
 
     # The cache names files by content, so a mark at the end keeps this copy apart from others.
     mark = [os.fsencode(f"{image.file}:{generation}")]

@@ -6,8 +6,9 @@ import ctypes
 from _functools import partial  # type: ignore[import-not-found]  # `functools` is slow
 
 from pyrtmod.errors import log_failure
-from pyrtmod.guards import RepeatableClaim, python_api
-from pyrtmod.guards.scopes import HeldSignals
+
+from . import RepeatableClaim, python_api
+from .scopes import HeldSignals
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -5,8 +5,6 @@ is held by a FileIO. Closing one twice is harmless, so interrupted cleaning can 
 whereas gevent's `os.close` waits for the event loop.
 """
 
-from __future__ import annotations
-
 import ctypes
 import itertools
 import mmap

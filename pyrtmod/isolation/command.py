@@ -1,7 +1,5 @@
 """The command that starts a worker, and its first steps, which tie its life to the parent's."""
 
-from __future__ import annotations
-
 import ctypes
 import os
 import signal
@@ -106,7 +104,7 @@ def main(numbers: str) -> None:
         _fork_from_keeper(report=inherited[4], for_worker=[requests, replies, memory])
     _die_with_parent(lifeline)
 
-    from pyrtmod.isolation.serve import serve
+    from .serve import serve
 
     serve(requests, replies, memory)
 

@@ -1,7 +1,5 @@
 """The parent's side of one worker process: start it, ask it, and learn how it ended."""
 
-from __future__ import annotations
-
 import atexit
 import ctypes
 import functools
@@ -22,7 +20,9 @@ from pyrtmod.arrays.memory import ALIGNMENT, StoragePool
 from pyrtmod.errors import ClosedError, WorkerCrashedError, log_failure
 from pyrtmod.guards import ForkSafeLock, after_fork
 from pyrtmod.guards.claims import Claim
-from pyrtmod.isolation import (
+from pyrtmod.resources import RemoteOwner
+
+from . import (
     KEPT_BYTES,
     Arena,
     Channel,
@@ -32,8 +32,7 @@ from pyrtmod.isolation import (
     is_from_handler,
     when_consumed,
 )
-from pyrtmod.isolation.command import STARTING, require_command, worker_command
-from pyrtmod.resources import RemoteOwner
+from .command import STARTING, require_command, worker_command
 
 _EXIT_SECONDS = 2
 _KILL_SECONDS = 10

@@ -10,7 +10,8 @@ if TYPE_CHECKING:
     from typing import Any
 
     from pyrtmod.binary.library_file import LibraryFile
-    from pyrtmod.tvm.abi import TvmAbi
+
+    from .abi import TvmAbi
 
 FFI_PREFIX = "__tvm_ffi_"
 DOC_PREFIX = FFI_PREFIX + "_doc_"
@@ -33,7 +34,7 @@ def detect(file: LibraryFile, options: Mapping[str, Any]) -> TvmAbi | None:
     name = options.get("abi") or _convention_of(file)
     if name is None:
         return None
-    from pyrtmod.tvm.abi import TvmAbi  # only now, since every plain C library passes here too
+    from .abi import TvmAbi  # only now, since every plain C library passes here too
 
     return TvmAbi(name, file, options)
 

@@ -19,7 +19,8 @@ from pyrtmod.errors import CallError, LoadError, Problem
 from pyrtmod.function import Function
 from pyrtmod.guards.scopes import thread
 from pyrtmod.module import Module
-from pyrtmod.tvm.stream import RECOMPILE, Reader, Window, home_of
+
+from .stream import RECOMPILE, Reader, Window, home_of
 
 Launch = tuple[Callable[[tuple[Any, ...]], None], tuple[Any, ...], object]
 _AXES = [f"{level}Idx.{axis}" for level in ("block", "thread") for axis in "xyz"]

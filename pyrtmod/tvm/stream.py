@@ -20,7 +20,8 @@ from pyrtmod.arrays.tensor import allocate, size_of, view
 from pyrtmod.binary import Layout, decode_name
 from pyrtmod.errors import LoadError, Problem, cannot_load
 from pyrtmod.module import Module, imports_of
-from pyrtmod.tvm.abi import KernelModule
+
+from .abi import KernelModule
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -7,8 +7,8 @@ import itertools
 import json
 import mmap
 import os
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import IO, TYPE_CHECKING, Any
 
 from pyrtmod.arrays.dlpack import MAX_DIMENSIONS, compact_strides
 from pyrtmod.arrays.dtypes import DataType, Device
@@ -21,20 +21,16 @@ from pyrtmod.dso import access_problem
 from pyrtmod.dso.search import normalize
 from pyrtmod.errors import LoadError, NotFoundError, Problem, cannot_load, did_you_mean
 from pyrtmod.module import Module
-from pyrtmod.tvm.builtins.table import Table
-from pyrtmod.tvm.conventions import FFI
-from pyrtmod.tvm.stream import MAX_TEXT_BYTES, PARAMS_MAGIC, Reader, malformed, read_into
 
-TYPE_CHECKING = False
+from .builtins.table import Table
+from .conventions import FFI
+from .stream import MAX_TEXT_BYTES, PARAMS_MAGIC, Reader, malformed, read_into
+
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator
-    from typing import IO, Any
-
     from pyrtmod.dso.search import Name
 
-    Shape = tuple[int, ...]
-    Weights = dict[str, Tensor]
-
+Shape = tuple[int, ...]
+Weights = dict[str, Tensor]
 _FORMATS = ".params, .safetensors, .npz and tensor-cache folders"
 _INDEX_NAMES = ("tensor-cache.json", "ndarray-cache.json")
 _MAPPED_FROM = 64 << 10  # anything smaller is not worth keeping a file open for

@@ -7,11 +7,12 @@ import math
 import re
 from collections.abc import Callable, Sequence
 
-from pyrtmod.cabi.parse import Cursor, ParseError, arithmetic
-from pyrtmod.cabi.parse.arithmetic import DOUBLE, INT, INTEGERS, Value, converted
-from pyrtmod.cabi.parse.declarators import Declarator, TypeParser
 from pyrtmod.cabi.scope import Export, Scope
 from pyrtmod.cabi.types import STANDARD_TYPES, Array, CType, Float, Integer, Pointer, Record, Signature
+
+from . import Cursor, ParseError, arithmetic
+from .arithmetic import DOUBLE, INT, INTEGERS, Value, converted
+from .declarators import Declarator, TypeParser
 
 _LEVELS = ("||", "&&", "|", "^", "&", "== !=", "< > <= >=", "<< >>", "+ -", "* / %")
 _PRECEDENCE = {symbol: level for level, row in enumerate(_LEVELS) for symbol in row.split()}

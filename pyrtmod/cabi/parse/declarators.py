@@ -7,7 +7,6 @@ import math
 import os
 import sys
 
-from pyrtmod.cabi.parse import KEYWORDS, Cursor, arguments_of, has, read_attributes
 from pyrtmod.cabi.scope import Qualified, Scope
 from pyrtmod.cabi.types import (
     STANDARD_TYPES,
@@ -26,12 +25,14 @@ from pyrtmod.cabi.types import (
     pointer_to,
 )
 
+from . import KEYWORDS, Cursor, arguments_of, has, read_attributes
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
-    from pyrtmod.cabi.parse import Attributes
-    from pyrtmod.cabi.parse.arithmetic import Value
+    from . import Attributes
+    from .arithmetic import Value
 
     Step = Callable[[Qualified], Qualified]
 
@@ -142,7 +143,7 @@ class TypeParser:
         return token in RESERVED or (token.isidentifier() and self.named_type(token) is not None)
 
     def value_of(self, tokens: Sequence[str], is_live: bool = True) -> Value:
-        from pyrtmod.cabi.parse.constants import ConstantEvaluator
+        from .constants import ConstantEvaluator
 
         return ConstantEvaluator(Cursor(tokens, self.cursor.depth), self.scope, is_live).whole()
 

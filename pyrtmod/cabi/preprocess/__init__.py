@@ -4,8 +4,6 @@ It does without `re`, which takes longer to import than a first call takes. Noth
 the rest of its line, and an open comment is the token `/*`, so that whoever meets them can say where they are.
 """
 
-from __future__ import annotations
-
 SPACE = " "
 # With the byte-order mark and the spaces of web pages, one of them as an undecoded Latin-1 byte.
 _WIDE_BLANKS = "".join(map(chr, range(0x2000, 0x200C))) + "\u202f\u205f\u2060\u3000"

@@ -1,11 +1,9 @@
 """What stands in for an installed gcc 12: its features, its headers and the C library's."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Container, Iterable
 
-from pyrtmod.cabi.preprocess.platform import ATOMIC_KINDS, FLOAT_FACTS
+from .platform import ATOMIC_KINDS, FLOAT_FACTS
 
 # What gcc answers to `__has_attribute` and its like, so that headers take the same branches.
 

@@ -1,14 +1,13 @@
 """Finding headers and cutting them into lines, with a record of every path that was tried."""
 
-from __future__ import annotations
-
 import os
 import re
 from typing import NamedTuple
 
 from pyrtmod.binary import open_regular
-from pyrtmod.cabi.preprocess import BLANKS
-from pyrtmod.cabi.preprocess.built_in import compiler_header, libc_header
+
+from . import BLANKS
+from .built_in import compiler_header, libc_header
 
 MAX_FILE_BYTES = 16 << 20
 _COMPILER = "<built-in>"

@@ -1,7 +1,5 @@
 """Structures and unions. This file places their members as gcc does, for Windows too."""
 
-from __future__ import annotations
-
 import ctypes
 import sys
 from collections.abc import Iterator, Sequence

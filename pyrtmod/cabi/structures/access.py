@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 
 from pyrtmod.arrays.memory import address_of
 from pyrtmod.cabi.callbacks import Callback
-from pyrtmod.cabi.structures import size_of
 from pyrtmod.cabi.types import (
     VOID,
     Bool,
@@ -30,6 +29,8 @@ from pyrtmod.cabi.types.base import CTYPES_DATA, RECORDS
 from pyrtmod.dso.library import Lease
 from pyrtmod.errors import ARGUMENT_ERRORS, in_context
 from pyrtmod.resources import Handle
+
+from . import size_of
 
 ALLOCATOR_ALIGNMENT = ctypes.sizeof(ctypes.c_void_p)  # a small value lies inside its object
 _TABLE = "pyrtmod"  # ctypes' own keys are numbers

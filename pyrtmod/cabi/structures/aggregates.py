@@ -10,8 +10,15 @@ from typing import Any
 
 from pyrtmod.binary import relocated_names
 from pyrtmod.cabi.scope import Export, Unusable
-from pyrtmod.cabi.structures import alignment_of, layout_of
-from pyrtmod.cabi.structures.access import (
+from pyrtmod.cabi.types import Array, Char, Complex, CType, Float, Integer, Pointer, Record, Unsupported
+from pyrtmod.cabi.types.numbers import Character
+from pyrtmod.dso.images import LibraryClaim
+from pyrtmod.dso.library import Lease
+from pyrtmod.dso.systems import system
+from pyrtmod.errors import NotFoundError
+
+from . import alignment_of, layout_of
+from .access import (
     ALLOCATOR_ALIGNMENT,
     Access,
     ComplexAccess,
@@ -23,12 +30,6 @@ from pyrtmod.cabi.structures.access import (
     view_of,
     window,
 )
-from pyrtmod.cabi.types import Array, Char, Complex, CType, Float, Integer, Pointer, Record, Unsupported
-from pyrtmod.cabi.types.numbers import Character
-from pyrtmod.dso.images import LibraryClaim
-from pyrtmod.dso.library import Lease
-from pyrtmod.dso.systems import system
-from pyrtmod.errors import NotFoundError
 
 _SHOWN_ELEMENTS = 8
 

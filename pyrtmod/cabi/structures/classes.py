@@ -14,18 +14,13 @@ from contextlib import suppress
 from typing import Any
 
 from pyrtmod.cabi.scope import Scope
-from pyrtmod.cabi.structures import Layout, Member, Placed, layout_of, size_of
-from pyrtmod.cabi.structures.access import ALLOCATOR_ALIGNMENT, Access, BitFieldAccess, allocate, copy_memory
-from pyrtmod.cabi.structures.aggregates import (
-    FlexibleAccess,
-    RecordAccess,
-    access_for,
-    array_access,
-    pointer_offsets_of,
-)
 from pyrtmod.cabi.types import Array, CType, Integer, Record, Unsupported
 from pyrtmod.dso.library import Lease
 from pyrtmod.errors import did_you_mean, plural
+
+from . import Layout, Member, Placed, layout_of, size_of
+from .access import ALLOCATOR_ALIGNMENT, Access, BitFieldAccess, allocate, copy_memory
+from .aggregates import FlexibleAccess, RecordAccess, access_for, array_access, pointer_offsets_of
 
 _UNITS = ctypes.c_uint8, ctypes.c_uint16, ctypes.c_uint32, ctypes.c_uint64, ctypes.c_longdouble
 _LARGEST_ALIGNMENT = 16  # that ctypes knows of on every Python

@@ -8,8 +8,12 @@ import os
 from pyrtmod.arrays.dtypes import INT, UINT
 from pyrtmod.arrays.memory import address_of
 from pyrtmod.arrays.tensor import COPIED, as_tensor, dltensor_of, is_contiguous, is_producers_copy, plain_scalar
-from pyrtmod.cabi.types.aggregates import Record
-from pyrtmod.cabi.types.base import (
+from pyrtmod.errors import ARGUMENT_ERRORS, in_context
+from pyrtmod.function import Function
+from pyrtmod.resources import Handle, RemoteOwner, local_address, owner_of
+
+from .aggregates import Record
+from .base import (
     CTYPES_DATA,
     FUNCTION_POINTER,
     RECORDS,
@@ -23,10 +27,7 @@ from pyrtmod.cabi.types.base import (
     parameters_of,
     pointee_class,
 )
-from pyrtmod.cabi.types.numbers import Character, CString, text_at
-from pyrtmod.errors import ARGUMENT_ERRORS, in_context
-from pyrtmod.function import Function
-from pyrtmod.resources import Handle, RemoteOwner, local_address, owner_of
+from .numbers import Character, CString, text_at
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -35,8 +36,9 @@ if TYPE_CHECKING:
 
     from pyrtmod.arrays.tensor import Tensor
     from pyrtmod.cabi.calls import Arguments
-    from pyrtmod.cabi.types.base import Naming
     from pyrtmod.dso.library import Lease
+
+    from .base import Naming
 
 
 DLPACK_STRUCTS = ("DLTensor", "DLManagedTensor", "DLManagedTensorVersioned")

@@ -90,19 +90,19 @@ class System:
 
 def _this_system() -> System:
     if sys.platform == "win32":
-        from pyrtmod.dso.systems.windows import Windows
+        from .windows import Windows
 
         return Windows()
     elif sys.platform == "darwin":
-        from pyrtmod.dso.systems.macos import MacOS
+        from .macos import MacOS
 
         return MacOS()
     elif hasattr(ctypes.pythonapi, "gnu_get_libc_version"):
-        from pyrtmod.dso.systems.glibc import Glibc
+        from .glibc import Glibc
 
         return Glibc()
     else:
-        from pyrtmod.dso.systems.musl import Musl
+        from .musl import Musl
 
         return Musl()
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 
 from pyrtmod.binary.elf import DT_STRTAB
-from pyrtmod.dso.systems.posix import ElfSystem, Words, dynamic_entries, file_at, link_map
+
+from .posix import ElfSystem, Words, dynamic_entries, file_at, link_map
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -42,7 +43,7 @@ class Glibc(ElfSystem):
         return [LOADER_CACHE, *system_folders()]
 
     def search_rules(self, parent: Node) -> Iterator[tuple[str, list[str]]]:
-        from pyrtmod.dso.systems.glibc_search import search_rules
+        from .glibc_search import search_rules
 
         for rule, folders in search_rules(self, parent):
             yield rule, [variant for folder in folders for variant in self.with_variants(folder)]
@@ -51,7 +52,7 @@ class Glibc(ElfSystem):
         builds = os.path.join(folder, "glibc-hwcaps")
         if not os.path.isdir(builds):
             return [folder]
-        from pyrtmod.dso.systems.glibc_search import searched_levels
+        from .glibc_search import searched_levels
 
         return [*(os.path.join(builds, level) for level in searched_levels()), folder]
 
@@ -62,7 +63,7 @@ class Glibc(ElfSystem):
     def index(self, place: str) -> dict[str, list[str]] | None:
         if place != LOADER_CACHE:
             return None
-        from pyrtmod.dso.systems.glibc_search import read_cache
+        from .glibc_search import read_cache
 
         return read_cache(place)
 

@@ -7,8 +7,9 @@ import os
 
 from pyrtmod.binary import Layout, signature_of, this_program
 from pyrtmod.binary.elf import DT_RPATH, DT_RUNPATH, DT_STRTAB
-from pyrtmod.dso.systems.glibc import LOADER_CACHE, Glibc, system_folders
-from pyrtmod.dso.systems.posix import bind, dynamic_entries, link_map
+
+from .glibc import LOADER_CACHE, Glibc, system_folders
+from .posix import bind, dynamic_entries, link_map
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -9,7 +9,8 @@ from collections.abc import Iterator
 
 from pyrtmod.binary import Source
 from pyrtmod.binary.macho import MachOTables, read_header
-from pyrtmod.dso.systems.posix import Posix, bind
+
+from .posix import Posix, bind
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -10,7 +10,8 @@ import struct
 
 from pyrtmod.binary import elf, read_binary, this_program
 from pyrtmod.dso import examine
-from pyrtmod.dso.systems.posix import link_map
+
+from .posix import link_map
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,7 +20,8 @@ if TYPE_CHECKING:
 
     from pyrtmod.dso.dependencies import Node
     from pyrtmod.dso.images import Request
-    from pyrtmod.dso.systems.posix import ElfSystem
+
+    from .posix import ElfSystem
 
 _serial = itertools.count(1)
 _open_folders: dict[tuple[int, int], int] = {}  # descriptors by device and inode

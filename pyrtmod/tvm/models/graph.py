@@ -17,9 +17,10 @@ from pyrtmod.dso.search import normalize
 from pyrtmod.errors import ARGUMENT_ERRORS, LoadError, NotFoundError, Problem, in_context
 from pyrtmod.function import Function
 from pyrtmod.module import Module, find_in
-from pyrtmod.tvm.models import ModelModule
 from pyrtmod.tvm.stream import MAX_TEXT_BYTES, Home, Reader, home_of
 from pyrtmod.tvm.weights import checked, checking, opened, read_params_from, read_weights, shape_from
+
+from . import ModelModule
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -18,7 +18,8 @@ from pyrtmod.guards import ForkSafeLock
 from pyrtmod.tvm.builtins import control, tensors
 from pyrtmod.tvm.calls import Series, SharedScope
 from pyrtmod.tvm.conventions import FFI
-from pyrtmod.tvm.models.bytecode import ByName, fetcher
+
+from .bytecode import ByName, fetcher
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,7 +27,8 @@ if TYPE_CHECKING:
     from typing import Any
 
     from pyrtmod.tvm.calls import Kernel
-    from pyrtmod.tvm.models.bytecode import Routine, Step
+
+    from .bytecode import Routine, Step
 
     # A step's action, what `_trusted` says of it, its operands' places and its result's.
     Call = tuple[Any, Any, list[int], int]

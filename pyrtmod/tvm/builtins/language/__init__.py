@@ -3,7 +3,8 @@
 from functools import partial
 
 from pyrtmod.errors import CallError
-from pyrtmod.tvm.builtins.language import paged_cache, sampling, sequences
+
+from . import paged_cache, sampling, sequences
 
 _OF_CHECKPOINTS = (
     "get_checkpoint_metadata", "get_layout_hash", "export_page_group", "prepare_import",

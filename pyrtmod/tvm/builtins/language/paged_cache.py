@@ -3,8 +3,6 @@
 Attention over two sets of keys is merged by way of each one's `lse`, the log of its softmax's sum.
 """
 
-from __future__ import annotations
-
 from functools import partial
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -13,9 +11,10 @@ from pyrtmod.arrays.dtypes import DataType
 from pyrtmod.arrays.memory import Driver
 from pyrtmod.arrays.tensor import Tensor, allocate, as_tensor, copy_of, rows
 from pyrtmod.errors import CallError
-from pyrtmod.tvm.builtins.language.pages import PageTable, Past, Tokens
-from pyrtmod.tvm.builtins.language.sequences import Kernel, SequenceState
 from pyrtmod.tvm.builtins.table import Table, array_of, instance, integer_within, integers, positive, tensor_for
+
+from .pages import PageTable, Past, Tokens
+from .sequences import Kernel, SequenceState
 
 TABLE = Table()
 ATTENTION = Table()  # a replay relies on these to keep none of the tensors that they are given

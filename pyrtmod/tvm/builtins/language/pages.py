@@ -1,7 +1,5 @@
 """Which page holds which token. Forks share whole pages, which are counted and never written."""
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Callable, Iterable
 from itertools import takewhile

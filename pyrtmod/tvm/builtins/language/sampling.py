@@ -3,8 +3,6 @@
 Sums run in float32 and in order, as TVM's do, so that the same random number picks the same token.
 """
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

@@ -3,8 +3,6 @@
 The `kv_state_*` builtins serve that cache and the RNN state. `nn.KVCache` has a single sequence.
 """
 
-from __future__ import annotations
-
 from array import array
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Generic, TypeVar
