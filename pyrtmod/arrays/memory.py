@@ -182,7 +182,7 @@ def _copy_strided(
 
 
 _MAX_SPARE_PER_SIZE = 32
-_POOLED_FROM = 32 << 10  # on the CPU, where a smaller bytearray is the cheapest memory of all
+POOLED_FROM = 32 << 10  # on the CPU, where a smaller bytearray is the cheapest memory of all
 keepers: WeakSet[Any] = WeakSet()  # all that hold memory for later calls, until their `clear()`
 
 
@@ -206,7 +206,7 @@ class StoragePool:
         self._bytes = 0  # of the blocks that are spare or will be
 
     def take(self, size: int) -> Storage:
-        if size < _POOLED_FROM and self.driver is HOST:
+        if size < POOLED_FROM and self.driver is HOST:
             room = bytearray(size + self._alignment)
             start = addressof(c_char.from_buffer(room))
             return Storage(start + -start % self._alignment, size, HOST, room)

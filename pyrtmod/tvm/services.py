@@ -13,7 +13,7 @@ from ctypes import c_char_p, c_float, c_int, c_uint16, c_uint64, c_void_p
 
 from pyrtmod import registry
 from pyrtmod.arrays.dtypes import CPU, Device
-from pyrtmod.arrays.memory import driver_for
+from pyrtmod.arrays.memory import POOLED_FROM, driver_for
 from pyrtmod.arrays.staging import Policy
 from pyrtmod.arrays.tensor import expire
 from pyrtmod.binary import decode_name
@@ -47,6 +47,7 @@ _NO_CALLER = {
 _handles: dict[str, ctypes.Array[ctypes.c_int64]] = {}
 _names: dict[int, str] = {}
 immortalize(_handles)
+_MAX_SPARE_WORKSPACES = 32
 _unscoped_workspaces: dict[Any, Any] = {}
 _init_lock = ForkSafeLock()
 
@@ -171,24 +172,28 @@ def _set_error_from_parts(kind: bytes, parts: int, count: int) -> None:
     _set_error(kind, b"".join(filter(None, texts)))
 
 
-def _workspaces() -> dict[Any, Any]:
+def _allocate_workspace(device: int, index: int, size: int) -> int:
+    scope, host = thread.scope, _current_host()
+    block = host.spare_workspaces.pop(size, None) if device == CPU else None
+    if block is None:
+        try:
+            pool = host.pool if device == CPU else host.pool_on(driver_for(Device(device, index)))
+        except ValueError as error:
+            raise CallError(f"the kernel wants memory on device type {device}: {error}") from None
+        block = pool.take(size)
+    host.last_service = object()
     # A failing kernel frees nothing, so the call's scope owns its workspaces.
-    return thread.scope.kept if thread.scope else _unscoped_workspaces
-
-
-def _allocate_workspace(device: int, index: int, size: int, code: int, bits: int) -> int:
-    host = _current_host()
-    try:
-        pool = host.pool if device == CPU else host.pool_on(driver_for(Device(device, index)))
-    except ValueError as error:
-        raise CallError(f"the kernel wants memory on device type {device}: {error}") from None
-    block, host.last_service = pool.take(size), object()
-    _workspaces()[block.address] = block
+    (scope.kept if scope else _unscoped_workspaces)[block.address] = block, host.spare_workspaces
     return block.address
 
 
 def _free_workspace(device: int, index: int, address: int) -> None:
-    _workspaces().pop(address, None)
+    scope = thread.scope
+    block, spare = (scope.kept if scope else _unscoped_workspaces).pop(address, (None, None))
+    if block and device == CPU and block.size < POOLED_FROM:  # a language model takes hundreds for each token
+        if len(spare) >= _MAX_SPARE_WORKSPACES:
+            spare.clear()
+        spare[block.size] = block
 
 
 def _launch(task: int, closure: int, count: int) -> None:
@@ -232,7 +237,7 @@ _REPORTERS: dict[str, tuple[Any, ...]] = {
     "TVMFFIErrorSetRaisedFromCStrParts": (_set_error_from_parts, None, None, c_char_p, _P, c_int),
 }
 _SERVICES = _REPORTERS | {
-    "TVMBackendAllocWorkspace": (_allocate_workspace, 0, _P, c_int, c_int, c_uint64, c_int, c_int),
+    "TVMBackendAllocWorkspace": (_allocate_workspace, 0, _P, c_int, c_int, c_uint64),
     "TVMBackendFreeWorkspace": _status(_free_workspace, c_int, c_int, _P),
     "TVMBackendParallelLaunch": _status(_launch, _P, _P, c_int),
     "TVMBackendParallelBarrier": _status(lambda task, group: pool.barrier(group), c_int, _P),

@@ -48,6 +48,7 @@ _WITHOUT_EFFECT = {
     control.make_tuple, control.tuple_getitem, control.tuple_reset_item, control.copy,
     control.null_value,
 }  # fmt: skip
+_FORMULA = "compute_symbolic_expr"  # how the compiler names a kernel that only computes a number
 _OWN_BUILTINS = {*_ON_FORMS, *_WITHOUT_EFFECT, control.call_tir_dyn}
 
 _lock = ForkSafeLock()
@@ -198,7 +199,7 @@ class _Planner:
             # The compiler's kernel that computes lengths takes the heap alone.
             if len(registers) > 1 or not isinstance(trusted, Function):
                 raise _Unsuited
-        elif trusted not in _WITHOUT_EFFECT:
+        elif trusted not in _WITHOUT_EFFECT and not getattr(trusted, "__name__", "").startswith(_FORMULA):
             known = _UNKNOWN
         elif trusted is tensors.alloc_storage and target in self._escaping:
             known = max(known, _FORMED)
@@ -224,7 +225,7 @@ class _Planner:
     def _keep(self, action: Any, trusted: Any, registers: list[int], target: int, known: int) -> None:
         kept = self._kept
         in_series = bool(kept) and type(kept[-1][0]) is Series
-        if isinstance(trusted, Function) and (packed := self._packed(trusted, registers, target)):
+        if isinstance(trusted, Function) and known == _UNKNOWN and (packed := self._packed(trusted, registers, target)):
             if not in_series:
                 kept.append((series := Series(), series, [], self._new_place(target)))
             varying = [i for i, register in enumerate(registers) if self._known[register] != _FIXED]
