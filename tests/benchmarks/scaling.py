@@ -30,7 +30,12 @@ def growth(folder):
 
     def libraries(count):
         paths = copies(count)
-        return lambda: [pyrtmod.load_module(path) for path in paths]
+
+        def run():
+            for module in [pyrtmod.load_module(path) for path in paths]:
+                module.close()  # or it would stay mapped, as one that was loaded for its effect
+
+        return run
 
     def plugins(count):
         place = copies(count)[0].parent
