@@ -58,13 +58,13 @@ def test_offsets_point_into_the_original_text():
     assert located_tokens(text) == list(zip(["int", "long", "(", "x"], starts, strict=True))
 
 
-@pytest.mark.parametrize(("module", "loaded"), [("lexer", 1), ("macros", 2), ("platform", 1)])
+@pytest.mark.parametrize(("module", "loaded"), [("", 1), (".macros", 2), (".platform", 2)])
 def test_what_a_first_call_needs_imports_little(module, loaded):
     code = f"""
 import sys, ctypes, pyrtmod.cabi
 before = set(sys.modules)
-import pyrtmod.cabi.preprocess.{module}
-print(len(set(sys.modules) - before - {{"pyrtmod.cabi.preprocess"}}))
+import pyrtmod.cabi.preprocess{module}
+print(len(set(sys.modules) - before))
 """
     assert run("-S", "-c", code).stdout.strip() == str(loaded)
 
