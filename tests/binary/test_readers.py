@@ -9,7 +9,6 @@ from pyrtmod import inspect_library
 from pyrtmod.binary import Binary, read_binary
 from pyrtmod.binary.elf import DT_RUNPATH
 from pyrtmod.dso.systems import system
-from pyrtmod.dso.systems.stubs import build_stub
 from support import unavailable
 
 pytestmark = [pytest.mark.linux, pytest.mark.toolchain]
@@ -63,9 +62,12 @@ def test_an_rpath_serves_the_subtree_and_a_runpath_does_not(cc, tmp_path, tag):
     assert ("not found" in listing) == (found["libleaf.so"] is None)
 
 
+@pytest.mark.linux
 @pytest.mark.parametrize("bits", [1, 2])
 @pytest.mark.parametrize(("data", "order"), [(1, "<"), (2, ">")])
 def test_every_word_size_and_byte_order(bits, data, order):
+    from pyrtmod.dso.systems.stubs import build_stub
+
     model = b"\x7fELF" + bytes([bits, data, 1]) + bytes(9) + struct.pack(order + "HHI", 3, 20, 1)
     stub = build_stub(model + bytes(40), ["liba.so"], {"f": 16, "g": 32}, {DT_RUNPATH: "/x"})
     tables = Binary(io.BytesIO(stub), "stub", with_symbols=True).tables
