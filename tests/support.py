@@ -93,14 +93,20 @@ def usage():
 
 
 def assert_flat(action, count):
+    """A leak shows in every batch. An allocator that takes one more arena shows in one, so a batch gets a second try."""
+
+    def growth():
+        before = usage()
+        for _ in range(count):
+            action()
+        return [b - a for a, b in zip(before, usage(), strict=True)]
+
+    def is_flat(mappings, descriptors, threads, memory):
+        return mappings <= 4 and descriptors <= 0 and threads <= 0 and memory < 2 << 20
+
     for _ in range(count // 10):
         action()
-    before = usage()
-    for _ in range(count):
-        action()
-    mappings, descriptors, threads, memory = (b - a for a, b in zip(before, usage(), strict=True))
-    assert mappings <= 4 and descriptors <= 0 and threads <= 0, (mappings, descriptors, threads)
-    assert memory < 2 << 20, f"{memory} more bytes after {count} rounds"
+    assert is_flat(*(first := growth())) or is_flat(*(second := growth())), (first, second)
 
 
 def replace(path, source):
