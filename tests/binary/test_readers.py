@@ -68,8 +68,9 @@ def test_an_rpath_serves_the_subtree_and_a_runpath_does_not(cc, tmp_path, tag):
 def test_every_word_size_and_byte_order(bits, data, order):
     from pyrtmod.dso.systems.stubs import build_stub
 
-    model = b"\x7fELF" + bytes([bits, data, 1]) + bytes(9) + struct.pack(order + "HHI", 3, 20, 1)
+    model = b"\x7fELF" + bytes([bits, data, 1]) + bytes(9) + struct.pack(order + "HHI", 2, 20, 1)  # a program
     stub = build_stub(model + bytes(40), ["liba.so"], {"f": 16, "g": 32}, {DT_RUNPATH: "/x"})
+    assert struct.unpack_from(order + "H", stub, 16) == (3,)  # a library
     tables = Binary(io.BytesIO(stub), "stub", with_symbols=True).tables
     assert [(s.name, s.address) for s in tables.exports()] == [("f", 16), ("g", 32)]
     assert_agrees_with_pyelftools(io.BytesIO(stub), tables)

@@ -91,7 +91,8 @@ def test_hard_cases(name):
     ids=lambda value: value if isinstance(value, str) else value[0],
 )
 def test_real_headers_give_the_same_tokens(compiler, headers):
-    assert our_tokens(compiler, includes(headers)) == gcc_tokens(compiler, includes(headers))
+    expected = gcc_tokens(compiler, includes(headers))  # first, since it skips a header that is not installed
+    assert our_tokens(compiler, includes(headers)) == expected
 
 
 @pytest.mark.parametrize("compiler", TARGETS)

@@ -10,7 +10,7 @@ import pytest
 
 import pyrtmod
 from pyrtmod import ClosedError, DSOLibrary, load_module
-from support import SUFFIX, child, is_mapped, replace, wait_until
+from support import SUFFIX, child, is_mapped, replace, unavailable, wait_until
 
 
 def call(library, name):
@@ -185,7 +185,10 @@ def test_dlopen_flags_expose_an_extension_module(cc, tmp_path):
         int from_extension(void) { return 7; }
         static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "host_extension"};
         PyMODINIT_FUNC PyInit_host_extension(void) { return PyModuleDef_Init(&definition); }"""
-    cc(extension, "-I" + sysconfig.get_path("include"), name="host_extension.so")
+    include = sysconfig.get_path("include")
+    if not os.path.exists(f"{include}/Python.h"):
+        unavailable("needs Python's headers")
+    cc(extension, "-I" + include, name="host_extension.so")
     plugin = cc("int from_extension(void); int ask(void) { return from_extension(); }")
     code = """
         import contextlib, warnings

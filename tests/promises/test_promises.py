@@ -6,7 +6,7 @@ import os
 import pickle
 import shutil
 import subprocess
-import tarfile
+import zipfile
 
 import numpy as np
 import pytest
@@ -30,12 +30,12 @@ def test_the_released_interface_is_all_there(version):
 def stored(request, tmp_path_factory, built):
     """A folder of pickles and a cache, written by a release's code from the git history."""
     folder = tmp_path_factory.mktemp("stored")
-    command = ["git", "-C", ROOT, "archive", RELEASES[request.param], "pyrtmod"]
+    command = ["git", "-C", ROOT, "archive", "--format=zip", RELEASES[request.param], "pyrtmod"]
     archive = shutil.which("git") and subprocess.run(command, capture_output=True).stdout
     if not archive:
         unavailable("needs git and a clone with its history")
-    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
-        files.extractall(folder / "code", filter="data")
+    with zipfile.ZipFile(io.BytesIO(archive)) as files:
+        files.extractall(folder / "code")
     for recipe in ("basics", "plugin", "ffi_slots"):
         shutil.copy(built(recipe), folder)
     shutil.copy(built("plugin_v2"), folder / "portable.so")

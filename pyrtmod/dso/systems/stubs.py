@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 _serial = itertools.count(1)
 _open_folders: dict[tuple[int, int], int] = {}  # descriptors by device and inode
+_SHARED_OBJECT = 3
 _ENTRY_AT = 24  # in the header, for both word sizes
 _READ_WRITE = 6
 _GLOBAL_FUNCTION = 0x12
@@ -187,6 +188,7 @@ def build_stub(
     ]
     dynamic = b"".join(layouts.dynamic.pack(tag=tag, value=value) for tag, value in entries)
     header = layouts.header.unpack(model)
+    header.kind = _SHARED_OBJECT  # the model may be a program
     header.entry = header.sections_at = 0
     header.sections = header.section_size = header.section_names = 0
     header.size = header.segments_at = layouts.header.size
