@@ -8,8 +8,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import SimpleNamespace
 
-    from . import Source, Symbol
-    from .elf_symbols import SymbolTable
+    from . import Source
 
 PT_LOAD, PT_DYNAMIC, PT_TLS, PT_GNU_STACK, PT_GNU_PROPERTY = 1, 2, 7, 0x6474E551, 0x6474E553
 GNU_PROPERTY_X86_ISA_1_NEEDED = 0xC0008002
@@ -78,38 +77,31 @@ def read_header(source: Source) -> Header:
 
 
 class ElfTables(Tables):
-    """Checks all extents. Symbols are read if `with_symbols`, and decoded when first asked for."""
+    """All but the symbols. Checks all extents."""
 
     readable = True
 
-    def __init__(self, source: Source, header: Header, with_symbols: bool) -> None:
-        self._path = source.path
+    def __init__(self, source: Source, header: Header) -> None:
+        self.path = source.path
         self.layouts = layouts_for(source.peek(0, 6))
         self.tags: dict[int, int] = {}
-        self._symbols: SymbolTable | None = None
         self._read_dynamic(source, self._read_segments(source))
         flags, more_flags = self.tags.get(DT_FLAGS, 0), self.tags.get(DT_FLAGS_1, 0)
-        self._binds_now = DT_BIND_NOW in self.tags or bool(flags & DF_BIND_NOW or more_flags & DF_1_NOW)
+        self.binds_now = DT_BIND_NOW in self.tags or bool(flags & DF_BIND_NOW or more_flags & DF_1_NOW)
         self.no_default_folders = bool(more_flags & DF_1_NODEFLIB)
         self.no_dlopen = bool(more_flags & DF_1_NOOPEN)
         self.has_packed_relocations = bool(self.tags.get(DT_RELRSZ))
         if more_flags & DF_1_PIE:
             header.role = "executable"
-        strings = source.peek(self._strings_at, min(self.tags[DT_STRSZ], MAX_TABLE_BYTES))
-        self.may_be_sanitized = b"san_init\0" in strings or b"san.so" in strings
-        if with_symbols or self.may_be_sanitized:
-            from . import elf_symbols
-
-            self._symbols = elf_symbols.SymbolTable(source, header, self, strings)
-            self.versions_defined = self._symbols.versions_defined
-            self.versions_needed = self._symbols.versions_needed
+        self.strings = source.peek(self._strings_at, min(self.tags[DT_STRSZ], MAX_TABLE_BYTES))
+        self.may_be_sanitized = b"san_init\0" in self.strings or b"san.so" in self.strings
 
     def _read_segments(self, source: Source) -> SimpleNamespace:
         """Returns the dynamic one."""
         header = source.record(self.layouts.header, 0, "its header")
         layout, what = self.layouts.segment, "its program header table"
         if header.segment_size != layout.size or header.segments > _MAX_SEGMENTS:
-            raise corrupt(self._path, f"{what} is malformed")
+            raise corrupt(self.path, f"{what} is malformed")
         self.segments = segments = []
         dynamic = None
         for row in source.records(layout, header.segments_at, header.segments, what):
@@ -125,7 +117,7 @@ class ElfTables(Tables):
                 self._read_properties(source.peek(row.offset, min(row.size, _MAX_NOTE_BYTES)))
         source.require(max((s.offset + s.size for s in segments if s.size), default=0), "its code")
         if dynamic is None or not dynamic.size:
-            raise corrupt(self._path, "it has no dynamic section (a debug-information file?)")
+            raise corrupt(self.path, "it has no dynamic section (a debug-information file?)")
         return dynamic
 
     def _read_properties(self, note: bytes) -> None:
@@ -139,7 +131,7 @@ class ElfTables(Tables):
     def offset(self, address: int, what: str, size: int = 1) -> int:
         segment = self.segment_at(address)
         if segment is None or address + size > segment.address + segment.size:
-            raise corrupt(self._path, f"{what} lies outside its segments")
+            raise corrupt(self.path, f"{what} lies outside its segments")
         return segment.offset + address - segment.address
 
     def _read_dynamic(self, source: Source, segment: SimpleNamespace) -> None:
@@ -154,9 +146,9 @@ class ElfTables(Tables):
                 names[tag].append(value)
             self.tags[tag] = value
         else:
-            raise corrupt(self._path, f"{what} has no end")
+            raise corrupt(self.path, f"{what} has no end")
         if not self.tags.keys() >= {DT_STRTAB, DT_SYMTAB, DT_STRSZ}:
-            raise corrupt(self._path, f"{what} lacks a symbol or string table")
+            raise corrupt(self.path, f"{what} lacks a symbol or string table")
         for tag in (DT_SYMTAB, *TABLE_TAGS):
             if self.tags.get(tag):
                 self.offset(self.tags[tag], "a dynamic table", 0)
@@ -171,24 +163,13 @@ class ElfTables(Tables):
 
     def string(self, source: Source, index: int) -> str:
         if index >= self.tags[DT_STRSZ]:
-            raise corrupt(self._path, "a name lies outside its string table")
+            raise corrupt(self.path, "a name lies outside its string table")
         return source.name(self._strings_at + index)
 
-    def relocated(self, source: Source, lazy: bool) -> set[str]:
-        symbols = self._symbols
-        return symbols.relocated(source, lazy and not self._binds_now) if symbols else set()
 
-    def exports(self) -> list[Symbol]:
-        return self._symbols.exports() if self._symbols else []
+def read_tables(source: Source, header: Header, with_symbols: bool) -> ElfTables:
+    if not with_symbols and not (tables := ElfTables(source, header)).may_be_sanitized:
+        return tables
+    from .elf_symbols import SymbolTables
 
-    def find_exports(self, start: str) -> list[Symbol] | None:
-        return self._symbols.find_exports(start) if self._symbols else []
-
-    def imports(self) -> list[Symbol]:
-        return self._symbols.imports() if self._symbols else []
-
-    def runs_by_itself(self) -> bool:
-        return self._symbols is None or self._symbols.runs_by_itself()
-
-
-read_tables = ElfTables
+    return SymbolTables(source, header)

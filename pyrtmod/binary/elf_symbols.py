@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from _weakref import proxy
 from itertools import compress, repeat
 
 from . import MAX_NAME_BYTES, MAX_SYMBOLS, MAX_TABLE_BYTES, Symbol, corrupt, decode_name, elf
@@ -34,13 +33,11 @@ _NEEDED_VERSION = "hash:I flags:H index:H name:I next:I"
 _STARTS_STD_THREAD = "_ZNSt6thread15_M_start_thread"  # libc++ calls pthread_create instead
 
 
-class SymbolTable:
-    """Read at once, and decoded when first asked for."""
+class SymbolTables(elf.ElfTables):
+    """The symbols are read at once, and decoded when first asked for."""
 
-    def __init__(self, source: Source, header: Header, dynamic: elf.ElfTables, strings: bytes) -> None:
-        self._path, self._strings = source.path, strings
-        self._dynamic: elf.ElfTables = proxy(dynamic)  # its owner: a cycle would hold megabytes
-        self._tags, self._layouts = dynamic.tags, dynamic.layouts
+    def __init__(self, source: Source, header: Header) -> None:
+        super().__init__(source, header)
         self.versions_defined: list[str] = []
         self.versions_needed: list[tuple[str, str]] = []
         self._version_names: dict[int, str] = {}
@@ -56,35 +53,35 @@ class SymbolTable:
 
         def linked(address: int | None, fields: str) -> Iterator[tuple[int, SimpleNamespace]]:
             """Records that each give the distance to the next, with their addresses."""
-            layout = self._layouts.layout(fields)
+            layout = self.layouts.layout(fields)
             while address is not None:
                 if next(budget, None) is None:
-                    raise corrupt(self._path, f"{what} has no end")
-                record = source.record(layout, self._dynamic.offset(address, what), what)
+                    raise corrupt(self.path, f"{what} has no end")
+                record = source.record(layout, self.offset(address, what), what)
                 yield address, record
                 address = address + record.next if record.next else None
 
-        for address, version in linked(self._tags.get(elf.DT_VERDEF), _DEFINED):
+        for address, version in linked(self.tags.get(elf.DT_VERDEF), _DEFINED):
             if not version.flags & 1:  # the base entry names the file itself
                 _, first = next(linked(address + version.names, _DEFINED_NAME))
-                name = self._version_names[version.index] = self._dynamic.string(source, first.name)
+                name = self._version_names[version.index] = self.string(source, first.name)
                 self.versions_defined.append(name)
-        for address, library in linked(self._tags.get(elf.DT_VERNEED), _NEEDED):
-            file = self._dynamic.string(source, library.file)
+        for address, library in linked(self.tags.get(elf.DT_VERNEED), _NEEDED):
+            file = self.string(source, library.file)
             for _, version in linked(address + library.versions, _NEEDED_VERSION):
-                name = self._dynamic.string(source, version.name)
+                name = self.string(source, version.name)
                 self._version_names[version.index & 0x7FFF] = name
                 if not version.flags & 2:  # a weak need may go unmet
                     self.versions_needed.append((file, name))
 
     def _count_symbols(self, source: Source, header: Header) -> int:
         """ELF stores no symbol count: it follows from the hash table."""
-        word, what = self._layouts.order + "I", "its hash table"
-        if elf.DT_GNU_HASH in self._tags:
+        word, what = self.layouts.order + "I", "its hash table"
+        if elf.DT_GNU_HASH in self.tags:
             start = self._offset_of(elf.DT_GNU_HASH, what)
             buckets, first, bloom_words = source.numbers(word, start, 3, what)
             if buckets > MAX_SYMBOLS:
-                raise corrupt(self._path, f"{what} claims {buckets} buckets")
+                raise corrupt(self.path, f"{what} claims {buckets} buckets")
             start += 16 + bloom_words * header.bits // 8
             last = max(source.numbers(word, start, buckets, what), default=0)
             while first <= last <= MAX_SYMBOLS and last:
@@ -94,48 +91,48 @@ class SymbolTable:
                     last += 1
                     if link & 1:  # the end of the last chain
                         return last
-        elif elf.DT_HASH in self._tags:
+        elif elf.DT_HASH in self.tags:
             if (header.machine, header.bits) == ("s390", 64):
-                word = self._layouts.order + "Q"
+                word = self.layouts.order + "Q"
             _, chains = source.numbers(word, self._offset_of(elf.DT_HASH, what), 2, what)
             return chains
         # With no exports the hash table is empty, and the symbols end where the next table begins.
-        start = self._tags[elf.DT_SYMTAB]
-        later = [self._tags[tag] for tag in elf.TABLE_TAGS if self._tags.get(tag, 0) > start]
-        return (min(later, default=start) - start) // self._layouts.symbol.size
+        start = self.tags[elf.DT_SYMTAB]
+        later = [self.tags[tag] for tag in elf.TABLE_TAGS if self.tags.get(tag, 0) > start]
+        return (min(later, default=start) - start) // self.layouts.symbol.size
 
     def _read_symbols(self, source: Source, header: Header) -> None:
         count = self._count_symbols(source, header)
         if count > MAX_SYMBOLS:
-            raise corrupt(self._path, f"it claims {count} symbols; the limit is {MAX_SYMBOLS}")
-        size, what = count * self._layouts.symbol.size, "its symbol table"
+            raise corrupt(self.path, f"it claims {count} symbols; the limit is {MAX_SYMBOLS}")
+        size, what = count * self.layouts.symbol.size, "its symbol table"
         self._symbols = source.read(self._offset_of(elf.DT_SYMTAB, what, size), size, what)
-        if self._tags[elf.DT_STRSZ] > MAX_TABLE_BYTES:
-            raise corrupt(self._path, f"its string table claims {self._tags[elf.DT_STRSZ]} bytes")
+        if self.tags[elf.DT_STRSZ] > MAX_TABLE_BYTES:
+            raise corrupt(self.path, f"its string table claims {self.tags[elf.DT_STRSZ]} bytes")
         self._versions = (0,) * count
-        if elf.DT_VERSYM in self._tags:
+        if elf.DT_VERSYM in self.tags:
             start = self._offset_of(elf.DT_VERSYM, what := "a version table", 2 * count)
-            self._versions = source.numbers(self._layouts.order + "H", start, count, what)
+            self._versions = source.numbers(self.layouts.order + "H", start, count, what)
 
     def _offset_of(self, tag: int, what: str, size: int = 1) -> int:
-        return self._dynamic.offset(self._tags[tag], what, size)
+        return self.offset(self.tags[tag], what, size)
 
     def relocated(self, source: Source, lazy: bool) -> set[str]:
         """The names that a load resolves. A lazy one leaves out functions that are only called."""
         tables = [(elf.DT_RELA, elf.DT_RELASZ, elf.DT_RELA), (elf.DT_REL, elf.DT_RELSZ, elf.DT_REL)]
-        if not lazy:
-            kind = elf.DT_RELA if self._tags.get(elf.DT_PLTREL) == elf.DT_RELA else elf.DT_REL
+        if not lazy or self.binds_now:
+            kind = elf.DT_RELA if self.tags.get(elf.DT_PLTREL) == elf.DT_RELA else elf.DT_REL
             tables.append((elf.DT_JMPREL, elf.DT_PLTRELSZ, kind))
-        shift, what = 32 if self._layouts.bits == 64 else 8, "its relocation table"
+        shift, what = 32 if self.layouts.bits == 64 else 8, "its relocation table"
         indices = set()
         for tag, size_tag, kind in tables:
-            layout = self._layouts.layout(_RELOCATIONS[kind])
-            size = self._tags.get(size_tag, 0) // layout.size * layout.size
-            if size and tag in self._tags:
+            layout = self.layouts.layout(_RELOCATIONS[kind])
+            size = self.tags.get(size_tag, 0) // layout.size * layout.size
+            if size and tag in self.tags:
                 rows = source.read(self._offset_of(tag, what), size, what)
                 indices |= {info >> shift for (info,) in layout.column(rows, "info")}
-        names = enumerate(self._layouts.symbol.column(self._symbols, "name"))
-        return {self._dynamic.string(source, name) for index, (name,) in names if index in indices}
+        names = enumerate(self.layouts.symbol.column(self._symbols, "name"))
+        return {self.string(source, name) for index, (name,) in names if index in indices}
 
     def runs_by_itself(self) -> bool:
         names = (symbol.name for symbol in self.imports())
@@ -157,17 +154,17 @@ class SymbolTable:
         if self._exports is not None or not is_worth_it or not start.isascii():
             return None
         text, starts, place = start.encode(), set(), -1
-        while (place := self._strings.find(text, place + 1)) >= 0:
+        while (place := self.strings.find(text, place + 1)) >= 0:
             starts.add(place)
         return self._decode(self._rows_where("name", starts), defined=True) if starts else []
 
     def _rows_where(self, field: str, values: set[int]) -> Iterator[bool]:
         wanted = {(value,) for value in values}
-        return map(wanted.__contains__, self._layouts.symbol.column(self._symbols, field))
+        return map(wanted.__contains__, self.layouts.symbol.column(self._symbols, field))
 
     def _decode(self, chosen: Iterable[bool], defined: bool) -> list[Symbol]:
         """The exports or the imports among the rows that are chosen."""
-        strings, layout = self._strings, self._layouts.symbol
+        strings, layout = self.strings, self.layouts.symbol
         budget = 16 * len(strings) + MAX_NAME_BYTES  # names may share their tails, within reason
         indices = list(compress(range(len(self._versions)), chosen))
         table = b"".join([self._symbols[i * layout.size : (i + 1) * layout.size] for i in indices])
@@ -183,14 +180,14 @@ class SymbolTable:
             end = strings.find(b"\0", start, start + MAX_NAME_BYTES)
             budget -= end - start
             if end < 0 or budget < 0:
-                raise corrupt(self._path, "a symbol's name is out of bounds or too long")
+                raise corrupt(self.path, "a symbol's name is out of bounds or too long")
             name = decode_name(strings[start:end])
             version = self._version_names.get(self._versions[index] & 0x7FFF)
             if section == elf.SHN_ABS and name == version:  # a marker for the version itself
                 continue
             is_function = info & 15 in (STT_FUNC, STT_GNU_IFUNC)
             if info & 15 == STT_NOTYPE and defined and section != elf.SHN_ABS:  # from assembly
-                segment = self._dynamic.segment_at(address)
+                segment = self.segment_at(address)
                 is_function = segment is not None and segment.executable
             symbol = Symbol(name, is_function, address, size, version, info >> 4 == STB_WEAK)
             symbol.superseded = bool(self._versions[index] & 0x8000)

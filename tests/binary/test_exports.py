@@ -26,8 +26,8 @@ def path(cc, tmp_path):
 @pytest.fixture
 def listings(monkeypatch):
     """Grows each time that all exports of a file are asked for."""
-    calls, exports = [], elf_symbols.SymbolTable.exports
-    monkeypatch.setattr(elf_symbols.SymbolTable, "exports", lambda self: calls.append(1) or exports(self))
+    calls, exports = [], elf_symbols.SymbolTables.exports
+    monkeypatch.setattr(elf_symbols.SymbolTables, "exports", lambda self: calls.append(1) or exports(self))
     return calls
 
 
