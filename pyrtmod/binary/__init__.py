@@ -30,6 +30,25 @@ _READERS = {
         b"\xca\xfe\xba\xbe", b"\xca\xfe\xba\xbf",
     ),
 }  # fmt: skip
+# Those of POSIX and C, macOS and Windows. Each system also has libraries that offer another's.
+_RUNS_CODE_LATER = frozenset((
+    "pthread_create", "thrd_create", "clone", "timer_create", "mq_notify", "getaddrinfo_a",
+    "aio_read", "aio_read64", "aio_write", "aio_write64", "lio_listio", "lio_listio64",
+    "pthread_create_suspended_np", "PyThread_start_new_thread",
+    "CreateThread", "CreateRemoteThread", "CreateRemoteThreadEx", "_beginthread", "_beginthreadex",
+    "_Thrd_start", "_Thrd_create", "QueueUserWorkItem", "RegisterWaitForSingleObject",
+    "CreateTimerQueueTimer", "timeSetEvent", "TrySubmitThreadpoolCallback", "CreateThreadpoolWork",
+    "CreateThreadpoolTimer", "CreateThreadpoolWait", "CreateThreadpoolIo",
+    "pthread_key_create", "__pthread_key_create", "tss_create", "__cxa_thread_atexit",
+    "__cxa_thread_atexit_impl", "_tlv_atexit", "FlsAlloc",
+    "signal", "sigaction", "__sigaction", "sigset", "ssignal", "bsd_signal", "sysv_signal", "__sysv_signal",
+    "SetConsoleCtrlHandler", "AddVectoredExceptionHandler", "AddVectoredContinueHandler",
+))  # fmt: skip
+_FAMILIES_THAT_RUN_CODE_LATER = (
+    "_ZNSt6thread15_M_start_thread",  # libstdc++'s, under MinGW too; libc++ calls pthread_create instead
+    "dispatch_async", "dispatch_after", "dispatch_barrier_async", "dispatch_group_async",
+    "dispatch_group_notify", "dispatch_source_", "dispatch_io_",
+)  # fmt: skip
 
 
 class Layout:
@@ -225,7 +244,10 @@ class Tables:
 
     def runs_by_itself(self) -> bool:
         """Whether it imports a way to start threads, or to set thread-exit or signal handlers."""
-        return True  # there is no telling
+        if not self.readable:
+            return True  # there is no telling
+        names = (symbol.name for symbol in self.imports())
+        return any(name in _RUNS_CODE_LATER or name.startswith(_FAMILIES_THAT_RUN_CODE_LATER) for name in names)
 
     def segment_at(self, address: int) -> Segment | None:
         for segment in self.segments:

@@ -14,15 +14,6 @@ if TYPE_CHECKING:
     from . import Header, Source
 
 STT_NOTYPE, STT_FUNC, STT_GNU_IFUNC, STB_WEAK = 0, 2, 10, 2
-_RUNS_CODE_LATER = frozenset((
-    "pthread_create", "thrd_create", "clone", "timer_create", "mq_notify", "getaddrinfo_a",
-    "aio_read", "aio_read64", "aio_write", "aio_write64", "lio_listio", "lio_listio64",
-    "PyThread_start_new_thread",
-    "pthread_key_create", "__pthread_key_create", "tss_create", "__cxa_thread_atexit",
-    "__cxa_thread_atexit_impl",
-    "signal", "sigaction", "__sigaction", "sigset", "ssignal", "bsd_signal", "sysv_signal",
-    "__sysv_signal",
-))  # fmt: skip
 _FEW_SYMBOLS = 1000
 _MAX_SEARCHES = 40  # by then, decoding all exports would have cost no more
 _RELOCATIONS = {elf.DT_REL: "offset:word info:word", elf.DT_RELA: "offset:word info:word addend:word"}
@@ -30,7 +21,6 @@ _DEFINED = "revision:H flags:H index:H count:H hash:I names:I next:I"
 _DEFINED_NAME = "name:I next:I"
 _NEEDED = "revision:H count:H file:I versions:I next:I"
 _NEEDED_VERSION = "hash:I flags:H index:H name:I next:I"
-_STARTS_STD_THREAD = "_ZNSt6thread15_M_start_thread"  # libc++ calls pthread_create instead
 
 
 class SymbolTables(elf.ElfTables):
@@ -133,10 +123,6 @@ class SymbolTables(elf.ElfTables):
                 indices |= {info >> shift for (info,) in layout.column(rows, "info")}
         names = enumerate(self.layouts.symbol.column(self._symbols, "name"))
         return {self.string(source, name) for index, (name,) in names if index in indices}
-
-    def runs_by_itself(self) -> bool:
-        names = (symbol.name for symbol in self.imports())
-        return any(n in _RUNS_CODE_LATER or n.startswith(_STARTS_STD_THREAD) for n in names)
 
     def imports(self) -> list[Symbol]:
         if self._imports is None:

@@ -49,15 +49,6 @@ N_STAB, N_PEXT, N_TYPE, N_EXT, N_UNDF, N_SECT, N_INDR = 0xE0, 0x10, 0xE, 1, 0, 0
 N_WEAK_REF, N_WEAK_DEF, MH_TWOLEVEL, VM_PROT_EXECUTE = 0x40, 0x80, 0x80, 4
 _HOLDS_INSTRUCTIONS = 0x80000400
 _LINKS = (LC_LOAD_DYLIB, LC_LOAD_WEAK_DYLIB, LC_REEXPORT_DYLIB, LC_LOAD_UPWARD_DYLIB)
-_RUNS_CODE_LATER = frozenset((
-    "pthread_create", "pthread_create_suspended_np", "PyThread_start_new_thread", "aio_read",
-    "aio_write", "lio_listio", "pthread_key_create", "_tlv_atexit", "__cxa_thread_atexit",
-    "signal", "sigaction", "sigset", "bsd_signal",
-))  # fmt: skip
-_QUEUES_WORK = (
-    "dispatch_async", "dispatch_after", "dispatch_barrier_async", "dispatch_group_async",
-    "dispatch_group_notify", "dispatch_source_", "dispatch_io_", "_ZNSt6thread15_M_start_thread",
-)  # fmt: skip
 _KIND, _ABSOLUTE, _WEAK, _FORWARDED = 3, 2, 4, 8  # the flags of an export in the trie
 _MAX_COMPRESSION = 256  # how much longer than the trie its names may be, all told
 
@@ -295,10 +286,6 @@ class MachOTables(Tables):
                 if kind == N_UNDF and raw.startswith(b"_")
             ]
         return self._imports
-
-    def runs_by_itself(self) -> bool:
-        names = (symbol.name for symbol in self.imports())
-        return any(n in _RUNS_CODE_LATER or n.startswith(_QUEUES_WORK) for n in names)
 
 
 class _Cursor:

@@ -8,17 +8,6 @@ _MAX_LIBRARIES = 4096
 _MAX_IMPORTS = 1 << 18
 _MAX_EXPORTS = 1 << 16  # ordinals have 16 bits
 _IS_DLL, _IS_64_BIT, _SECTION_EXECUTES = 0x2000, 0x20B, 0x20000000
-_RUNS_CODE_LATER = frozenset((
-    "CreateThread", "CreateRemoteThread", "CreateRemoteThreadEx", "_beginthread", "_beginthreadex",
-    "_Thrd_start", "_Thrd_create", "thrd_create", "pthread_create", "PyThread_start_new_thread",
-    "QueueUserWorkItem", "RegisterWaitForSingleObject", "CreateTimerQueueTimer", "timeSetEvent",
-    "TrySubmitThreadpoolCallback", "CreateThreadpoolWork", "CreateThreadpoolTimer",
-    "CreateThreadpoolWait", "CreateThreadpoolIo",
-    "FlsAlloc", "tss_create", "pthread_key_create", "__cxa_thread_atexit",
-    "signal", "SetConsoleCtrlHandler", "AddVectoredExceptionHandler", "AddVectoredContinueHandler",
-))  # fmt: skip
-_STARTS_STD_THREAD = "_ZNSt6thread15_M_start_thread"  # under MinGW
-
 _DOS_HEADER = Layout("<", "program:60s start:I")
 _HEADER = Layout("<", "magic:4s machine:H sections:H time:I debug:8s optional_size:H flags:H")
 _DIRECTORIES_AT = {32: 92, 64: 108}  # within the optional header, which follows
@@ -69,10 +58,6 @@ class PeTables(Tables):
 
     def imports(self) -> list[Symbol]:
         return self._imports
-
-    def runs_by_itself(self) -> bool:
-        names = (symbol.name for symbol in self._imports)
-        return any(n in _RUNS_CODE_LATER or n.startswith(_STARTS_STD_THREAD) for n in names)
 
     def _offset(self, address: int) -> int:
         segment = self.segment_at(address)
