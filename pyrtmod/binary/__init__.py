@@ -98,6 +98,21 @@ def decode_name(raw: bytes) -> str:
     return raw.decode("utf-8", "surrogateescape")
 
 
+class Names:
+    """Those in a table of strings, where they may share their tails, within reason."""
+
+    def __init__(self, strings: bytes, path: str) -> None:
+        self._strings, self._path = strings, path
+        self._budget = 16 * len(strings) + MAX_NAME_BYTES
+
+    def at(self, start: int) -> str:
+        end = self._strings.find(b"\0", start, start + MAX_NAME_BYTES)
+        self._budget -= end - start
+        if end < 0 or self._budget < 0:
+            raise corrupt(self._path, "a symbol's name is out of bounds or too long")
+        return self._strings[start:end].decode("utf-8", "surrogateescape")
+
+
 class Source:
     """Reads rather than maps: a mapping raises SIGBUS when its file shrinks."""
 

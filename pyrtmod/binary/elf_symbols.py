@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from itertools import compress, repeat
 
-from . import MAX_NAME_BYTES, MAX_SYMBOLS, MAX_TABLE_BYTES, Symbol, corrupt, decode_name, elf
+from . import MAX_SYMBOLS, MAX_TABLE_BYTES, Names, Symbol, corrupt, elf
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -150,8 +150,7 @@ class SymbolTables(elf.ElfTables):
 
     def _decode(self, chosen: Iterable[bool], defined: bool) -> list[Symbol]:
         """The exports or the imports among the rows that are chosen."""
-        strings, layout = self.strings, self.layouts.symbol
-        budget = 16 * len(strings) + MAX_NAME_BYTES  # names may share their tails, within reason
+        names, layout = Names(self.strings, self.path), self.layouts.symbol
         indices = list(compress(range(len(self._versions)), chosen))
         table = b"".join([self._symbols[i * layout.size : (i + 1) * layout.size] for i in indices])
         rows = layout.columns(table, "section name info visibility address size")
@@ -163,11 +162,7 @@ class SymbolTables(elf.ElfTables):
                 continue
             if not start or not info >> 4 or visibility & 3 in (1, 2):  # nameless, local, hidden
                 continue
-            end = strings.find(b"\0", start, start + MAX_NAME_BYTES)
-            budget -= end - start
-            if end < 0 or budget < 0:
-                raise corrupt(self.path, "a symbol's name is out of bounds or too long")
-            name = decode_name(strings[start:end])
+            name = names.at(start)
             version = self._version_names.get(self._versions[index] & 0x7FFF)
             if section == elf.SHN_ABS and name == version:  # a marker for the version itself
                 continue

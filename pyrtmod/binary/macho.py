@@ -14,6 +14,7 @@ from . import (
     MAX_TABLE_BYTES,
     Header,
     Layout,
+    Names,
     Segment,
     Source,
     Symbol,
@@ -218,40 +219,30 @@ class MachOTables(Tables):
         self._symbols = self._read(source, table.offset, size, "its symbol table")
         self._strings = self._read(source, table.strings_at, table.strings_size, "its string table")
 
-    def _external_symbols(self) -> Iterator[tuple[bytes, int, int, int]]:
+    def _external_symbols(self) -> Iterator[tuple[str, int, int, int]]:
         """Name, type, details and address."""
-        strings = self._strings
-        budget = 16 * len(strings) + MAX_NAME_BYTES  # names may share their tails, within reason
-        rows = self._layouts.symbol.columns(self._symbols, "name kind details address")
-        for start, kind, details, address in rows:
-            if kind & (N_STAB | N_PEXT | N_EXT) == N_EXT:
-                end = strings.find(b"\0", start, start + MAX_NAME_BYTES)
-                budget -= end - start
-                if end < 0 or budget < 0:
-                    raise corrupt(self._path, "a symbol's name is out of bounds or too long")
-                yield strings[start:end], kind & N_TYPE, details, address
+        names = Names(self._strings, self._path)
+        for start, kind, details, address in self._layouts.symbol.columns(self._symbols, "name kind details address"):
+            if kind & (N_STAB | N_PEXT | N_EXT) == N_EXT and (name := names.at(start)).startswith("_"):
+                yield name[1:], kind & N_TYPE, details, address
 
-    def _definitions(self) -> Iterator[tuple[bytes, Symbol]]:
-        """Exports that are yet to be named, sized and, if they have an address, classified."""
+    def _definitions(self) -> Iterator[Symbol]:
+        """Exports that are yet to be sized and, if they have an address, classified."""
         if self._trie is None:  # linked for Mac OS X 10.5 or older
-            for raw, kind, details, address in self._external_symbols():
+            for name, kind, details, address in self._external_symbols():
                 if kind != N_UNDF:
                     at = address if kind == N_SECT else 0
-                    yield raw, Symbol("", kind == N_INDR, at, weak=bool(details & N_WEAK_DEF))
+                    yield Symbol(name, kind == N_INDR, at, weak=bool(details & N_WEAK_DEF))
             return
-
         for raw, flags, offset in walk_trie(self._trie, self._path):
-            is_forwarded = bool(flags & _FORWARDED)
-            at = 0 if is_forwarded or flags & _KIND == _ABSOLUTE else self._image_base + offset
-            yield raw, Symbol("", is_forwarded, at, weak=bool(flags & _WEAK))
+            if raw.startswith(b"_"):  # dlsym can ask for no other name
+                is_forwarded = bool(flags & _FORWARDED)
+                at = 0 if is_forwarded or flags & _KIND == _ABSOLUTE else self._image_base + offset
+                yield Symbol(decode_name(raw[1:]), is_forwarded, at, weak=bool(flags & _WEAK))
 
     def exports(self) -> list[Symbol]:
         if self._exports is None:
-            exports = []
-            for raw, symbol in self._definitions():
-                if raw.startswith(b"_"):  # dlsym can ask for no other name
-                    symbol.name = decode_name(raw[1:])
-                    exports.append(symbol)
+            exports = list(self._definitions())
             self._place_in_sections(exports)
             self._exports = exports
         return self._exports
@@ -277,13 +268,13 @@ class MachOTables(Tables):
             by_ordinal = dict(enumerate(self._libraries[:253], 1)) if self._names_libraries else {}
             self._imports = [
                 Symbol(
-                    decode_name(raw[1:]),
+                    name,
                     is_function=False,  # there is no telling
                     weak=bool(details & N_WEAK_REF),
                     library=by_ordinal.get(details >> 8),
                 )
-                for raw, kind, details, _ in self._external_symbols()
-                if kind == N_UNDF and raw.startswith(b"_")
+                for name, kind, details, _ in self._external_symbols()
+                if kind == N_UNDF
             ]
         return self._imports
 
