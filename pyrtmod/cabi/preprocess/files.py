@@ -5,6 +5,7 @@ import re
 from typing import NamedTuple
 
 from pyrtmod.binary import open_regular
+from pyrtmod.dso import absolute
 
 from . import BLANKS
 from .built_in import compiler_header, libc_header
@@ -125,7 +126,7 @@ class Search:
             elif folder == _STAND_INS:
                 text = libc_header(name, self._is_windows)
             else:
-                path = _path_of(name, folder)
+                path = absolute(os.path.join(folder, name))
                 if (text := self._read(path)) is not None:
                     return Header(path, text, os.path.dirname(path), next_index)
             if text is not None:
@@ -155,11 +156,3 @@ def _breaks_in(text: str) -> int:
 
 def is_path(name: str) -> bool:
     return os.path.isabs(name) or name.replace(os.sep, "/").startswith(("./", "../"))
-
-
-def _path_of(name: str, folder: str) -> str:
-    path = os.path.join(folder, name)
-    if ".." in name:  # which, after a symbolic link, does not lead where the text suggests
-        parent, base = os.path.split(path)
-        path = os.path.join(os.path.realpath(parent), base)
-    return os.path.normpath(path)
