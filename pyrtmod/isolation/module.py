@@ -28,7 +28,7 @@ from pyrtmod.cabi.types import (
     Record,
     TensorPointer,
 )
-from pyrtmod.cabi.types.base import FUNCTION_POINTER
+from pyrtmod.cabi.types.base import FUNCTION_POINTER, element_of, fields_of
 from pyrtmod.cabi.types.functions import NativeFunction
 from pyrtmod.cabi.types.pointers import Memory, is_marker
 from pyrtmod.dso.cache import PrivateCopy
@@ -395,6 +395,7 @@ def _address_in(pointer: Any) -> int | None:
 
 def _refuse_typed_pointers(ctype: Any) -> None:
     """ctypes follows such a field when it is read, and the worker may have written it."""
+    ctype = element_of(ctype)
     if getattr(ctype, "__holds_pointers__", False):
         raise TypeError(f"{ctype.__name__} holds pointers, so it cannot cross to or from an isolated module's process")
     if issubclass(ctype, (ctypes.c_char_p, ctypes.c_wchar_p, ctypes._Pointer, FUNCTION_POINTER)):
@@ -402,11 +403,8 @@ def _refuse_typed_pointers(ctype: Any) -> None:
             f"data that holds pointers ({ctype.__name__}) cannot cross to or from an isolated "
             "module's process; declare them as c_void_p if they are never followed here"
         )
-    if issubclass(ctype, ctypes.Array):
-        _refuse_typed_pointers(ctype._type_)
-    for base in ctype.__mro__:
-        for _, field, *_ in vars(base).get("_fields_", ()):
-            _refuse_typed_pointers(field)
+    for _, field, *_ in fields_of(ctype):
+        _refuse_typed_pointers(field)
 
 
 def _refuse_inner_pointers(value: Any) -> None:

@@ -74,8 +74,10 @@ class ConstantEvaluator:
     def member(self, value: Value, name: str) -> Value:
         if self.is_live:
             self.cursor.fail("it reads memory, so it is not a constant")
+        from pyrtmod.cabi.structures import member_of
+
         record = _pointed_to(value.type) or value.type
-        return Value(0, _member_type(record, name) if isinstance(record, Record) else INT)
+        return Value(0, member_of(record, name).member.type if isinstance(record, Record) else INT)
 
     def call(self, function: Value, arguments: list[Value]) -> Value:
         if self.is_live:
@@ -321,15 +323,6 @@ def _pointed_to(type: CType | None) -> CType | None:
     if isinstance(type, Array):
         return type.element
     return type.target if isinstance(type, Pointer) else None
-
-
-def _member_type(record: Record, name: str) -> CType:
-    from pyrtmod.cabi.structures import layout_of
-
-    for member, _ in layout_of(record).named():
-        if member.name == name:
-            return member.type
-    raise ValueError(f"{record} has no member {name!r}")
 
 
 class _Condition(ConstantEvaluator):

@@ -73,11 +73,16 @@ def alignment_of(type: CType) -> int:
     return max(ctypes.alignment(ctype), layout.alignment if layout else 1)
 
 
-def offset_of(record: CType, member_name: str) -> tuple[int, CType]:
+def member_of(record: CType, member_name: str) -> Placed:
     members = {placed.member.name: placed for placed in layout_of(record).named()}
     if (placed := members.get(member_name)) is None:
         hint = did_you_mean(member_name, members)
         raise ValueError(f"{record} has no member {member_name!r}{hint}")
+    return placed
+
+
+def offset_of(record: CType, member_name: str) -> tuple[int, CType]:
+    placed = member_of(record, member_name)
     if placed.member.bits is not None:
         raise ValueError(f"{member_name!r} is a bit-field of {record}, so it has no offset")
     return placed.offset, placed.member.type

@@ -51,19 +51,11 @@ def array_access(element: Access, length: int) -> ArrayAccess:
     return (TextAccess if isinstance(element.type, Character) else ArrayAccess)(element, length)
 
 
-def pointer_offsets_of(type: CType) -> list[int]:
-    if isinstance(type, Array):
-        return list(access_for(type, None).pointer_offsets)
-    if isinstance(type, Record):
-        members = layout_of(type).members
-        return sorted({p.offset + at for p in members for at in pointer_offsets_of(p.member.type)})
-    return [0] if isinstance(type, Pointer) else []
-
-
 class RecordAccess(Access):
     @functools.cached_property
     def pointer_offsets(self) -> Sequence[int]:  # type: ignore[override]
-        return pointer_offsets_of(self.type)
+        members = layout_of(self.type).members
+        return sorted({p.offset + at for p in members for at in access_for(p.member.type, None).pointer_offsets})
 
     def get(self, holder: Any, offset: int) -> Any:
         return view_of(self.storage, holder, offset)

@@ -20,7 +20,7 @@ from pyrtmod.errors import did_you_mean, plural
 
 from . import Layout, Member, Placed, layout_of, size_of
 from .access import ALLOCATOR_ALIGNMENT, Access, BitFieldAccess, allocate, copy_memory
-from .aggregates import FlexibleAccess, RecordAccess, access_for, array_access, pointer_offsets_of
+from .aggregates import FlexibleAccess, RecordAccess, access_for, array_access
 
 _UNITS = ctypes.c_uint8, ctypes.c_uint16, ctypes.c_uint32, ctypes.c_uint64, ctypes.c_longdouble
 _LARGEST_ALIGNMENT = 16  # that ctypes knows of on every Python
@@ -202,7 +202,7 @@ class CheckedRecord:
     def __copy__(self: Any) -> Any:
         """As in C, the copy points to the same things."""
         cls, size = type(self), ctypes.sizeof(self)
-        pointers = pointer_offsets_of(Record(cls.__name__, cls))
+        pointers = [field.offset + at for field in cls.__positional__ for at in field.access.pointer_offsets]
         if flexible := _flexible_field(cls):
             array = flexible.access.sized(flexible.access.room(self, flexible.offset) or 0)
             size = max(size, flexible.offset + array.size)
