@@ -94,6 +94,20 @@ def test_the_interpreters_rpath(cc, tmp_path):
     assert child(code, path=with_runpath, **options) == "None"
 
 
+def test_musl_sees_the_rpath_of_an_interpreter_that_is_not_position_independent(tmp_path):
+    """Debian's Python is one. musl's rules load nothing, so they can be asked here."""
+    if not shutil.which("patchelf") or not os.path.exists("/usr/bin/python3"):
+        unavailable("needs patchelf and the system's Python")
+    python = shutil.copy("/usr/bin/python3", tmp_path / "python")
+    subprocess.run(["patchelf", "--set-rpath", "$ORIGIN/private", python], check=True)
+    code = """
+        from pyrtmod.dso.dependencies import Node
+        from pyrtmod.dso.systems.musl import Musl
+        print(*dict(Musl().search_rules(Node("top")))["interpreter's RPATH"])
+    """
+    assert child(code, {"PYTHONHOME": "/usr"}, python) == str(tmp_path / "private")
+
+
 def test_a_name_that_is_mapped_already(cc, tmp_path):
     first, _ = (cc("int v;", "-Wl,-soname,libtaken.so", name=f"{d}/libtaken.so") for d in "ab")
     top = cc("int top;", LINK, first, f"-Wl,-rpath,{tmp_path}/b")

@@ -6,10 +6,10 @@ import ctypes
 import os
 
 from pyrtmod.binary import Layout, signature_of, this_program
-from pyrtmod.binary.elf import DT_RPATH, DT_RUNPATH, DT_STRTAB
+from pyrtmod.binary.elf import DT_RPATH, DT_RUNPATH
 
 from .glibc import LOADER_CACHE, Glibc, system_folders
-from .posix import bind, dynamic_entries, link_map
+from .posix import bind, program_string
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -40,7 +40,9 @@ def search_rules(glibc: Glibc, parent: Node) -> Iterator[tuple[str, list[str]]]:
         for node in parent.ancestry():
             if node.tables.rpath and node.tables.runpath is None:
                 yield "RPATH", glibc.folders_in(node.tables.rpath, node.path or "")
-        yield "interpreter's RPATH", _interpreter_folders(glibc)
+        # The interpreter's RPATH ends every chain. Its RUNPATH serves only itself.
+        if (rpath := program_string(DT_RPATH)) and program_string(DT_RUNPATH) is None:
+            yield "interpreter's RPATH", glibc.folders_in(rpath, os.path.realpath(this_program()))
     if variable := glibc.library_path_at_start():
         yield "LD_LIBRARY_PATH", variable.replace(";", ":").split(":")
     if runpath:
@@ -53,19 +55,6 @@ def search_rules(glibc: Glibc, parent: Node) -> Iterator[tuple[str, list[str]]]:
         defaults = tuple(f"{folder}/" for folder in system_folders())
         others = (os.path.dirname(path) for path in listed if not path.startswith(defaults))
         yield "ld.so.cache", list(dict.fromkeys(others))
-
-
-def _interpreter_folders(glibc: Glibc) -> list[str]:
-    """Its RPATH ends every chain of RPATHs. Its RUNPATH serves only itself."""
-    record = link_map("")
-    entries = dynamic_entries(record) if record else {}
-    if not record or DT_RPATH not in entries or DT_RUNPATH in entries:
-        return []
-    strings = entries[DT_STRTAB]
-    if strings < record.base:  # on some processors glibc leaves it an offset
-        strings += record.base
-    rpath = os.fsdecode(ctypes.string_at(strings + entries[DT_RPATH]))
-    return glibc.folders_in(rpath, os.path.realpath(this_program())) if rpath else []
 
 
 def read_cache(path: str) -> dict[str, list[str]]:

@@ -7,10 +7,10 @@ import os
 import struct
 from _collections_abc import Mapping  # which `os` has imported already
 
-from pyrtmod.binary import elf, read_binary, read_with_symbols, signature_of, this_program
+from pyrtmod.binary import elf, read_with_symbols, signature_of, this_program
 from pyrtmod.errors import Problem, cannot_load
 
-from .posix import ElfSystem, dynamic_entries, link_map
+from .posix import ElfSystem, dynamic_entries, link_map, program_string
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -143,7 +143,7 @@ class Musl(ElfSystem):
             if search_path := node.tables.runpath or node.tables.rpath:
                 yield rule, self.folders_in(search_path, node.path or "")
         interpreter = os.path.realpath(this_program())  # which every chain ends with
-        if search_path := _search_path_of(interpreter):
+        if search_path := program_string(elf.DT_RUNPATH) or program_string(elf.DT_RPATH):
             yield "interpreter's RPATH", self.folders_in(search_path, interpreter)
         yield "system", self.default_places()
 
@@ -179,14 +179,6 @@ def _lacks_data(path: str) -> bool:
 
     tree = dependency_tree(path, read_with_symbols(path).tables)
     return bool(relocated(find_unresolved(tree), lazy=True))
-
-
-def _search_path_of(program: str) -> str | None:
-    try:
-        tables = read_binary(program).tables
-    except OSError:
-        return None
-    return tables.runpath or tables.rpath
 
 
 def _split(folders: str) -> list[str]:

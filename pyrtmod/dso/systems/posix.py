@@ -57,8 +57,8 @@ _SMALLEST_NORMAL = sys.float_info.min
 
 
 def link_map(name: str) -> SimpleNamespace | None:
-    """The public start of <link.h>'s record of a mapped library: `base`, `path` and `dynamic`."""
-    handle = _dlopen(os.fsencode(name), os.RTLD_LAZY | os.RTLD_NOLOAD)
+    """The public start of <link.h>'s record of a mapped library: `base`, `path` and `dynamic`. "" is the program."""
+    handle = _dlopen(os.fsencode(name) or None, os.RTLD_LAZY | os.RTLD_NOLOAD)
     if not handle:
         return None
     record, found = c_void_p(), None
@@ -75,6 +75,19 @@ def dynamic_entries(record: SimpleNamespace) -> dict[int, int]:
     while entries[count][0]:
         count += 1
     return dict(entries[:count])
+
+
+def program_string(tag: int) -> str | None:
+    """One from the interpreter's own dynamic section, such as its RPATH."""
+    from pyrtmod.binary.elf import DT_STRTAB
+
+    record = link_map("")
+    if not record or tag not in (entries := dynamic_entries(record)):
+        return None
+    strings = entries[DT_STRTAB]
+    if strings < record.base:  # musl leaves it an offset, as glibc does on some processors
+        strings += record.base
+    return os.fsdecode(ctypes.string_at(strings + entries[tag]))
 
 
 def file_at(address: int) -> str | None:
