@@ -225,6 +225,7 @@ class Tables:
     """A library's dynamic-linking tables. This base is that of a format with no reader."""
 
     readable = False
+    path: str
     soname: str | None = None
     rpath: str | None = None
     runpath: str | None = None
@@ -269,6 +270,12 @@ class Tables:
             if 0 <= address - segment.address < segment.size:
                 return segment
         return None
+
+    def offset(self, address: int, what: str, size: int = 1) -> int:
+        segment = self.segment_at(address)
+        if segment is None or address + size > segment.address + segment.size:
+            raise corrupt(self.path, f"{what} lies outside its segments")
+        return segment.offset + address - segment.address
 
     def extent(self, symbol: Symbol) -> tuple[int, int]:
         """Offset and size of a symbol's bytes in the file, cut to what its segment holds."""

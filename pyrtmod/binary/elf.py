@@ -128,12 +128,6 @@ class ElfTables(Tables):
                 self.x86_level = entry.value.bit_length()  # one bit for each level
             start += 8 + entry.size + -entry.size % (self.layouts.bits // 8)
 
-    def offset(self, address: int, what: str, size: int = 1) -> int:
-        segment = self.segment_at(address)
-        if segment is None or address + size > segment.address + segment.size:
-            raise corrupt(self.path, f"{what} lies outside its segments")
-        return segment.offset + address - segment.address
-
     def _read_dynamic(self, source: Source, segment: SimpleNamespace) -> None:
         layout, what = self.layouts.dynamic, "its dynamic section"
         size = min(segment.size // layout.size, MAX_ENTRIES) * layout.size

@@ -33,14 +33,14 @@ class PeTables(Tables):
     readable = True
 
     def __init__(self, source: Source, header: Header, with_symbols: bool) -> None:
-        self._path = source.path
+        self.path = source.path
         self._exports: list[Symbol] = []
         self._imports: list[Symbol] = []
         what = "its header"
         start = source.record(_DOS_HEADER, 0, what).start
         fields, optional = source.record(_HEADER, start, what), start + _HEADER.size
         if fields.sections > _MAX_SECTIONS:
-            raise corrupt(self._path, f"it claims {fields.sections} sections")
+            raise corrupt(self.path, f"it claims {fields.sections} sections")
         sections_at = optional + fields.optional_size
         self.segments = [
             Segment(row.address, row.offset, row.size, bool(row.flags & _SECTION_EXECUTES))
@@ -59,56 +59,50 @@ class PeTables(Tables):
     def imports(self) -> list[Symbol]:
         return self._imports
 
-    def _offset(self, address: int) -> int:
-        segment = self.segment_at(address)
-        if segment is None:
-            raise corrupt(self._path, "a table lies outside its sections")
-        return segment.offset + address - segment.address
-
     def _read_exports(self, source: Source, start: int, size: int, with_symbols: bool) -> None:
         what = "its export table"
-        table = source.record(_EXPORTS, self._offset(start), what)
+        table = source.record(_EXPORTS, self.offset(start, what), what)
         if not any(vars(table).values()):  # a file that was sized first and is still being written
-            raise corrupt(self._path, f"{what} is blank")
+            raise corrupt(self.path, f"{what} is blank")
         if not with_symbols or not table.named:
             return
         if max(table.count, table.named) > _MAX_EXPORTS:
-            raise corrupt(self._path, f"{what} claims {max(table.count, table.named)} entries")
-        addresses = source.numbers("<I", self._offset(table.addresses), table.count, what)
-        names = source.numbers("<I", self._offset(table.names), table.named, what)
-        ordinals = source.numbers("<H", self._offset(table.ordinals), table.named, what)
+            raise corrupt(self.path, f"{what} claims {max(table.count, table.named)} entries")
+        addresses = source.numbers("<I", self.offset(table.addresses, what), table.count, what)
+        names = source.numbers("<I", self.offset(table.names, what), table.named, what)
+        ordinals = source.numbers("<H", self.offset(table.ordinals, what), table.named, what)
         for name_at, ordinal in zip(names, ordinals, strict=True):
             if ordinal >= table.count:
-                raise corrupt(self._path, f"{what} has an index out of range")
+                raise corrupt(self.path, f"{what} has an index out of range")
             address = addresses[ordinal]
             segment = self.segment_at(address)
             forwarded = start <= address < start + size
             is_function = forwarded or (segment is not None and segment.executable)
-            self._exports.append(Symbol(source.name(self._offset(name_at)), is_function, address))
+            self._exports.append(Symbol(source.name(self.offset(name_at, what)), is_function, address))
 
     def _read_imports(self, source: Source, start: int, bits: int, with_symbols: bool) -> None:
         what = "its import table"
         self.needed = needed = []
         budget = _MAX_IMPORTS
         for index in range(_MAX_LIBRARIES):
-            row = source.record(_IMPORT, self._offset(start + _IMPORT.size * index), what)
+            row = source.record(_IMPORT, self.offset(start + _IMPORT.size * index, what), what)
             if not row.name:
                 return
-            library = source.name(self._offset(row.name))
+            library = source.name(self.offset(row.name, what))
             needed.append(library)
-            offset = self._offset(row.lookups or row.slots)
+            offset = self.offset(row.lookups or row.slots, what)
             while with_symbols and budget:
                 (entry,) = source.numbers("<Q" if bits == 64 else "<I", offset, 1, what)
                 if not entry:
                     break
                 if not entry >> (bits - 1):  # otherwise imported by number
-                    name = source.name(self._offset(entry) + 2)
+                    name = source.name(self.offset(entry, what) + 2)
                     self._imports.append(Symbol(name, True, library=library))
                 offset += bits // 8
                 budget -= 1
             if not budget:
                 break
-        raise corrupt(self._path, f"{what} has no end")
+        raise corrupt(self.path, f"{what} has no end")
 
 
 read_tables = PeTables
