@@ -83,14 +83,12 @@ class Record(Composite):
         self._ctype = ctype
 
     def _lay_out(self, layout: Callable[[], Any]) -> None:
-        ctype = self.problem = None
+        self.problem = None
         try:
-            ctype = layout()
+            self._ctype = layout()
         except ValueError as error:
             self.problem = str(error)
-        finally:
-            self._ctype = ctype  # never one that is half made
-        if ctype is not None:
+        if self._ctype is not None:
             self._layout = None
 
     @property
