@@ -207,7 +207,7 @@ class LibraryModule(CModule):
             raise NotFoundError(f"{export.source.where} declares it, but {lack}")
 
     def variable(self, name: str) -> Place:
-        from .structures.aggregates import variable_in
+        from .structures.access import variable_in
 
         return variable_in(self.lease, self.scope.find(name))
 

@@ -11,7 +11,7 @@ import pytest
 import pyrtmod
 from pyrtmod.cabi.scope import Scope
 from pyrtmod.cabi.structures import Member, alignment_of, lay_out, offset_of, size_of
-from pyrtmod.cabi.structures.aggregates import Variable
+from pyrtmod.cabi.structures.access import Variable
 from pyrtmod.cabi.structures.classes import class_for
 from pyrtmod.cabi.types import (
     STANDARD_TYPES,

@@ -19,8 +19,17 @@ from pyrtmod.dso.library import Lease
 from pyrtmod.errors import did_you_mean, plural
 
 from . import Layout, Member, Placed, layout_of, size_of
-from .access import ALLOCATOR_ALIGNMENT, Access, BitFieldAccess, allocate, copy_memory
-from .aggregates import FlexibleAccess, RecordAccess, access_for, array_access
+from .access import (
+    ALLOCATOR_ALIGNMENT,
+    Access,
+    BitFieldAccess,
+    FlexibleAccess,
+    RecordAccess,
+    access_for,
+    allocate,
+    array_access,
+    copy_memory,
+)
 
 _UNITS = ctypes.c_uint8, ctypes.c_uint16, ctypes.c_uint32, ctypes.c_uint64, ctypes.c_longdouble
 _LARGEST_ALIGNMENT = 16  # that ctypes knows of on every Python
