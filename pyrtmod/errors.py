@@ -69,6 +69,12 @@ def cannot_load(path: str, *problems: Problem, system_text: str = "") -> LoadErr
     return LoadError(f"cannot load {printable(path)}: " + "\n".join(lines), path, problems)
 
 
+def refusal(kind: str, *lines: str) -> LoadError:
+    """One without a path, which a caller that knows it may add."""
+    problem = Problem(kind, *lines)
+    return LoadError(problem.message, None, [problem])
+
+
 def printable(text: str) -> str:
     """Escape what a terminal would act on: names read from files are not to be trusted."""
     if text.isprintable():

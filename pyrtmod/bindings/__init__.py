@@ -18,7 +18,7 @@ from pyrtmod.cabi.namespace import resolve
 from pyrtmod.cabi.preprocess.platform import predefined
 from pyrtmod.cabi.scope import BUILT_IN, Definitions, Source
 from pyrtmod.dso.search import is_bare
-from pyrtmod.errors import LoadError, Problem, printable
+from pyrtmod.errors import printable, refusal
 from pyrtmod.load import load_module
 
 TYPE_CHECKING = False
@@ -34,8 +34,7 @@ def install(version: int, /, *arguments: Any, **fields: Any) -> None:
     """Make the module that is being imported stand for its library. A format chooses the rest."""
     if version != FORMAT_VERSION:
         cause = f"these bindings were written in format {version}"
-        problem = Problem("unsupported", cause, "upgrade pyrtmod to read them")
-        raise LoadError(problem.message, None, [problem])
+        raise refusal("unsupported", cause, "upgrade pyrtmod to read them")
     _install(*arguments, **fields)
 
 

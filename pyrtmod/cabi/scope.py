@@ -11,7 +11,7 @@ import sys
 import weakref
 from collections.abc import MutableMapping
 
-from pyrtmod.errors import LoadError, Problem
+from pyrtmod.errors import refusal
 
 from .types import CType, Enum, Record, Signature, Unsupported, pointer_to
 from .types.aggregates import layout_lock
@@ -99,8 +99,7 @@ class Definitions:
             cause = f"{what} has the types and constants of {theirs}, not of {ours}"
         else:
             return cls(data)
-        problem = Problem("unsupported", cause, remedy)
-        raise LoadError(problem.message, None, [problem])
+        raise refusal("unsupported", cause, remedy)
 
     def stored(self) -> dict[str, Any]:
         return {

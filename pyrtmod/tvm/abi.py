@@ -196,7 +196,7 @@ class TvmAbi:
         return dict.fromkeys(code.function_names())
 
     def obstacles(self, file: LibraryFile) -> Mapping[str, str]:
-        from .models import ModelModule
+        from .models import ModelModule, needing
 
         modules = self.modules(file, Lease(file.path, None), outline=True)
         obstacles = modules[0].obstacles() if isinstance(modules[0], ModelModule) else {}
@@ -205,10 +205,7 @@ class TvmAbi:
         if absent := {name for name in called if not any(name in module for module in modules)}:
             absent.difference_update(registry.list_global_func_names())
         if absent:  # no symbol says which kernel calls which
-            obstacles["a kernel"] = (
-                f"needs {', '.join(sorted(absent))}, which neither the library nor the registry "
-                "has; supply what is missing with register_func"
-            )
+            obstacles["a kernel"] = needing(absent)
         return obstacles
 
 

@@ -15,7 +15,7 @@ from pyrtmod.arrays.dtypes import OPENCL
 from pyrtmod.arrays.memory import HOST
 from pyrtmod.arrays.tensor import Tensor
 from pyrtmod.devices import opencl
-from pyrtmod.errors import CallError, LoadError, Problem
+from pyrtmod.errors import CallError, LoadError, refusal
 from pyrtmod.function import Function
 from pyrtmod.guards.scopes import thread
 from pyrtmod.module import Module
@@ -81,8 +81,7 @@ def load_opencl(stream: Window) -> Module:
 
 
 def _unsupported(detail: str) -> LoadError:
-    problem = Problem("unsupported", f"its OpenCL module {detail}")
-    return LoadError(problem.message, None, [problem])
+    return refusal("unsupported", f"its OpenCL module {detail}")
 
 
 def _launcher(name: str, source: str, letters: list[str], tags: list[str]) -> Callable[[int, int], None]:

@@ -18,7 +18,7 @@ from pyrtmod.arrays.memory import bytes_at
 from pyrtmod.arrays.staging import Policy
 from pyrtmod.arrays.tensor import allocate, size_of, view
 from pyrtmod.binary import Layout, decode_name
-from pyrtmod.errors import LoadError, Problem, cannot_load
+from pyrtmod.errors import LoadError, Problem, cannot_load, refusal
 from pyrtmod.module import Module, imports_of
 
 from .abi import KernelModule
@@ -44,8 +44,7 @@ _TENSOR_HEADER = Layout("<", "magic:Q reserved:Q device:i index:i rank:i")
 
 
 def malformed(what: str, detail: str) -> LoadError:
-    problem = Problem("corrupt", f"{what} is corrupt: {detail}")
-    return LoadError(problem.message, None, [problem])
+    return refusal("corrupt", f"{what} is corrupt: {detail}")
 
 
 class Home:
@@ -296,15 +295,13 @@ def _load(key: str, payload: Window) -> Module:
         elif key in _OLDER_KINDS:
             remedy = f"this is {_OLDER_KINDS[key]}; {RECOMPILE}"
         cause = f"it embeds a module of kind {key[:200]!r}, and there is no loader {name}"
-        raise LoadError("", None, [Problem("missing-loader", cause, f"available: {', '.join(known)}", remedy)])
+        raise refusal("missing-loader", cause, f"available: {', '.join(known)}", remedy)
     try:
         module = loader(payload)
     except LoadError:
         raise
     except Exception as error:
-        problem = Problem("loader-failed", f"{name} raised {type(error).__name__}: {error}")
-        raise LoadError("", None, [problem]) from error
+        raise refusal("loader-failed", f"{name} raised {type(error).__name__}: {error}") from error
     if not isinstance(module, Module):
-        problem = Problem("loader-failed", f"{name} returned {type(module).__name__}, not a Module")
-        raise LoadError("", None, [problem])
+        raise refusal("loader-failed", f"{name} returned {type(module).__name__}, not a Module")
     return module

@@ -22,9 +22,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from pyrtmod.arrays.memory import StoragePool
-
-
 Shape = tuple[int, ...]
 TABLE = Table()
 CHECKS = Table()

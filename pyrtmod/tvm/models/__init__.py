@@ -157,6 +157,13 @@ class ModelModule(NativeModule):
         return Function(name, call, bind, signature, policy=self.home.policy, input_names=inputs)
 
 
+def needing(names: Iterable[str]) -> str:
+    return (
+        f"needs {', '.join(sorted(names))}, which neither the library nor the registry has; "
+        "supply what is missing with register_func"
+    )
+
+
 def _some_of(names: Sequence[str]) -> str:
     """A model that takes its weights as inputs has hundreds."""
     if len(names) <= _NAMES_SHOWN:

@@ -7,6 +7,8 @@ import io
 import json
 import math
 import os
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
 from pyrtmod.arrays.dtypes import CPU, DataType
 from pyrtmod.arrays.memory import Block
@@ -14,22 +16,17 @@ from pyrtmod.arrays.tensor import Tensor, as_tensor, copy_of, size_of, transfer,
 from pyrtmod.dso.formats import choose_loader
 from pyrtmod.dso.library import lease_of
 from pyrtmod.dso.search import normalize
-from pyrtmod.errors import ARGUMENT_ERRORS, LoadError, NotFoundError, Problem, in_context
+from pyrtmod.errors import ARGUMENT_ERRORS, NotFoundError, in_context, refusal
 from pyrtmod.function import Function
 from pyrtmod.module import Module, find_in
 from pyrtmod.tvm.stream import MAX_TEXT_BYTES, Home, Reader, home_of
-from pyrtmod.tvm.weights import checked, checking, opened, read_params_from, read_weights, shape_from
+from pyrtmod.tvm.weights import Weights, checked, checking, opened, read_params_from, read_weights, shape_from
 
 from . import ModelModule
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
-    from typing import Any
-
     from pyrtmod.dso.search import Name
     from pyrtmod.tvm.stream import Stream
-    from pyrtmod.tvm.weights import Weights
 
 MAX_STORAGE_BYTES = 64 << 30
 _WHAT = "the graph JSON"
@@ -105,8 +102,7 @@ class Graph:
             raise ValueError("its shapes, dtypes and storage ids differ in number")
         self.entries = [Entry(*row) for row in zip(*columns, strict=True)]
         if set(attributes.get("device_index", [0, []])[1]) - {CPU}:
-            cause = "the graph places tensors on a device; only the CPU is supported"
-            raise LoadError(cause, None, [Problem("unsupported", cause)])
+            raise refusal("unsupported", "the graph places tensors on a device; only the CPU is supported")
         rows = checked(document["node_row_ptr"], list)
         starts = [_index(start, len(self.entries) + 1) for start in rows]
         if len(starts) != len(nodes) + 1 or starts != sorted(starts):

@@ -18,7 +18,7 @@ from pyrtmod.tvm.builtins.tensors import UNREGISTERED
 from pyrtmod.tvm.codec import call_on_cpu, driver_among
 from pyrtmod.tvm.stream import home_of
 
-from . import ModelModule, bytecode, entering, leaving
+from . import ModelModule, bytecode, entering, leaving, needing
 from .bytecode import INVOKE, ByName, Routine, fetcher
 from .replay import Replays
 
@@ -101,7 +101,7 @@ class RelaxModule(ModelModule):
             return _COMPILED
         called = {f.name for f in functions if f.kind == bytecode.EXTERNAL} - UNREGISTERED.keys()
         absent = self.not_imported(called).difference(registry.list_global_func_names())
-        return _needing(sorted(absent)) if absent else None
+        return needing(absent) if absent else None
 
     def _reachable(self, root: int) -> list[int]:
         reachable, seen = [root], {root}
@@ -124,9 +124,9 @@ class RelaxModule(ModelModule):
                 raise NotFoundError(f"{info.name} {_COMPILED}")
             is_own = info.kind == bytecode.BYTECODE
             linked[index] = Routine(info) if is_own else self._external(info.name, pool.driver)
-        absent = sorted(functions[index].name for index in linked if linked[index] is None)
+        absent = [functions[index].name for index in linked if linked[index] is None]
         if absent:
-            raise NotFoundError(f"{functions[root].name} {_needing(absent)}")
+            raise NotFoundError(f"{functions[root].name} {needing(absent)}")
         for routine in linked.values():
             if isinstance(routine, Routine):
                 self._assemble(routine, linked, pool)
@@ -185,13 +185,6 @@ def _moved(value: Any, driver: Driver) -> Any:
     if type(value) is tuple:
         return tuple(_moved(item, driver) for item in value)
     return moved(value, driver) if type(value) is Tensor else value
-
-
-def _needing(names: Sequence[str]) -> str:
-    return (
-        f"needs {', '.join(names)}, which neither the library nor the registry has; "
-        "supply what is missing with register_func"
-    )
 
 
 def _input_names(info: FunctionInfo) -> Sequence[str]:
