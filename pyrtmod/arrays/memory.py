@@ -49,9 +49,13 @@ class Block(Claim):
         super().__init__(free, start)
         self.address: int = start + -start % alignment
         self.size = size
-        if size >= _HUGE_PAGES_FROM and sys.platform == "linux":
-            # Page faults, not copying, are most of the cost of filling a fresh block.
-            libc.madvise(c_void_p(start + -start % 4096), c_size_t(size - 4096), _MADV_HUGEPAGE)
+        prefer_huge_pages(start, size)
+
+
+def prefer_huge_pages(start: int, size: int) -> None:
+    """A large range then takes fewer page faults to fill, and kernels stream through it faster."""
+    if size >= _HUGE_PAGES_FROM and sys.platform == "linux":
+        libc.madvise(c_void_p(start - start % 4096), c_size_t(size), _MADV_HUGEPAGE)
 
 
 class Driver:
@@ -182,7 +186,7 @@ def _copy_strided(
 
 
 _MAX_SPARE_PER_SIZE = 32
-POOLED_FROM = 32 << 10  # on the CPU, where a smaller bytearray is the cheapest memory of all
+_POOLED_FROM = 32 << 10  # on the CPU, where a smaller bytearray is the cheapest memory of all
 keepers: WeakSet[Any] = WeakSet()  # all that hold memory for later calls, until their `clear()`
 
 
@@ -206,7 +210,7 @@ class StoragePool:
         self._bytes = 0  # of the blocks that are spare or will be
 
     def take(self, size: int) -> Storage:
-        if size < POOLED_FROM and self.driver is HOST:
+        if size < _POOLED_FROM and self.driver is HOST:
             room = bytearray(size + self._alignment)
             start = addressof(c_char.from_buffer(room))
             return Storage(start + -start % self._alignment, size, HOST, room)

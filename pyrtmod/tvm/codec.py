@@ -10,7 +10,7 @@ import struct
 
 from pyrtmod.arrays import dlpack
 from pyrtmod.arrays.dtypes import CPU, DataType, Device, dtype_of_numbers
-from pyrtmod.arrays.memory import HOST, Driver, Storage, StoragePool, driver_for
+from pyrtmod.arrays.memory import HOST, Driver, StoragePool, driver_for
 from pyrtmod.arrays.staging import POOL_BYTES, Policy, Staging, may_overlap
 from pyrtmod.arrays.tensor import Tensor, as_tensor, copy_of, dltensor_of, is_foreign_dtype, plain_scalar, view
 from pyrtmod.binary import decode_name
@@ -153,7 +153,7 @@ class Host:
 
     has_runtime = False
     device_type = CPU  # where its functions run if given no device's tensor
-    last_service: object = None  # changes with each workspace and each callback that is served
+    last_service: object = None  # changes with each pooled workspace and each callback that is served
     scope_type = CallScope
 
     def __init__(
@@ -163,7 +163,6 @@ class Host:
         self.policy = policy
         self._pools: dict[Driver, StoragePool] = {}
         self.pool = self.pool_on(HOST)
-        self.spare_workspaces: dict[int, Storage] = {}  # small ones of the CPU's, by size
         self.imports = imports
         self.launches: dict[str, Callable[[int, int], None]] = {}  # of embedded device code
         self.calls_back = calls_back

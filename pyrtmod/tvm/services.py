@@ -9,17 +9,18 @@ from __future__ import annotations
 import ctypes
 import functools
 import struct
+from collections import deque
 from ctypes import c_char_p, c_float, c_int, c_uint16, c_uint64, c_void_p
 
 from pyrtmod import registry
 from pyrtmod.arrays.dtypes import CPU, Device
-from pyrtmod.arrays.memory import POOLED_FROM, driver_for
+from pyrtmod.arrays.memory import Block, Storage, driver_for
 from pyrtmod.arrays.staging import Policy
 from pyrtmod.arrays.tensor import expire
 from pyrtmod.binary import decode_name
 from pyrtmod.errors import CallError, NotFoundError, did_you_mean
 from pyrtmod.guards import ForkSafeLock, immortalize
-from pyrtmod.guards.scopes import deliver_signals, run_callback, thread
+from pyrtmod.guards.scopes import CallScope, deliver_signals, run_callback, thread
 from pyrtmod.module import find_in
 
 from . import conventions as codes
@@ -47,21 +48,21 @@ _NO_CALLER = {
 _handles: dict[str, ctypes.Array[ctypes.c_int64]] = {}
 _names: dict[int, str] = {}
 immortalize(_handles)
-_MAX_SPARE_WORKSPACES = 32
-_unscoped_workspaces: dict[Any, Any] = {}
+# A language model takes hundreds of these for each token. With one size, any spare block will do.
+_SMALL_WORKSPACE = 32 << 10
+_small_workspaces: deque[Block] = deque(maxlen=32)
+_NO_CALL = CallScope()
 _init_lock = ForkSafeLock()
 
 
 def context(abi: str = "ffi") -> Context:
     """The host and mapping of the call that is in progress on this thread."""
-    scope = thread.scope
-    current: Context | None = scope.context if scope else None
+    current: Context | None = (thread.scope or _NO_CALL).context
     return current if current and current[0].convention.name == abi else _NO_CALLER[abi]
 
 
 def _current_host() -> Host:
-    scope = thread.scope
-    host: Host = (scope.context if scope and scope.context else _NO_CALLER["ffi"])[0]
+    host: Host = ((thread.scope or _NO_CALL).context or _NO_CALLER["ffi"])[0]
     return host
 
 
@@ -78,7 +79,10 @@ def entry_point(signature: Any, function: Callable[..., Any], on_failure: int | 
                 pass
             return on_failure
 
-    thunk = signature(enter)
+    return _address_of_thunk(signature(enter))
+
+
+def _address_of_thunk(thunk: Any) -> int:
     immortalize(thunk)
     return ctypes.c_size_t.from_buffer(thunk).value
 
@@ -173,27 +177,48 @@ def _set_error_from_parts(kind: bytes, parts: int, count: int) -> None:
 
 
 def _allocate_workspace(device: int, index: int, size: int) -> int:
-    scope, host = thread.scope, _current_host()
-    block = host.spare_workspaces.pop(size, None) if device == CPU else None
-    if block is None:
+    try:
+        block: Block | Storage
+        if device != CPU or size > _SMALL_WORKSPACE:
+            block = _pooled_workspace(Device(device, index), size)
+        else:
+            try:
+                block = _small_workspaces.pop()
+            except IndexError:
+                block = Block(_SMALL_WORKSPACE, 4096)  # the most that `alignment=` can ask
+        # A failing kernel frees nothing, so the call's scope owns its workspaces.
+        (thread.scope or _NO_CALL).kept[block.address] = block
+        return block.address
+    except BaseException as error:
         try:
-            pool = host.pool if device == CPU else host.pool_on(driver_for(Device(device, index)))
-        except ValueError as error:
-            raise CallError(f"the kernel wants memory on device type {device}: {error}") from None
-        block = pool.take(size)
+            _current_host().report(error)
+        except BaseException:
+            pass
+        return 0
+
+
+def _pooled_workspace(device: Device, size: int) -> Storage:
+    try:
+        driver = driver_for(device)
+    except ValueError as error:
+        raise CallError(f"the kernel wants memory on device type {device[0]}: {error}") from None
+    host = _current_host()
     host.last_service = object()
-    # A failing kernel frees nothing, so the call's scope owns its workspaces.
-    (scope.kept if scope else _unscoped_workspaces)[block.address] = block, host.spare_workspaces
-    return block.address
+    return host.pool_on(driver).take(size)
 
 
-def _free_workspace(device: int, index: int, address: int) -> None:
-    scope = thread.scope
-    block, spare = (scope.kept if scope else _unscoped_workspaces).pop(address, (None, None))
-    if block and device == CPU and block.size < POOLED_FROM:  # a language model takes hundreds for each token
-        if len(spare) >= _MAX_SPARE_WORKSPACES:
-            spare.clear()
-        spare[block.size] = block
+def _free_workspace(device: int, index: int, address: int) -> int:
+    try:
+        block = (thread.scope or _NO_CALL).kept.pop(address, None)
+        if type(block) is Block:
+            _small_workspaces.append(block)
+        return 0
+    except BaseException as error:
+        try:
+            _current_host().report(error)
+        except BaseException:
+            pass
+        return -1
 
 
 def _launch(task: int, closure: int, count: int) -> None:
@@ -230,6 +255,7 @@ def _status(function: Callable[..., Any], *parameters: Any) -> tuple[Any, ...]:
 
 
 _P = c_void_p
+_UNWRAPPED = object()  # it reports its own failures, since a wrapper would add half to its cost
 # Name: the function, its result on failure, its result type and its parameter types.
 _REPORTERS: dict[str, tuple[Any, ...]] = {
     "TVMAPISetLastError": (_set_last_error, None, None, c_char_p),
@@ -237,8 +263,8 @@ _REPORTERS: dict[str, tuple[Any, ...]] = {
     "TVMFFIErrorSetRaisedFromCStrParts": (_set_error_from_parts, None, None, c_char_p, _P, c_int),
 }
 _SERVICES = _REPORTERS | {
-    "TVMBackendAllocWorkspace": (_allocate_workspace, 0, _P, c_int, c_int, c_uint64),
-    "TVMBackendFreeWorkspace": _status(_free_workspace, c_int, c_int, _P),
+    "TVMBackendAllocWorkspace": (_allocate_workspace, _UNWRAPPED, _P, c_int, c_int, c_uint64),
+    "TVMBackendFreeWorkspace": (_free_workspace, _UNWRAPPED, c_int, c_int, c_int, _P),
     "TVMBackendParallelLaunch": _status(_launch, _P, _P, c_int),
     "TVMBackendParallelBarrier": _status(lambda task, group: pool.barrier(group), c_int, _P),
     "TVMBackendGetFuncFromEnv": _status(_look_up, _P, c_char_p, _P),
@@ -261,7 +287,10 @@ def is_service(name: str) -> bool:
 @functools.cache
 def address_of(name: str) -> int:
     function, on_failure, *signature = _SERVICES[name]
-    return entry_point(ctypes.CFUNCTYPE(*signature), function, on_failure)
+    prototype = ctypes.CFUNCTYPE(*signature)
+    if on_failure is _UNWRAPPED:
+        return _address_of_thunk(prototype(function))
+    return entry_point(prototype, function, on_failure)
 
 
 def slots_among(exports: Iterable[str]) -> list[str]:

@@ -75,9 +75,15 @@ def test_errors_are_per_thread(kernels, kernels_path):
 
 
 def test_workspaces(kernels):
-    assert kernels["workspace"](1000) % 128 == 0
+    for size in (0, 1000, 32 << 10, (32 << 10) + 1, 5 << 20):
+        assert kernels["workspace"](size) % 128 == 0
     with pytest.raises(MemoryError):
         kernels["workspace"](1 << 62)
+
+
+def test_workspaces_have_the_alignment_that_was_asked_for(lib):
+    workspace = load_module(lib("ffi_symbols"), alignment=4096)["workspace"]
+    assert [workspace(size) % 4096 for size in (8, 40_000)] == [0, 0]
 
 
 def test_callbacks_look_in_imports_then_the_registry(kernels):
