@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     Frame = tuple[Any, ...]
 
 _MAX_SPECIALIZATIONS = 8
+RUNS_BEFORE_SERIES = 4  # making one costs about as much as these
 
 
 class _Running(_local):
@@ -249,37 +250,81 @@ class Kernel:
 class Series:
     """Calls to one module's tvm-ffi kernels that return nothing, with arguments packed once.
 
-    Some tensors vary: each run is given others of the same shape and alignment in their place.
-    One thread at a time runs it, inside a `SharedScope` if the module calls back.
+    Some tensors vary: each run is given others in their place, which must need no staging. One
+    thread at a time runs it.
     """
 
     def __init__(self) -> None:
         self._calls: list[tuple[Kernel, Any, Sequence[Any]]] = []
-        self._varying: list[tuple[Any, int]] = []  # a call's words, and a position in them
+        self._varying: list[tuple[Any, int, int]] = []  # a call's words, a position in them, and which tensor
         self._kept: list[Outgoing] = []
 
-    def add(self, kernel: Kernel, frame: Frame, outgoing: Outgoing, varying: list[int]) -> None:
+    def add(self, kernel: Kernel, values: Sequence[Any], varying: dict[int, int]) -> bool:
+        """Add a call if it suits. `varying` maps some of its arguments to those of a run, by index."""
+        host = self._calls[0][0].host if self._calls else kernel.host
+        if kernel.host is not host or host.convention is not codes.FFI or host.has_runtime or kernel.gives_values:
+            return False
+        try:
+            frame, outgoing = kernel.pack(values)
+        except ValueError:  # an argument needs staging
+            return False
         words, _, _, arguments = codes.prepare(codes.FFI, frame)
         self._calls.append((kernel, kernel.native, arguments))
         self._kept.append(outgoing)
-        for index in varying:
-            self._varying.append((words, 2 * index + 1))
+        for index, source in varying.items():
+            self._varying.append((words, 2 * index + 1, source))
             outgoing.tensors.pop(words[2 * index + 1], None)
+        return True
 
     def __call__(self, *tensors: Tensor) -> None:
-        for (words, position), tensor in zip(self._varying, tensors, strict=False):
-            words[position] = tensor.dltensor
         first = self._calls[0][0]
-        claim, scope = first.acquire(), thread.hold
-        if type(scope) is not SharedScope or not first.host.calls_back:
+        host, claim, scope = first.host, first.acquire(), thread.hold
+        if not host.calls_back:
             scope = _NO_SCOPE
-        host, scope.idle_for, thread.reported = scope.idle_for, None, None
+        elif type(scope) is not SharedScope or scope.idle_for is not host:
+            with SharedScope(host, claim):
+                return self(*tensors)
+        for words, position, source in self._varying:
+            words[position] = tensors[source].dltensor
+        owner, scope.idle_for, thread.reported = scope.idle_for, None, None
         waiting = scope.waiting
         for kernel, native, arguments in self._calls:
             if (status := native(*arguments)) or waiting or scope.error is not None:
                 kernel.conclude(scope, status, [codes.NONE], claim)
                 scope.tidy()
-        scope.idle_for = host
+        scope.idle_for = owner
+
+
+class Repeated:
+    """Calls that recur with other tensors in some places. After a few runs they become a `Series`."""
+
+    def __init__(self) -> None:
+        self._runs = 0
+        self._series: Series | None = None
+        self._alignment = 0
+
+    def rerun(self, *tensors: Tensor) -> bool:
+        """Make the calls on `tensors`, if there is a series and they suit it."""
+        if self._series is None:
+            return False
+        for tensor in tensors:
+            if tensor.alignment < self._alignment:
+                return False
+        self._series(*tensors)
+        return True
+
+    def note(self, calls: Sequence[Sequence[Any]], *tensors: Tensor) -> None:
+        """Count a run of `calls`, each of which is a function and its arguments."""
+        self._runs += 1
+        if self._runs != RUNS_BEFORE_SERIES or tensors[0].driver is not HOST:
+            return
+        series = Series()
+        for function, *values in calls:
+            if not isinstance(function, Function) or not (kernel := function.kernel):
+                return
+            if not series.add(kernel, values, {i: tensors.index(v) for i, v in enumerate(values) if v in tensors}):
+                return
+        self._series, self._alignment = series, max(kernel.host.policy.alignment, 8)
 
 
 _MAX_DESCRIPTORS = 256  # for each argument

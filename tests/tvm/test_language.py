@@ -4,6 +4,7 @@ import pickle
 import runpy
 import sys
 import venv
+import weakref
 from pathlib import Path
 from random import Random
 
@@ -11,6 +12,7 @@ import numpy as np
 import pytest
 
 import pyrtmod
+from pyrtmod.tvm.calls import RUNS_BEFORE_SERIES, Series
 from support import FIXTURES, ROOT, child, need, run
 
 pytestmark = [pytest.mark.linux, pytest.mark.peers]
@@ -47,9 +49,10 @@ def observed(tiny):
         import pathlib, pickle
         sys.path.insert(0, fixtures)
         import generation, language_scripts
+        from pyrtmod.tvm import calls
         from pyrtmod.tvm.models import replay
         seen = []
-        for replay.RUNS_BEFORE_REPLAY in (0, 10**9):
+        for replay.RUNS_BEFORE_REPLAY, calls.RUNS_BEFORE_SERIES in ((0, 1), (10**9, 10**9)):
             seen.append(language_scripts.observe(generation.with_pyrtmod(), pathlib.Path(folder)))
         pathlib.Path(folder, "ours.pickle").write_bytes(pickle.dumps(seen))
     """
@@ -156,6 +159,34 @@ def test_attention_in_two_parts_merges_to_the_whole(tiny):
     session.paged("cross_attention", 0, 0.3, q, past, past_lse)
     session.paged("merge_attn_output_inplace", own, own_lse, past, past_lse)
     assert whole.any() and np.array_equal(own, whole)
+
+
+def test_repeated_attention_runs_as_a_series_and_keeps_no_array(tiny, monkeypatch):
+    session, runs, run_series = started(tiny, [1, 2, 3]), [], Series.__call__
+    fused = SCRIPTS["noise"](Random(3), 1, 8, 8)
+    session.begin({0: 1})
+
+    def attend(fused, out):
+        session.paged("attention_with_fused_qkv", 0, 0.3, fused, out)
+        return np.array(out)
+
+    def unaligned(shape):
+        return pyrtmod.empty(np.prod(shape) + 1).numpy()[1:].reshape(shape)
+
+    monkeypatch.setattr(Series, "__call__", lambda *arguments: runs.append(1) or run_series(*arguments))
+    expected = attend(fused, unaligned((1, 4, 8)))
+    for _ in range(2 * RUNS_BEFORE_SERIES):
+        arrays = [pyrtmod.tensor(fused), pyrtmod.empty((1, 4, 8))]
+        assert np.array_equal(attend(*arrays), expected)
+        watches = [*map(weakref.ref, arrays)]
+        del arrays
+        assert not any(watch() for watch in watches)
+    assert runs and expected.any()
+    runs.clear()
+    assert np.array_equal(attend(pyrtmod.tensor(fused), unaligned((1, 4, 8))), expected) and not runs
+    session.model.close()
+    with pytest.raises(pyrtmod.ClosedError):
+        attend(pyrtmod.tensor(fused), pyrtmod.empty((1, 4, 8)))
 
 
 def test_a_recurrent_state_forks_within_its_history(tiny):

@@ -17,7 +17,6 @@ from pyrtmod.function import Function
 from pyrtmod.guards import ForkSafeLock
 from pyrtmod.tvm.builtins import control, tensors
 from pyrtmod.tvm.calls import Series, SharedScope
-from pyrtmod.tvm.conventions import FFI
 
 from .bytecode import ByName, fetcher
 
@@ -224,40 +223,32 @@ class _Planner:
 
     def _keep(self, action: Any, trusted: Any, registers: list[int], target: int, known: int) -> None:
         kept = self._kept
-        in_series = bool(kept) and type(kept[-1][0]) is Series
-        if isinstance(trusted, Function) and known == _UNKNOWN and (packed := self._packed(trusted, registers, target)):
-            if not in_series:
-                kept.append((series := Series(), series, [], self._new_place(target)))
-            varying = [i for i, register in enumerate(registers) if self._known[register] != _FIXED]
-            series, _, places, _ = kept[-1]
-            series.add(trusted.kernel, *packed, varying)
-            places += [self._places[registers[index]] for index in varying]
-            return
+        if isinstance(trusted, Function):
+            self._lead = self._lead or trusted.kernel
+            if known == _UNKNOWN and target == self._unused and self._join_series(trusted.kernel, registers):
+                return
         places = [self._place_of(register) for register in registers]
         call = trusted or action, trusted, places, self._new_place(target)
         # What has no effect goes before the series, which can then go on.
-        kept.insert(-1 if in_series and known == _FORMED else len(kept), call)
+        kept.insert(-1 if self._ends_in_series() and known == _FORMED else len(kept), call)
 
-    def _packed(self, function: Function, registers: list[int], target: int) -> Any:
-        """The arguments of a call that can join a series."""
-        kernel = function.kernel
-        self._lead = self._lead or kernel
+    def _ends_in_series(self) -> bool:
+        return bool(self._kept) and type(self._kept[-1][0]) is Series
+
+    def _join_series(self, kernel: Kernel, registers: list[int]) -> bool:
+        """Add the call to the series that `_kept` ends in, or to a new one, if it suits."""
         values = [self._values[register] for register in registers]
-        if (
-            kernel.host is not self._lead.host
-            or kernel.host.convention is not FFI
-            or target != self._unused
-            or kernel.gives_values
-            or any(
-                self._known[register] != _FIXED and type(value) is not Tensor
-                for register, value in zip(registers, values, strict=True)
-            )
-        ):
-            return None
-        try:
-            return kernel.pack(values)
-        except ValueError:  # an argument needs staging
-            return None
+        varying = [index for index, register in enumerate(registers) if self._known[register] != _FIXED]
+        if any(type(values[index]) is not Tensor for index in varying):
+            return False
+        goes_on = self._ends_in_series()
+        series, _, places, _ = self._kept[-1] if goes_on else (Series(), None, [], None)
+        if not series.add(kernel, values, {index: len(places) + n for n, index in enumerate(varying)}):
+            return False
+        places += [self._places[registers[index]] for index in varying]
+        if not goes_on:
+            self._kept.append((series, series, places, self._new_place(self._unused)))
+        return True
 
     def _new_place(self, register: int, value: object = None) -> int:
         self._places[register] = len(self._frame)

@@ -3,6 +3,7 @@
 Attention over two sets of keys is merged by way of each one's `lse`, the log of its softmax's sum.
 """
 
+from collections import defaultdict
 from functools import partial
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from pyrtmod.arrays.memory import Driver
 from pyrtmod.arrays.tensor import Tensor, allocate, as_tensor, copy_of, rows
 from pyrtmod.errors import CallError
 from pyrtmod.tvm.builtins.table import Table, array_of, instance, integer_within, integers, positive, tensor_for
+from pyrtmod.tvm.calls import Repeated
 
 from .pages import PageTable, Past, Tokens
 from .sequences import Kernel, SequenceState
@@ -19,10 +21,23 @@ from .sequences import Kernel, SequenceState
 TABLE = Table()
 ATTENTION = Table()  # a replay relies on these to keep none of the tensors that they are given
 QKV = tuple[Tensor, Tensor, Tensor]
+Call = tuple[Any, ...]  # a kernel and its arguments
 FULL_LAYER, SLIDING_LAYER = 0, 3
 ROPE_NONE, ROPE_NORMAL, ROPE_INLINE = range(3)
-MLA = "MLA (multi-head latent attention)"
-_REFUSED_LAYERS = {1: MLA, 2: "linear attention"}
+_MLA = "MLA (multi-head latent attention)"
+_REFUSED_LAYERS = {1: _MLA, 2: "linear attention"}
+_OF_CHECKPOINTS = (
+    "get_checkpoint_metadata", "get_layout_hash", "export_page_group", "prepare_import",
+    "import_page_group", "finish_import",
+)  # fmt: skip
+_REFUSED = {
+    **{f"attention_kv_cache_{name}": "saving a KV cache" for name in _OF_CHECKPOINTS},
+    "attention_kv_cache_commit_accepted_token_tree_nodes": "tree attention",
+    "attention_kv_cache_append_mla_kv": _MLA,
+    "attention_kv_cache_debug_get_kv_mla": _MLA,
+    "kv_cache_disagg_prepare_recv": "disaggregation",
+    "kv_cache_disagg_mark_send": "disaggregation",
+}
 _FLOAT32 = DataType("float32")
 _DEFAULT_LAYER_WINDOW = 1024
 _SLIDING_LAYER_ROPE = 1.0, 10000.0  # TVM fixes the scale and theta of such layers
@@ -99,6 +114,9 @@ class PagedKVCache(SequenceState[Tokens, Batch]):
         self.table = PageTable(layout.page_count, layout.page_size, copy_page)
         self.scratch = Scratch(layout, 1)
         self.has_sliding_layers = SLIDING_LAYER in layout.layers.values()
+        # Layers of one kind and scale make the same calls, for as long as steps have equal batches.
+        self._repeated: defaultdict[tuple[int, float], Repeated] = defaultdict(Repeated)
+        self._last_batch: Batch | None = None
 
     def __repr__(self) -> str:
         free = f"{len(self.table.free)} of {self.table.count} pages free"
@@ -140,7 +158,7 @@ class PagedKVCache(SequenceState[Tokens, Batch]):
             )
         pairs = zip(starts, lengths, strict=True)
         positions = starts if decoding else [start + i for start, n in pairs for i in range(n)]
-        return Batch(
+        batch = Batch(
             size,
             decoding,
             store_first,
@@ -150,6 +168,10 @@ class PagedKVCache(SequenceState[Tokens, Batch]):
             indices("slots", slots),
             pasts,
         )
+        if batch != self._last_batch:  # tensors are equal only to themselves, and the size stands for the scratch
+            self._repeated.clear()
+            self._last_batch = batch
+        return batch
 
     def _check_lengths(self, records: list[Tokens], lengths: tuple[int, ...]) -> None:
         layout = self.layout
@@ -201,17 +223,15 @@ class PagedKVCache(SequenceState[Tokens, Batch]):
     def checked_lse(self, value: Any) -> Tensor:
         return array_of(value, "lse", self.scratch.lse.shape, _FLOAT32)
 
-    def attend_to_self(self, batch: Batch, scale: float, qkv: QKV, out: Tensor, lse: Tensor) -> None:
+    def attending_to_self(self, batch: Batch, scale: float, qkv: QKV, out: Tensor, lse: Tensor) -> Call:
         (q, k, v), rope, causal = qkv, self.rope, 1
-        self.kernels.attend_to_self(
-            q, batch.bounds, k, v, batch.bounds, batch.positions, batch.starts, out, lse,
-            causal, int(rope.mode == ROPE_INLINE), rope.scale, rope.theta, float(scale),
-        )  # fmt: skip
+        arrays = q, batch.bounds, k, v, batch.bounds, batch.positions, batch.starts, out, lse
+        scalars = causal, int(rope.mode == ROPE_INLINE), rope.scale, rope.theta, float(scale)
+        return self.kernels.attend_to_self, *arrays, *scalars
 
-    def attend_to_past(
-        self, batch: Batch, layer: int, scale: float, q: Tensor, out: Tensor, lse: Tensor,
-        masked: bool = False,
-    ) -> None:  # fmt: skip
+    def attending_to_past(
+        self, batch: Batch, layer: int, scale: float, q: Tensor, out: Tensor, lse: Tensor, masked: bool = False
+    ) -> Call:
         """`masked` hides what lies outside the layer's window from each query in turn."""
         kernels, rope, kind = self.kernels, self.rope, self.layout.layers[layer]
         sliding = kind == SLIDING_LAYER or self.layout.sliding
@@ -219,23 +239,38 @@ class PagedKVCache(SequenceState[Tokens, Batch]):
         arrays = (self.pages[layer], *batch.pasts[kind], batch.positions, out, lse)
         scalars = (int(rope.mode == ROPE_INLINE), *rotation, float(scale))
         if batch.decoding:
-            decode = kernels.decode_sliding if sliding else kernels.decode
-            decode(q, *arrays, *scalars)
-        else:
-            prefill = kernels.prefill_sliding if sliding else kernels.prefill
-            prefill(q, batch.bounds, *arrays, int(masked), *scalars)
+            return kernels.decode_sliding if sliding else kernels.decode, q, *arrays, *scalars
+        return kernels.prefill_sliding if sliding else kernels.prefill, q, batch.bounds, *arrays, int(masked), *scalars
 
-    def attend(self, batch: Batch, layer: int, scale: float, qkv: QKV, out: Tensor) -> None:
+    def attending(self, batch: Batch, layer: int, scale: float, qkv: QKV, out: Tensor) -> list[Call]:
         room, kind = self.scratch, self.layout.layers[layer]
         if batch.store_first:
-            self.attend_to_past(batch, layer, scale, qkv[0], out, room.lse)
-            return
-        self.attend_to_self(batch, scale, qkv, out, room.lse)
+            return [self.attending_to_past(batch, layer, scale, qkv[0], out, room.lse)]
+        calls = [self.attending_to_self(batch, scale, qkv, out, room.lse)]
         _, pages, *_ = batch.pasts[kind]
         if pages.nbytes:
             masked = kind == SLIDING_LAYER
-            self.attend_to_past(batch, layer, scale, qkv[0], room.other, room.other_lse, masked)
-            self.kernels.merge[0](out, room.lse, room.other, room.other_lse)
+            calls.append(self.attending_to_past(batch, layer, scale, qkv[0], room.other, room.other_lse, masked))
+            calls.append((self.kernels.merge[0], out, room.lse, room.other, room.other_lse))
+        return calls
+
+    def store_and_attend(self, batch: Batch, layer: int, scale: float, fused: Tensor, out: Tensor) -> None:
+        pages, repeated = self.pages[layer], self._repeated[self.layout.layers[layer], float(scale)]
+        if repeated.rerun(fused, pages, out):
+            return
+        kernels, rope, room = self.kernels, self.rope, self.scratch
+        qkv, rotation = (room.q, room.k, room.v), rope.factors or int(rope.mode == ROPE_NORMAL)
+        store = kernels.store, pages, room.k, room.v, batch.slots
+        attend = self.attending(batch, layer, scale, qkv, out)
+        calls = [(kernels.split_rotary, fused, batch.positions, *qkv, rotation)]
+        calls += [store, *attend] if batch.store_first else [*attend, store]
+        _run(*calls)
+        repeated.note(calls, fused, pages, out)
+
+
+def _run(*calls: Call) -> None:
+    for kernel, *arguments in calls:
+        kernel(*arguments)
 
 
 def _copy_page(kernel: Kernel, layers: dict[int, Tensor], source: int, target: int, length: int) -> None:
@@ -390,17 +425,8 @@ def attention_kv_cache_attention_with_fused_qkv(
     cache: PagedKVCache, layer: int, scale: float, fused: Any, out: Any
 ) -> None:
     batch = paged(cache).step_of(layer)
-    layout, kernels, rope, room = cache.layout, cache.kernels, cache.rope, cache.scratch
-    fused = cache.per_token(fused, "qkv", layout.heads + 2 * layout.kv_heads, padded=True)
-    out = cache.per_token(out, "the output", padded=True)
-    qkv = room.q, room.k, room.v
-    rotation = int(rope.mode == ROPE_NORMAL) if rope.factors is None else rope.factors
-    kernels.split_rotary(fused, batch.positions, *qkv, rotation)
-    if batch.store_first:
-        kernels.store(cache.pages[layer], room.k, room.v, batch.slots)
-    cache.attend(batch, layer, scale, qkv, out)
-    if not batch.store_first:
-        kernels.store(cache.pages[layer], room.k, room.v, batch.slots)
+    fused = cache.per_token(fused, "qkv", cache.layout.heads + 2 * cache.layout.kv_heads, padded=True)
+    cache.store_and_attend(batch, layer, scale, fused, cache.per_token(out, "the output", padded=True))
 
 
 @ATTENTION.builtin
@@ -408,7 +434,7 @@ def attention_kv_cache_attention_with_shared_kv(
     cache: PagedKVCache, source_layer: int, scale: float, q: Any, k: Any, v: Any, out: Any
 ) -> None:
     batch, out = paged(cache).step_of(source_layer), cache.per_token(out, "the output")
-    cache.attend(batch, source_layer, scale, cache.checked_qkv(q, k, v), out)
+    _run(*cache.attending(batch, source_layer, scale, cache.checked_qkv(q, k, v), out))
 
 
 @ATTENTION.builtin
@@ -416,7 +442,7 @@ def attention_kv_cache_self_attention(
     cache: PagedKVCache, layer: int, scale: float, q: Any, k: Any, v: Any, out: Any, lse: Any
 ) -> None:
     batch, out = paged(cache).step_of(layer), cache.per_token(out, "the output")
-    cache.attend_to_self(batch, scale, cache.checked_qkv(q, k, v), out, cache.checked_lse(lse))
+    _run(cache.attending_to_self(batch, scale, cache.checked_qkv(q, k, v), out, cache.checked_lse(lse)))
 
 
 @ATTENTION.builtin
@@ -424,7 +450,7 @@ def attention_kv_cache_cross_attention(
     cache: PagedKVCache, layer: int, scale: float, q: Any, out: Any, lse: Any
 ) -> None:
     batch, out = paged(cache).step_of(layer), cache.per_token(out, "the output")
-    cache.attend_to_past(batch, layer, scale, cache.per_token(q, "q"), out, cache.checked_lse(lse))
+    _run(cache.attending_to_past(batch, layer, scale, cache.per_token(q, "q"), out, cache.checked_lse(lse)))
 
 
 @ATTENTION.builtin
@@ -433,3 +459,10 @@ def attention_kv_cache_merge_attn_output_inplace(
 ) -> tuple[Any, Any]:
     paged(cache).kernels.merge[-1](out, lse, other, other_lse)
     return out, lse
+
+
+def _refuse(name: str, *arguments: object) -> None:
+    raise CallError(f"vm.builtin.{name} is part of {_REFUSED[name]}, which is not supported")
+
+
+TABLE.update({f"vm.builtin.{name}": partial(_refuse, name) for name in _REFUSED})
