@@ -12,14 +12,14 @@ from typing import IO, TYPE_CHECKING, Any
 
 from pyrtmod.arrays.dlpack import MAX_DIMENSIONS, compact_strides
 from pyrtmod.arrays.dtypes import DataType, Device
-from pyrtmod.arrays.memory import ALIGNMENT, address_of, bytes_at, driver_for
+from pyrtmod.arrays.memory import ALIGNMENT, address_of, bytes_at, driver_for, prefer_huge_pages
 from pyrtmod.arrays.staging import obstacle
 from pyrtmod.arrays.tensor import Tensor, allocate, compacted, copy_of, empty, from_dlpack, moved, size_of, view
 from pyrtmod.binary import open_regular
 from pyrtmod.binary.impostors import describe_other
 from pyrtmod.dso import access_problem
 from pyrtmod.dso.search import normalize
-from pyrtmod.errors import LoadError, NotFoundError, Problem, cannot_load, did_you_mean
+from pyrtmod.errors import LoadError, NotFoundError, Problem, cannot_load, did_you_mean, refusal
 from pyrtmod.module import Module
 
 from .builtins.table import Table
@@ -31,8 +31,7 @@ if TYPE_CHECKING:
 
 Shape = tuple[int, ...]
 Weights = dict[str, Tensor]
-_FORMATS = ".params, .safetensors, .npz and tensor-cache folders"
-_INDEX_NAMES = ("tensor-cache.json", "ndarray-cache.json")
+_MAIN_FILES = ("tensor-cache.json", "ndarray-cache.json", "model.safetensors.index.json", "model.safetensors")
 _MAPPED_FROM = 64 << 10  # anything smaller is not worth keeping a file open for
 _PIECE = 1 << 20
 _MAX_HEADER_BYTES = 10_000  # as in NumPy
@@ -62,13 +61,13 @@ _NUMPY_DTYPES = {
 
 
 def load_params(path: Name) -> dict[str, Tensor]:
-    """The weights in a .params, .safetensors or .npz file, or a tensor-cache folder, in order.
+    """The weights in a .params, .safetensors or .npz file, or in a folder of shards, in order.
 
     They are aligned, so no call copies them. Writing to one never changes the file.
     """
     location = os.path.abspath(normalize(path))
     if os.path.isdir(location):
-        location = _index_in(location)
+        location = _main_file_in(location)
     with opened(location) as stream:
         file, head = _WeightFile(stream), stream.read(512)
         stream.seek(0)
@@ -79,11 +78,13 @@ def load_params(path: Name) -> dict[str, Tensor]:
         if head[7:9] == b"\0{":
             return _read_safetensors(file)
         if head.lstrip().startswith(b"{"):
-            shards = checked(file.json(file.size)["records"], list)
-            folder = os.path.dirname(location)
+            index, folder = file.json(file.size), os.path.dirname(location)
+            if "weight_map" in index:
+                return _read_safetensors_shards(folder, index["weight_map"])
+            shards = checked(index["records"], list)
             return _by_name(pair for shard in shards for pair in _read_shard(folder, shard))
         what, remedy = describe_other(head)
-        lines = [f"it is {what}, and load_params reads {_FORMATS}"]
+        lines = [f"it is {what}, and load_params reads .params, .safetensors, .npz and tensor-cache folders"]
         if "library" not in remedy:
             lines.append(remedy)
         raise cannot_load(location, Problem("corrupt", *lines))
@@ -185,6 +186,7 @@ class _WeightFile(Reader):
                 if self._mapping is None:
                     pages = mmap.mmap(self.stream.fileno(), self.size, access=mmap.ACCESS_COPY)
                     self._mapping = memoryview(pages)
+                    prefer_huge_pages(address_of(self._mapping), self.size)
                 return view(self._mapping, address_of(self._mapping) + offset, shape, dtype)
         self.stream.seek(offset)
         return read_into(allocate(shape, dtype), self.stream)
@@ -228,27 +230,43 @@ def _read_safetensors(file: _WeightFile) -> Weights:
             raise ValueError(f"{name!r} has the offset {start}")
         dtype = _SAFETENSORS_DTYPES.get(entry["dtype"])
         if dtype is None:
-            raise ValueError(f"{name!r} has the unknown dtype {entry['dtype']!r:.40}")
+            raise refusal("unsupported", f"{name!r} has the unknown dtype {entry['dtype']!r:.40}")
         records.append(_Record(name, entry["shape"], dtype, data + start, end - start))
     return dict(file.tensors(records))
 
 
-def _index_in(folder: str) -> str:
-    """A tensor cache is a JSON index, and shards that hold the data."""
-    for name in _INDEX_NAMES:
+def _read_safetensors_shards(folder: str, places: dict[str, str]) -> Weights:
+    shards = {}
+    for place in set(places.values()):
+        with opened(_shard_in(folder, place)) as stream:
+            shards[place] = _read_safetensors(_WeightFile(stream))
+    for name, place in places.items():
+        if name not in shards[place]:
+            raise ValueError(f"it says that {name!r} is in {place!r}, which lacks it")
+    return {name: shards[place][name] for name, place in places.items()}
+
+
+def _main_file_in(folder: str) -> str:
+    for name in _MAIN_FILES:
         if os.path.lexists(path := os.path.join(folder, name)):
             return path
-    cause = f"it is a folder with no {' or '.join(_INDEX_NAMES)}"
+    cause = f"it is a folder with no {' or '.join(_MAIN_FILES)}"
     raise cannot_load(folder, Problem("not-found", cause, "for other weights, name their file"))
 
 
-def _read_shard(folder: str, shard: Any) -> list[tuple[str, Tensor]]:
+def _shard_in(folder: str, name: object) -> str:
     from pathlib import PureWindowsPath  # which knows both separators
 
     # Judged by its spelling: a download cache keeps each file as a link to another folder.
-    relative = PureWindowsPath(checked(shard["dataPath"], str))
+    relative = PureWindowsPath(checked(name, str))
     if relative.anchor or ".." in relative.parts:
-        raise ValueError(f"the shard {shard['dataPath']!r} lies outside the folder")
+        raise ValueError(f"the shard {name!r} lies outside the folder")
+    return os.path.join(folder, *relative.parts)
+
+
+def _read_shard(folder: str, shard: Any) -> list[tuple[str, Tensor]]:
+    """A tensor cache is a JSON index, and shards that hold the data."""
+    path = _shard_in(folder, shard["dataPath"])
     if shard["format"] != "raw-shard":
         raise ValueError(f"a shard has the unknown format {shard['format']!r:.40}")
     size, records = checked(shard["nbytes"], int), []
@@ -259,7 +277,7 @@ def _read_shard(folder: str, shard: Any) -> list[tuple[str, Tensor]]:
         span = checked(entry["byteOffset"], int), checked(entry["nbytes"], int)
         is_halved = entry["format"] == "f32-to-bf16" and dtype == "float32"
         records.append(_Record(name, entry["shape"], dtype, *span, is_halved))
-    with opened(os.path.join(folder, *relative.parts)) as stream:
+    with opened(path) as stream:
         file = _WeightFile(stream)
         if file.size != size:
             raise ValueError(f"it has {file.size} bytes, and the index says {size}")
@@ -293,14 +311,14 @@ def _read_npy(name: str, stream: IO[bytes], size: int) -> Tensor:
 
     start = stream.read(8)
     if not start.startswith(b"\x93NUMPY"):
-        raise ValueError(f"{name!r} is not a NumPy array, so this is no .npz file")
+        cause = f"{name!r} is not a NumPy array, so this is no .npz file"
+        raise refusal("unsupported", cause, "if it is from torch.save, save it as .safetensors")
     length = int.from_bytes(stream.read(2 if start[6:7] == b"\1" else 4), "little")
     header = checked(ast.literal_eval(stream.read(min(length, _MAX_HEADER_BYTES)).decode()), dict)
     dtype = _NUMPY_DTYPES.get(str(header["descr"]))
     if dtype is None:
-        raise ValueError(
-            f"{name!r} has the dtype {header['descr']!r:.40}; only NumPy's own little-endian number types are read"
-        )
+        cause = f"{name!r} has the dtype {header['descr']!r:.40}; only NumPy's own little-endian number types are read"
+        raise refusal("unsupported", cause, "save bfloat16 and float8 as .safetensors")
     record = _Record(name, header["shape"], dtype, stream.tell(), size - stream.tell())
     tensor = read_into(allocate(record.shape, record.dtype), stream)
     if not header["fortran_order"]:

@@ -2,8 +2,10 @@
 
 import json
 import random
+import re
 import struct
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -68,6 +70,29 @@ def test_the_other_formats(tmp_path):
     assert_holds(tmp_path / "w.params", {"w": formats.WEIGHT})
 
 
+def test_a_folder_of_safetensors(tmp_path):
+    safetensors(tmp_path / "model.safetensors")
+    assert_holds(tmp_path, ARRAYS)
+    places = {name: f"part-{index % 2}.safetensors" for index, name in enumerate(ARRAYS)}
+    for place in places.values():
+        safetensors(tmp_path / place, {name: ARRAYS[name] for name in ARRAYS if places[name] == place})
+    (tmp_path / "model.safetensors").unlink()
+    index = tmp_path / "model.safetensors.index.json"
+    index.write_text(json.dumps({"metadata": {}, "weight_map": places}))
+    assert_holds(tmp_path, ARRAYS)
+    assert_holds(index, ARRAYS)
+    for place, message in [
+        ("part-1.safetensors", "'z' is in 'part-1.safetensors', which lacks it"),
+        ("../part-0.safetensors", "outside the folder"),
+        ("gone.safetensors", "gone.safetensors"),
+        (index.name, "its table claims"),
+        ([], "corrupt"),
+    ]:
+        index.write_text(json.dumps({"weight_map": places | {"z": place}}))
+        with pytest.raises(LoadError, match=message):
+            load_params(tmp_path)
+
+
 @pytest.mark.linux
 def test_aligned_weights_are_mapped_privately(tmp_path):
     arrays = {"aligned": np.ones(1 << 15, "float32"), "gap": np.ones(1, "bool")}
@@ -79,6 +104,15 @@ def test_aligned_weights_are_mapped_privately(tmp_path):
     assert_holds(path, arrays)
     del loaded["aligned"]
     assert not is_mapped(path)
+
+
+@pytest.mark.linux
+def test_a_large_mapping_asks_for_huge_pages(tmp_path):
+    path = safetensors(tmp_path / "w.safetensors", {"large": np.ones(2 << 20, "float32")})
+    weights = load_params(path)
+    (flags,) = re.findall(rf"(?s){re.escape(str(path))}.*?VmFlags:([^\n]*)", Path("/proc/self/smaps").read_text())
+    assert ("hg" in flags) == Path("/sys/kernel/mm/transparent_hugepage").exists()
+    assert weights["large"].numpy().all()
 
 
 @pytest.mark.parametrize(
@@ -131,8 +165,9 @@ def test_what_holds_no_weights(tmp_path):
         "": "no tensor-cache.json",
         "absent": "absent",
     }.items():
-        with pytest.raises(LoadError, match=message):
+        with pytest.raises(LoadError, match=message) as caught:
             load_params(tmp_path / name)
+        assert ("corrupt" in str(caught.value)) == (name == "absolute")
 
 
 @pytest.mark.parametrize("name", ["w.npz", "w.safetensors", "w.params", "tensor-cache.json"])
