@@ -77,7 +77,7 @@ _registry.TABLES.update(
 )
 _registry.FALLBACKS += [
     ("runtime.module.loadbinary_opencl", "pyrtmod.tvm.device_code:LOADERS"),
-    ("tvm.contrib.sort.", "pyrtmod.tvm.builtins.operators:TABLE"),
+    ("tvm.contrib.", "pyrtmod.tvm.builtins.operators:TABLE"),
     ("relax.run.", "pyrtmod.tvm.builtins.operators:TABLE"),
     ("vm.builtin.", "pyrtmod.tvm.builtins:FALLBACKS"),
     ("vm.builtin.", "pyrtmod.tvm.weights:TABLE"),

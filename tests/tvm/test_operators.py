@@ -59,6 +59,32 @@ def test_each_operator_with_every_flag(recorded):
         assert exactly(own) == exactly(after), (name, arguments)
 
 
+def test_seeded_draws_are_tvms(recorded):
+    assert len(recorded["draws"]) > 30
+    for name, (*arguments, output), (*_, expected), _ in recorded["draws"]:
+        get_global_func(name)(*arguments, output)
+        assert abs(output - expected).max(initial=0) <= (0 if name.endswith("uniform") else 4e-6), (name, arguments)
+
+
+def test_draws_without_seeds_differ_and_keep_to_their_bounds():
+    uniform, normal, randint = (get_global_func(f"tvm.contrib.random.{n}") for n in ("uniform", "normal", "randint"))
+    first, second = np.zeros((2, 10_000), "float32")
+    uniform(2.0, 3.0, first), uniform(0, 0, 2.0, 3.0, second)
+    assert (first != second).any() and 2 <= first.min() < 2.1 and 2.9 < first.max() <= 3
+    normal(5.0, 2.0, first)
+    assert abs(first.mean() - 5) < 0.2 and abs(first.std() - 2) < 0.2
+    randint(-3, 1000, small := np.zeros(100_000, "int8"))
+    assert set(small) == set(range(-3, 128))
+    for refused, error, words in [
+        (lambda: uniform(1.0, 1.0, first), ValueError, "high must be above 1.0"),
+        (lambda: normal(0.0, -1.0, first), ValueError, "scale must be above 0"),
+        (lambda: normal(0.0, 1.0, small), TypeError, "output of float32, not int8"),
+        (lambda: randint(0, 2, first), TypeError, "output of int, not float32"),
+    ]:
+        with pytest.raises(error, match=words):
+            refused()
+
+
 def test_a_failed_assertion(model):
     with pytest.raises(AssertionError, match=r"\[1 2\] is wrong"):
         model["talk"](np.array(False), np.array([1, 2], "int32"))
