@@ -82,7 +82,7 @@ def test_workspaces(kernels):
 
 
 def test_workspaces_have_the_alignment_that_was_asked_for(lib):
-    workspace = load_module(lib("ffi_symbols"), alignment=4096)["workspace"]
+    workspace = load_module(lib("ffi_slots"), alignment=4096)["workspace"]
     assert [workspace(size) % 4096 for size in (8, 40_000)] == [0, 0]
 
 
