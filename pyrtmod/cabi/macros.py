@@ -11,8 +11,7 @@ from pyrtmod.arrays.tensor import plain_scalar
 from pyrtmod.errors import plural
 
 from .parse import KEYWORDS, Cursor, without_attributes
-from .parse.arithmetic import Value
-from .parse.constants import ConstantEvaluator
+from .parse.constants import ConstantEvaluator, Value
 from .preprocess.macros import Macro, expand
 from .scope import Export, Scope
 from .types import CType, Signature, from_ctypes, pointer_to

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
     from . import Attributes
-    from .arithmetic import Value
+    from .constants import Value
 
     Step = Callable[[Qualified], Qualified]
 

@@ -10,7 +10,7 @@ from pyrtmod.cabi.scope import Definitions, Export, Qualified, Scope, Source, Un
 from pyrtmod.cabi.types import STANDARD_TYPES, Array, CType, Enum, Integer, Record, Signature, Unsupported, WideChar
 
 from . import WITH_ARGUMENTS, Cursor, has, read_attributes
-from .arithmetic import INTEGERS, converted, integer
+from .constants import INTEGERS, converted, integer
 from .declarators import RESERVED, TAGS, Declarator, TypeParser, in_given_mode
 
 TYPE_CHECKING = False
