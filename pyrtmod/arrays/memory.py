@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ctypes
+import os
 import sys
+from _weakref import ref
 from _weakrefset import WeakSet
 from collections import deque
 from ctypes import addressof, c_char, c_char_p, c_int, c_size_t, c_ssize_t, c_void_p
@@ -24,7 +26,8 @@ if TYPE_CHECKING:
 ALIGNMENT = 128  # the most that any kernel compiler assumes
 _MAX_BYTES = sys.maxsize // 2
 _HUGE_PAGES_FROM = 4 << 20
-_MADV_HUGEPAGE = 14
+_MADV_HUGEPAGE, _MADV_COLLAPSE = 14, 25
+_SAMPLED_PAGES = 32
 _PIECE = 256 << 10
 _DRIVERS = {OPENCL: "pyrtmod.devices.opencl:driver_of"}
 
@@ -56,6 +59,29 @@ def prefer_huge_pages(start: int, size: int) -> None:
     """A large range then takes fewer page faults to fill, and kernels stream through it faster."""
     if size >= _HUGE_PAGES_FROM and sys.platform == "linux":
         libc.madvise(c_void_p(start - start % 4096), c_size_t(size), _MADV_HUGEPAGE)
+
+
+# The mmap objects that may still lie on small pages. A WeakSet could not be read while another thread adds.
+mapped_files: set[ref[Any]] = set()
+
+
+def gather_used_files() -> None:
+    """Move the `mapped_files` that are mostly in use onto huge pages, where Linux can.
+
+    Those that were cached already did not get any. One that is used sparsely would be read whole.
+    """
+    for file in filter(None, [watch() for watch in list(mapped_files)]):
+        start, size, present = address_of(memoryview(file)), len(file), 0
+        try:
+            with open("/proc/self/pagemap", "rb", buffering=0) as table:
+                for index in range(_SAMPLED_PAGES):
+                    table.seek((start + index * size // _SAMPLED_PAGES) // os.sysconf("SC_PAGESIZE") * 8)
+                    present += table.read(8)[-1] >> 7
+        except (OSError, IndexError):
+            return
+        if present >= 0.75 * _SAMPLED_PAGES:
+            mapped_files.discard(ref(file))
+            libc.madvise(c_void_p(start), c_size_t(size), _MADV_COLLAPSE)
 
 
 class Driver:

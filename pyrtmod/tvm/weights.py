@@ -7,12 +7,13 @@ import itertools
 import json
 import mmap
 import os
+import weakref
 from collections.abc import Iterable, Iterator
 from typing import IO, TYPE_CHECKING, Any
 
 from pyrtmod.arrays.dlpack import MAX_DIMENSIONS, compact_strides
 from pyrtmod.arrays.dtypes import DataType, Device
-from pyrtmod.arrays.memory import ALIGNMENT, address_of, bytes_at, driver_for, prefer_huge_pages
+from pyrtmod.arrays.memory import ALIGNMENT, address_of, bytes_at, driver_for, mapped_files, prefer_huge_pages
 from pyrtmod.arrays.staging import obstacle
 from pyrtmod.arrays.tensor import Tensor, allocate, compacted, copy_of, empty, from_dlpack, moved, size_of, view
 from pyrtmod.binary import open_regular
@@ -187,6 +188,7 @@ class _WeightFile(Reader):
                     pages = mmap.mmap(self.stream.fileno(), self.size, access=mmap.ACCESS_COPY)
                     self._mapping = memoryview(pages)
                     prefer_huge_pages(address_of(self._mapping), self.size)
+                    mapped_files.add(weakref.ref(pages, mapped_files.discard))
                 return view(self._mapping, address_of(self._mapping) + offset, shape, dtype)
         self.stream.seek(offset)
         return read_into(allocate(shape, dtype), self.stream)

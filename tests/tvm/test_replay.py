@@ -1,6 +1,7 @@
 """A model's later runs replay its kernel calls, and must behave as the first ones do."""
 
 import gc
+import json
 import shutil
 import signal
 import weakref
@@ -10,6 +11,7 @@ import numpy as np
 import pytest
 
 import pyrtmod
+from pyrtmod.arrays.memory import mapped_files
 from pyrtmod.tvm.models import replay
 from pyrtmod.tvm.models.bytecode import Routine
 from support import FIXTURES, is_mapped, need, run, usage
@@ -88,6 +90,25 @@ def test_writes_to_an_input_reach_it(model, offset):
     x = pyrtmod.empty(5).numpy()[offset : offset + 4]
     assert [model["in_place"](x).numpy()[0] for _ in range(6)] == [3, 6, 9, 12, 15, 18]
     assert x.tolist() == [6] * 4
+
+
+def test_weights_in_use_are_gathered_and_a_sparse_table_is_not_read(model, tmp_path):
+    header = json.dumps({"w": {"dtype": "U8", "shape": [128 << 20], "data_offsets": [0, 128 << 20]}}).encode()
+    weights = {}
+    for name in ("dense", "sparse"):
+        with open(tmp_path / name, "wb") as file:
+            file.write((504).to_bytes(8, "little") + header.ljust(504))
+            file.truncate(512 + (128 << 20))
+        weights[name] = pyrtmod.load_params(tmp_path / name)["w"]
+    dense, sparse = (weight.numpy() for weight in weights.values())
+    dense[5 << 20] = 7
+    assert dense.sum() == 7 and not sparse[:: 32 << 20].any()
+    before = usage()[-1]
+    for x in RUNS:
+        model["views"](x)
+    assert usage()[-1] - before < 32 << 20
+    assert [weakref.ref(weight.owner.obj) in mapped_files for weight in weights.values()] == [False, True]
+    assert dense.sum() == 7 and not pyrtmod.load_params(tmp_path / "dense")["w"].numpy().any()
 
 
 def test_shapes_that_depend_on_data(model):

@@ -10,7 +10,7 @@ from __future__ import annotations
 from itertools import groupby
 
 from pyrtmod import registry
-from pyrtmod.arrays.memory import keepers
+from pyrtmod.arrays.memory import gather_used_files, keepers
 from pyrtmod.arrays.tensor import Tensor, follower
 from pyrtmod.errors import ARGUMENT_ERRORS, CallError
 from pyrtmod.function import Function
@@ -109,6 +109,7 @@ class Replays:
             self._forms.clear()
 
     def _plan(self, key: object, form: _Form, inputs: Sequence[Any]) -> Replay | None:
+        gather_used_files()  # by now the model has shown which weights it reads
         try:
             planner = _Planner(self._routine, inputs)
         except (_Unsuited, CallError, *ARGUMENT_ERRORS):  # those the interpreter raises too
