@@ -154,7 +154,11 @@ def launch(host: Host, task: int, closure: int, count: int) -> None:
     size = count or (1 if is_short or is_alone else thread_count())
     helpers = _recruit(size - 1, exactly=count > 0) if size > 1 else None
     if helpers:
-        seconds = _run_together(_Team(host, task, closure, len(helpers) + 1), helpers)
+        try:
+            _keep_stack(True)
+            seconds = _run_together(_Team(host, task, closure, len(helpers) + 1), helpers)
+        finally:
+            _keep_stack(False)
     else:
         started = perf_counter()
         if _Task(task)(0, _ALONE, closure):
@@ -162,6 +166,18 @@ def launch(host: Host, task: int, closure: int, count: int) -> None:
         seconds = perf_counter() - started
     # Slow to fall, so that a region whose size varies stays parallel.
     host.region_seconds[task] = max(seconds, 0.75 * (usual or 0.0))
+
+
+def _keep_stack(is_needed: bool) -> None:
+    """At exit Python ends a daemon thread, and musl frees the stack that its tasks use. So it pauses instead."""
+    if sys.platform == "linux" and (key := _pausing_key()) is not None:
+        libc.pthread_setspecific(key, ctypes.c_void_p(is_needed))
+
+
+@functools.cache
+def _pausing_key() -> object:
+    key = ctypes.c_uint()
+    return None if libc.pthread_key_create(ctypes.byref(key), libc.pause) else key
 
 
 def _keep_off_this_cpu(helpers: list[_Worker]) -> None:
