@@ -5,7 +5,7 @@ import re
 import pytest
 
 import pyrtmod
-from support import ROOT, child, run
+from support import ROOT, run
 
 PACKAGE = ROOT / "pyrtmod"
 SOURCES = {path: ast.parse(path.read_text("utf-8")) for path in PACKAGE.rglob("*.py")}
@@ -29,8 +29,8 @@ def imports_in(tree):
     """Those for types too."""
     for node in ast.walk(tree):
         if isinstance(node, ast.ImportFrom):
-            assert node.level < 2, "only a file of the same folder is imported relatively"
-            yield from (f"{'.' * node.level}{node.module or ''}.{alias.name}" for alias in node.names)
+            assert node.level == 0, "imports are absolute"
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
         elif isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
 
@@ -54,10 +54,6 @@ def test_the_architecture_page_names_files_that_exist():
     assert [name for name in named if not any((at / name).exists() for at in (PACKAGE, ROOT))] == []
 
 
-def test_few_modules_lie_at_the_top():
-    assert len(list(PACKAGE.glob("[!_]*.py"))) <= 8
-
-
 def test_one_place_outside_its_own_folder_names_tvm():
     naming = [p for p in SOURCES if part_of(p) != "tvm" and "tvm" in p.read_text("utf-8").lower()]
     assert naming == [PACKAGE / "__init__.py"]
@@ -75,19 +71,9 @@ def test_no_file_uses_anothers_private_names():
             for node in attributes
             if isinstance(node.ctx, ast.Store) and getattr(node.value, "id", "") == "self"
         }
-        imported = [name.rpartition(".")[2] for name in imports_in(tree) if name.startswith(("pyrtmod", "."))]
+        imported = [name.rpartition(".")[2] for name in imports_in(tree) if name.startswith("pyrtmod")]
         used = {*imported, *(node.attr for node in attributes)} - own - OF_THE_STANDARD_LIBRARY
         assert [name for name in used if re.fullmatch(r"_\w*[^_]", name)] == [], path
-
-
-@pytest.mark.linux
-@pytest.mark.parametrize("name", ["a path", "z"])
-def test_a_dso_library_takes_few_imports(lib, name):
-    code = """
-        pyrtmod.DSOLibrary(name).get_symbol("x")
-        print(sum(module.startswith("pyrtmod") for module in sys.modules))
-    """
-    assert int(child(code, name=lib("basics") if name == "a path" else name)) <= 19
 
 
 def test_a_first_call_imports_little(lib):

@@ -7,20 +7,19 @@ import struct
 import sys
 from ctypes import c_char_p, c_int, c_void_p, py_object
 
+from pyrtmod.arrays import loans
+from pyrtmod.arrays.dtypes import CPU, dtype_of_numbers
+from pyrtmod.arrays.memory import free, libc, malloc, python_api
 from pyrtmod.binary import Layout
 from pyrtmod.guards import immortalize
 from pyrtmod.guards.claims import Claim
-
-from . import loans
-from .dtypes import CPU, dtype_of_numbers
-from .memory import free, libc, malloc, python_api
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
     from typing import Any
 
-    from .dtypes import DataType
+    from pyrtmod.arrays.dtypes import DataType
 
     # Address, shape, dtype, and strides in bytes (None if not given).
     Description = tuple[int, tuple[int, ...], DataType, tuple[int, ...] | None]

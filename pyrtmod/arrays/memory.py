@@ -11,17 +11,16 @@ from collections import deque
 from ctypes import addressof, c_char, c_char_p, c_int, c_size_t, c_ssize_t, c_void_p
 
 from pyrtmod import registry
+from pyrtmod.arrays.dtypes import CPU, DEVICE_NAMES, OPENCL, Device
 from pyrtmod.guards import python_api as python_api
 from pyrtmod.guards.claims import Claim, WhenDropped
-
-from .dtypes import CPU, DEVICE_NAMES, OPENCL, Device
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
     from typing import Any
 
-    from .tensor import Tensor
+    from pyrtmod.arrays.tensor import Tensor
 
 ALIGNMENT = 128  # the most that any kernel compiler assumes
 _MAX_BYTES = sys.maxsize // 2

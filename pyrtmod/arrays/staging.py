@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import itertools
 
-from .memory import ALIGNMENT, HOST, Storage, StoragePool, copy_twice, memcmp
-from .tensor import COPIED, Tensor, is_producers_copy, misplaced, moved, transfer, view
+from pyrtmod.arrays.memory import ALIGNMENT, HOST, Storage, StoragePool, copy_twice, memcmp
+from pyrtmod.arrays.tensor import COPIED, Tensor, is_producers_copy, misplaced, moved, transfer, view
 
 POOL_BYTES = 512 << 20  # what a module keeps for its next call, at most
 

@@ -6,11 +6,10 @@ import ctypes
 import functools
 import sys
 
+from pyrtmod.arrays import dlpack, loans
+from pyrtmod.arrays.dtypes import BOOL, COMPLEX, FLOAT, INT, UINT, DataType, Device, as_device, dtype_of_format
+from pyrtmod.arrays.memory import ALIGNMENT, HOST, Driver, address_of, bytes_at, driver_for
 from pyrtmod.errors import ClosedError
-
-from . import dlpack, loans
-from .dtypes import BOOL, COMPLEX, FLOAT, INT, UINT, DataType, Device, as_device, dtype_of_format
-from .memory import ALIGNMENT, HOST, Driver, address_of, bytes_at, driver_for
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

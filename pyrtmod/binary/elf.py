@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from . import MAX_TABLE_BYTES, Header, Layout, Segment, Tables, corrupt
+from pyrtmod.binary import MAX_TABLE_BYTES, Header, Layout, Segment, Tables, corrupt
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import SimpleNamespace
 
-    from . import Source
+    from pyrtmod.binary import Source
 
 PT_LOAD, PT_DYNAMIC, PT_TLS, PT_GNU_STACK, PT_GNU_PROPERTY = 1, 2, 7, 0x6474E551, 0x6474E553
 GNU_PROPERTY_X86_ISA_1_NEEDED = 0xC0008002
@@ -164,6 +164,6 @@ class ElfTables(Tables):
 def read_tables(source: Source, header: Header, with_symbols: bool) -> ElfTables:
     if not with_symbols and not (tables := ElfTables(source, header)).may_be_sanitized:
         return tables
-    from .elf_symbols import SymbolTables
+    from pyrtmod.binary.elf_symbols import SymbolTables
 
     return SymbolTables(source, header)

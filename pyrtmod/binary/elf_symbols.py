@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from itertools import compress, repeat
 
-from . import MAX_SYMBOLS, MAX_TABLE_BYTES, Names, Symbol, corrupt, elf
+from pyrtmod.binary import MAX_SYMBOLS, MAX_TABLE_BYTES, Names, Symbol, corrupt, elf
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
     from types import SimpleNamespace
 
-    from . import Header, Source
+    from pyrtmod.binary import Header, Source
 
 STT_NOTYPE, STT_FUNC, STT_GNU_IFUNC, STB_WEAK = 0, 2, 10, 2
 _FEW_SYMBOLS = 1000

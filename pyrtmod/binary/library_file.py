@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from _collections_abc import Mapping  # which `os` has imported already
 
-from . import Binary, Source, decode_name
+from pyrtmod.binary import Binary, Source, decode_name
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Collection, Iterator
     from typing import IO, Any
 
-    from . import Symbol, Tables
+    from pyrtmod.binary import Symbol, Tables
 
 _MAX_TEXT = 16 << 20
 

@@ -8,7 +8,7 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from types import SimpleNamespace
 
-from . import (
+from pyrtmod.binary import (
     MAX_NAME_BYTES,
     MAX_SYMBOLS,
     MAX_TABLE_BYTES,

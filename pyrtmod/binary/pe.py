@@ -1,6 +1,6 @@
 """Read the header, exports and imports of a Windows DLL."""
 
-from . import Header, Layout, Segment, Source, Symbol, Tables, corrupt
+from pyrtmod.binary import Header, Layout, Segment, Source, Symbol, Tables, corrupt
 
 _MACHINES = {0x14C: "x86", 0x1C4: "arm", 0x8664: "x86-64", 0xAA64: "aarch64"}
 _MAX_SECTIONS = 256

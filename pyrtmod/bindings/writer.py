@@ -16,6 +16,7 @@ from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from pyrtmod.bindings import FORMAT_VERSION, definitions_from, load_with
 from pyrtmod.cabi.headers import read_headers
 from pyrtmod.cabi.macros import forwarded_types
 from pyrtmod.cabi.module import CModule
@@ -31,8 +32,6 @@ from pyrtmod.dso.search import is_bare, normalize, resolve, search_folders
 from pyrtmod.function import Function
 from pyrtmod.load import normalized
 from pyrtmod.load.inspection import inspect_library
-
-from . import FORMAT_VERSION, definitions_from, load_with
 
 Row = tuple[Any, ...]
 File = tuple[str, str, Sequence[Row]]

@@ -10,21 +10,19 @@ from time import monotonic
 from types import BuiltinMethodType, MethodType, MethodWrapperType
 
 from pyrtmod.arrays import loans
+from pyrtmod.cabi.types import Pointer
 from pyrtmod.errors import ARGUMENT_ERRORS, in_context, log_failure
 from pyrtmod.guards import ForkSafeLock
 from pyrtmod.guards.claims import Claim
 from pyrtmod.guards.scopes import CallScope, deliver_signals, run_callback, thread
-
-from .types import Pointer
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Hashable
     from typing import Any, TypeVar, overload
 
+    from pyrtmod.cabi.types import Parameter, Signature
     from pyrtmod.dso.images import LibraryClaim
-
-    from .types import Parameter, Signature
 
     F = TypeVar("F", bound=Callable[..., Any])
 

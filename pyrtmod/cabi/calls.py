@@ -10,6 +10,14 @@ from types import SimpleNamespace
 from pyrtmod.arrays import loans
 from pyrtmod.arrays.tensor import lend
 from pyrtmod.binary import read_with_symbols
+from pyrtmod.cabi.callbacks import callback_for, guarded
+from pyrtmod.cabi.declaration import Declaration, require_lengths
+from pyrtmod.cabi.scope import Scope
+from pyrtmod.cabi.types import Pointer, Signature
+from pyrtmod.cabi.types.aggregates import Composite, spare_last_register
+from pyrtmod.cabi.types.base import MACHINE
+from pyrtmod.cabi.types.functions import NativeFunction
+from pyrtmod.cabi.types.pointers import is_marker
 from pyrtmod.dso import examine
 from pyrtmod.dso.images import Image, LibraryClaim
 from pyrtmod.dso.library import Lease
@@ -19,25 +27,15 @@ from pyrtmod.function import specialize
 from pyrtmod.guards.scopes import HeldSignals, thread
 from pyrtmod.resources import Handle, InUse, owner_of
 
-from .callbacks import callback_for, guarded
-from .declaration import Declaration, require_lengths
-from .scope import Scope
-from .types import Pointer, Signature
-from .types.aggregates import Composite, spare_last_register
-from .types.base import MACHINE
-from .types.functions import NativeFunction
-from .types.pointers import is_marker
-
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
     from pyrtmod.arrays.tensor import Tensor
-
-    from .callbacks import Callback
-    from .types import CType
-    from .types.pointers import Memory
+    from pyrtmod.cabi.callbacks import Callback
+    from pyrtmod.cabi.types import CType
+    from pyrtmod.cabi.types.pointers import Memory
 
 
 # As one of `argtypes`, it leaves the argument as it is.

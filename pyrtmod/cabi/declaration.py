@@ -6,22 +6,21 @@ import ctypes
 import functools
 import re
 
+from pyrtmod.cabi.parse.prototype import GivenTypes, parse_prototype
+from pyrtmod.cabi.types import FunctionPointer, Pointer, Signature, promoted
+from pyrtmod.cabi.types.base import FUNCTION_POINTER, RECORDS, CType, fields_of
+from pyrtmod.cabi.types.numbers import CString
 from pyrtmod.errors import ARGUMENT_ERRORS, in_context, plural, require_flags, warn
 from pyrtmod.function import Function
 from pyrtmod.resources import Handle
-
-from .parse.prototype import GivenTypes, parse_prototype
-from .types import FunctionPointer, Pointer, Signature, promoted
-from .types.base import FUNCTION_POINTER, RECORDS, CType, fields_of
-from .types.numbers import CString
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping, Sequence
     from typing import Any
 
-    from .scope import Scope
-    from .types.pointers import Memory
+    from pyrtmod.cabi.scope import Scope
+    from pyrtmod.cabi.types.pointers import Memory
 
     Converter = Callable[[int, CType, Any], None]
 

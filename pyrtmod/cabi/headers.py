@@ -13,16 +13,15 @@ import sys
 import zlib
 
 from pyrtmod.binary import open_regular
+from pyrtmod.cabi.preprocess.platform import header_folders
+from pyrtmod.cabi.scope import BUILT_IN, FORMAT_VERSION, Definitions, platform_name
 from pyrtmod.dso import cache
-
-from .preprocess.platform import header_folders
-from .scope import BUILT_IN, FORMAT_VERSION, Definitions, platform_name
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
 
-    from .preprocess.reader import Preprocessor
+    from pyrtmod.cabi.preprocess.reader import Preprocessor
 
 
 _OWN_TEXT = "<define>"
@@ -37,7 +36,7 @@ def read_headers(
     key = json.dumps([FORMAT_VERSION, release, platform_name(), names, folders, defines])
     definitions = _fetch(key)
     if definitions is None:
-        from .parse.definitions import add_declarations
+        from pyrtmod.cabi.parse.definitions import add_declarations
 
         definitions = Definitions()
         reader = _preprocessor(definitions, folders)
@@ -51,7 +50,7 @@ def read_headers(
 
 def extended(definitions: Definitions, text: str, library: str, include_dirs: Sequence[str]) -> Definitions:
     """A copy that also has what `text` defines, so that an error leaves nothing half-defined."""
-    from .parse.definitions import add_declarations
+    from pyrtmod.cabi.parse.definitions import add_declarations
 
     copy = Definitions(definitions.stored())
     reader = _preprocessor(copy, [*include_dirs, *header_folders(library)])
@@ -60,9 +59,9 @@ def extended(definitions: Definitions, text: str, library: str, include_dirs: Se
 
 
 def _preprocessor(definitions: Definitions, folders: list[str]) -> Preprocessor:
-    from .preprocess.macros import Macro
-    from .preprocess.platform import predefined
-    from .preprocess.reader import Preprocessor
+    from pyrtmod.cabi.preprocess.macros import Macro
+    from pyrtmod.cabi.preprocess.platform import predefined
+    from pyrtmod.cabi.preprocess.reader import Preprocessor
 
     if not definitions.macros:
         definitions.macros.update({n: Macro(text, BUILT_IN, 0) for n, text in predefined().items()})

@@ -8,21 +8,20 @@ import keyword
 import os
 
 from pyrtmod.arrays.tensor import plain_scalar
+from pyrtmod.cabi.parse import KEYWORDS, Cursor, without_attributes
+from pyrtmod.cabi.parse.constants import ConstantEvaluator, Value
+from pyrtmod.cabi.preprocess.macros import Macro, expand
+from pyrtmod.cabi.scope import Export, Scope
+from pyrtmod.cabi.types import CType, Signature, from_ctypes, pointer_to
+from pyrtmod.cabi.types.base import RECORDS
 from pyrtmod.errors import plural
-
-from .parse import KEYWORDS, Cursor, without_attributes
-from .parse.constants import ConstantEvaluator, Value
-from .preprocess.macros import Macro, expand
-from .scope import Export, Scope
-from .types import CType, Signature, from_ctypes, pointer_to
-from .types.base import RECORDS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
     from typing import Any
 
-    from .module import CModule
+    from pyrtmod.cabi.module import CModule
 
     Readers = dict[str, Callable[[], Value]]
 
@@ -103,7 +102,7 @@ class _MacroEvaluator(ConstantEvaluator):
         record = value.content[0] if isinstance(value.content, _SEQUENCES) else value.content
         if not isinstance(record, RECORDS):
             raise TypeError(f"expected a structure with {name!r}, not {record.__class__.__name__}")
-        from .structures import layout_of
+        from pyrtmod.cabi.structures import layout_of
 
         found = Value.of(getattr(record, name))
         for member, _ in layout_of(from_ctypes(type(record))).named():

@@ -16,13 +16,12 @@ if TYPE_CHECKING:
     from typing import Any, Protocol
 
     from pyrtmod.binary.library_file import LibraryFile
+    from pyrtmod.cabi.declaration import Declaration
+    from pyrtmod.cabi.scope import Definitions, Scope
     from pyrtmod.dso.dependencies import Node
     from pyrtmod.dso.images import LibraryClaim, Request
     from pyrtmod.dso.library import DSOLibrary
     from pyrtmod.module import Module
-
-    from .declaration import Declaration
-    from .scope import Definitions, Scope
 
     class Place(Protocol):
         def get(self) -> Any: ...
@@ -58,7 +57,7 @@ class CModule(NativeModule):
 
     @property
     def scope(self) -> Scope:
-        from .scope import Scope
+        from pyrtmod.cabi.scope import Scope
 
         if self._scope is None:
             lease = lease_of(self.library) if self.library else None
@@ -68,7 +67,7 @@ class CModule(NativeModule):
 
     @property
     def c(self) -> Any:
-        from .namespace import Namespace
+        from pyrtmod.cabi.namespace import Namespace
 
         return Namespace(self)
 
@@ -81,7 +80,7 @@ class CModule(NativeModule):
         errno: bool = False,
         address: object = ...,
     ) -> Function:
-        from .declaration import Declaration
+        from pyrtmod.cabi.declaration import Declaration
 
         self.require_open()
         scope = self.scope
@@ -102,7 +101,7 @@ class CModule(NativeModule):
         return function
 
     def define(self, text: str) -> None:
-        from .headers import extended
+        from pyrtmod.cabi.headers import extended
 
         self.require_open()
         if not isinstance(text, str):
@@ -121,8 +120,8 @@ class CModule(NativeModule):
             self.origin.definitions = definitions
 
     def type(self, spelling: str) -> Any:
-        from .parse.prototype import parse_type
-        from .scope import class_of
+        from pyrtmod.cabi.parse.prototype import parse_type
+        from pyrtmod.cabi.scope import class_of
 
         self.require_open()
         return class_of(parse_type(spelling, self.scope), spelling)
@@ -135,7 +134,7 @@ class CModule(NativeModule):
             return super().find_function(name)
         if known := self._from_headers.get(name):
             return known
-        from .declaration import Declaration
+        from pyrtmod.cabi.declaration import Declaration
 
         declaration = Declaration(scope, name)
         try:
@@ -169,7 +168,7 @@ class LibraryModule(CModule):
         return self.make_undeclared(name)
 
     def make_declared(self, declaration: Declaration) -> Function:
-        from .calls import make_function
+        from pyrtmod.cabi.calls import make_function
 
         name = declaration.symbol
         release = declaration.release
@@ -184,9 +183,9 @@ class LibraryModule(CModule):
         return function
 
     def make_at(self, declaration: Declaration, address: object) -> Function:
-        from .calls import make_function
-        from .types import VOID, pointer_to
-        from .types.pointers import is_marker
+        from pyrtmod.cabi.calls import make_function
+        from pyrtmod.cabi.types import VOID, pointer_to
+        from pyrtmod.cabi.types.pointers import is_marker
 
         try:
             number = pointer_to(VOID).check(address)
@@ -207,7 +206,7 @@ class LibraryModule(CModule):
             raise NotFoundError(f"{export.source.where} declares it, but {lack}")
 
     def variable(self, name: str) -> Place:
-        from .structures.access import variable_in
+        from pyrtmod.cabi.structures.access import variable_in
 
         return variable_in(self.lease, self.scope.find(name))
 
@@ -255,8 +254,8 @@ class LibraryModule(CModule):
 
     def _read_prototypes(self, file: LibraryFile) -> dict[str, Declaration]:
         """Those with which a library describes itself."""
-        from .declaration import Declaration
-        from .parse.prototype import split_prototypes
+        from pyrtmod.cabi.declaration import Declaration
+        from pyrtmod.cabi.parse.prototype import split_prototypes
 
         text, size = file.text(PROTOTYPES_SYMBOL), file.exports[PROTOTYPES_SYMBOL].size
         try:

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
+from pyrtmod.cabi.scope import BUILT_IN, Export, Qualified, Unusable, class_of
 from pyrtmod.errors import NotFoundError, did_you_mean, printable
-
-from .scope import BUILT_IN, Export, Qualified, Unusable, class_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from .module import CModule
+    from pyrtmod.cabi.module import CModule
 
 _UNKNOWN = object()
 
@@ -136,7 +135,7 @@ def _meaning(module: CModule, name: str) -> Any:
 
 
 def _of_macro(module: CModule, name: str) -> Any:
-    from .preprocess.macros import expand
+    from pyrtmod.cabi.preprocess.macros import expand
 
     scope = module.scope
     tokens = expand([name], scope.definitions.macros)
@@ -147,7 +146,7 @@ def _of_macro(module: CModule, name: str) -> Any:
     is_callable = target is not None and target.parameters is not None
     if is_name and not is_callable and (found := _declared(module, tokens[0])) is not _UNKNOWN:
         return found
-    from .macros import callable_macro, constant_or_type
+    from pyrtmod.cabi.macros import callable_macro, constant_or_type
 
     return callable_macro(tokens[0], module) if is_callable else constant_or_type(tokens, module)
 

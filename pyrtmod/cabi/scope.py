@@ -11,19 +11,17 @@ import sys
 import weakref
 from collections.abc import MutableMapping
 
+from pyrtmod.cabi.types import CType, Enum, Record, Signature, Unsupported, pointer_to
+from pyrtmod.cabi.types.aggregates import layout_lock
 from pyrtmod.errors import refusal
-
-from .types import CType, Enum, Record, Signature, Unsupported, pointer_to
-from .types.aggregates import layout_lock
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
     from typing import Any
 
+    from pyrtmod.cabi.preprocess.macros import Macro
     from pyrtmod.dso.library import Lease
-
-    from .preprocess.macros import Macro
 
 
 FORMAT_VERSION = 1
@@ -51,7 +49,7 @@ class Source:
         """The text as a person would write it, without attributes."""
         import re
 
-        from .parse import without_attributes
+        from pyrtmod.cabi.parse import without_attributes
 
         text = " ".join(without_attributes(self.text.split(" ")))
         return re.sub(r"(?<=[(*\[]) | (?=[(),\[\]])", "", text).removeprefix("extern ")
@@ -131,7 +129,7 @@ class Macros(MutableMapping[str, "Macro"]):
 
     def __getitem__(self, name: str) -> Macro:
         if name not in self.made:
-            from .preprocess.macros import Macro
+            from pyrtmod.cabi.preprocess.macros import Macro
 
             source = self._table.source_in(self.rows[name])
             self.made[name] = Macro(source.text, source.file, source.line)
@@ -254,7 +252,7 @@ class Scope:
         """After `#define mpz_init __gmpz_init`, the second name for the first."""
         if name not in self.definitions.macros:
             return name
-        from .preprocess.macros import expand
+        from pyrtmod.cabi.preprocess.macros import expand
 
         words = [word for word in expand([name], self.definitions.macros) if word not in ("(", ")")]
         return words[0] if len(words) == 1 and words[0] in self.definitions.index else name
@@ -322,8 +320,8 @@ class Scope:
         return sorted(found, key=index.__getitem__)
 
     def _read(self, key: str) -> None:
-        from .parse.definitions import DefinitionParser
-        from .preprocess import tokenize
+        from pyrtmod.cabi.parse.definitions import DefinitionParser
+        from pyrtmod.cabi.preprocess import tokenize
 
         index, source = self.definitions.index, self.definitions.source_of(key)
         position = index[key]

@@ -12,9 +12,8 @@ from typing import Any, NoReturn
 
 import pyrtmod
 from pyrtmod import registry
+from pyrtmod.cli import commands
 from pyrtmod.errors import printable, printable_lines
-
-from . import commands
 
 # argparse takes "-1e5" and "-inf" for options. No real argument can hold a NUL.
 _NEGATIVE_NUMBER = re.compile(r"-(\.?\d|inf(inity)?$|nan$)", re.IGNORECASE)

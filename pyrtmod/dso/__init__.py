@@ -10,17 +10,15 @@ import os
 import sys
 
 from pyrtmod.binary import header_of, read_binary, this_program
+from pyrtmod.dso.systems import system
 from pyrtmod.errors import LoadError, Problem
-
-from .systems import system
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
     from pyrtmod.binary import Binary, Header
-
-    from .search import Name
+    from pyrtmod.dso.search import Name
 
 # With these the process could end, or the system loader never return, so it is not asked.
 DANGEROUS = (
@@ -91,12 +89,12 @@ def content_problem(binary: Binary) -> Problem | None:
     header, tables, own = binary.header, binary.tables, _this_process()
     is_ours = header and header.format == system.format and header.role == "library"
     if not (header and is_ours and (own is None or header.processor == own.processor)):
-        from .misfits import header_problem
+        from pyrtmod.dso.misfits import header_problem
 
         return header_problem(binary, this_processor())
     would_crash = tables.has_packed_relocations and system.ignores_packed_relocations()
     if tables.may_be_sanitized or would_crash or tables.x86_level > 1:
-        from .misfits import requirement_problem
+        from pyrtmod.dso.misfits import requirement_problem
 
         return requirement_problem(tables)
     return None

@@ -8,12 +8,11 @@ import sys
 import time
 
 from pyrtmod.binary import open_regular
+from pyrtmod.dso import access_problem
 from pyrtmod.errors import LoadError, cannot_load
 from pyrtmod.guards import ForkSafeLock
 from pyrtmod.guards.claims import Claim
 from pyrtmod.guards.scopes import HeldSignals
-
-from . import access_problem
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -7,11 +7,10 @@ import os
 
 from pyrtmod import registry
 from pyrtmod.binary import Tables, read_with_symbols, relocated_names, signature_of
+from pyrtmod.dso import FOREIGN, examine
+from pyrtmod.dso.search import copies_of, environment_folders, files_in, folders_in, is_bare, is_same_file
+from pyrtmod.dso.systems import system
 from pyrtmod.errors import LoadError, Problem, cannot_load
-
-from . import FOREIGN, examine
-from .search import copies_of, environment_folders, files_in, folders_in, is_bare, is_same_file
-from .systems import system
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,8 +18,7 @@ if TYPE_CHECKING:
     from typing import Protocol
 
     from pyrtmod.binary import Binary, Signature, Symbol
-
-    from .images import LibraryClaim
+    from pyrtmod.dso.images import LibraryClaim
 
     class Provider(Protocol):
         """Supplies one library that the system would not find, by loading it beforehand."""
@@ -258,7 +256,7 @@ def problems_of(claim: LibraryClaim) -> list[Problem]:
     tree = _tree_of(claim)
     if not (unresolved := unresolved_in(claim, tree)):
         return []
-    from .diagnose import symbol_problems
+    from pyrtmod.dso.diagnose import symbol_problems
 
     return symbol_problems(tree, unresolved)
 

@@ -9,13 +9,12 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from pyrtmod.binary import Symbol, read_with_symbols, relocated_names
+from pyrtmod.dso import examine
+from pyrtmod.dso.dependencies import Node, dependency_tree, find_unresolved
+from pyrtmod.dso.images import Request
+from pyrtmod.dso.search import SITE_FOLDERS, absolute, choices_among, is_bare
+from pyrtmod.dso.systems import system
 from pyrtmod.errors import LoadError, Problem, UnresolvedSymbolWarning, cannot_load, plural, printable, warn
-
-from . import examine
-from .dependencies import Node, dependency_tree, find_unresolved
-from .images import Request
-from .search import SITE_FOLDERS, absolute, choices_among, is_bare
-from .systems import system
 
 _MAX_FOLDERS_SCANNED = 20_000
 _WHEELS = {"glibc": "manylinux", "musl": "musllinux"}

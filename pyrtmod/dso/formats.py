@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from pyrtmod import registry
+from pyrtmod.dso import examine
+from pyrtmod.dso.search import LIBRARY_SUFFIXES, find_library, is_bare, not_found, search_folders, split_suffix
 from pyrtmod.errors import Problem, cannot_load
-
-from . import examine
-from .search import LIBRARY_SUFFIXES, find_library, is_bare, not_found, search_folders, split_suffix
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    from .search import Folders
+    from pyrtmod.dso.search import Folders
 
 _PREFIX = "runtime.module.loadfile_"
 

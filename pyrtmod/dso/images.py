@@ -5,11 +5,10 @@ from __future__ import annotations
 import os
 
 from pyrtmod.binary import read_with_symbols, signature_of
+from pyrtmod.dso import DANGEROUS, examine
+from pyrtmod.dso.systems import system
 from pyrtmod.errors import LoadError, cannot_load
 from pyrtmod.guards import ForkSafeLock, RepeatableClaim, immortalize
-
-from . import DANGEROUS, examine
-from .systems import system
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,9 +16,8 @@ if TYPE_CHECKING:
     from typing import Any
 
     from pyrtmod.binary import Signature
-
-    from .dependencies import Node
-    from .plan import LinkPlan
+    from pyrtmod.dso.dependencies import Node
+    from pyrtmod.dso.plan import LinkPlan
 
 _MAX_CHECKED = 4096
 _lock = ForkSafeLock()
@@ -65,7 +63,7 @@ class Request:
         self.lazy, self.local, self.deepbind = lazy, local, deepbind
         self.keep_loaded, self.own_dependencies = keep_loaded, own_dependencies
         if symbols is not None:
-            from .misfits import addresses_of
+            from pyrtmod.dso.misfits import addresses_of
 
             self.symbols, self.symbol_owners = addresses_of(symbols), dict(symbols)
 
@@ -169,7 +167,7 @@ def check_file(path: str) -> tuple[str, Signature | None]:
     if problem and problem.kind in DANGEROUS:
         raise cannot_load(path, problem)
     if problem or binary is None:
-        from .search import follow_script
+        from pyrtmod.dso.search import follow_script
 
         target = follow_script(path)
         if target != path and follow_script(target) == target:
@@ -192,11 +190,11 @@ def claim_library(request: Request) -> LibraryClaim:
             image = _image_for(mapped, signature, request)
             is_stale = signature not in (None, image.signature) and request.copy is None
             if is_stale:
-                from .misfits import warn_of_old_build
+                from pyrtmod.dso.misfits import warn_of_old_build
 
                 warn_of_old_build(path)
             if request.symbols:
-                from .misfits import require_effect
+                from pyrtmod.dso.misfits import require_effect
 
                 require_effect(request, image)
             # Claimed first: a finalizer may give up the only other claim at any moment.
@@ -209,8 +207,8 @@ def claim_library(request: Request) -> LibraryClaim:
     except OSError as error:
         system_text = str(error)
         claim = None
-    from .diagnose import explain_failure
-    from .plan import second_attempt
+    from pyrtmod.dso.diagnose import explain_failure
+    from pyrtmod.dso.plan import second_attempt
 
     if retry := second_attempt(request, system_text):
         return claim_library(retry)
@@ -220,7 +218,7 @@ def claim_library(request: Request) -> LibraryClaim:
 def _image_for(file: str, signature: Signature | None, request: Request) -> Image:
     image = _images.get(file)
     if image and image.is_abandoned and not image.claims:
-        from .misfits import gives_way
+        from pyrtmod.dso.misfits import gives_way
 
         if gives_way(image, signature, request):
             _superseded.setdefault(file, []).append(_images.pop(file))
@@ -229,7 +227,7 @@ def _image_for(file: str, signature: Signature | None, request: Request) -> Imag
         return image
     image = Image(file, signature)
     if file in _superseded:
-        from .misfits import name_successor
+        from pyrtmod.dso.misfits import name_successor
 
         name_successor(image, _superseded[file])
     return image
@@ -280,6 +278,6 @@ def refuse_if_overwritten(path: str, signature: Signature | None) -> None:
     """To be asked before the system loader is: it crashes on a mapping that was overwritten."""
     image = _images.get(path)
     if image and signature != image.signature and image.is_same_file(signature):
-        from .misfits import refuse_if_damaged
+        from pyrtmod.dso.misfits import refuse_if_damaged
 
         refuse_if_damaged(image, signature)

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
+from pyrtmod.dso import is_bare, normalize
+from pyrtmod.dso.images import NO_SYMBOL_ASKED, REACHABLE, Request, claim_library
+from pyrtmod.dso.systems import system
 from pyrtmod.errors import ClosedError, cannot_load, require_flags
 from pyrtmod.guards import ForkSafeLock
-
-from . import is_bare, normalize
-from .images import NO_SYMBOL_ASKED, REACHABLE, Request, claim_library
-from .systems import system
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
 
-    from .images import LibraryClaim
-    from .search import Folders, Name
+    from pyrtmod.dso.images import LibraryClaim
+    from pyrtmod.dso.search import Folders, Name
 
 
 class DSOLibrary:
@@ -47,7 +46,7 @@ class DSOLibrary:
     ) -> None:
         folders: tuple[str, ...] = ()
         if search is not None:
-            from .search import search_folders
+            from pyrtmod.dso.search import search_folders
 
             folders = search_folders("DSOLibrary", search)
         request = Request(normalize(path), symbols, folders, lazy, local, deepbind, keep_loaded, own_dependencies)
@@ -88,7 +87,7 @@ class DSOLibrary:
 
     def unresolved_symbols(self) -> list[str]:
         """The functions that it needs and nothing provides. Calling one ends the process."""
-        from .dependencies import unresolved_names
+        from pyrtmod.dso.dependencies import unresolved_names
 
         names = unresolved_names(self._lease.acquire())
         self._lease.note_question()
@@ -181,11 +180,11 @@ def lease_of(library: DSOLibrary) -> Lease:
 
 def open_library(request: Request, *pins: str) -> LibraryClaim:
     if is_bare(request.path):
-        from .search import resolve
+        from pyrtmod.dso.search import resolve
 
         request = request.replace(path=resolve(request.path, request.search))
     if request.plan is None and (request.search or request.own_dependencies):
-        from .plan import plan_for, prepare
+        from pyrtmod.dso.plan import plan_for, prepare
 
         if plan := plan_for(request):
             request = prepare(plan, request)
@@ -193,7 +192,7 @@ def open_library(request: Request, *pins: str) -> LibraryClaim:
     if request.symbol_owners:
         claim.keep_callback(tuple(request.symbols.values()), request.symbol_owners)
     if not request.lazy:  # opening a mapped library again with RTLD_NOW checks nothing
-        from .dependencies import problems_of
+        from pyrtmod.dso.dependencies import problems_of
 
         if problems := problems_of(claim):
             path = claim.path

@@ -11,10 +11,9 @@ import os
 from collections.abc import Mapping
 
 from pyrtmod.binary import Binary, Signature, Tables, open_regular
+from pyrtmod.dso.images import Image, Request
+from pyrtmod.dso.systems import system
 from pyrtmod.errors import Problem, cannot_load, warn
-
-from .images import Image, Request
-from .systems import system
 
 _SYSTEMS = {"ELF": "Linux", "PE": "Windows", "Mach-O": "macOS"}
 _ROLE_REMEDIES = {
@@ -160,7 +159,7 @@ def name_successor(image: Image, earlier: list[Image]) -> None:
     if is_new_file and (spelling := system.respell(image.file, generation)):
         image.path = spelling
         return
-    from . import cache
+    from pyrtmod.dso import cache
 
     # The cache names files by content, so a mark at the end keeps this copy apart from others.
     mark = [os.fsencode(f"{image.file}:{generation}")]

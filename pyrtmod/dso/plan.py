@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 from pyrtmod.binary import read_with_symbols
+from pyrtmod.dso import DANGEROUS, examine
+from pyrtmod.dso.dependencies import Node, dependency_tree
+from pyrtmod.dso.images import Request, check_file, own_files_of
+from pyrtmod.dso.search import is_same_content
+from pyrtmod.dso.systems import system
 from pyrtmod.errors import Problem, cannot_load, warn
-
-from . import DANGEROUS, examine
-from .dependencies import Node, dependency_tree
-from .images import Request, check_file, own_files_of
-from .search import is_same_content
-from .systems import system
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
 
-    from .dependencies import Provider
+    from pyrtmod.dso.dependencies import Provider
 
 
 class LinkPlan:

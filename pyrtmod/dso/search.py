@@ -6,13 +6,12 @@ import os
 import sys
 
 from pyrtmod.binary import open_regular
+from pyrtmod.dso import FOREIGN, examine
+from pyrtmod.dso import absolute as absolute
+from pyrtmod.dso import is_bare as is_bare
+from pyrtmod.dso import normalize as normalize
+from pyrtmod.dso.systems import system
 from pyrtmod.errors import Problem, cannot_load
-
-from . import FOREIGN, examine
-from . import absolute as absolute
-from . import is_bare as is_bare
-from . import normalize as normalize
-from .systems import system
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -86,7 +86,7 @@ def _await_death(act: Callable[..., object], arguments: tuple[Any, ...]) -> Gene
         raise
     except BaseException as interruption:
         act(*arguments)
-        from .claims import raise_when_dropped
+        from pyrtmod.guards.claims import raise_when_dropped
 
         # Handlers run after a call but not after a drop, so this is not raised in here again.
         raise_when_dropped(interruption)

@@ -6,9 +6,8 @@ import ctypes
 from _functools import partial  # type: ignore[import-not-found]  # `functools` is slow
 
 from pyrtmod.errors import log_failure
-
-from . import RepeatableClaim, python_api
-from .scopes import HeldSignals
+from pyrtmod.guards import RepeatableClaim, python_api
+from pyrtmod.guards.scopes import HeldSignals
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -19,7 +19,7 @@ from ctypes import byref, c_size_t, c_void_p
 from struct import Struct
 from time import monotonic
 
-from . import after_fork, immortalize, python_api
+from pyrtmod.guards import after_fork, immortalize, python_api
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -104,7 +104,7 @@ def main(numbers: str) -> None:
         _fork_from_keeper(report=inherited[4], for_worker=[requests, replies, memory])
     _die_with_parent(lifeline)
 
-    from .serve import serve
+    from pyrtmod.isolation.serve import serve
 
     serve(requests, replies, memory)
 

@@ -36,11 +36,10 @@ from pyrtmod.errors import ARGUMENT_ERRORS, ClosedError, in_context, warn
 from pyrtmod.function import Function
 from pyrtmod.guards import ForkSafeLock
 from pyrtmod.guards.claims import Claim
+from pyrtmod.isolation import RemoteObject, Route, SharedArray, SharedBytes, StructBytes, map_leaves
+from pyrtmod.isolation.worker import Worker
 from pyrtmod.module import Module, imports_of
 from pyrtmod.resources import Handle, InUse, owner_of
-
-from . import RemoteObject, Route, SharedArray, SharedBytes, StructBytes, map_leaves
-from .worker import Worker
 
 _NUMBERS = frozenset((int, float, bool, type(None)))
 _TERMINATOR = 8  # zero bytes after each buffer, since C may rely on those that end a bytes object

@@ -17,11 +17,20 @@ from pyrtmod.cabi.scope import Definitions
 from pyrtmod.cabi.types import Pointer, Record
 from pyrtmod.dso.cache import PrivateCopy
 from pyrtmod.errors import CallError, NotFoundError
+from pyrtmod.isolation import (
+    Arena,
+    Channel,
+    Disconnected,
+    RemoteObject,
+    Route,
+    SharedArray,
+    SharedBytes,
+    StructBytes,
+    map_leaves,
+)
 from pyrtmod.load.library import open_module
 from pyrtmod.module import Module, NativeModule, follow
 from pyrtmod.resources import Handle, release_all
-
-from . import Arena, Channel, Disconnected, RemoteObject, Route, SharedArray, SharedBytes, StructBytes, map_leaves
 
 _CROSSES_BY_VALUE = (type(None), int, float, complex, str, bytes, Tensor, Device)
 _ACCESS_VIOLATION = 0xC0000005

@@ -20,9 +20,7 @@ from pyrtmod.arrays.memory import ALIGNMENT, StoragePool
 from pyrtmod.errors import ClosedError, WorkerCrashedError, log_failure
 from pyrtmod.guards import ForkSafeLock, after_fork
 from pyrtmod.guards.claims import Claim
-from pyrtmod.resources import RemoteOwner
-
-from . import (
+from pyrtmod.isolation import (
     KEPT_BYTES,
     Arena,
     Channel,
@@ -32,7 +30,8 @@ from . import (
     is_from_handler,
     when_consumed,
 )
-from .command import STARTING, require_command, worker_command
+from pyrtmod.isolation.command import STARTING, require_command, worker_command
+from pyrtmod.resources import RemoteOwner
 
 _EXIT_SECONDS = 2
 _KILL_SECONDS = 10

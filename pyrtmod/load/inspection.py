@@ -21,8 +21,7 @@ from pyrtmod.dso.plan import LinkPlan
 from pyrtmod.dso.search import follow_script, locate, normalize, not_found, search_folders
 from pyrtmod.dso.systems import system
 from pyrtmod.errors import LoadError, NotFoundError, Problem, did_you_mean
-
-from .library import choose_abi
+from pyrtmod.load.library import choose_abi
 
 if TYPE_CHECKING:
     from importlib.metadata import Distribution

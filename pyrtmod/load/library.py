@@ -15,9 +15,8 @@ from pyrtmod.dso.plan import prepare
 from pyrtmod.dso.search import search_folders
 from pyrtmod.dso.systems import system
 from pyrtmod.errors import LoadError, Problem, cannot_load, warn
+from pyrtmod.load import LINK_FLAGS
 from pyrtmod.module import embed
-
-from . import LINK_FLAGS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,9 +28,8 @@ if TYPE_CHECKING:
     from pyrtmod.dso.dependencies import Node
     from pyrtmod.dso.images import Image, LibraryClaim
     from pyrtmod.dso.plan import LinkPlan
+    from pyrtmod.load import Options
     from pyrtmod.module import Module
-
-    from . import Options
 
     class Abi(Protocol):
         """One library as its convention sees it. `detect(file, options)` makes one, or None."""

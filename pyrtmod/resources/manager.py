@@ -9,8 +9,7 @@ from typing import Any
 from pyrtmod.errors import NotFoundError, did_you_mean, log_failure
 from pyrtmod.guards import ForkSafeLock, finalizer
 from pyrtmod.guards.scopes import HeldSignals
-
-from . import Handle, release_all
+from pyrtmod.resources import Handle, release_all
 
 
 class _Entry:

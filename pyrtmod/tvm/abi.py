@@ -18,12 +18,11 @@ from pyrtmod.dso.plan import LinkPlan
 from pyrtmod.dso.systems import system
 from pyrtmod.errors import LoadError, Problem
 from pyrtmod.module import imports_of
-
-from . import services
-from .calls import Kernel
-from .codec import Host
-from .conventions import CONVENTIONS
-from .detect import BLOB_SYMBOLS, DOC_PREFIX, RUNTIME_NAMES, entry_name, function_symbols
+from pyrtmod.tvm import services
+from pyrtmod.tvm.calls import Kernel
+from pyrtmod.tvm.codec import Host
+from pyrtmod.tvm.conventions import CONVENTIONS
+from pyrtmod.tvm.detect import BLOB_SYMBOLS, DOC_PREFIX, RUNTIME_NAMES, entry_name, function_symbols
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -45,7 +44,7 @@ class KernelModule(LibraryModule):
         super().__init__(lease, file, self._symbols, entry_name(abi, file, self._symbols))
         host = Host
         if uses_runtime:
-            from .objects import RuntimeHost as host
+            from pyrtmod.tvm.objects import RuntimeHost as host
         settings = CONVENTIONS[abi], policy, imports_of(self), calls_back or uses_runtime
         self._host = self._device_host = host(*settings)
         self._undefined = [symbol.name for symbol in file.tables.imports()]
@@ -54,7 +53,7 @@ class KernelModule(LibraryModule):
         """Take on the device code that the library embeds."""
         from copy import copy
 
-        from .device_code import STATELESS
+        from pyrtmod.tvm.device_code import STATELESS
 
         functions = filter(self.is_function.get, self.is_function)
         self._is_repeatable = all(map(STATELESS.fullmatch, [*self._undefined, *functions]))
@@ -68,7 +67,7 @@ class KernelModule(LibraryModule):
         function = self._kernel(name, self._symbols.get(name, name)).as_function(doc)
         if function.kernel.host is self._host or not self._is_repeatable:
             return function
-        from .device_code import with_records
+        from pyrtmod.tvm.device_code import with_records
 
         return with_records(function)
 
@@ -132,8 +131,8 @@ class TvmAbi:
         deepbind = is_served_here and _may_deepbind()
         if not self._uses_runtime:
             return LinkPlan(tree, services=supplied, deepbind=deepbind)
-        from .bridge import foreseen_clashes
-        from .runtime import PROVIDER
+        from pyrtmod.tvm.bridge import foreseen_clashes
+        from pyrtmod.tvm.runtime import PROVIDER
 
         runtime = next((n.path for n in tree if n.name in RUNTIME_NAMES), None) or PROVIDER.find()
         return LinkPlan(
@@ -150,9 +149,9 @@ class TvmAbi:
         if plan.deepbind:
             own = _replacements_of_libc(plan.tree) | own
         if self._uses_runtime:
-            from .bridge import connect
-            from .objects import RuntimeHost
-            from .runtime import InterruptibleScope, loaded_runtime
+            from pyrtmod.tvm.bridge import connect
+            from pyrtmod.tvm.objects import RuntimeHost
+            from pyrtmod.tvm.runtime import InterruptibleScope, loaded_runtime
 
             theirs = {name: at for name in plan.services if (at := loaded_runtime().address(name))}
             bridge = connect()
@@ -180,14 +179,14 @@ class TvmAbi:
         blob = file.exports.get(BLOB_SYMBOLS[self.name])
         if blob is None:
             return [code]
-        from .stream import Home, Window, load_embedded
+        from pyrtmod.tvm.stream import Home, Window, load_embedded
 
         home = Home(lease, self._policy, outline)
         window = Window(file.stream, *file.tables.extent(blob), home)
         return load_embedded(file.path, window, self.name, code)
 
     def outline(self, file: LibraryFile) -> Mapping[str, Sequence[str] | None]:
-        from .models import ModelModule
+        from pyrtmod.tvm.models import ModelModule
 
         modules = self.modules(file, Lease(file.path, None), outline=True)
         if isinstance(modules[0], ModelModule):
@@ -196,7 +195,7 @@ class TvmAbi:
         return dict.fromkeys(code.function_names())
 
     def obstacles(self, file: LibraryFile) -> Mapping[str, str]:
-        from .models import ModelModule, needing
+        from pyrtmod.tvm.models import ModelModule, needing
 
         modules = self.modules(file, Lease(file.path, None), outline=True)
         obstacles = modules[0].obstacles() if isinstance(modules[0], ModelModule) else {}

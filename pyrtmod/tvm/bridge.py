@@ -21,12 +21,11 @@ from pyrtmod.dso.plan import LinkPlan
 from pyrtmod.dso.systems import system
 from pyrtmod.errors import Problem, cannot_load
 from pyrtmod.guards import ForkSafeLock, immortalize
-
-from .classes import reference_of
-from .codec import Reference
-from .conventions import byte_array
-from .objects import SHARED_HOST as host
-from .runtime import offer_allocator
+from pyrtmod.tvm.classes import reference_of
+from pyrtmod.tvm.codec import Reference
+from pyrtmod.tvm.conventions import byte_array
+from pyrtmod.tvm.objects import SHARED_HOST as host
+from pyrtmod.tvm.runtime import offer_allocator
 
 _OWN_PREFIXES = ("runtime.module.", "runtime.resource.", "vm.builtin.")
 # Importing TVM registers names in its namespaces, and aborts the process if one is taken.

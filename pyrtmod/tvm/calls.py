@@ -20,9 +20,8 @@ from pyrtmod.errors import CallError
 from pyrtmod.function import Function, specialize
 from pyrtmod.guards.scopes import CallScope, thread
 from pyrtmod.resources import InUse
-
-from . import conventions as codes
-from .codec import Outgoing, driver_among
+from pyrtmod.tvm import conventions as codes
+from pyrtmod.tvm.codec import Outgoing, driver_among
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -31,8 +30,7 @@ if TYPE_CHECKING:
 
     from pyrtmod.dso.images import LibraryClaim
     from pyrtmod.dso.library import Lease
-
-    from .codec import Host
+    from pyrtmod.tvm.codec import Host
 
     Frame = tuple[Any, ...]
 

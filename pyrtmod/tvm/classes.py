@@ -17,13 +17,12 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from pyrtmod.arrays import loans
 from pyrtmod.errors import ARGUMENT_ERRORS, CallError, did_you_mean, in_context
 from pyrtmod.function import Function
-
-from . import conventions as codes
-from .codec import Outgoing, Reference
-from .runtime import loaded_runtime
+from pyrtmod.tvm import conventions as codes
+from pyrtmod.tvm.codec import Outgoing, Reference
+from pyrtmod.tvm.runtime import loaded_runtime
 
 if TYPE_CHECKING:
-    from .objects import RuntimeHost
+    from pyrtmod.tvm.objects import RuntimeHost
 
 _CONSTRUCTOR = "__ffi_init__"
 # The flags of fields and methods.

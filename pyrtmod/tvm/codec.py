@@ -19,9 +19,8 @@ from pyrtmod.errors import ARGUMENT_ERRORS, CallError, in_context, log_failure
 from pyrtmod.guards.claims import Claim
 from pyrtmod.guards.scopes import CallScope, thread
 from pyrtmod.resources import Handle, local_address
-
-from . import conventions as codes
-from .conventions import CODE_MASK, OBJECT_HEADER, byte_array, header_at, read_bytes
+from pyrtmod.tvm import conventions as codes
+from pyrtmod.tvm.conventions import CODE_MASK, OBJECT_HEADER, byte_array, header_at, read_bytes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -30,9 +29,8 @@ if TYPE_CHECKING:
 
     from pyrtmod.dso.images import LibraryClaim
     from pyrtmod.module import Module
-
-    from .conventions import Ffi, Value
-    from .runtime import Runtime
+    from pyrtmod.tvm.conventions import Ffi, Value
+    from pyrtmod.tvm.runtime import Runtime
 
 _WORD, _DOUBLE = struct.Struct("q"), struct.Struct("d")
 _DTYPE, _DEVICE = struct.Struct("BBH4x"), struct.Struct("ii")
@@ -295,6 +293,6 @@ def _tvm_runtime() -> Runtime | None:
     """The runtime of a real TVM in this process, which makes its symbols global."""
     if not system.symbol(system.global_scope, "TVMFFIErrorMoveFromRaised"):
         return None
-    from .runtime import loaded_runtime
+    from pyrtmod.tvm.runtime import loaded_runtime
 
     return loaded_runtime()

@@ -10,8 +10,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from pyrtmod.binary.library_file import LibraryFile
-
-    from .abi import TvmAbi
+    from pyrtmod.tvm.abi import TvmAbi
 
 FFI_PREFIX = "__tvm_ffi_"
 DOC_PREFIX = FFI_PREFIX + "_doc_"
@@ -34,7 +33,7 @@ def detect(file: LibraryFile, options: Mapping[str, Any]) -> TvmAbi | None:
     name = options.get("abi") or _convention_of(file)
     if name is None:
         return None
-    from .abi import TvmAbi  # only now, since every plain C library passes here too
+    from pyrtmod.tvm.abi import TvmAbi  # only now, since every plain C library passes here too
 
     return TvmAbi(name, file, options)
 

@@ -19,8 +19,7 @@ from pyrtmod.errors import CallError, LoadError, refusal
 from pyrtmod.function import Function
 from pyrtmod.guards.scopes import thread
 from pyrtmod.module import Module
-
-from .stream import RECOMPILE, Reader, Window, home_of
+from pyrtmod.tvm.stream import RECOMPILE, Reader, Window, home_of
 
 Launch = tuple[Callable[[tuple[Any, ...]], None], tuple[Any, ...], object]
 _AXES = [f"{level}Idx.{axis}" for level in ("block", "thread") for axis in "xyz"]

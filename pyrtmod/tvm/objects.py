@@ -21,14 +21,13 @@ from pyrtmod.dso.systems import system
 from pyrtmod.errors import CallError, NotFoundError, did_you_mean
 from pyrtmod.function import Function
 from pyrtmod.guards.scopes import thread
-
-from . import conventions as codes
-from . import services
-from .calls import Kernel
-from .classes import Classes, NativeObject, reference_of
-from .codec import Host, Outgoing, Reference
-from .conventions import OBJECT_HEADER, byte_array, header_at, read_values
-from .runtime import Proxy, Runtime, is_runtime_loaded, loaded_runtime
+from pyrtmod.tvm import conventions as codes
+from pyrtmod.tvm import services
+from pyrtmod.tvm.calls import Kernel
+from pyrtmod.tvm.classes import Classes, NativeObject, reference_of
+from pyrtmod.tvm.codec import Host, Outgoing, Reference
+from pyrtmod.tvm.conventions import OBJECT_HEADER, byte_array, header_at, read_values
+from pyrtmod.tvm.runtime import Proxy, Runtime, is_runtime_loaded, loaded_runtime
 
 Value = tuple[int, int]
 _KEY, _VALUE, _ADVANCE = range(3)  # the commands of a map's iterator

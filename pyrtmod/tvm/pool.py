@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from _thread import LockType
     from collections.abc import Callable
 
-    from .codec import Host
+    from pyrtmod.tvm.codec import Host
 
 MAX_THREADS = 1024
 # Waking a thread and passing the GIL around takes tens of microseconds; less work runs in place.

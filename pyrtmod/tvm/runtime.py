@@ -19,10 +19,9 @@ from pyrtmod.dso.systems import system
 from pyrtmod.errors import CallError, Problem, cannot_load
 from pyrtmod.guards import ForkSafeLock
 from pyrtmod.guards.scopes import CallScope, deliver_signals, is_main_thread, thread
-
-from . import conventions as codes
-from .detect import RUNTIME_NAMES
-from .services import entry_point
+from pyrtmod.tvm import conventions as codes
+from pyrtmod.tvm.detect import RUNTIME_NAMES
+from pyrtmod.tvm.services import entry_point
 
 _FILE_NAME = RUNTIME_NAMES[sys.platform == "win32"]
 _SUPPORTED_SERIES = (0, 1)

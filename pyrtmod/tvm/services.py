@@ -22,11 +22,10 @@ from pyrtmod.errors import CallError, NotFoundError, did_you_mean
 from pyrtmod.guards import ForkSafeLock, immortalize
 from pyrtmod.guards.scopes import CallScope, deliver_signals, run_callback, thread
 from pyrtmod.module import find_in
-
-from . import conventions as codes
-from . import pool
-from .codec import Host, Outgoing, call_on_cpu, tell_tvm
-from .conventions import exception_for, text_of
+from pyrtmod.tvm import conventions as codes
+from pyrtmod.tvm import pool
+from pyrtmod.tvm.codec import Host, Outgoing, call_on_cpu, tell_tvm
+from pyrtmod.tvm.conventions import exception_for, text_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -34,8 +33,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from pyrtmod.dso.images import LibraryClaim
-
-    from .conventions import Value
+    from pyrtmod.tvm.conventions import Value
 
     Context = tuple[Host, LibraryClaim | None]
 

@@ -20,8 +20,7 @@ from pyrtmod.arrays.tensor import allocate, size_of, view
 from pyrtmod.binary import Layout, decode_name
 from pyrtmod.errors import LoadError, Problem, cannot_load, refusal
 from pyrtmod.module import Module, imports_of
-
-from .abi import KernelModule
+from pyrtmod.tvm.abi import KernelModule
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -22,10 +22,9 @@ from pyrtmod.dso import access_problem
 from pyrtmod.dso.search import normalize
 from pyrtmod.errors import LoadError, NotFoundError, Problem, cannot_load, did_you_mean, refusal
 from pyrtmod.module import Module
-
-from .builtins.table import Table
-from .conventions import FFI
-from .stream import MAX_TEXT_BYTES, PARAMS_MAGIC, Reader, malformed, read_into
+from pyrtmod.tvm.builtins.table import Table
+from pyrtmod.tvm.conventions import FFI
+from pyrtmod.tvm.stream import MAX_TEXT_BYTES, PARAMS_MAGIC, Reader, malformed, read_into
 
 if TYPE_CHECKING:
     from pyrtmod.dso.search import Name

@@ -8,6 +8,8 @@ import operator
 import re
 from collections.abc import Callable, Sequence
 
+from pyrtmod.cabi.parse import Cursor, ParseError
+from pyrtmod.cabi.parse.declarators import Declarator, TypeParser
 from pyrtmod.cabi.scope import Export, Scope
 from pyrtmod.cabi.types import (
     STANDARD_TYPES,
@@ -23,9 +25,6 @@ from pyrtmod.cabi.types import (
     from_ctypes,
 )
 from pyrtmod.cabi.types.base import FUNCTION_POINTER
-
-from . import Cursor, ParseError
-from .declarators import Declarator, TypeParser
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

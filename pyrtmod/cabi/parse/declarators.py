@@ -7,6 +7,7 @@ import math
 import os
 import sys
 
+from pyrtmod.cabi.parse import KEYWORDS, Cursor, arguments_of, has, read_attributes
 from pyrtmod.cabi.scope import Qualified, Scope
 from pyrtmod.cabi.types import (
     STANDARD_TYPES,
@@ -25,14 +26,12 @@ from pyrtmod.cabi.types import (
     pointer_to,
 )
 
-from . import KEYWORDS, Cursor, arguments_of, has, read_attributes
-
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
-    from . import Attributes
-    from .constants import Value
+    from pyrtmod.cabi.parse import Attributes
+    from pyrtmod.cabi.parse.constants import Value
 
     Step = Callable[[Qualified], Qualified]
 
@@ -143,7 +142,7 @@ class TypeParser:
         return token in RESERVED or (token.isidentifier() and self.named_type(token) is not None)
 
     def value_of(self, tokens: Sequence[str], is_live: bool = True) -> Value:
-        from .constants import ConstantEvaluator
+        from pyrtmod.cabi.parse.constants import ConstantEvaluator
 
         return ConstantEvaluator(Cursor(tokens, self.cursor.depth), self.scope, is_live).whole()
 

@@ -6,21 +6,19 @@ import ctypes
 import functools
 import sys
 
+from pyrtmod.cabi.parse import WITH_ARGUMENTS, Cursor, has, read_attributes
+from pyrtmod.cabi.parse.constants import INTEGERS, converted, integer
+from pyrtmod.cabi.parse.declarators import RESERVED, TAGS, Declarator, TypeParser, in_given_mode
 from pyrtmod.cabi.scope import Definitions, Export, Qualified, Scope, Source, Unusable
 from pyrtmod.cabi.types import STANDARD_TYPES, Array, CType, Enum, Integer, Record, Signature, Unsupported, WideChar
-
-from . import WITH_ARGUMENTS, Cursor, has, read_attributes
-from .constants import INTEGERS, converted, integer
-from .declarators import RESERVED, TAGS, Declarator, TypeParser, in_given_mode
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Iterator, Sequence
     from typing import Any
 
+    from pyrtmod.cabi.parse import Attributes
     from pyrtmod.cabi.preprocess.reader import Line
-
-    from . import Attributes
 
 _ASSERTIONS = ("_Static_assert", "static_assert")
 _FOREIGN_CONVENTIONS = ("ms_abi", "sysv_abi", "vectorcall", "regparm")

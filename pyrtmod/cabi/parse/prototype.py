@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
+from pyrtmod.cabi.parse import Cursor, ParseError
+from pyrtmod.cabi.parse.declarators import COMMON_WORDS, Declarator, TypeParser
 from pyrtmod.cabi.preprocess import located_tokens
 from pyrtmod.cabi.scope import Qualified, Scope
 from pyrtmod.cabi.types import STANDARD_TYPES, CType, FunctionPointer, Record, Signature
 from pyrtmod.cabi.types.base import has_c_type
 from pyrtmod.errors import did_you_mean, printable
-
-from . import Cursor, ParseError
-from .declarators import COMMON_WORDS, Declarator, TypeParser
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Container, Iterable
 
-from .platform import ATOMIC_KINDS, FLOAT_FACTS
+from pyrtmod.cabi.preprocess.platform import ATOMIC_KINDS, FLOAT_FACTS
 
 # What gcc answers to `__has_attribute` and its like, so that headers take the same branches.
 

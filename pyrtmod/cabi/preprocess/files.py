@@ -5,10 +5,9 @@ import re
 from typing import NamedTuple
 
 from pyrtmod.binary import open_regular
+from pyrtmod.cabi.preprocess import BLANKS
+from pyrtmod.cabi.preprocess.built_in import compiler_header, libc_header
 from pyrtmod.dso import absolute
-
-from . import BLANKS
-from .built_in import compiler_header, libc_header
 
 MAX_FILE_BYTES = 16 << 20
 _COMPILER = "<built-in>"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from . import SPACE, is_name, spaced_tokens, tokenize
+from pyrtmod.cabi.preprocess import SPACE, is_name, spaced_tokens, tokenize
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     # Unread tokens, the next one last. None marks the end of a macro's replacement.
     Unread = list[str | None]
 
-    from .reader import Preprocessor
+    from pyrtmod.cabi.preprocess.reader import Preprocessor
 
 # Far above what real headers need, so that a runaway one is refused soon.
 MAX_ARGUMENT_DEPTH = 100  # macro calls within the arguments of macro calls

@@ -11,14 +11,23 @@ from functools import cache, partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from pyrtmod.cabi.parse.constants import is_true
+from pyrtmod.cabi.preprocess import BLANKS, built_in, is_name, spaced_tokens, tokenize
+from pyrtmod.cabi.preprocess.files import (
+    CONTINUING,
+    MAX_FILE_BYTES,
+    OPENING,
+    Header,
+    LocatedError,
+    Search,
+    Source,
+    SourceLine,
+    is_path,
+)
+from pyrtmod.cabi.preprocess.macros import Expander, Macro, parenthesized, plain
 from pyrtmod.errors import NotFoundError
 
-from . import BLANKS, built_in, is_name, spaced_tokens, tokenize
-from .files import CONTINUING, MAX_FILE_BYTES, OPENING, Header, LocatedError, Search, Source, SourceLine, is_path
-from .macros import Expander, Macro, parenthesized, plain
-
 if TYPE_CHECKING:
-    from .macros import Unread
+    from pyrtmod.cabi.preprocess.macros import Unread
 
 # Far above what real headers need. They count over one header with all that it includes.
 MAX_INCLUDE_DEPTH = 200

@@ -18,6 +18,7 @@ from pyrtmod.arrays.memory import address_of
 from pyrtmod.binary import relocated_names
 from pyrtmod.cabi.callbacks import Callback
 from pyrtmod.cabi.scope import Export, Unusable
+from pyrtmod.cabi.structures import alignment_of, layout_of, size_of
 from pyrtmod.cabi.types import (
     VOID,
     Array,
@@ -41,8 +42,6 @@ from pyrtmod.dso.library import Lease
 from pyrtmod.dso.systems import system
 from pyrtmod.errors import ARGUMENT_ERRORS, NotFoundError, in_context
 from pyrtmod.resources import Handle
-
-from . import alignment_of, layout_of, size_of
 
 ALLOCATOR_ALIGNMENT = ctypes.sizeof(ctypes.c_void_p)  # a small value lies inside its object
 _SHOWN_ELEMENTS = 8

@@ -14,12 +14,8 @@ from contextlib import suppress
 from typing import Any
 
 from pyrtmod.cabi.scope import Scope
-from pyrtmod.cabi.types import Array, CType, Integer, Record, Unsupported
-from pyrtmod.dso.library import Lease
-from pyrtmod.errors import did_you_mean, plural
-
-from . import Layout, Member, Placed, layout_of, size_of
-from .access import (
+from pyrtmod.cabi.structures import Layout, Member, Placed, layout_of, size_of
+from pyrtmod.cabi.structures.access import (
     ALLOCATOR_ALIGNMENT,
     Access,
     BitFieldAccess,
@@ -30,6 +26,9 @@ from .access import (
     array_access,
     copy_memory,
 )
+from pyrtmod.cabi.types import Array, CType, Integer, Record, Unsupported
+from pyrtmod.dso.library import Lease
+from pyrtmod.errors import did_you_mean, plural
 
 _UNITS = ctypes.c_uint8, ctypes.c_uint16, ctypes.c_uint32, ctypes.c_uint64, ctypes.c_longdouble
 _LARGEST_ALIGNMENT = 16  # that ctypes knows of on every Python

@@ -7,12 +7,21 @@ import os
 import sys
 
 from pyrtmod.arrays.tensor import plain_scalar
-
-from .aggregates import Array, Record, require_c_layout
-from .base import FUNCTION_POINTER, RECORDS, REFERENCE, VOID, CType, Unsupported, Void, letter_of, parameters_of
-from .functions import FunctionPointer, NativeFunction, Parameter, Signature
-from .numbers import Bool, Char, Complex, CString, Enum, Float, Integer, PairedFloat, WideChar
-from .pointers import DLPACK_STRUCTS, Pointer, TensorPointer
+from pyrtmod.cabi.types.aggregates import Array, Record, require_c_layout
+from pyrtmod.cabi.types.base import (
+    FUNCTION_POINTER,
+    RECORDS,
+    REFERENCE,
+    VOID,
+    CType,
+    Unsupported,
+    Void,
+    letter_of,
+    parameters_of,
+)
+from pyrtmod.cabi.types.functions import FunctionPointer, NativeFunction, Parameter, Signature
+from pyrtmod.cabi.types.numbers import Bool, Char, Complex, CString, Enum, Float, Integer, PairedFloat, WideChar
+from pyrtmod.cabi.types.pointers import DLPACK_STRUCTS, Pointer, TensorPointer
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -12,9 +12,8 @@ import functools
 import re
 import sys
 
+from pyrtmod.cabi.types.base import MACHINE, RECORDS, CType, element_of, holds_pointers, member_classes
 from pyrtmod.guards import ForkSafeLock
-
-from .base import MACHINE, RECORDS, CType, element_of, holds_pointers, member_classes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,9 +21,8 @@ if TYPE_CHECKING:
     from typing import Any
 
     from pyrtmod.cabi.calls import Arguments
+    from pyrtmod.cabi.types.base import Naming
     from pyrtmod.dso.library import Lease
-
-    from .base import Naming
 
     # An offset in bits, a class, and the width of a bit-field or else 0.
     Member = tuple[int, Any, int]

@@ -5,12 +5,11 @@ from __future__ import annotations
 import ctypes
 import functools
 
+from pyrtmod.cabi.types.aggregates import Record
+from pyrtmod.cabi.types.base import FUNCTION_POINTER, VOID, Code, CType, parameters_of
+from pyrtmod.cabi.types.numbers import Complex, Float, Integer
+from pyrtmod.cabi.types.pointers import MAX_ADDRESS, Memory, Pointer, is_marker
 from pyrtmod.function import Function
-
-from .aggregates import Record
-from .base import FUNCTION_POINTER, VOID, Code, CType, parameters_of
-from .numbers import Complex, Float, Integer
-from .pointers import MAX_ADDRESS, Memory, Pointer, is_marker
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,9 +18,8 @@ if TYPE_CHECKING:
     from typing import Any, NoReturn
 
     from pyrtmod.cabi.calls import Arguments
+    from pyrtmod.cabi.types.base import Naming
     from pyrtmod.dso.library import Lease
-
-    from .base import Naming
 
 
 _LENGTH_ENDINGS = ("len", "length", "size", "sz", "bytes", "chars")

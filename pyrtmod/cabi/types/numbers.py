@@ -12,9 +12,8 @@ import sys
 from pyrtmod.arrays.dtypes import BOOL, COMPLEX, FLOAT, INT, UINT, dtype_of_format
 from pyrtmod.arrays.memory import python_api
 from pyrtmod.arrays.tensor import plain_scalar
-
-from .aggregates import Composite
-from .base import IS_ARM, MACHINE, CType, letter_of
+from pyrtmod.cabi.types.aggregates import Composite
+from pyrtmod.cabi.types.base import IS_ARM, MACHINE, CType, letter_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -8,12 +8,8 @@ import os
 from pyrtmod.arrays.dtypes import INT, UINT
 from pyrtmod.arrays.memory import address_of
 from pyrtmod.arrays.tensor import COPIED, as_tensor, dltensor_of, is_contiguous, is_producers_copy, plain_scalar
-from pyrtmod.errors import ARGUMENT_ERRORS, in_context
-from pyrtmod.function import Function
-from pyrtmod.resources import Handle, RemoteOwner, local_address, owner_of
-
-from .aggregates import Record
-from .base import (
+from pyrtmod.cabi.types.aggregates import Record
+from pyrtmod.cabi.types.base import (
     CTYPES_DATA,
     FUNCTION_POINTER,
     RECORDS,
@@ -27,7 +23,10 @@ from .base import (
     parameters_of,
     pointee_class,
 )
-from .numbers import Character, CString, text_at
+from pyrtmod.cabi.types.numbers import Character, CString, text_at
+from pyrtmod.errors import ARGUMENT_ERRORS, in_context
+from pyrtmod.function import Function
+from pyrtmod.resources import Handle, RemoteOwner, local_address, owner_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -36,9 +35,8 @@ if TYPE_CHECKING:
 
     from pyrtmod.arrays.tensor import Tensor
     from pyrtmod.cabi.calls import Arguments
+    from pyrtmod.cabi.types.base import Naming
     from pyrtmod.dso.library import Lease
-
-    from .base import Naming
 
 
 DLPACK_STRUCTS = ("DLTensor", "DLManagedTensor", "DLManagedTensorVersioned")

@@ -90,19 +90,19 @@ class System:
 
 def _this_system() -> System:
     if sys.platform == "win32":
-        from .windows import Windows
+        from pyrtmod.dso.systems.windows import Windows
 
         return Windows()
     elif sys.platform == "darwin":
-        from .macos import MacOS
+        from pyrtmod.dso.systems.macos import MacOS
 
         return MacOS()
     elif hasattr(ctypes.pythonapi, "gnu_get_libc_version"):
-        from .glibc import Glibc
+        from pyrtmod.dso.systems.glibc import Glibc
 
         return Glibc()
     else:
-        from .musl import Musl
+        from pyrtmod.dso.systems.musl import Musl
 
         return Musl()
 

@@ -5,8 +5,7 @@ from __future__ import annotations
 import os
 
 from pyrtmod.binary.elf import DT_STRTAB
-
-from .posix import ElfSystem, Words, dynamic_entries, file_at, link_map
+from pyrtmod.dso.systems.posix import ElfSystem, Words, dynamic_entries, file_at, link_map
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -43,7 +42,7 @@ class Glibc(ElfSystem):
         return [LOADER_CACHE, *system_folders()]
 
     def search_rules(self, parent: Node) -> Iterator[tuple[str, list[str]]]:
-        from .glibc_search import search_rules
+        from pyrtmod.dso.systems.glibc_search import search_rules
 
         for rule, folders in search_rules(self, parent):
             yield rule, [variant for folder in folders for variant in self.with_variants(folder)]
@@ -52,7 +51,7 @@ class Glibc(ElfSystem):
         builds = os.path.join(folder, "glibc-hwcaps")
         if not os.path.isdir(builds):
             return [folder]
-        from .glibc_search import searched_levels
+        from pyrtmod.dso.systems.glibc_search import searched_levels
 
         return [*(os.path.join(builds, level) for level in searched_levels()), folder]
 
@@ -63,7 +62,7 @@ class Glibc(ElfSystem):
     def index(self, place: str) -> dict[str, list[str]] | None:
         if place != LOADER_CACHE:
             return None
-        from .glibc_search import read_cache
+        from pyrtmod.dso.systems.glibc_search import read_cache
 
         return read_cache(place)
 

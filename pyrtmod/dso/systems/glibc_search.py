@@ -7,9 +7,8 @@ import os
 
 from pyrtmod.binary import Layout, signature_of, this_program
 from pyrtmod.binary.elf import DT_RPATH, DT_RUNPATH
-
-from .glibc import LOADER_CACHE, Glibc, system_folders
-from .posix import bind, program_string
+from pyrtmod.dso.systems.glibc import LOADER_CACHE, Glibc, system_folders
+from pyrtmod.dso.systems.posix import bind, program_string
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -9,8 +9,7 @@ from collections.abc import Iterator
 
 from pyrtmod.binary import Source
 from pyrtmod.binary.macho import MachOTables, read_header
-
-from .posix import Posix, bind
+from pyrtmod.dso.systems.posix import Posix, bind
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

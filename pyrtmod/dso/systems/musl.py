@@ -8,9 +8,8 @@ import struct
 from _collections_abc import Mapping  # which `os` has imported already
 
 from pyrtmod.binary import elf, read_with_symbols, signature_of, this_program
+from pyrtmod.dso.systems.posix import ElfSystem, dynamic_entries, link_map, program_string
 from pyrtmod.errors import Problem, cannot_load
-
-from .posix import ElfSystem, dynamic_entries, link_map, program_string
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -73,8 +72,7 @@ class Musl(ElfSystem):
         The stub that loads the library then lists the carrier first.
         """
         from pyrtmod.dso import examine
-
-        from .stubs import StubFiles, build_stub, open_stub
+        from pyrtmod.dso.systems.stubs import StubFiles, build_stub, open_stub
 
         symbols = {**request.services, **request.symbols}
         binary, problem = examine(path)
@@ -107,7 +105,7 @@ class Musl(ElfSystem):
             raise cannot_load(request.path, Problem("already-mapped", cause, remedy))
 
     def ignores_packed_relocations(self) -> bool:
-        from .stubs import applies_packed_relocations
+        from pyrtmod.dso.systems.stubs import applies_packed_relocations
 
         return self._loader is not None and not applies_packed_relocations(self)
 

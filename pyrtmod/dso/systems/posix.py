@@ -8,7 +8,7 @@ import sys
 from ctypes import c_char_p, c_int, c_size_t, c_void_p
 from types import SimpleNamespace
 
-from . import System
+from pyrtmod.dso.systems import System
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -185,7 +185,7 @@ class ElfSystem(Posix):
     search_rules: Callable[[Node], Iterator[tuple[str, list[str]]]]
 
     def open_stub(self, path: str, request: Request, handles: list[int]) -> int | None:
-        from .stubs import open_stub
+        from pyrtmod.dso.systems.stubs import open_stub
 
         return open_stub(self, path, request, handles)
 

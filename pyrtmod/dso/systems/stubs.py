@@ -10,8 +10,7 @@ import struct
 
 from pyrtmod.binary import elf, read_binary, this_program
 from pyrtmod.dso import examine
-
-from .posix import link_map
+from pyrtmod.dso.systems.posix import link_map
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,8 +19,7 @@ if TYPE_CHECKING:
 
     from pyrtmod.dso.dependencies import Node
     from pyrtmod.dso.images import Request
-
-    from .posix import ElfSystem
+    from pyrtmod.dso.systems.posix import ElfSystem
 
 _serial = itertools.count(1)
 _open_folders: dict[tuple[int, int], int] = {}  # descriptors by device and inode

@@ -8,7 +8,7 @@ import os
 import sys
 from ctypes import c_char_p, c_int, c_uint32, c_void_p, c_wchar_p
 
-from . import System
+from pyrtmod.dso.systems import System
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -1,9 +1,8 @@
 """The functions that models call by name. Each file gives its own table."""
 
 from pyrtmod.arrays.memory import release_idle
-
-from . import control, tensors
-from .table import for_users
+from pyrtmod.tvm.builtins import control, tensors
+from pyrtmod.tvm.builtins.table import for_users
 
 _ON_TENSORS = tensors.CHECKS | tensors.TABLE
 

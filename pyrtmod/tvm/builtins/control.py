@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from pyrtmod import registry
+from pyrtmod.tvm.builtins.table import Table, tensor_for
 from pyrtmod.tvm.models import entering
-
-from .table import Table, tensor_for
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -5,9 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from pyrtmod.arrays.tensor import Tensor, tensor
-
-from . import tensors
-from .table import Table, as_in_a_model, for_users, numpy_for, on_the_cpu, tensor_for
+from pyrtmod.tvm.builtins import tensors
+from pyrtmod.tvm.builtins.table import Table, as_in_a_model, for_users, numpy_for, on_the_cpu, tensor_for
 
 TABLE = Table()
 _RELAX = "relax.run."

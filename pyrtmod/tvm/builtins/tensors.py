@@ -14,9 +14,8 @@ from pyrtmod.arrays.dtypes import DataType, Device
 from pyrtmod.arrays.memory import ALIGNMENT, HOST, Storage, StoragePool, bytes_at, driver_for
 from pyrtmod.arrays.tensor import Tensor, compacted, copy_of, empty, moved, part, size_of, view
 from pyrtmod.errors import CallError
+from pyrtmod.tvm.builtins.table import Table
 from pyrtmod.tvm.conventions import FFI
-
-from .table import Table
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -8,9 +8,8 @@ from pyrtmod import registry
 from pyrtmod.tvm import conventions as codes
 from pyrtmod.tvm.builtins.control import Closure, invoke_closure
 from pyrtmod.tvm.builtins.tensors import read_if_cond
+from pyrtmod.tvm.models import entering
 from pyrtmod.tvm.stream import RECOMPILE, Reader
-
-from . import entering
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

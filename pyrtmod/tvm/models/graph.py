@@ -19,10 +19,9 @@ from pyrtmod.dso.search import normalize
 from pyrtmod.errors import ARGUMENT_ERRORS, NotFoundError, in_context, refusal
 from pyrtmod.function import Function
 from pyrtmod.module import Module, find_in
+from pyrtmod.tvm.models import ModelModule
 from pyrtmod.tvm.stream import MAX_TEXT_BYTES, Home, Reader, home_of
 from pyrtmod.tvm.weights import Weights, checked, checking, opened, read_params_from, read_weights, shape_from
-
-from . import ModelModule
 
 if TYPE_CHECKING:
     from pyrtmod.dso.search import Name

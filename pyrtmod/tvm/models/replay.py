@@ -17,8 +17,7 @@ from pyrtmod.function import Function
 from pyrtmod.guards import ForkSafeLock
 from pyrtmod.tvm.builtins import control, tensors
 from pyrtmod.tvm.calls import Series, SharedScope
-
-from .bytecode import ByName, fetcher
+from pyrtmod.tvm.models.bytecode import ByName, fetcher
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,8 +25,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from pyrtmod.tvm.calls import Kernel
-
-    from .bytecode import Routine, Step
+    from pyrtmod.tvm.models.bytecode import Routine, Step
 
     # A step's action, what `_trusted` says of it, its operands' places and its result's.
     Call = tuple[Any, Any, list[int], int]

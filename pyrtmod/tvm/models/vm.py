@@ -16,20 +16,18 @@ from pyrtmod.tvm import builtins
 from pyrtmod.tvm.builtins.control import invoke_closure
 from pyrtmod.tvm.builtins.tensors import UNREGISTERED
 from pyrtmod.tvm.codec import call_on_cpu, driver_among
+from pyrtmod.tvm.models import ModelModule, bytecode, entering, leaving, needing
+from pyrtmod.tvm.models.bytecode import INVOKE, ByName, Routine, fetcher
+from pyrtmod.tvm.models.replay import Replays
 from pyrtmod.tvm.stream import home_of
-
-from . import ModelModule, bytecode, entering, leaving, needing
-from .bytecode import INVOKE, ByName, Routine, fetcher
-from .replay import Replays
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
     from typing import Any
 
+    from pyrtmod.tvm.models.bytecode import FunctionInfo, Operand
     from pyrtmod.tvm.stream import Home, Stream
-
-    from .bytecode import FunctionInfo, Operand
 
     Entry = Callable[[Sequence[Any]], Any]  # takes a function's inputs
 

@@ -12,11 +12,10 @@ from pyrtmod.arrays.dtypes import DataType
 from pyrtmod.arrays.memory import Driver
 from pyrtmod.arrays.tensor import Tensor, allocate, as_tensor, copy_of, rows
 from pyrtmod.errors import CallError
+from pyrtmod.tvm.builtins.language.pages import PageTable, Past, Tokens
+from pyrtmod.tvm.builtins.language.sequences import Kernel, SequenceState
 from pyrtmod.tvm.builtins.table import Table, array_of, instance, integer_within, integers, positive, tensor_for
 from pyrtmod.tvm.calls import Repeated
-
-from .pages import PageTable, Past, Tokens
-from .sequences import Kernel, SequenceState
 
 TABLE = Table()
 ATTENTION = Table()  # a replay relies on these to keep none of the tensors that they are given
