@@ -8,14 +8,14 @@ from pyrtmod.binary.library_file import Exports
 from pyrtmod.dso.library import library_on
 from pyrtmod.errors import ClosedError, LoadError, NotFoundError, did_you_mean, printable
 from pyrtmod.function import Function
-from pyrtmod.guards import ForkSafeLock
+from pyrtmod.process.locks import ForkSafeLock
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Iterator, Mapping
     from typing import Any, Protocol
 
-    from pyrtmod.dso.library import DSOLibrary, Lease
+    from pyrtmod.dso.library import DSOLibrary, LibraryHandle
 
     class Origin(Protocol):
         """Where a module came from. It does not refer to the module, so functions can hold it."""
@@ -276,13 +276,13 @@ def imports_of(module: Module) -> list[Module]:
     return module._imports
 
 
-def embed(modules: list[Module], lease: Lease) -> Module:
+def embed(modules: list[Module], library_handle: LibraryHandle) -> Module:
     """Make one file's modules, which any loader may have made, a whole. Gives the root."""
     root, *others = modules
     root._embedded += others
-    library = library_on(lease)
+    library = library_on(library_handle)
     for module in modules:
-        module.library, module._label = library, lease.path
+        module.library, module._label = library, library_handle.path
     return root
 
 

@@ -6,11 +6,11 @@ import os
 
 from pyrtmod import registry
 from pyrtmod.binary import signature_of
-from pyrtmod.dso.library import lease_of
+from pyrtmod.dso.library import library_handle_of
 from pyrtmod.errors import LoadError, NotFoundError, Problem, cannot_load, printable
-from pyrtmod.guards import ForkSafeLock
 from pyrtmod.load import FLAGS, HEADER_OPTIONS
 from pyrtmod.module import follow, set_origins
+from pyrtmod.process.locks import ForkSafeLock
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -117,8 +117,8 @@ def record_origin(
     """What `open` gives, now able to reload and pickle."""
     file = SourceFile(path, copy, options)  # first, so that a change during the load is noticed
     root = open(path, copy, options)
-    claim = lease_of(root.library).claim if root.library else None
-    if claim and claim.is_stale:
+    reference = library_handle_of(root.library).reference if root.library else None
+    if reference and reference.is_stale:
         file.disown()
     set_origins(root, lambda route: FileOrigin(file, route))
     return root
@@ -170,7 +170,7 @@ def _load_unchanged(file: dict[str, Any]) -> Module:
 
 
 class _Arrival:
-    """A portable library in this process: its copy, a claim on its mapping, a module to share."""
+    """A portable library in this process: its copy, a reference on its mapping, a module to share."""
 
     def __init__(self, file: dict[str, Any]) -> None:
         from pyrtmod.dso import cache
@@ -179,7 +179,7 @@ class _Arrival:
         if cache.digest_of(content) != digest:
             raise cannot_load(path, Problem("corrupt", "the pickled bytes do not match their SHA-256"))
         self.copy = cache.PrivateCopy(path, digest, content)
-        self.claim: object = None
+        self.reference: object = None
         self.shared: Module | None = None
 
 
@@ -191,7 +191,7 @@ def _load_portable(file: dict[str, Any], shared: bool) -> Module:
         module = arrival.shared if shared else None
         if module is None:
             module = _load(arrival.copy, file["options"])
-            arrival.claim = arrival.claim or (module.library and lease_of(module.library).acquire())
+            arrival.reference = arrival.reference or (module.library and library_handle_of(module.library).acquire())
             arrival.shared = module if shared else arrival.shared
     return module
 

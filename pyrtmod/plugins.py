@@ -10,9 +10,9 @@ import sys
 from pyrtmod import registry
 from pyrtmod.dso.search import LIBRARY_SUFFIXES, clean_folders, folders_in, split_suffix
 from pyrtmod.errors import LoadError, warn
-from pyrtmod.guards import ForkSafeLock
 from pyrtmod.load import load_module
 from pyrtmod.module import NativeModule
+from pyrtmod.process.locks import ForkSafeLock
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pyrtmod.errors import NotFoundError, did_you_mean, require_flags
-from pyrtmod.guards import ForkSafeLock
+from pyrtmod.process.locks import ForkSafeLock
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

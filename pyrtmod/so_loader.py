@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from pyrtmod.dso.images import check_file
-from pyrtmod.dso.search import normalize, resolve, search_folders
+from pyrtmod.dso import normalize
+from pyrtmod.dso.mappings import check_file
+from pyrtmod.dso.search import resolve, search_folders
 from pyrtmod.errors import printable
 from pyrtmod.load import HEADER_OPTIONS, check_options, normalized
 from pyrtmod.load.library import open_module

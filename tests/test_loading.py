@@ -96,7 +96,7 @@ def test_a_calling_convention_is_an_added_class(lib, monkeypatch):
             problems = [pyrtmod.Problem("unsupported", "not today")] if refusing else []
             return LinkPlan(tree, problems=problems)
 
-        def modules(self, file, lease):
+        def modules(self, file, library_handle):
             return [Module({name: lambda x: 2 * x for name in file.functions()})]
 
     monkeypatch.setattr(registry, "ABIS", {"doubling": ("a test's own", Doubling)} | registry.ABIS)

@@ -9,10 +9,10 @@ from ctypes import c_char_p, c_int, c_void_p, py_object
 
 from pyrtmod.arrays import loans
 from pyrtmod.arrays.dtypes import CPU, dtype_of_numbers
-from pyrtmod.arrays.memory import free, libc, malloc, python_api
+from pyrtmod.arrays.memory import free, libc, malloc
 from pyrtmod.binary import Layout
-from pyrtmod.guards import immortalize
-from pyrtmod.guards.claims import Claim
+from pyrtmod.process.c_api import immortalize, python_api
+from pyrtmod.process.references import Reference
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -121,7 +121,7 @@ def open_capsule(capsule: object) -> tuple[Description, int, object]:
         flags, deleter = 0, _LEGACY_TAIL.unpack(tail).deleter
         layout = read_layout(start)
     _rename_capsule(capsule, _USED_NAMES[versioned])
-    return layout, flags, Claim(_Deleter(deleter), start) if deleter else capsule
+    return layout, flags, Reference(_Deleter(deleter), start) if deleter else capsule
 
 
 class ManagedTensor(loans.Loan):

@@ -8,8 +8,9 @@ import gc
 from collections import deque
 from itertools import islice
 
-from pyrtmod.guards import finalizer, immortalize
-from pyrtmod.guards.scopes import is_main_thread, thread
+from pyrtmod.process.c_api import immortalize
+from pyrtmod.process.call_state import is_main_thread, thread
+from pyrtmod.process.finalizers import finalizer
 
 _OLD_LOANS_PER_ROUND = 32
 

@@ -12,8 +12,9 @@ from ctypes import addressof, c_char, c_char_p, c_int, c_size_t, c_ssize_t, c_vo
 
 from pyrtmod import registry
 from pyrtmod.arrays.dtypes import CPU, DEVICE_NAMES, OPENCL, Device
-from pyrtmod.guards import python_api as python_api
-from pyrtmod.guards.claims import Claim, WhenDropped
+from pyrtmod.process.c_api import python_api
+from pyrtmod.process.finalizers import WhenDropped
+from pyrtmod.process.references import Reference
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -37,7 +38,7 @@ memcmp = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p, c_size_t)(("memcmp", libc))
 _calloc = ctypes.PYFUNCTYPE(c_void_p, c_size_t, c_size_t)(("calloc", libc))
 
 
-class Block(Claim):
+class Block(Reference):
     """`size` bytes at `address`, freed with the last reference."""
 
     __slots__ = ("address", "size")

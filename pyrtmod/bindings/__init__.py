@@ -17,7 +17,7 @@ from pyrtmod.cabi.module import CModule
 from pyrtmod.cabi.namespace import resolve
 from pyrtmod.cabi.preprocess.platform import predefined
 from pyrtmod.cabi.scope import BUILT_IN, Definitions, Source
-from pyrtmod.dso.search import is_bare
+from pyrtmod.dso import is_bare
 from pyrtmod.errors import printable, refusal
 from pyrtmod.load import load_module
 

@@ -28,7 +28,8 @@ from pyrtmod.cabi.scope import Definitions, Export, Macros, Scope, platform_name
 from pyrtmod.cabi.types import Array, CType, Pointer, Record
 from pyrtmod.cabi.types.base import RECORDS
 from pyrtmod.cabi.types.numbers import Character
-from pyrtmod.dso.search import is_bare, normalize, resolve, search_folders
+from pyrtmod.dso import is_bare, normalize
+from pyrtmod.dso.search import resolve, search_folders
 from pyrtmod.function import Function
 from pyrtmod.load import normalized
 from pyrtmod.load.inspection import inspect_library
@@ -267,10 +268,10 @@ class _Stubs:
         modules = ["_ctypes", *_MODULES]
         spellings = {}
         for name in (*modules, "Buffer", *_BUILTINS, "_Read", "_Written", "_Field", "_Record"):
-            spellings[name] = self._claim(name)
+            spellings[name] = self._reference(name)
         for position, cls in enumerate(self._classes):
             name = cls.__name__.lstrip("_")
-            spellings[str(position)] = self._claim(f"_{name if _is_writable(name) else 'record'}")
+            spellings[str(position)] = self._reference(f"_{name if _is_writable(name) else 'record'}")
 
         def imported(name: str) -> str:
             return name if spellings[name] == name else f"{name} as {spellings[name]}"
@@ -281,7 +282,7 @@ class _Stubs:
         text = "\n".join([*imports, "", _PRELUDE, *classes, "", *declared])
         return re.sub(r"@(\w+)", lambda found: spellings[found[1]], text).split("\n")
 
-    def _claim(self, name: str) -> str:
+    def _reference(self, name: str) -> str:
         spelling = _free(name, self._taken)
         self._taken.add(spelling)
         return spelling

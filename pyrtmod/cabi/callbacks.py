@@ -12,9 +12,9 @@ from types import BuiltinMethodType, MethodType, MethodWrapperType
 from pyrtmod.arrays import loans
 from pyrtmod.cabi.types import Pointer
 from pyrtmod.errors import ARGUMENT_ERRORS, in_context, log_failure
-from pyrtmod.guards import ForkSafeLock
-from pyrtmod.guards.claims import Claim
-from pyrtmod.guards.scopes import CallScope, deliver_signals, run_callback, thread
+from pyrtmod.process.call_state import CallScope, deliver_signals, run_callback, thread
+from pyrtmod.process.locks import ForkSafeLock
+from pyrtmod.process.references import Reference
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from typing import Any, TypeVar, overload
 
     from pyrtmod.cabi.types import Parameter, Signature
-    from pyrtmod.dso.images import LibraryClaim
+    from pyrtmod.dso.mappings import LibraryReference
 
     F = TypeVar("F", bound=Callable[..., Any])
 
@@ -80,7 +80,7 @@ def callback(function: Any = None, *, on_error: object) -> Any:
     return _WithErrorValue(function, on_error)
 
 
-class Callback(Claim):
+class Callback(Reference):
     """A hold on a function and its thunk. C may call `address` for as long as the thunk lives."""
 
     __slots__ = ("address", "target")
@@ -101,17 +101,17 @@ class Callback(Claim):
         super().__init__(_shelter, thunk, owner, method, kind)
 
 
-def callback_for(signature: Signature, function: Callable[..., Any], claim: LibraryClaim) -> Callback:
+def callback_for(signature: Signature, function: Callable[..., Any], reference: LibraryReference) -> Callback:
     """One Callback per callable, which lives as long as the library may call it."""
     plain, on_error = _unwrapped(signature, function)
     key: tuple[object, str, object] = signature.callback_key, repr(on_error), plain
     try:
-        known = claim.kept.get(key)
+        known = reference.kept.get(key)
     except TypeError:  # unhashable
         key = *key[:2], id(plain)
-        known = claim.kept.get(key)
-    known = known or claim.image.kept.get(key) or Callback(signature, function)
-    kept: Callback = claim.keep_callback(key, known)
+        known = reference.kept.get(key)
+    known = known or reference.mapping.kept.get(key) or Callback(signature, function)
+    kept: Callback = reference.keep_callback(key, known)
     return kept
 
 
@@ -125,9 +125,9 @@ def _unwrapped(signature: Signature, function: Any) -> tuple[Callable[..., Any],
     return function.function, _checked(signature.result, value, "on_error")
 
 
-def guarded(claim: LibraryClaim, function: Callable[..., Any], *arguments: Any) -> Any:
+def guarded(reference: LibraryReference, function: Callable[..., Any], *arguments: Any) -> Any:
     """Run `function`, raising any exception of a callback that the library calls meanwhile."""
-    if not claim.image.calls_back:
+    if not reference.mapping.calls_back:
         return function(*arguments)
     with CallScope() as scope:
         result = function(*arguments)

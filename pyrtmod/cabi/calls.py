@@ -19,12 +19,12 @@ from pyrtmod.cabi.types.base import MACHINE
 from pyrtmod.cabi.types.functions import NativeFunction
 from pyrtmod.cabi.types.pointers import is_marker
 from pyrtmod.dso import examine
-from pyrtmod.dso.images import Image, LibraryClaim
-from pyrtmod.dso.library import Lease
+from pyrtmod.dso.library import LibraryHandle
+from pyrtmod.dso.mappings import LibraryReference, Mapping
 from pyrtmod.dso.systems import system
 from pyrtmod.errors import ClosedError, NotFoundError, in_context
 from pyrtmod.function import specialize
-from pyrtmod.guards.scopes import HeldSignals, thread
+from pyrtmod.process.call_state import HeldSignals, thread
 from pyrtmod.resources import Handle, InUse, owner_of
 
 TYPE_CHECKING = False
@@ -43,8 +43,8 @@ _CONVERTED: Any = SimpleNamespace(from_param=lambda value: value)
 _NO_LIBRARY = "<function pointer>"
 _TEMPLATE = """
 def call({parameters}):
-    claim = lease.claim{borrows}
-    if claim is not None and not claim.image.calls_back{conditions}:
+    reference = library_handle.reference{borrows}
+    if reference is not None and not reference.mapping.calls_back{conditions}:
         return {result}
     return general({names})
 """
@@ -54,19 +54,21 @@ _ALLOCATORS = {"malloc", "calloc", "realloc", "aligned_alloc", "memalign", "vall
 _releasers: dict[tuple[int, int], weakref.ref[_Releaser]] = {}
 
 
-def make_function(lease: Lease, declaration: Declaration, address: int, is_pointer: bool = False) -> NativeFunction:
-    caller = _Caller(lease, declaration, address)
+def make_function(
+    library_handle: LibraryHandle, declaration: Declaration, address: int, is_pointer: bool = False
+) -> NativeFunction:
+    caller = _Caller(library_handle, declaration, address)
     call, doc = _with_fast_path(caller), declaration.doc
     function = NativeFunction(declaration.name, call, caller.bind, doc, declaration=declaration)
-    return function.at(address, declaration.signature, lease, is_pointer)
+    return function.at(address, declaration.signature, library_handle, is_pointer)
 
 
-def function_at(signature: Signature, address: int, lease: Lease | None) -> NativeFunction:
+def function_at(signature: Signature, address: int, library_handle: LibraryHandle | None) -> NativeFunction:
     """One that cannot be called can still be passed on, so only calling it is refused."""
     name, reason = f"function_at_{address:#x}", signature.why_not_callable()
     if not reason and not is_marker(address):
         declaration = Declaration(Scope(), signature, default_name=name)
-        return make_function(lease or _unknown_library(), declaration, address, is_pointer=True)
+        return make_function(library_handle or _unknown_library(), declaration, address, is_pointer=True)
 
     def refuse(*arguments: object) -> None:
         raise TypeError(f"{name} cannot be called: {reason or 'it is not an address'}")
@@ -75,19 +77,19 @@ def function_at(signature: Signature, address: int, lease: Lease | None) -> Nati
 
 
 @functools.cache
-def _unknown_library() -> Lease:
+def _unknown_library() -> LibraryHandle:
     """It is never closed, and may hold any callback."""
-    claim = LibraryClaim(Image(_NO_LIBRARY, None), _NO_LIBRARY, is_stale=False)
-    claim.image.calls_back = True
-    return Lease(_NO_LIBRARY, lambda: claim)
+    reference = LibraryReference(Mapping(_NO_LIBRARY, None), _NO_LIBRARY, is_stale=False)
+    reference.mapping.calls_back = True
+    return LibraryHandle(_NO_LIBRARY, lambda: reference)
 
 
 class Arguments:
     """The converted arguments of one call, and what must be kept or done for them."""
 
-    def __init__(self, declaration: Declaration, claim: LibraryClaim, values: tuple[Any, ...]) -> None:
+    def __init__(self, declaration: Declaration, reference: LibraryReference, values: tuple[Any, ...]) -> None:
         declaration.require_count(values)
-        self.claim = claim
+        self.reference = reference
         self.converted: list[Any] = []
         self.kept: list[Memory] = []
         self._values = values  # one may own what its `_as_parameter_` points to
@@ -99,7 +101,7 @@ class Arguments:
         try:
             taken = declaration.convert_each(values, self._add)
         finally:
-            del self.claim  # a bound call must not keep a closed library mapped
+            del self.reference  # a bound call must not keep a closed library mapped
         if self._memories:
             require_lengths(declaration, taken, self._memories)
 
@@ -113,11 +115,11 @@ class Arguments:
         self.handles.append((len(self.converted), handle))
 
     def add_callback(self, signature: Signature, function: Callable[..., Any]) -> int:
-        self.callbacks.append(callback_for(signature, function, self.claim))
+        self.callbacks.append(callback_for(signature, function, self.reference))
         return self.callbacks[-1].address
 
     def add_code(self, code: object) -> None:
-        self.claim.keep_callback(id(code), code)
+        self.reference.keep_callback(id(code), code)
 
     def add_loan(self, tensor: Tensor, versioned: bool) -> None:
         """Each run of a bound call lends it anew."""
@@ -125,8 +127,8 @@ class Arguments:
 
 
 class _Caller:
-    def __init__(self, lease: Lease, declaration: Declaration, address: int) -> None:
-        self.lease = lease
+    def __init__(self, library_handle: LibraryHandle, declaration: Declaration, address: int) -> None:
+        self.library_handle = library_handle
         self.declaration = declaration
         self.address = address
         result, release = declaration.result, declaration.release
@@ -139,23 +141,23 @@ class _Caller:
             type.exposes_as_argument() for type in declaration.parameters
         )
         if release:
-            self._free_address = _release_address(lease.acquire(), release, declaration.symbol)
+            self._free_address = _release_address(library_handle.acquire(), release, declaration.symbol)
             self._free = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self._free_address)
 
-    def _convert(self, claim: LibraryClaim, values: tuple[Any, ...]) -> Arguments:
-        arguments = Arguments(self.declaration, claim, values)
+    def _convert(self, reference: LibraryReference, values: tuple[Any, ...]) -> Arguments:
+        arguments = Arguments(self.declaration, reference, values)
         if self.must_pin or arguments.exposes_addresses:
-            self.lease.pin()
+            self.library_handle.pin()
             self.must_pin = False
         return arguments
 
     def call(self, *values: Any) -> Any:
-        claim = self.lease.claim or self.lease.acquire()
-        return self._run(claim, self._convert(claim, values))
+        reference = self.library_handle.reference or self.library_handle.acquire()
+        return self._run(reference, self._convert(reference, values))
 
     def bind(self, *values: Any) -> Callable[[], Any]:
-        lease, native = self.lease, self.native
-        arguments = self._convert(lease.acquire(), values)
+        library_handle, native = self.library_handle, self.native
+        arguments = self._convert(library_handle.acquire(), values)
         converted = arguments.converted
         is_plain = not (
             arguments.handles
@@ -166,14 +168,14 @@ class _Caller:
         )
 
         def bound() -> Any:
-            claim = lease.claim or lease.acquire()
-            if is_plain and not claim.image.calls_back:
+            reference = library_handle.reference or library_handle.acquire()
+            if is_plain and not reference.mapping.calls_back:
                 return native(*converted)
-            return self._run(claim, arguments)
+            return self._run(reference, arguments)
 
         return bound
 
-    def _run(self, claim: LibraryClaim, arguments: Arguments) -> Any:
+    def _run(self, reference: LibraryReference, arguments: Arguments) -> Any:
         try:
             with InUse() as in_use:
                 for index, handle in arguments.handles:
@@ -181,11 +183,11 @@ class _Caller:
                         in_use.add(handle)
                     except ClosedError as error:
                         raise in_context(error, self.declaration.label(index)) from None
-                return guarded(claim, self._invoke, claim, arguments)
+                return guarded(reference, self._invoke, reference, arguments)
         finally:
             loans.collect()
 
-    def _invoke(self, claim: LibraryClaim, arguments: Arguments) -> Any:
+    def _invoke(self, reference: LibraryReference, arguments: Arguments) -> Any:
         for callback in arguments.callbacks:
             callback.target.latest = thread.scope
         converted = list(arguments.converted)
@@ -200,25 +202,25 @@ class _Caller:
         if self.declaration.errno:
             ctypes.set_errno(0)
         if self.declaration.release:
-            return self.call_for_handle(claim, *converted)
-        return self.declaration.result.from_c(self.native(*converted), self.lease)
+            return self.call_for_handle(reference, *converted)
+        return self.declaration.result.from_c(self.native(*converted), self.library_handle)
 
-    def call_for_handle(self, claim: LibraryClaim, *converted: Any) -> Handle | None:
-        result, key = self.declaration.result, (id(claim), self._free_address)
+    def call_for_handle(self, reference: LibraryReference, *converted: Any) -> Handle | None:
+        result, key = self.declaration.result, (id(reference), self._free_address)
         assert isinstance(result, Pointer)
         with HeldSignals():  # an interrupt before there is a Handle would leak the pointer
             if not (address := self.native(*converted)):
                 return None
             known = _releasers.get(key)
             if not (owner := known and known()):
-                owner = _Releaser(claim, self.declaration.release, self._free, self._free_address)
+                owner = _Releaser(reference, self.declaration.release, self._free, self._free_address)
                 # A callback written in Python, as WeakValueDictionary's is, would swallow Ctrl-C.
                 _releasers[key] = weakref.ref(owner, functools.partial(_releasers.pop, key))
             return Handle(result.for_handle(address), owner)
 
 
 def _with_fast_path(caller: _Caller) -> Callable[..., Any]:
-    lease, declaration, general = caller.lease, caller.declaration, caller.call
+    library_handle, declaration, general = caller.library_handle, caller.declaration, caller.call
     if declaration.errno or declaration.signature.variadic:
         return general
     types = {f"arg{index}": type for index, type in enumerate(declaration.parameters, 1)}
@@ -232,9 +234,9 @@ def _with_fast_path(caller: _Caller) -> Callable[..., Any]:
     names, arguments = ", ".join(types), ", ".join(argument for _, _, argument in steps)
     result = f"native({arguments})"
     if declaration.release:
-        result = f"caller.call_for_handle(claim, {arguments})"
+        result = f"caller.call_for_handle(reference, {arguments})"
     elif declaration.result.converts_results:
-        result = f"read({result}, lease)"
+        result = f"read({result}, library_handle)"
     elif issubclass(declaration.result.result_ctype() or object, ctypes._Pointer):
         result += " or None"
     source = _TEMPLATE.format(
@@ -246,7 +248,7 @@ def _with_fast_path(caller: _Caller) -> Callable[..., Any]:
     )
     helpers = {f"as_{name}": type.fast_converter() for name, type in types.items()}
     helpers.update(byref=ctypes.byref, first_byte=ctypes.c_char.from_buffer)
-    helpers.update(lease=lease, native=caller.native, general=general, caller=caller)
+    helpers.update(library_handle=library_handle, native=caller.native, general=general, caller=caller)
     helpers.update(read=declaration.result.from_c)
     call = specialize(source, helpers)
     call.__name__ = call.__qualname__ = declaration.name  # Python checks the count itself
@@ -270,29 +272,29 @@ def _length_conditions(declaration: Declaration, steps: list[tuple[str, str, str
 class _Releaser:
     """The owner of the handles that one C function frees. It keeps that function mapped."""
 
-    def __init__(self, claim: LibraryClaim, name: str | None, free: Any, address: int) -> None:
-        self.claim = claim
+    def __init__(self, reference: LibraryReference, name: str | None, free: Any, address: int) -> None:
+        self.reference = reference
         self.name = name
         self.address = address
         self._free = free
 
     def release(self, values: list[int]) -> None:
-        guarded(self.claim, list, map(self._free, values))
+        guarded(self.reference, list, map(self._free, values))
 
     def __repr__(self) -> str:
-        return f"{self.name}() in {self.claim.path}"
+        return f"{self.name}() in {self.reference.path}"
 
 
-def _release_address(claim: LibraryClaim, name: str, producer: str) -> int:
+def _release_address(reference: LibraryReference, name: str, producer: str) -> int:
     """That of the function `name`, to free what the library's function `producer` returns."""
-    own = claim.find_symbol(name)
+    own = reference.find_symbol(name)
     if not own:
-        raise NotFoundError(f"{claim.path} has no function {name!r} to use for release=")
+        raise NotFoundError(f"{reference.path} has no function {name!r} to use for release=")
     # A global function, such as a preloaded allocator's, comes before a dependency's.
     rival = system.format == "ELF" and system.symbol(system.global_scope, name)
-    if not rival or rival == own or claim.image.deepbind or producer in _ALLOCATORS:
+    if not rival or rival == own or reference.mapping.deepbind or producer in _ALLOCATORS:
         return own
-    return own if _defines(claim.image.path, claim.image.signature, name) else rival
+    return own if _defines(reference.mapping.path, reference.mapping.signature, name) else rival
 
 
 @functools.lru_cache

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from pyrtmod.dso.images import NO_FUNCTION_TAKEN
-from pyrtmod.dso.library import Lease, lease_of, library_on, open_library
+from pyrtmod.dso.library import LibraryHandle, library_handle_of, library_on, open_library
+from pyrtmod.dso.mappings import NO_FUNCTION_TAKEN
 from pyrtmod.dso.plan import LinkPlan
 from pyrtmod.errors import ARGUMENT_ERRORS, NotFoundError, Problem, cannot_load, in_context
 from pyrtmod.function import Function
-from pyrtmod.guards import ForkSafeLock
 from pyrtmod.module import NativeModule
+from pyrtmod.process.locks import ForkSafeLock
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from pyrtmod.cabi.declaration import Declaration
     from pyrtmod.cabi.scope import Definitions, Scope
     from pyrtmod.dso.dependencies import Node
-    from pyrtmod.dso.images import LibraryClaim, Request
     from pyrtmod.dso.library import DSOLibrary
+    from pyrtmod.dso.mappings import LibraryReference, Request
     from pyrtmod.module import Module
 
     class Place(Protocol):
@@ -60,9 +60,9 @@ class CModule(NativeModule):
         from pyrtmod.cabi.scope import Scope
 
         if self._scope is None:
-            lease = lease_of(self.library) if self.library else None
+            library_handle = library_handle_of(self.library) if self.library else None
             with _lock.held():
-                self._scope = self._scope or Scope(lease=lease)
+                self._scope = self._scope or Scope(library_handle=library_handle)
         return self._scope
 
     @property
@@ -153,9 +153,11 @@ PROTOTYPES_SYMBOL = "pyrtmod_prototypes"
 
 
 class LibraryModule(CModule):
-    def __init__(self, lease: Lease, file: LibraryFile, names: Iterable[str], entry: str | None = None) -> None:
-        super().__init__(file.path, library_on(lease), names, entry)
-        self.lease = lease
+    def __init__(
+        self, library_handle: LibraryHandle, file: LibraryFile, names: Iterable[str], entry: str | None = None
+    ) -> None:
+        super().__init__(file.path, library_on(library_handle), names, entry)
+        self.library_handle = library_handle
         self.is_function = file.is_function
         self._retired = file.retired
         self._knows_exports = file.tables.readable
@@ -178,8 +180,8 @@ class LibraryModule(CModule):
             raise self.missing(name)
         if release and self.is_function.get(release) is False:
             raise self.missing(release)
-        function = make_function(self.lease, declaration, self.address_of(name))
-        self.lease.acquire().pins.discard(NO_FUNCTION_TAKEN)
+        function = make_function(self.library_handle, declaration, self.address_of(name))
+        self.library_handle.acquire().pins.discard(NO_FUNCTION_TAKEN)
         return function
 
     def make_at(self, declaration: Declaration, address: object) -> Function:
@@ -195,7 +197,7 @@ class LibraryModule(CModule):
             raise ValueError("declare(): address is NULL, so there is no function to call")
         if is_marker(number):
             raise ValueError(f"{number:#x} is not the address of a function")
-        function = make_function(self.lease, declaration, number, is_pointer=True)
+        function = make_function(self.library_handle, declaration, number, is_pointer=True)
         vars(function)["pointer"] = address  # it may own the code, as a ctypes callback does
         return function
 
@@ -208,7 +210,7 @@ class LibraryModule(CModule):
     def variable(self, name: str) -> Place:
         from pyrtmod.cabi.structures.access import variable_in
 
-        return variable_in(self.lease, self.scope.find(name))
+        return variable_in(self.library_handle, self.scope.find(name))
 
     def make_undeclared(self, name: str) -> Function:
         def refuse(*arguments: Any, **keywords: Any) -> Any:
@@ -224,10 +226,10 @@ class LibraryModule(CModule):
         return sorted(self._described)
 
     def address_of(self, symbol: str) -> int:
-        claim = self.lease.acquire()
-        address = claim.find_symbol(symbol)
+        reference = self.library_handle.acquire()
+        address = reference.find_symbol(symbol)
         if not address:
-            why = "; an older build of the file is still mapped" if claim.is_stale else ""
+            why = "; an older build of the file is still mapped" if reference.is_stale else ""
             if symbol in self._retired:
                 why = self.hint(symbol)
             raise NotFoundError(f"{self.label} has no function {symbol!r}{why}")
@@ -248,7 +250,7 @@ class LibraryModule(CModule):
 
             for twin, difference in twins(name, self.is_function):
                 return f"; it exports {twin}, but {difference}"
-            if (claim := self.lease.claim) and claim.find_symbol(name):
+            if (reference := self.library_handle.reference) and reference.find_symbol(name):
                 return "; a library that it depends on has one, so load that library instead"
         return super().hint(name)
 
@@ -284,14 +286,14 @@ class PlainC:
     def plan(self, tree: list[Node]) -> LinkPlan:
         return LinkPlan(tree, pins=[NO_FUNCTION_TAKEN])
 
-    def link(self, plan: LinkPlan, request: Request) -> LibraryClaim:
+    def link(self, plan: LinkPlan, request: Request) -> LibraryReference:
         return open_library(request)
 
-    def modules(self, file: LibraryFile, lease: Lease) -> list[Module]:
-        return [LibraryModule(lease, file, self._functions)]
+    def modules(self, file: LibraryFile, library_handle: LibraryHandle) -> list[Module]:
+        return [LibraryModule(library_handle, file, self._functions)]
 
     def outline(self, file: LibraryFile) -> dict[str, None]:
-        return dict.fromkeys(self.modules(file, Lease(file.path, None))[0].function_names())
+        return dict.fromkeys(self.modules(file, LibraryHandle(file.path, None))[0].function_names())
 
     def obstacles(self, file: LibraryFile) -> dict[str, str]:
         return {}

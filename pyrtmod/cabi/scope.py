@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from pyrtmod.cabi.preprocess.macros import Macro
-    from pyrtmod.dso.library import Lease
+    from pyrtmod.dso.library import LibraryHandle
 
 
 FORMAT_VERSION = 1
@@ -221,9 +221,9 @@ class Scope:
     - for any of these, an Unusable.
     """
 
-    def __init__(self, definitions: Definitions | None = None, lease: Lease | None = None) -> None:
+    def __init__(self, definitions: Definitions | None = None, library_handle: LibraryHandle | None = None) -> None:
         # Weak, since types refer to each other and would keep the library until a collection.
-        self.lease = weakref.ref(lease) if lease else lambda: None
+        self.library_handle = weakref.ref(library_handle) if library_handle else lambda: None
         self.definitions = definitions or Definitions()
         self.entities: dict[str, Any] = {}
         self._records: dict[str, Record] = {}

@@ -21,9 +21,9 @@ from pyrtmod.arrays.tensor import Tensor, copy_of
 from pyrtmod.dso import cache
 from pyrtmod.dso.search import find_library
 from pyrtmod.errors import CallError, LoadError, NotFoundError
-from pyrtmod.guards import ForkSafeLock, after_fork
-from pyrtmod.guards.claims import Claim
-from pyrtmod.guards.scopes import os_threads
+from pyrtmod.process.locks import ForkSafeLock, after_fork
+from pyrtmod.process.references import Reference
+from pyrtmod.process.threads import os_threads
 
 _TYPES = {"p": c_void_p, "u": c_uint32, "q": c_uint64, "z": c_size_t}
 _PARAMETERS = {
@@ -156,7 +156,7 @@ def driver_of(index: int) -> OpenCL:
         return api.drivers[index]
 
 
-class _Buffer(Claim):
+class _Buffer(Reference):
     __slots__ = ("address", "size")
 
     def __init__(self, driver: OpenCL, address: int, size: int) -> None:
@@ -283,7 +283,7 @@ class Kernel:
             self._handle = api.create("CreateKernel", program, name.encode())
         finally:
             api.release("ReleaseProgram", program)  # the kernel holds it
-        self._claim = Claim(api.release, "ReleaseKernel", self._handle)
+        self._reference = Reference(api.release, "ReleaseKernel", self._handle)
         limit = api.number("GetDeviceInfo", driver.handle, _DEVICE_LOCAL_MEMORY)
         if (needed := self._fact(_KERNEL_LOCAL_MEMORY)) > limit:  # some drivers would abort
             raise CallError(f"{name} needs {needed} bytes of local memory, and {driver} has {limit}")

@@ -10,9 +10,9 @@ import time
 from pyrtmod.binary import open_regular
 from pyrtmod.dso import access_problem
 from pyrtmod.errors import LoadError, cannot_load
-from pyrtmod.guards import ForkSafeLock
-from pyrtmod.guards.claims import Claim
-from pyrtmod.guards.scopes import HeldSignals
+from pyrtmod.process.call_state import HeldSignals
+from pyrtmod.process.locks import ForkSafeLock
+from pyrtmod.process.references import Reference
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -218,7 +218,7 @@ class PrivateCopy(os.PathLike[str]):
         self.path, file = store(digest, chunks)
         with file, HeldSignals():
             self._descriptor = os.dup(file.fileno())
-            self._closer = Claim(os.close, self._descriptor)
+            self._closer = Reference(os.close, self._descriptor)
         self._lock = ForkSafeLock()
 
     @classmethod

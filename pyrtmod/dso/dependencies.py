@@ -7,8 +7,8 @@ import os
 
 from pyrtmod import registry
 from pyrtmod.binary import Tables, read_with_symbols, relocated_names, signature_of
-from pyrtmod.dso import FOREIGN, examine
-from pyrtmod.dso.search import copies_of, environment_folders, files_in, folders_in, is_bare, is_same_file
+from pyrtmod.dso import FOREIGN, examine, is_bare
+from pyrtmod.dso.search import copies_of, environment_folders, files_in, folders_in, is_same_file
 from pyrtmod.dso.systems import system
 from pyrtmod.errors import LoadError, Problem, cannot_load
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from typing import Protocol
 
     from pyrtmod.binary import Binary, Signature, Symbol
-    from pyrtmod.dso.images import LibraryClaim
+    from pyrtmod.dso.mappings import LibraryReference
 
     class Provider(Protocol):
         """Supplies one library that the system would not find, by loading it beforehand."""
@@ -52,14 +52,14 @@ class Node:
         self.is_supplied = False  # its file lies where the system loader would not take it from
         self.candidates: list[str] = []  # different installed files, of which none was taken
         self.displaced: str | None = None  # the file that it would be, were its name not loaded
-        self.rival: str | None = None  # the loaded file of its name, which it is to go before
+        self.conflicts_with: str | None = None  # the loaded file of its name, which it is to go before
 
     def is_loaded(self) -> bool:
         return self.found_by == ALREADY_LOADED
 
     def is_chosen(self) -> bool:
         """Whether the user's options picked its file."""
-        return self.found_by == _BY_SEARCH or self.rival is not None
+        return self.found_by == _BY_SEARCH or self.conflicts_with is not None
 
     def take(self, path: str, found_by: str) -> None:
         self.path, self.found_by = path, found_by
@@ -165,7 +165,7 @@ def _settle_namesake(node: Node, own: bool) -> Node:
     if not is_found or is_same_file(searched.path or "", node.path or ""):
         return node
     if own:
-        searched.rival = node.path
+        searched.conflicts_with = node.path
         return searched
     node.displaced = searched.path
     return node
@@ -234,42 +234,42 @@ def _read_version(path: str, signature: Signature) -> Binary:
     return read_with_symbols(path)
 
 
-def _tree_of(claim: LibraryClaim) -> list[Node]:
+def _tree_of(reference: LibraryReference) -> list[Node]:
     """The dependency tree of a library that is loaded."""
-    if system.has_builtin(claim.image.file):
+    if system.has_builtin(reference.mapping.file):
         return []
-    binary, problem = examine(claim.image.file, read_with_symbols)
+    binary, problem = examine(reference.mapping.file, read_with_symbols)
     if binary is None:
-        raise cannot_load(claim.path, *filter(None, [problem]))
-    return dependency_tree(claim.path, binary.tables, prefer_loaded=False, search=claim.image.search)
+        raise cannot_load(reference.path, *filter(None, [problem]))
+    return dependency_tree(reference.path, binary.tables, prefer_loaded=False, search=reference.mapping.search)
 
 
-def unresolved_in(claim: LibraryClaim, tree: list[Node]) -> list[tuple[Node, Symbol]]:
-    image = claim.image
-    unresolved = find_unresolved(tree, {*image.symbols, *image.services}, image.handle, image.file)
-    image.unresolved = names_of(unresolved)
+def unresolved_in(reference: LibraryReference, tree: list[Node]) -> list[tuple[Node, Symbol]]:
+    mapping = reference.mapping
+    unresolved = find_unresolved(tree, {*mapping.symbols, *mapping.services}, mapping.handle, mapping.file)
+    mapping.unresolved = names_of(unresolved)
     return unresolved
 
 
-def problems_of(claim: LibraryClaim) -> list[Problem]:
+def problems_of(reference: LibraryReference) -> list[Problem]:
     """For a library that is loaded, and must have no unresolved symbols."""
-    tree = _tree_of(claim)
-    if not (unresolved := unresolved_in(claim, tree)):
+    tree = _tree_of(reference)
+    if not (unresolved := unresolved_in(reference, tree)):
         return []
     from pyrtmod.dso.diagnose import symbol_problems
 
     return symbol_problems(tree, unresolved)
 
 
-def unresolved_names(claim: LibraryClaim) -> list[str]:
-    image = claim.image
-    if not image.is_current():
-        if image.unresolved is not None:
-            return list(image.unresolved)
-        if image.signature is not None:
+def unresolved_names(reference: LibraryReference) -> list[str]:
+    mapping = reference.mapping
+    if not mapping.is_current():
+        if mapping.unresolved is not None:
+            return list(mapping.unresolved)
+        if mapping.signature is not None:
             cause = "the file that is mapped is no longer on disk, so its symbols cannot be read"
-            raise LoadError(f"{claim.path}: {cause}", claim.path, [Problem("changed", cause)])
-    return names_of(unresolved_in(claim, _tree_of(claim)))
+            raise LoadError(f"{reference.path}: {cause}", reference.path, [Problem("changed", cause)])
+    return names_of(unresolved_in(reference, _tree_of(reference)))
 
 
 def find_unresolved(

@@ -9,10 +9,10 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from pyrtmod.binary import Symbol, read_with_symbols, relocated_names
-from pyrtmod.dso import examine
+from pyrtmod.dso import absolute, examine, is_bare
 from pyrtmod.dso.dependencies import Node, dependency_tree, find_unresolved
-from pyrtmod.dso.images import Request
-from pyrtmod.dso.search import SITE_FOLDERS, absolute, choices_among, is_bare
+from pyrtmod.dso.mappings import Request
+from pyrtmod.dso.search import SITE_FOLDERS, choices_among
 from pyrtmod.dso.systems import system
 from pyrtmod.errors import LoadError, Problem, UnresolvedSymbolWarning, cannot_load, plural, printable, warn
 

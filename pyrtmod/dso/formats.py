@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from pyrtmod import registry
-from pyrtmod.dso import examine
-from pyrtmod.dso.search import LIBRARY_SUFFIXES, find_library, is_bare, not_found, search_folders, split_suffix
+from pyrtmod.dso import examine, is_bare
+from pyrtmod.dso.search import LIBRARY_SUFFIXES, find_library, not_found, search_folders, split_suffix
 from pyrtmod.errors import Problem, cannot_load
 
 TYPE_CHECKING = False

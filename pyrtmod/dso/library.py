@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from pyrtmod.dso import is_bare, normalize
-from pyrtmod.dso.images import NO_SYMBOL_ASKED, REACHABLE, Request, claim_library
+from pyrtmod.dso.mappings import NO_SYMBOL_ASKED, REACHABLE, Request, reference_library
 from pyrtmod.dso.systems import system
 from pyrtmod.errors import ClosedError, cannot_load, require_flags
-from pyrtmod.guards import ForkSafeLock
+from pyrtmod.process.locks import ForkSafeLock
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
 
-    from pyrtmod.dso.images import LibraryClaim
+    from pyrtmod.dso.mappings import LibraryReference
     from pyrtmod.dso.search import Folders, Name
 
 
@@ -57,19 +57,19 @@ class DSOLibrary:
                 keep_loaded=keep_loaded, own_dependencies=own_dependencies,
             )  # fmt: skip
         if defer:
-            self._lease = Lease(request.path, lambda: open_library(request, NO_SYMBOL_ASKED))
+            self._library_handle = LibraryHandle(request.path, lambda: open_library(request, NO_SYMBOL_ASKED))
         else:
-            claim = open_library(request, NO_SYMBOL_ASKED)
-            self._lease = Lease(claim.path, None, claim)
+            reference = open_library(request, NO_SYMBOL_ASKED)
+            self._library_handle = LibraryHandle(reference.path, None, reference)
 
     @property
     def path(self) -> str:
         """The library's file; until a deferred library opens, the name it was given."""
-        return self._lease.path
+        return self._library_handle.path
 
     @property
     def closed(self) -> bool:
-        return self._lease.closed
+        return self._library_handle.closed
 
     def get_symbol(self, name: str | bytes) -> int | None:
         """The address of `name` in this library or its dependencies, valid until `close()`."""
@@ -79,52 +79,54 @@ class DSOLibrary:
             raise TypeError(f"get_symbol(): name must be str or bytes, not {type(name).__name__}")
         if not name or "\0" in name:
             raise ValueError(f"get_symbol(): name must not be empty or contain NUL: {name!r}")
-        address = self._lease.acquire().find_symbol(name)
+        address = self._library_handle.acquire().find_symbol(name)
         if address is not None:
-            self._lease.pin()
-        self._lease.note_question()
+            self._library_handle.pin()
+        self._library_handle.note_question()
         return address
 
     def unresolved_symbols(self) -> list[str]:
         """The functions that it needs and nothing provides. Calling one ends the process."""
         from pyrtmod.dso.dependencies import unresolved_names
 
-        names = unresolved_names(self._lease.acquire())
-        self._lease.note_question()
+        names = unresolved_names(self._library_handle.acquire())
+        self._library_handle.note_question()
         return names
 
     def close(self) -> None:
-        """Give up this object's claim. Calls in progress finish; later use raises ClosedError."""
-        self._lease.close()
+        """Give up this object's reference. Calls in progress finish; later use raises ClosedError."""
+        self._library_handle.close()
 
     def __enter__(self) -> DSOLibrary:
-        self._lease.require_open()
+        self._library_handle.require_open()
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
 
     def __repr__(self) -> str:
-        state = "closed" if self.closed else "open" if self._lease.claim else "deferred"
+        state = "closed" if self.closed else "open" if self._library_handle.reference else "deferred"
         return f"<DSOLibrary {self.path!r} ({state})>"
 
     def __reduce__(self) -> str:
         raise TypeError("a DSOLibrary cannot be pickled or copied; a Module from load_module can")
 
 
-class Lease:
+class LibraryHandle:
     """One user's hold on a library, shared by its DSOLibrary, its module and their functions.
 
-    A call reads `claim` into a local, which keeps the code mapped until the call returns. It is
+    A call reads `reference` into a local, which keeps the code mapped until the call returns. It is
     None before a deferred library opens and after `close()`, and `acquire()` tells which.
     """
 
-    __slots__ = ("path", "claim", "closed", "_open", "_lock", "__weakref__")
+    __slots__ = ("path", "reference", "closed", "_open", "_lock", "__weakref__")
 
-    def __init__(self, path: str, open: Callable[[], LibraryClaim] | None, claim: LibraryClaim | None = None) -> None:
-        """With neither `open` nor `claim`, the library is only looked at, and never acquired."""
+    def __init__(
+        self, path: str, open: Callable[[], LibraryReference] | None, reference: LibraryReference | None = None
+    ) -> None:
+        """With neither `open` nor `reference`, the library is only looked at, and never acquired."""
         self.path = path
-        self.claim = claim
+        self.reference = reference
         self.closed = False
         self._open = open
         self._lock = ForkSafeLock()
@@ -133,52 +135,52 @@ class Lease:
         if self.closed:
             raise ClosedError(f"{self.path} is closed")
 
-    def acquire(self) -> LibraryClaim:
-        if (claim := self.claim) is not None:
-            return claim
+    def acquire(self) -> LibraryReference:
+        if (reference := self.reference) is not None:
+            return reference
         with self._lock.held():
             self.require_open()
-            if self.claim is None:
+            if self.reference is None:
                 assert self._open
-                self.claim = self._open()
-                self.path, self._open = self.claim.path, None
-            return self.claim
+                self.reference = self._open()
+                self.path, self._open = self.reference.path, None
+            return self.reference
 
     def pin(self) -> None:
         """From now on only `close()` unmaps the library. After that, this does nothing."""
-        claim = self.claim
-        if claim is None or REACHABLE not in claim.pins:
+        reference = self.reference
+        if reference is None or REACHABLE not in reference.pins:
             with self._lock.held():
                 if not self.closed:
                     self.acquire().pins.add(REACHABLE)
 
     def note_question(self) -> None:
         """It was opened to be asked about its symbols, so not merely for its effect."""
-        claim = self.claim
-        if claim is not None and NO_SYMBOL_ASKED in claim.pins:
-            if REACHABLE not in claim.pins and claim.image.runs_by_itself():
+        reference = self.reference
+        if reference is not None and NO_SYMBOL_ASKED in reference.pins:
+            if REACHABLE not in reference.pins and reference.mapping.runs_by_itself():
                 self.pin()
-            claim.pins.discard(NO_SYMBOL_ASKED)
+            reference.pins.discard(NO_SYMBOL_ASKED)
 
     def close(self) -> None:
         with self._lock.held():
-            claim, self.claim, self._open, self.closed = self.claim, None, None, True
-            if claim is not None:
-                claim.pins.clear()
+            reference, self.reference, self._open, self.closed = self.reference, None, None, True
+            if reference is not None:
+                reference.pins.clear()
 
 
-def library_on(lease: Lease) -> DSOLibrary:
+def library_on(library_handle: LibraryHandle) -> DSOLibrary:
     """The DSOLibrary of a library that is opened by a plan."""
     library = DSOLibrary.__new__(DSOLibrary)
-    library._lease = lease
+    library._library_handle = library_handle
     return library
 
 
-def lease_of(library: DSOLibrary) -> Lease:
-    return library._lease
+def library_handle_of(library: DSOLibrary) -> LibraryHandle:
+    return library._library_handle
 
 
-def open_library(request: Request, *pins: str) -> LibraryClaim:
+def open_library(request: Request, *pins: str) -> LibraryReference:
     if is_bare(request.path):
         from pyrtmod.dso.search import resolve
 
@@ -188,21 +190,21 @@ def open_library(request: Request, *pins: str) -> LibraryClaim:
 
         if plan := plan_for(request):
             request = prepare(plan, request)
-    claim = claim_library(request)
+    reference = reference_library(request)
     if request.symbol_owners:
-        claim.keep_callback(tuple(request.symbols.values()), request.symbol_owners)
+        reference.keep_callback(tuple(request.symbols.values()), request.symbol_owners)
     if not request.lazy:  # opening a mapped library again with RTLD_NOW checks nothing
         from pyrtmod.dso.dependencies import problems_of
 
-        if problems := problems_of(claim):
-            path = claim.path
-            del claim
+        if problems := problems_of(reference):
+            path = reference.path
+            del reference
             raise cannot_load(path, *problems)
     if not request.local:
-        system.make_global(claim.image.path)  # never the stub: host symbols stay private
-        claim.image.is_global = True
-        claim.pins.add(REACHABLE)  # other libraries may bind to it at any time
+        system.make_global(reference.mapping.path)  # never the stub: host symbols stay private
+        reference.mapping.is_global = True
+        reference.pins.add(REACHABLE)  # other libraries may bind to it at any time
     if request.keep_loaded:
-        claim.keep_for_ever()
-    claim.pins.update(pins)
-    return claim
+        reference.keep_for_ever()
+    reference.pins.update(pins)
+    return reference

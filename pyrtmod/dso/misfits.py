@@ -8,10 +8,10 @@ import ctypes
 import functools
 import itertools
 import os
-from collections.abc import Mapping
+from collections import abc
 
 from pyrtmod.binary import Binary, Signature, Tables, open_regular
-from pyrtmod.dso.images import Image, Request
+from pyrtmod.dso.mappings import Mapping, Request
 from pyrtmod.dso.systems import system
 from pyrtmod.errors import Problem, cannot_load, warn
 
@@ -127,50 +127,50 @@ def warn_of_old_build(path: str) -> None:
     warn(f"{path} changed on disk while the old build is still mapped, so the old code will run; {_STALE_REMEDY}")
 
 
-def refuse_if_damaged(image: Image, signature: Signature | None) -> None:
+def refuse_if_damaged(mapping: Mapping, signature: Signature | None) -> None:
     """`signature` is that of the mapped inode, which was written to or merely touched."""
-    path = image.file
-    assert signature and image.signature
-    is_resized = signature[2] != image.signature[2]
-    if system.is_mapped(image.path) and (is_resized or system.lost_relocations(image.path)):
+    path = mapping.file
+    assert signature and mapping.signature
+    is_resized = signature[2] != mapping.signature[2]
+    if system.is_mapped(mapping.path) and (is_resized or system.lost_relocations(mapping.path)):
         warn(f"{path} changed on disk while the old build is still mapped; {_STALE_REMEDY}")
         cause = "it was overwritten in place while mapped, so its code in memory is damaged"
         remedy = "restart Python, which may crash on its way out"
         raise cannot_load(path, Problem("overwritten", cause, remedy))
 
 
-def gives_way(image: Image, signature: Signature | None, request: Request) -> bool:
-    """An image that all its users dropped must not stand in the way of a different load."""
-    if not signature or image.is_global:  # global symbols would win over those of a successor
+def gives_way(mapping: Mapping, signature: Signature | None, request: Request) -> bool:
+    """An mapping that all its users dropped must not stand in the way of a different load."""
+    if not signature or mapping.is_global:  # global symbols would win over those of a successor
         return False
-    if request.symbols and request.symbols != image.symbols:
+    if request.symbols and request.symbols != mapping.symbols:
         return True
-    return not request.copy and signature != image.signature and not image.is_same_file(signature)
+    return not request.copy and signature != mapping.signature and not mapping.is_same_file(signature)
 
 
-def name_successor(image: Image, earlier: list[Image]) -> None:
-    """Give `image` a path that the system loader will not take for one of `earlier`.
+def name_successor(mapping: Mapping, earlier: list[Mapping]) -> None:
+    """Give `mapping` a path that the system loader will not take for one of `earlier`.
 
     The loader knows a library by its name and by its inode. So a new file needs only a new
     spelling, which keeps its `$ORIGIN`, and a file that is mapped already needs a copy.
     """
     generation = len(earlier)
-    is_new_file = not any(old.is_same_file(image.signature) for old in earlier)
-    if is_new_file and (spelling := system.respell(image.file, generation)):
-        image.path = spelling
+    is_new_file = not any(old.is_same_file(mapping.signature) for old in earlier)
+    if is_new_file and (spelling := system.respell(mapping.file, generation)):
+        mapping.path = spelling
         return
     from pyrtmod.dso import cache
 
     # The cache names files by content, so a mark at the end keeps this copy apart from others.
-    mark = [os.fsencode(f"{image.file}:{generation}")]
-    with open_regular(image.file) as file:
+    mark = [os.fsencode(f"{mapping.file}:{generation}")]
+    with open_regular(mapping.file) as file:
         digest = cache.digest_of(itertools.chain(cache.chunks_of(file), mark))
-        image.path, entry = cache.store(digest, itertools.chain(cache.chunks_of(file), mark))
+        mapping.path, entry = cache.store(digest, itertools.chain(cache.chunks_of(file), mark))
     entry.close()
-    image.is_copy = True
+    mapping.is_copy = True
 
 
-def addresses_of(symbols: Mapping[str, object]) -> dict[str, int]:
+def addresses_of(symbols: abc.Mapping[str, object]) -> dict[str, int]:
     if not hasattr(symbols, "items"):
         raise TypeError(f"symbols must map names to addresses, not be {type(symbols).__name__}")
     addresses = {}
@@ -191,13 +191,13 @@ def addresses_of(symbols: Mapping[str, object]) -> dict[str, int]:
     return addresses
 
 
-def require_effect(request: Request, image: Image) -> None:
+def require_effect(request: Request, mapping: Mapping) -> None:
     """Refuse or warn if the library would not get the request's symbols."""
     if not system.supplies_symbols:
         cause = "symbols= needs Linux with musl, or with glibc 2.28 or newer"
         remedy = "pass callbacks as arguments instead"
         raise cannot_load(request.path, Problem("unsupported", cause, remedy))
-    if image.symbols != request.symbols and system.is_mapped(image.path):
+    if mapping.symbols != request.symbols and system.is_mapped(mapping.path):
         cause = "it is already mapped with other symbols, and a process maps a file only once"
         remedy = "close the other user of this library first, or load a copy of the file"
         raise cannot_load(request.path, Problem("already-mapped", cause, remedy))

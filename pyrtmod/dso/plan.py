@@ -5,7 +5,7 @@ from __future__ import annotations
 from pyrtmod.binary import read_with_symbols
 from pyrtmod.dso import DANGEROUS, examine
 from pyrtmod.dso.dependencies import Node, dependency_tree
-from pyrtmod.dso.images import Request, check_file, own_files_of
+from pyrtmod.dso.mappings import Request, check_file, own_files_of
 from pyrtmod.dso.search import is_same_content
 from pyrtmod.dso.systems import system
 from pyrtmod.errors import Problem, cannot_load, warn
@@ -45,7 +45,7 @@ class LinkPlan:
             if node.problem and node.problem.kind in DANGEROUS:
                 self.problems.append(node.as_dependency(node.problem))
         for node in tree:
-            if node.rival and (reason := _obstacle(node, node.rival, tree)):
+            if node.conflicts_with and (reason := _obstacle(node, node.conflicts_with, tree)):
                 self.problems.append(_cannot_own(node, reason))
         self.warnings = [
             f"{tree[0].path} gets {node.path} for its dependency {node.name}, because that was "
@@ -101,7 +101,7 @@ def second_attempt(request: Request, system_text: str) -> Request | None:
 
 def _require_own_binding(plan: LinkPlan, request: Request) -> None:
     path = request.copy or plan.tree[0].path or ""
-    for node in (node for node in plan.tree if node.rival):
+    for node in (node for node in plan.tree if node.conflicts_with):
         if not request.local:
             reason = "local=False would make that file's symbols global, and they would win"
         elif system.is_mapped(path) and node.path not in own_files_of(path):
@@ -115,7 +115,7 @@ def _cannot_own(node: Node, reason: str) -> Problem:
     """The system loader knows only one library of each name."""
     return Problem(
         "shared-dependency",
-        f"it cannot be bound to its own {node.path}, since {node.rival} is loaded under that name",
+        f"it cannot be bound to its own {node.path}, since {node.conflicts_with} is loaded under that name",
         reason,
         "load it with load_module(path, isolated=True), which gives it a process of its own",
     )

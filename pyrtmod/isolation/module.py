@@ -34,11 +34,11 @@ from pyrtmod.cabi.types.pointers import Memory, is_marker
 from pyrtmod.dso.cache import PrivateCopy
 from pyrtmod.errors import ARGUMENT_ERRORS, ClosedError, in_context, warn
 from pyrtmod.function import Function
-from pyrtmod.guards import ForkSafeLock
-from pyrtmod.guards.claims import Claim
 from pyrtmod.isolation import RemoteObject, Route, SharedArray, SharedBytes, StructBytes, map_leaves
 from pyrtmod.isolation.worker import Worker
 from pyrtmod.module import Module, imports_of
+from pyrtmod.process.locks import ForkSafeLock
+from pyrtmod.process.references import Reference
 from pyrtmod.resources import Handle, InUse, owner_of
 
 _NUMBERS = frozenset((int, float, bool, type(None)))
@@ -109,7 +109,7 @@ class _RemoteFunction:
         self._supervisor, self._route = module.supervisor, module.route
         self._name, self._activity = name, f"{name}()"
         self._key = next(_keys)
-        self._claim = Claim(self._supervisor.dropped.append, self._key)
+        self._reference = Reference(self._supervisor.dropped.append, self._key)
         self._selector = declaration.record(by_layout=True) if declaration else name
         self._doc, self._details, record = self._fetch(self._supervisor.worker())
         if record and not declaration:

@@ -18,8 +18,6 @@ from typing import Any
 
 from pyrtmod.arrays.memory import ALIGNMENT, StoragePool
 from pyrtmod.errors import ClosedError, WorkerCrashedError, log_failure
-from pyrtmod.guards import ForkSafeLock, after_fork
-from pyrtmod.guards.claims import Claim
 from pyrtmod.isolation import (
     KEPT_BYTES,
     Arena,
@@ -31,6 +29,8 @@ from pyrtmod.isolation import (
     when_consumed,
 )
 from pyrtmod.isolation.command import STARTING, require_command, worker_command
+from pyrtmod.process.locks import ForkSafeLock, after_fork
+from pyrtmod.process.references import Reference
 from pyrtmod.resources import RemoteOwner
 
 _EXIT_SECONDS = 2
@@ -227,7 +227,7 @@ class Worker(RemoteOwner):
         self._to_release: deque[int] = deque()
         self._process = process = _Process()
         # Two, because Ctrl-C can end a finalizer before its first line.
-        self._stoppers = Claim(process.stop), Claim(process.stop)
+        self._stoppers = Reference(process.stop), Reference(process.stop)
         try:
             process.start()
             self._channel = Channel(process.replies.fileno(), process.requests.fileno())

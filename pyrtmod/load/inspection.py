@@ -15,10 +15,10 @@ from typing import TYPE_CHECKING
 
 from pyrtmod.binary import open_regular, read_with_symbols
 from pyrtmod.binary.library_file import LibraryFile
-from pyrtmod.dso import FOREIGN, diagnose, examine
+from pyrtmod.dso import FOREIGN, diagnose, examine, normalize
 from pyrtmod.dso.dependencies import Node, dependency_tree, find_dependency, find_unresolved, names_of, relocated
 from pyrtmod.dso.plan import LinkPlan
-from pyrtmod.dso.search import follow_script, locate, normalize, not_found, search_folders
+from pyrtmod.dso.search import follow_script, locate, not_found, search_folders
 from pyrtmod.dso.systems import system
 from pyrtmod.errors import LoadError, NotFoundError, Problem, did_you_mean
 from pyrtmod.load.library import choose_abi

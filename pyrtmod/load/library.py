@@ -9,8 +9,8 @@ from pyrtmod.binary import open_regular, signature_of
 from pyrtmod.binary.library_file import LibraryFile
 from pyrtmod.dso import access_problem, content_problem
 from pyrtmod.dso.dependencies import dependency_tree, names_of, runs_by_itself, unresolved_in
-from pyrtmod.dso.images import REACHABLE, Request, abandoned_builds, check_file, refuse_if_overwritten
-from pyrtmod.dso.library import Lease, open_library
+from pyrtmod.dso.library import LibraryHandle, open_library
+from pyrtmod.dso.mappings import REACHABLE, Request, abandoned_builds, check_file, refuse_if_overwritten
 from pyrtmod.dso.plan import prepare
 from pyrtmod.dso.search import search_folders
 from pyrtmod.dso.systems import system
@@ -20,13 +20,14 @@ from pyrtmod.module import embed
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping, Sequence
+    from collections import abc
+    from collections.abc import Callable, Sequence
     from typing import IO, NoReturn, Protocol
 
     from pyrtmod.binary import Signature, Tables
     from pyrtmod.dso.cache import PrivateCopy
     from pyrtmod.dso.dependencies import Node
-    from pyrtmod.dso.images import Image, LibraryClaim
+    from pyrtmod.dso.mappings import LibraryReference, Mapping
     from pyrtmod.dso.plan import LinkPlan
     from pyrtmod.load import Options
     from pyrtmod.module import Module
@@ -39,16 +40,16 @@ if TYPE_CHECKING:
 
         def plan(self, tree: list[Node]) -> LinkPlan: ...
 
-        def link(self, plan: LinkPlan, request: Request) -> LibraryClaim:
+        def link(self, plan: LinkPlan, request: Request) -> LibraryReference:
             """Open the library with the plan's services. The rest of the plan is done already."""
 
-        def modules(self, file: LibraryFile, lease: Lease) -> list[Module]:
+        def modules(self, file: LibraryFile, library_handle: LibraryHandle) -> list[Module]:
             """The file's modules, the root first. The library may not be open yet."""
 
-        def outline(self, file: LibraryFile) -> Mapping[str, Sequence[str] | None]:
+        def outline(self, file: LibraryFile) -> abc.Mapping[str, Sequence[str] | None]:
             """The root's functions, with their inputs where known. It loads no large data."""
 
-        def obstacles(self, file: LibraryFile) -> Mapping[str, str]:
+        def obstacles(self, file: LibraryFile) -> abc.Mapping[str, str]:
             """For each of those that cannot run, why, in words that follow its name."""
 
 
@@ -66,10 +67,10 @@ def open_module(path: str, copy: PrivateCopy | None, options: Options) -> Module
             signature = signature_of(stream.fileno())
             refuse_if_overwritten(path, signature)
         abi, tables = choose_abi(file, options), file.tables
-        lease = Lease(path, lambda: _link(abi, tables, request, copy, signature))
-        root = embed(abi.modules(file, lease), lease)
+        library_handle = LibraryHandle(path, lambda: _link(abi, tables, request, copy, signature))
+        root = embed(abi.modules(file, library_handle), library_handle)
     if not options.get("defer"):
-        lease.acquire()
+        library_handle.acquire()
     return root
 
 
@@ -89,7 +90,7 @@ def _refuse(request: Request, problem: Problem) -> NoReturn:
 
 def _link(
     abi: Abi, tables: Tables, request: Request, copy: PrivateCopy | None, read_as: Signature | None
-) -> LibraryClaim:
+) -> LibraryReference:
     """The part of loading that `defer=True` postpones."""
     path = request.path
     if read_as and check_file(path)[1] not in (read_as, None):
@@ -99,39 +100,39 @@ def _link(
     plan = abi.plan(tree)
     request = prepare(plan, request)
     is_autonomous = runs_by_itself(plan.tree)
-    claim = _link_copy(abi, plan, request, copy) if copy else abi.link(plan, request)
+    reference = _link_copy(abi, plan, request, copy) if copy else abi.link(plan, request)
     if is_autonomous:  # at once: its constructors have run, even if the load now fails
-        claim.pins.add(REACHABLE)
-    _check_dependencies(claim.image, [node.path for node in plan.tree[1:] if node.path])
-    if not claim.is_stale:
-        if unresolved := unresolved_in(claim, plan.tree):
+        reference.pins.add(REACHABLE)
+    _check_dependencies(reference.mapping, [node.path for node in plan.tree[1:] if node.path])
+    if not reference.is_stale:
+        if unresolved := unresolved_in(reference, plan.tree):
             from pyrtmod.dso.diagnose import warn_of_unresolved
 
             warn_of_unresolved(plan.tree, names_of(unresolved))
     elif abi.needs_current_build:
         cause = "its model would run on the kernels of the older build that is still mapped"
         raise cannot_load(path, Problem("changed", cause, "load it with reloadable=True"))
-    claim.pins.update(plan.pins)
-    return claim
+    reference.pins.update(plan.pins)
+    return reference
 
 
-def _check_dependencies(image: Image, paths: list[str]) -> None:
+def _check_dependencies(mapping: Mapping, paths: list[str]) -> None:
     """Warn of a dependency that was rebuilt, while a library that stays holds the old build."""
-    staying = abandoned_builds(image)
+    staying = abandoned_builds(mapping)
     for path in paths:
         try:
             signature = signature_of(path)
         except OSError:
             continue
-        image.dependencies.setdefault(path, signature)
+        mapping.dependencies.setdefault(path, signature)
         if any(old.dependencies.get(path, signature) != signature for old in staying):
             warn(
-                f"{path} changed on disk, but {image.file} was dropped without close() and keeps "
+                f"{path} changed on disk, but {mapping.file} was dropped without close() and keeps "
                 "the old build mapped, so the old code will run"
             )
 
 
-def _link_copy(abi: Abi, plan: LinkPlan, request: Request, copy: PrivateCopy) -> LibraryClaim:
+def _link_copy(abi: Abi, plan: LinkPlan, request: Request, copy: PrivateCopy) -> LibraryReference:
     """Another process may clear the cache at any moment, so a copy that vanished is put back."""
     from pyrtmod.dso.cache import ATTEMPTS
 

@@ -6,8 +6,9 @@ import ctypes
 import sys
 
 from pyrtmod.errors import ClosedError, log_failure
-from pyrtmod.guards import ForkSafeLock, finalizer
-from pyrtmod.guards.scopes import HeldSignals
+from pyrtmod.process.call_state import HeldSignals
+from pyrtmod.process.finalizers import finalizer
+from pyrtmod.process.locks import ForkSafeLock
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from pyrtmod.errors import NotFoundError, did_you_mean, log_failure
-from pyrtmod.guards import ForkSafeLock, finalizer
-from pyrtmod.guards.scopes import HeldSignals
+from pyrtmod.process.call_state import HeldSignals
+from pyrtmod.process.finalizers import finalizer
+from pyrtmod.process.locks import ForkSafeLock
 from pyrtmod.resources import Handle, release_all
 
 

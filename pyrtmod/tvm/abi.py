@@ -13,7 +13,7 @@ from pyrtmod.arrays.staging import Policy
 from pyrtmod.binary import decode_name
 from pyrtmod.cabi.module import LibraryModule
 from pyrtmod.dso.dependencies import ALREADY_LOADED
-from pyrtmod.dso.library import Lease, open_library
+from pyrtmod.dso.library import LibraryHandle, open_library
 from pyrtmod.dso.plan import LinkPlan
 from pyrtmod.dso.systems import system
 from pyrtmod.errors import LoadError, Problem
@@ -31,17 +31,23 @@ if TYPE_CHECKING:
 
     from pyrtmod.binary.library_file import LibraryFile
     from pyrtmod.dso.dependencies import Node
-    from pyrtmod.dso.images import LibraryClaim, Request
+    from pyrtmod.dso.mappings import LibraryReference, Request
     from pyrtmod.function import Function
     from pyrtmod.module import Module
 
 
 class KernelModule(LibraryModule):
     def __init__(
-        self, lease: Lease, file: LibraryFile, abi: str, policy: Policy, uses_runtime: bool, calls_back: bool
+        self,
+        library_handle: LibraryHandle,
+        file: LibraryFile,
+        abi: str,
+        policy: Policy,
+        uses_runtime: bool,
+        calls_back: bool,
     ) -> None:
         self._symbols = function_symbols(abi, file)
-        super().__init__(lease, file, self._symbols, entry_name(abi, file, self._symbols))
+        super().__init__(library_handle, file, self._symbols, entry_name(abi, file, self._symbols))
         host = Host
         if uses_runtime:
             from pyrtmod.tvm.objects import RuntimeHost as host
@@ -79,7 +85,7 @@ class KernelModule(LibraryModule):
         # TVM names device code after the function that it was split from; the entry is an alias.
         is_launcher = self._host.launches.keys() & {f"{name}_kernel", f"{name}_kernel_1"}
         host = self._device_host if is_launcher or name == self.entry_name else self._host
-        return Kernel(host, name, self.address_of(symbol), self.lease)
+        return Kernel(host, name, self.address_of(symbol), self.library_handle)
 
 
 _RUNTIME_PREFIXES = ("TVMFFI", "_ZN3tvm3ffi", "_ZNK3tvm3ffi")
@@ -144,7 +150,7 @@ class TvmAbi:
             problems=foreseen_clashes(tree),
         )
 
-    def link(self, plan: LinkPlan, request: Request) -> LibraryClaim:
+    def link(self, plan: LinkPlan, request: Request) -> LibraryReference:
         own = {name: services.address_of(name) for name in plan.services if name in self._from_python}
         if plan.deepbind:
             own = _replacements_of_libc(plan.tree) | own
@@ -155,19 +161,19 @@ class TvmAbi:
 
             theirs = {name: at for name in plan.services if (at := loaded_runtime().address(name))}
             bridge = connect()
-            claim = bridge.open(plan, request.replace(services=theirs | own))
-            if self._has_context and (slot := claim.find_symbol(_CONTEXT)):
+            reference = bridge.open(plan, request.replace(services=theirs | own))
+            if self._has_context and (slot := reference.find_symbol(_CONTEXT)):
                 bridge.fill_context(slot)
             if self._checks_signals or _CHECK_SIGNALS in _new_imports(plan.tree):
                 RuntimeHost.scope_type = InterruptibleScope  # which costs every call a little
         elif plan.deepbind:
-            claim = open_library(request.replace(services=own))
+            reference = open_library(request.replace(services=own))
         else:
-            claim = _open_eagerly(request.replace(services=own))
-        services.fill_slots(claim, self._slots)
-        return claim
+            reference = _open_eagerly(request.replace(services=own))
+        services.fill_slots(reference, self._slots)
+        return reference
 
-    def modules(self, file: LibraryFile, lease: Lease, outline: bool = False) -> list[Module]:
+    def modules(self, file: LibraryFile, library_handle: LibraryHandle, outline: bool = False) -> list[Module]:
         used, abi = self._from_python + self._slots, self.name
         # Only a kernel's error messages tell TVM 0.22 from 0.23. Later ones report in parts.
         if _SET_ERROR in used and _SET_ERROR + "Parts" not in used and abi == "ffi":
@@ -175,20 +181,20 @@ class TvmAbi:
             if _EXPECTS_UINT1 in file.stream.read():
                 abi = "early-ffi"
         calls_back = services.calls_back(used)
-        code = KernelModule(lease, file, abi, self._policy, self._uses_runtime, calls_back)
+        code = KernelModule(library_handle, file, abi, self._policy, self._uses_runtime, calls_back)
         blob = file.exports.get(BLOB_SYMBOLS[self.name])
         if blob is None:
             return [code]
-        from pyrtmod.tvm.stream import Home, Window, load_embedded
+        from pyrtmod.tvm.stream import LoadContext, Window, load_embedded
 
-        home = Home(lease, self._policy, outline)
-        window = Window(file.stream, *file.tables.extent(blob), home)
+        context = LoadContext(library_handle, self._policy, outline)
+        window = Window(file.stream, *file.tables.extent(blob), context)
         return load_embedded(file.path, window, self.name, code)
 
     def outline(self, file: LibraryFile) -> Mapping[str, Sequence[str] | None]:
         from pyrtmod.tvm.models import ModelModule
 
-        modules = self.modules(file, Lease(file.path, None), outline=True)
+        modules = self.modules(file, LibraryHandle(file.path, None), outline=True)
         if isinstance(modules[0], ModelModule):
             return modules[0].signatures
         code = next(module for module in modules if isinstance(module, KernelModule))
@@ -197,7 +203,7 @@ class TvmAbi:
     def obstacles(self, file: LibraryFile) -> Mapping[str, str]:
         from pyrtmod.tvm.models import ModelModule, needing
 
-        modules = self.modules(file, Lease(file.path, None), outline=True)
+        modules = self.modules(file, LibraryHandle(file.path, None), outline=True)
         obstacles = modules[0].obstacles() if isinstance(modules[0], ModelModule) else {}
         # A library that brings the runtime may register what it calls as it loads.
         called = set() if self._uses_runtime else _called_by_kernels(file)
@@ -208,7 +214,7 @@ class TvmAbi:
         return obstacles
 
 
-def _open_eagerly(request: Request) -> LibraryClaim:
+def _open_eagerly(request: Request) -> LibraryReference:
     """Bind the services now if that can be done, before a real TVM is imported."""
     if request.services:
         try:

@@ -15,14 +15,15 @@ from typing import Any, NamedTuple
 from pyrtmod import registry
 from pyrtmod.binary import open_regular
 from pyrtmod.dso.dependencies import ALREADY_LOADED, Node
-from pyrtmod.dso.images import LibraryClaim, Request
 from pyrtmod.dso.library import open_library
+from pyrtmod.dso.mappings import LibraryReference, Request
 from pyrtmod.dso.plan import LinkPlan
 from pyrtmod.dso.systems import system
 from pyrtmod.errors import Problem, cannot_load
-from pyrtmod.guards import ForkSafeLock, immortalize
+from pyrtmod.process.c_api import immortalize
+from pyrtmod.process.locks import ForkSafeLock
 from pyrtmod.tvm.classes import reference_of
-from pyrtmod.tvm.codec import Reference
+from pyrtmod.tvm.codec import ObjectReference
 from pyrtmod.tvm.conventions import byte_array
 from pyrtmod.tvm.objects import SHARED_HOST as host
 from pyrtmod.tvm.runtime import offer_allocator
@@ -44,7 +45,7 @@ class Bridge:
     """The native table has no miss hook, so each of the user's names gets a mirror there."""
 
     def __init__(self) -> None:
-        self._mirrors: dict[str, Reference] = {}
+        self._mirrors: dict[str, ObjectReference] = {}
 
     def find(self, name: str) -> Callable[..., Any] | None:
         found = None if name.startswith(_OWN_PREFIXES) else host.find_global(name)
@@ -71,7 +72,7 @@ class Bridge:
         with _lock.held():
             return set(self.names()).difference(self._mirrors)
 
-    def open(self, plan: LinkPlan, request: Request) -> LibraryClaim:
+    def open(self, plan: LinkPlan, request: Request) -> LibraryReference:
         if not plan.keep_loaded:  # it registers nothing
             return open_library(request)
         with _lock.held():
@@ -82,18 +83,18 @@ class Bridge:
             finally:
                 self.update_all()
 
-    def _open_unless_clashing(self, files: dict[Node, str], request: Request) -> LibraryClaim:
+    def _open_unless_clashing(self, files: dict[Node, str], request: Request) -> LibraryReference:
         if not files:
             return open_library(request)
         before = self.taken()
         if problems := _clashes(files, before):
             raise cannot_load(request.path, *problems)
-        claim = open_library(request)
+        reference = open_library(request)
         added = self.taken() - before
         for node, file in files.items():
             names = _mentioned(file, added)
             _registrars.append(_Registrar(node.path, node.tables.soname, _exports(node), names))
-        return claim
+        return reference
 
     def fill_context(self, address: int) -> None:
         """Give generated code a module to look names up in, should it ask the runtime itself.
@@ -117,7 +118,7 @@ class Bridge:
                 raise registry.missing(name, registry.registered_names())
             return registry.get_global_func(name)(*arguments)
 
-        mirror = Reference(host.release, host.wrap_callable(forward, None), None)
+        mirror = ObjectReference(host.release, host.wrap_callable(forward, None), None)
         key = byte_array(name.encode("utf-8", "surrogateescape"))
         host.runtime.call("TVMFFIFunctionSetGlobal", key, c_void_p(mirror.address), 0)
         self._mirrors[name] = mirror

@@ -18,7 +18,7 @@ from pyrtmod.arrays.memory import HOST
 from pyrtmod.arrays.tensor import Tensor, as_tensor, copy_of, view
 from pyrtmod.errors import CallError
 from pyrtmod.function import Function, specialize
-from pyrtmod.guards.scopes import CallScope, thread
+from pyrtmod.process.call_state import CallScope, thread
 from pyrtmod.resources import InUse
 from pyrtmod.tvm import conventions as codes
 from pyrtmod.tvm.codec import Outgoing, driver_among
@@ -28,8 +28,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
     from typing import Any
 
-    from pyrtmod.dso.images import LibraryClaim
-    from pyrtmod.dso.library import Lease
+    from pyrtmod.dso.library import LibraryHandle
+    from pyrtmod.dso.mappings import LibraryReference
     from pyrtmod.tvm.codec import Host
 
     Frame = tuple[Any, ...]
@@ -39,23 +39,23 @@ RUNS_BEFORE_SERIES = 4  # making one costs about as much as these
 
 
 class _Running(_local):
-    claims: tuple[tuple[Lease, LibraryClaim], ...] = ()
+    references: tuple[tuple[LibraryHandle, LibraryReference], ...] = ()
 
 
 _running = _Running()
 
 
-def as_one_call(lease: Lease | None, function: Callable[..., Any], *arguments: Any) -> Any:
-    """Run `function`, whose kernel calls all go through even if `lease` is closed meanwhile."""
-    if lease is None:
+def as_one_call(library_handle: LibraryHandle | None, function: Callable[..., Any], *arguments: Any) -> Any:
+    """Run `function`, whose kernel calls all go through even if `library_handle` is closed meanwhile."""
+    if library_handle is None:
         return function(*arguments)
-    outer = _running.claims
-    claims = (*outer, (lease, lease.claim or lease.acquire()))
+    outer = _running.references
+    references = (*outer, (library_handle, library_handle.reference or library_handle.acquire()))
     try:
-        _running.claims = claims
+        _running.references = references
         return function(*arguments)
     finally:
-        _running.claims = outer
+        _running.references = outer
 
 
 class SharedScope(CallScope):
@@ -63,8 +63,8 @@ class SharedScope(CallScope):
 
     __slots__ = ("idle_for",)
 
-    def __init__(self, host: Host | None = None, claim: LibraryClaim | None = None) -> None:
-        CallScope.__init__(self, (host, claim))
+    def __init__(self, host: Host | None = None, reference: LibraryReference | None = None) -> None:
+        CallScope.__init__(self, (host, reference))
         self.idle_for = host  # None during a call, so that one nested in it takes another scope
         self.waiting = []
 
@@ -79,24 +79,24 @@ _NO_SCOPE = SharedScope()
 
 
 class Kernel:
-    """A function that a library exports, or with no `lease`, a function object of the runtime."""
+    """A function that a library exports, or with no `library_handle`, a function object of the runtime."""
 
     def __init__(
         self,
         host: Host,
         name: str,
         address: int,
-        lease: Lease | None,
+        library_handle: LibraryHandle | None,
         handle: Any = None,
-        claim: LibraryClaim | None = None,
+        reference: LibraryReference | None = None,
     ) -> None:
         self.host = host
         self.name = name
         self.native = codes.NativeFunction(address)
-        self.lease = lease
+        self.library_handle = library_handle
         self.handle = handle
         self.gives_values = False  # as far as has been seen
-        self._claim = claim
+        self._reference = reference
         self._none = host.convention.outgoing(codes.NONE)
         self._function: Callable[[], Function | None] = lambda: None
         self._last_types: tuple[type, ...] | None = None
@@ -108,23 +108,23 @@ class Kernel:
         self._function = ref(function)
         return function
 
-    def acquire(self) -> LibraryClaim | None:
-        lease = self.lease
-        if lease is None:
-            return self._claim
-        if claim := lease.claim:
-            return claim
-        running = (claim for owner, claim in _running.claims if owner is lease)
-        return next(running, None) or lease.acquire()
+    def acquire(self) -> LibraryReference | None:
+        library_handle = self.library_handle
+        if library_handle is None:
+            return self._reference
+        if reference := library_handle.reference:
+            return reference
+        running = (reference for owner, reference in _running.references if owner is library_handle)
+        return next(running, None) or library_handle.acquire()
 
     def call(self, *values: Any, **keywords: Any) -> Any:
         if keywords:
             raise TypeError(f"{self.name}() takes its arguments by position, not by name")
-        claim = self.acquire()
-        outgoing = Outgoing(self.host, claim)
+        reference = self.acquire()
+        outgoing = Outgoing(self.host, reference)
         try:
             frame = self.host.convention.frame(outgoing.encode_arguments(self.name, values))
-            result = self._run_with(claim, frame, outgoing)
+            result = self._run_with(reference, frame, outgoing)
             outgoing.staging.finish()
         finally:
             outgoing.kept.clear()
@@ -138,23 +138,23 @@ class Kernel:
         host = self.host
         outgoing = Outgoing(host, self.acquire(), host.policy.without_copies())
         frame = host.convention.frame(outgoing.encode_arguments(self.name, values))
-        outgoing.claim = None  # close() must still be able to unmap
+        outgoing.reference = None  # close() must still be able to unmap
         return frame, outgoing
 
     def bind(self, *values: Any) -> Callable[[], Any]:
-        host, lease, native = self.host, self.lease, self.native
+        host, library_handle, native = self.host, self.library_handle, self.native
         frame, outgoing = self.pack(values)
 
         def bound_in_general() -> Any:
             return self._run_with(self.acquire(), frame, outgoing)
 
-        if lease is None or host.calls_back or outgoing.handles:
+        if library_handle is None or host.calls_back or outgoing.handles:
             return bound_in_general
         none = self._none
         spare: deque[codes.Prepared] = deque()
 
         def bound() -> Any:
-            claim = lease.claim or self.acquire()
+            reference = library_handle.reference or self.acquire()
             try:
                 prepared = spare.pop()
             except IndexError:
@@ -164,41 +164,50 @@ class Kernel:
                 raise self.failure()
             value = None
             if result[0] != none:
-                value, result[0] = self.finish(result, claim, outgoing), none
+                value, result[0] = self.finish(result, reference, outgoing), none
             spare.append(prepared)
             return value
 
         return bound
 
-    def _run_with(self, claim: LibraryClaim | None, frame: Frame, outgoing: Outgoing) -> Any:
+    def _run_with(self, reference: LibraryReference | None, frame: Frame, outgoing: Outgoing) -> Any:
         result = self.host.convention.new_result()
         arguments = self.host.convention.arguments(self.handle, frame, result)
         if not outgoing.handles:
-            return self.run(claim, arguments, result, outgoing)
+            return self.run(reference, arguments, result, outgoing)
         with InUse() as in_use:
             for handle in outgoing.handles:
                 in_use.add(handle)
-            return self.run(claim, arguments, result, outgoing)
+            return self.run(reference, arguments, result, outgoing)
 
     def run(
-        self, claim: LibraryClaim | None, arguments: Sequence[Any], result: Any, outgoing: Outgoing | None = None
+        self,
+        reference: LibraryReference | None,
+        arguments: Sequence[Any],
+        result: Any,
+        outgoing: Outgoing | None = None,
     ) -> Any:
         host, scope = self.host, thread.hold
         if not host.calls_back:
-            return self.conclude(_NO_SCOPE, self.native(*arguments), result, claim, outgoing)
+            return self.conclude(_NO_SCOPE, self.native(*arguments), result, reference, outgoing)
         thread.reported = None
         if type(scope) is not SharedScope or scope.idle_for is not host:
-            with host.scope_type((host, claim)) as scope:
-                return self.conclude(scope, self.native(*arguments), result, claim, outgoing)
+            with host.scope_type((host, reference)) as scope:
+                return self.conclude(scope, self.native(*arguments), result, reference, outgoing)
         scope.idle_for = None
-        value = self.conclude(scope, self.native(*arguments), result, claim, outgoing)
+        value = self.conclude(scope, self.native(*arguments), result, reference, outgoing)
         if scope.waiting or scope.kept or scope.error is not None:
             scope.tidy()
         scope.idle_for = host
         return value
 
     def conclude(
-        self, scope: CallScope, status: int, result: Any, claim: LibraryClaim | None, outgoing: Outgoing | None = None
+        self,
+        scope: CallScope,
+        status: int,
+        result: Any,
+        reference: LibraryReference | None,
+        outgoing: Outgoing | None = None,
     ) -> Any:
         """The value or the exception of the call that has just returned `status`."""
         if status:
@@ -207,7 +216,7 @@ class Kernel:
             scope.fail(self.failure())  # a callback's own exception, if any, came first
             raise scope.error  # type: ignore[misc]
         none = self._none
-        value = None if result[0] == none else self.finish(result, claim, outgoing)
+        value = None if result[0] == none else self.finish(result, reference, outgoing)
         result[0] = none
         # The library may recover from a callback's failure, but not from Ctrl-C.
         if scope.error is not None and (scope.is_interruption(scope.error) or not isinstance(scope.error, Exception)):
@@ -217,14 +226,14 @@ class Kernel:
     def failure(self) -> BaseException:
         return self.host.take_error() or CallError(f"{self.name}() failed without giving a reason")
 
-    def finish(self, result: Any, claim: LibraryClaim | None, outgoing: Outgoing | None = None) -> Any:
+    def finish(self, result: Any, reference: LibraryReference | None, outgoing: Outgoing | None = None) -> Any:
         self.gives_values = True
         code, word = self.host.convention.incoming(result[0]), result[1]
         if code == codes.DLTENSOR:
             self._specializations_left = 0  # only the general path knows who owns an argument
             if outgoing is not None and word in outgoing.tensors:  # one of its own arguments
                 return outgoing.tensors[word]
-        value = self.host.decode((code, word), claim, owned=True)
+        value = self.host.decode((code, word), reference, owned=True)
         # Nothing says how long the memory behind a bare DLTensor lasts.
         return copy_of(value) if code == codes.DLTENSOR and value else value
 
@@ -237,7 +246,7 @@ class Kernel:
             return
         self._specialized_for = types
         self._specializations_left -= 1
-        names = ("lease", "native", "run", "finish", "failure")
+        names = ("library_handle", "native", "run", "finish", "failure")
         helpers = {name: getattr(self, name) for name in names} | {"general": self.call}
         call = specialized(self.host, values, helpers)
         if call is not None:
@@ -276,11 +285,11 @@ class Series:
 
     def __call__(self, *tensors: Tensor) -> None:
         first = self._calls[0][0]
-        host, claim, scope = first.host, first.acquire(), thread.hold
+        host, reference, scope = first.host, first.acquire(), thread.hold
         if not host.calls_back:
             scope = _NO_SCOPE
         elif type(scope) is not SharedScope or scope.idle_for is not host:
-            with SharedScope(host, claim):
+            with SharedScope(host, reference):
                 return self(*tensors)
         for words, position, source in self._varying:
             words[position] = tensors[source].dltensor
@@ -288,7 +297,7 @@ class Series:
         waiting = scope.waiting
         for kernel, native, arguments in self._calls:
             if (status := native(*arguments)) or waiting or scope.error is not None:
-                kernel.conclude(scope, status, [codes.NONE], claim)
+                kernel.conclude(scope, status, [codes.NONE], reference)
                 scope.tidy()
         scope.idle_for = owner
 
@@ -331,9 +340,9 @@ _SCALARS: dict[type, int] = {int: codes.INT, bool: codes.BOOL, float: codes.FLOA
 # `spare` is a deque because a list would reallocate each time that it empties and fills.
 _TEMPLATE = """
 def call({parameters}*rest):
-    claim = lease.claim
+    reference = library_handle.reference
     try:
-        if claim is None or rest{objections}:
+        if reference is None or rest{objections}:
             prepared = None
         else:{borrows}
             try:
@@ -358,7 +367,7 @@ _BORROW = """
                     addressof(held{index}), array, array.{kind}
                 )"""
 _INVOKE_IN_SCOPE = """
-    value = run(claim, arguments, result)"""
+    value = run(reference, arguments, result)"""
 _INVOKE = """
     if native(*arguments):
         raise failure()
@@ -366,7 +375,7 @@ _INVOKE = """
     if code == {none}:
         value = None
     else:
-        value = result[1] if code == {int} else finish(result, claim)
+        value = result[1] if code == {int} else finish(result, reference)
         result[0] = {none}"""
 _ABSENT = object()
 
@@ -396,7 +405,7 @@ def _is_plain_array(value: Any) -> bool:
 
 
 def specialized(host: Host, values: Sequence[Any], helpers: dict[str, Any]) -> Callable[..., Any] | None:
-    """`helpers` are lease, native, general, run, finish and failure."""
+    """`helpers` are library_handle, native, general, run, finish and failure."""
     if len(values) > _MAX_ARGUMENTS:
         return None
     convention, driver = host.convention, driver_among(values, host.device_type)

@@ -18,7 +18,7 @@ from pyrtmod.arrays import loans
 from pyrtmod.errors import ARGUMENT_ERRORS, CallError, did_you_mean, in_context
 from pyrtmod.function import Function
 from pyrtmod.tvm import conventions as codes
-from pyrtmod.tvm.codec import Outgoing, Reference
+from pyrtmod.tvm.codec import ObjectReference, Outgoing
 from pyrtmod.tvm.runtime import loaded_runtime
 
 if TYPE_CHECKING:
@@ -136,13 +136,13 @@ class NativeType(type):
 class NativeObject(metaclass=NativeType):
     """An object of the tvm-ffi runtime. `type_key` names its type."""
 
-    __slots__ = ("_reference", "__weakref__")
+    __slots__ = ("_object_ref", "__weakref__")
 
-    _reference: Reference
+    _object_ref: ObjectReference
     type_key: ClassVar[str] = "ffi.Object"
 
     def __getattr__(self, name: str) -> Any:
-        if name == "_reference":
+        if name == "_object_ref":
             raise TypeError(f"{type(self).__name__}.__init__() did not call super().__init__()")
         raise _missing(self, name)
 
@@ -155,10 +155,10 @@ class NativeObject(metaclass=NativeType):
             raise _missing(self, name) from None
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, NativeObject) and other._reference.address == self._reference.address
+        return isinstance(other, NativeObject) and other._object_ref.address == self._object_ref.address
 
     def __hash__(self) -> int:
-        return self._reference.address
+        return self._object_ref.address
 
     def __repr__(self) -> str:
         return _Summary().repr(self)
@@ -170,8 +170,8 @@ class NativeObject(metaclass=NativeType):
 _RESERVED = {*dir(NativeObject), _CONSTRUCTOR}
 
 
-def reference_of(instance: NativeObject) -> Reference:
-    return instance._reference
+def reference_of(instance: NativeObject) -> ObjectReference:
+    return instance._object_ref
 
 
 def _require_instance(value: object, owner: type[NativeObject], member: str) -> None:
@@ -196,7 +196,7 @@ class Field:
             return self
         result = codes.Result()
         self._check(self._getter(self._place_in(instance), result))
-        return self._host.decode((result[0], result[1]), instance._reference.claim, owned=True)
+        return self._host.decode((result[0], result[1]), instance._object_ref.reference, owned=True)
 
     def __set__(self, instance: NativeObject, value: Any) -> None:
         if not self.info.flags & WRITABLE:
@@ -221,7 +221,7 @@ class Field:
 
     def _place_in(self, instance: NativeObject) -> c_void_p:
         _require_instance(instance, self._owner, self._label)
-        return c_void_p(instance._reference.address + self.info.offset)
+        return c_void_p(instance._object_ref.address + self.info.offset)
 
     def _check(self, status: int) -> None:
         if status:
@@ -247,7 +247,7 @@ class _Summary(reprlib.Repr):
     def repr1(self, x: Any, level: int) -> str:
         if isinstance(x, NativeObject):
             fields = self._fields_of(x, level - 1) if level > 0 else []
-            return f"<{' '.join([x.type_key, *fields])} at {x._reference.address:#x}>"
+            return f"<{' '.join([x.type_key, *fields])} at {x._object_ref.address:#x}>"
         if isinstance(x, tuple) and not hasattr(x, "_asdict"):
             return self.repr_tuple(x, level)
         return self.repr_dict(x, level) if isinstance(x, dict) else super().repr1(x, level)
@@ -269,9 +269,9 @@ class Classes:
         self._classes: dict[int, type[NativeObject]] = {}
         self._member_counts: dict[int, tuple[int, int]] = {}
 
-    def wrap(self, code: int, reference: Reference) -> NativeObject:
+    def wrap(self, code: int, object_ref: ObjectReference) -> NativeObject:
         instance = object.__new__(self._class_of(_type_info(code)))
-        instance._reference = reference
+        instance._object_ref = object_ref
         return instance
 
     def named(self, type_key: str) -> type[NativeObject]:
@@ -313,7 +313,7 @@ class Classes:
 
     def _function(self, name: str, address: int) -> Function:
         self._host.retain(address)
-        return self._host.as_function(name, Reference(self._host.release, address, None))
+        return self._host.as_function(name, ObjectReference(self._host.release, address, None))
 
     def _method(self, cls: type[NativeObject], info: MethodInfo) -> Any:
         code, word = info.value
@@ -353,7 +353,7 @@ class Classes:
                 arguments, keywords = (*arguments, *self._by_name(key, fields, keywords)), {}
             made = construct(*arguments, **keywords)
             _require_instance(made, cls, "the constructor")
-            instance._reference = made._reference
+            instance._object_ref = made._object_ref
 
         return _named(initialize, cls, "__init__", doc)
 

@@ -16,8 +16,8 @@ from pyrtmod.arrays.tensor import Tensor, as_tensor, copy_of, dltensor_of, is_fo
 from pyrtmod.binary import decode_name
 from pyrtmod.dso.systems import system
 from pyrtmod.errors import ARGUMENT_ERRORS, CallError, in_context, log_failure
-from pyrtmod.guards.claims import Claim
-from pyrtmod.guards.scopes import CallScope, thread
+from pyrtmod.process.call_state import CallScope, thread
+from pyrtmod.process.references import Reference
 from pyrtmod.resources import Handle, local_address
 from pyrtmod.tvm import conventions as codes
 from pyrtmod.tvm.conventions import CODE_MASK, OBJECT_HEADER, byte_array, header_at, read_bytes
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
     from typing import Any
 
-    from pyrtmod.dso.images import LibraryClaim
+    from pyrtmod.dso.mappings import LibraryReference
     from pyrtmod.module import Module
     from pyrtmod.tvm.conventions import Ffi, Value
     from pyrtmod.tvm.runtime import Runtime
@@ -38,27 +38,27 @@ _ObjectDeleter = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int)
 _STRONG, _WEAK = 1, 2
 
 
-class Reference(Claim):
+class ObjectReference(Reference):
     """One count on a native object. It keeps mapped the library that the object came from."""
 
-    __slots__ = ("address", "claim")
+    __slots__ = ("address", "reference")
 
     def __init__(
-        self, release: Callable[[int, LibraryClaim | None], None], address: int, claim: LibraryClaim | None
+        self, release: Callable[[int, LibraryReference | None], None], address: int, reference: LibraryReference | None
     ) -> None:
-        super().__init__(release, address, claim)
+        super().__init__(release, address, reference)
         self.address = address
-        self.claim = claim
+        self.reference = reference
 
 
 class Outgoing:
     """Values on their way to native code, and all that must outlive the call for their sake."""
 
-    __slots__ = ("host", "claim", "staging", "label", "kept", "handles", "tensors", "transient")
+    __slots__ = ("host", "reference", "staging", "label", "kept", "handles", "tensors", "transient")
 
-    def __init__(self, host: Host, claim: LibraryClaim | None, policy: Policy | None = None) -> None:
+    def __init__(self, host: Host, reference: LibraryReference | None, policy: Policy | None = None) -> None:
         self.host = host
-        self.claim = claim
+        self.reference = reference
         self.staging = Staging(policy or host.policy, host.pool)
         self.label = ""
         self.kept: list[object] = []
@@ -202,7 +202,7 @@ class Host:
             thread.scope.kept[id(outgoing)] = outgoing
         return value
 
-    def decode(self, value: Value, claim: LibraryClaim | None, owned: bool) -> Any:
+    def decode(self, value: Value, reference: LibraryReference | None, owned: bool) -> Any:
         """`owned` says that a count on an object comes with it."""
         code, word = value[0] & CODE_MASK, value[1]
         if code == codes.NONE:
@@ -212,7 +212,7 @@ class Host:
         if code >= codes.OBJECT:
             if not owned:
                 self.retain(word)
-            return self.decode_object(code, Reference(self.release, word, claim))
+            return self.decode_object(code, ObjectReference(self.release, word, reference))
         raw = _WORD.pack(word)
         if code == codes.FLOAT:
             return _DOUBLE.unpack(raw)[0]
@@ -230,10 +230,10 @@ class Host:
         if code == codes.DLTENSOR:
             head = dlpack.head_of(word)
             if head.device == CPU or not self.launches:
-                return view(claim, *dlpack.read_layout(word))
+                return view(reference, *dlpack.read_layout(word))
             _, shape, dtype, strides = dlpack.read_layout(word, on_cpu=False)
             driver = driver_for(Device(head.device, head.index))
-            return view(claim, head.data, shape, dtype, strides, False, driver, head.offset)
+            return view(reference, head.data, shape, dtype, strides, False, driver, head.offset)
         if code == codes.RAW_STR:
             return decode_name(ctypes.string_at(word))
         if code == codes.BYTE_ARRAY:
@@ -241,26 +241,26 @@ class Host:
         if code == codes.MOVABLE_OBJECT:
             address = ctypes.c_int64.from_address(word).value
             kind = header_at(address).code if address else codes.NONE
-            return self.decode((kind, address), claim, owned=False)
+            return self.decode((kind, address), reference, owned=False)
         raise CallError("the library gave a kind of value that needs TVM's own runtime")
 
-    def decode_object(self, code: int, reference: Reference) -> Any:
+    def decode_object(self, code: int, object_ref: ObjectReference) -> Any:
         """The objects whose layout is public."""
-        content = reference.address + OBJECT_HEADER
+        content = object_ref.address + OBJECT_HEADER
         if code in (codes.STR, codes.BYTES):
             return decode_name(read_bytes(content)) if code == codes.STR else read_bytes(content)
         if code == codes.SHAPE:
             data, size = codes.Result.from_address(content)
             return tuple((ctypes.c_int64 * size).from_address(data)) if size else ()
         if code == codes.TENSOR:
-            return view(reference, *dlpack.read_layout(content))
+            return view(object_ref, *dlpack.read_layout(content))
         raise CallError(f"the library gave an object (type {code}) but does not link libtvm_ffi")
 
     def retain(self, address: int) -> None:
         header_at(address).strong_count += 1
 
     @staticmethod
-    def release(address: int, claim: LibraryClaim | None) -> None:
+    def release(address: int, reference: LibraryReference | None) -> None:
         header = header_at(address)
         header.strong_count -= 1
         if header.deleter and not header.strong_count:

@@ -17,8 +17,8 @@ from pyrtmod.arrays.tensor import Tensor
 from pyrtmod.devices import opencl
 from pyrtmod.errors import CallError, LoadError, refusal
 from pyrtmod.function import Function
-from pyrtmod.guards.scopes import thread
 from pyrtmod.module import Module
+from pyrtmod.process.call_state import thread
 from pyrtmod.tvm.stream import RECOMPILE, Reader, Window, home_of
 
 Launch = tuple[Callable[[tuple[Any, ...]], None], tuple[Any, ...], object]
@@ -54,8 +54,8 @@ def _set_device(arguments: int, count: int) -> None:
 
 def load_opencl(stream: Window) -> Module:
     """The loader `runtime.module.loadbinary_opencl`. It needs no driver until a launch."""
-    home, reader = home_of(stream), Reader(stream, "its OpenCL module")
-    if home.abi != "ffi":
+    context, reader = home_of(stream), Reader(stream, "its OpenCL module")
+    if context.abi != "ffi":
         raise _unsupported(f"is from an older TVM; {RECOMPILE}")
     if (format := reader.text("the format")) != "cl":
         raise _unsupported(f"has the format {format[:20]!r}, and only source text is supported")
@@ -75,7 +75,7 @@ def load_opencl(stream: Window) -> Module:
         if unknown := unknown + re.findall(r"image2d\w*_t", sources[name]):
             raise _unsupported(f"uses {unknown[0]} in {name}, which is not supported")
         launches[name] = _launcher(name, sources[name], [_LETTERS[kind] for kind in types], tags)
-    home.device_type, home.launches = OPENCL, home.launches | launches
+    context.device_type, context.launches = OPENCL, context.launches | launches
     return Module(dict.fromkeys(launches, _refuse_call))
 
 
@@ -130,7 +130,7 @@ def with_records(function: Function) -> Function:
 
     That code only checks the arguments and computes extents, but calls back four times to launch.
     """
-    lease, host = function.kernel.lease, function.kernel.host
+    library_handle, host = function.kernel.library_handle, function.kernel.host
     records: dict[tuple[object, ...], list[Launch]] = {}
 
     def call(*values: Any, **named: Any) -> Any:
@@ -142,7 +142,7 @@ def with_records(function: Function) -> Function:
                 key += type(value), value
             else:
                 return function(*values, **named)
-        if named or lease.claim is None:
+        if named or library_handle.reference is None:
             return function(*values, **named)
         if record := records.get(key):
             for launch, words, _ in record:

@@ -16,16 +16,16 @@ from pyrtmod.arrays.dlpack import device_type_of
 from pyrtmod.arrays.dtypes import CPU
 from pyrtmod.arrays.staging import Policy
 from pyrtmod.arrays.tensor import Tensor, lend
-from pyrtmod.dso.images import LibraryClaim
+from pyrtmod.dso.mappings import LibraryReference
 from pyrtmod.dso.systems import system
 from pyrtmod.errors import CallError, NotFoundError, did_you_mean
 from pyrtmod.function import Function
-from pyrtmod.guards.scopes import thread
+from pyrtmod.process.call_state import thread
 from pyrtmod.tvm import conventions as codes
 from pyrtmod.tvm import services
 from pyrtmod.tvm.calls import Kernel
 from pyrtmod.tvm.classes import Classes, NativeObject, reference_of
-from pyrtmod.tvm.codec import Host, Outgoing, Reference
+from pyrtmod.tvm.codec import Host, ObjectReference, Outgoing
 from pyrtmod.tvm.conventions import OBJECT_HEADER, byte_array, header_at, read_values
 from pyrtmod.tvm.runtime import Proxy, Runtime, is_runtime_loaded, loaded_runtime
 
@@ -38,25 +38,25 @@ _pin = functools.cache(system.pin)
 class FunctionObject(Function):
     """A function of the runtime, which is passed back as itself."""
 
-    def __init__(self, kernel: Kernel, reference: Reference) -> None:
+    def __init__(self, kernel: Kernel, object_ref: ObjectReference) -> None:
         super().__init__(kernel.name, kernel.call, kernel.bind, policy=kernel.host.policy)
-        self.reference = reference
+        self.object_ref = object_ref
 
 
 class NativeContainer:
     """A mutable container of the runtime: a tuple or dict of its content that knows its origin."""
 
-    def remember(self, reference: Reference) -> Any:
-        self._reference = reference
+    def remember(self, object_ref: ObjectReference) -> Any:
+        self._object_ref = object_ref
         self._as_it_came = list(_parts_of(self))
         return self
 
-    def original(self) -> Reference | None:
+    def original(self) -> ObjectReference | None:
         """None once Python has edited a dict in it: the callee must see the edit."""
         then, now = getattr(self, "_as_it_came", None), list(_parts_of(self))
         if then is None or len(now) != len(then) or not all(map(operator.is_, now, then)):
             return None
-        return self._reference
+        return self._object_ref
 
 
 class NativeList(NativeContainer, tuple[Any, ...]):
@@ -93,7 +93,7 @@ class RuntimeHost(Host):
         self.runtime.retain(address)
 
     @staticmethod
-    def release(address: int, claim: LibraryClaim | None) -> None:
+    def release(address: int, reference: LibraryReference | None) -> None:
         loaded_runtime().release(address)
         loans.collect()
 
@@ -107,7 +107,7 @@ class RuntimeHost(Host):
         return self.runtime.take_error() or error
 
     def encode_tensor(self, tensor: Tensor, outgoing: Outgoing) -> Value:
-        if isinstance(tensor.owner, Reference):
+        if isinstance(tensor.owner, ObjectReference):
             return self._pass_back(tensor.owner, outgoing)
         managed = lend(tensor, versioned=True)
         try:
@@ -129,28 +129,28 @@ class RuntimeHost(Host):
         if isinstance(value, NativeContainer) and (original := value.original()):
             return self._pass_back(original, outgoing)
         if isinstance(value, FunctionObject):
-            return self._pass_back(value.reference, outgoing)
+            return self._pass_back(value.object_ref, outgoing)
         if isinstance(value, Mapping):
             items = itertools.chain.from_iterable(value.items())
             return self._own(self.call_encoded("ffi.Map", map(outgoing.encode, items)), outgoing)
         if isinstance(value, (Sequence, range)):
             return self._own(self.call_encoded("ffi.Array", map(outgoing.encode, value)), outgoing)
         if callable(value):
-            return self._own((codes.FUNCTION, self.wrap_callable(value, outgoing.claim)), outgoing)
+            return self._own((codes.FUNCTION, self.wrap_callable(value, outgoing.reference)), outgoing)
         # The handle is the object's address, which is also how the tvm_ffi package reads it.
         address = self.runtime.create("TVMFFIObjectCreateOpaque", c_void_p(id(value)), codes.PYTHON_OBJECT, None)
         self.retain(address)
         Proxy(self.runtime, address, value)
         return self._own((codes.PYTHON_OBJECT, address), outgoing)
 
-    def wrap_callable(self, function: Callable[..., Any], claim: LibraryClaim | None) -> int:
+    def wrap_callable(self, function: Callable[..., Any], reference: LibraryReference | None) -> int:
         """An owned native function that calls `function`."""
         address = c_void_p()  # the function's `self`: where its own address is written
         pointer = ctypes.byref(address)
         self.runtime.call("TVMFFIFunctionCreate", pointer, c_void_p(_CALL_PROXY), None, pointer)
         assert address.value
         self.retain(address.value)
-        Proxy(self.runtime, address.value, function, (self, claim, address))
+        Proxy(self.runtime, address.value, function, (self, reference, address))
         return address.value
 
     def hand_over(self, value: Value, outgoing: Outgoing) -> Value:
@@ -162,12 +162,12 @@ class RuntimeHost(Host):
         """With text as a string object, for a callee that takes no borrowed text."""
         return self._own(self.hand_over(value, outgoing), outgoing)
 
-    def decode_object(self, code: int, reference: Reference) -> Any:
-        address, claim = reference.address, reference.claim
+    def decode_object(self, code: int, object_ref: ObjectReference) -> Any:
+        address, reference = object_ref.address, object_ref.reference
         content = address + OBJECT_HEADER
         if address in self.runtime.proxies:
             return self.runtime.proxies[address].value
-        if claim is None and (deleter := header_at(address).deleter):
+        if reference is None and (deleter := header_at(address).deleter):
             _pin(deleter)  # no call says which library it came from, but its deleter does
         if code in (codes.ARRAY, codes.LIST, codes.MAP, codes.DICT):
             key = get_ident(), address
@@ -175,46 +175,46 @@ class RuntimeHost(Host):
                 raise CallError("the library gave a container that contains itself")
             try:
                 _being_decoded.add(key)
-                return self._decode_container(code, reference)
+                return self._decode_container(code, object_ref)
             finally:
                 _being_decoded.discard(key)
         if code == codes.FUNCTION:
-            return self.as_function("function", reference)
+            return self.as_function("function", object_ref)
         if code == codes.PYTHON_OBJECT:
             return ctypes.cast(c_void_p.from_address(content), ctypes.py_object).value
         is_on_device = code == codes.TENSOR and device_type_of(content) != CPU
         if code in (codes.STR, codes.BYTES, codes.SHAPE, codes.TENSOR) and not is_on_device:
-            return super().decode_object(code, reference)
-        return _classes.wrap(code, reference)
+            return super().decode_object(code, object_ref)
+        return _classes.wrap(code, object_ref)
 
-    def as_function(self, name: str, reference: Reference) -> FunctionObject:
+    def as_function(self, name: str, object_ref: ObjectReference) -> FunctionObject:
         entry = self.runtime.address("TVMFFIFunctionCall") or 0
-        handle: Any = c_void_p(reference.address)
-        handle.reference = reference  # so that a bound call keeps it too
-        return FunctionObject(Kernel(self, name, entry, None, handle, reference.claim), reference)
+        handle: Any = c_void_p(object_ref.address)
+        handle.object_ref = object_ref  # so that a bound call keeps it too
+        return FunctionObject(Kernel(self, name, entry, None, handle, object_ref.reference), object_ref)
 
-    def find_global(self, name: str) -> Reference | None:
+    def find_global(self, name: str) -> ObjectReference | None:
         key = byte_array(name.encode("utf-8", "surrogateescape"))
         address = self.runtime.create("TVMFFIFunctionGetGlobal", key)
-        return Reference(self.release, address, None) if address else None
+        return ObjectReference(self.release, address, None) if address else None
 
-    def _decode_container(self, code: int, reference: Reference) -> Any:
+    def _decode_container(self, code: int, object_ref: ObjectReference) -> Any:
         if code == codes.MAP:
-            return self._decode_map("ffi.Map", code, reference)
+            return self._decode_map("ffi.Map", code, object_ref)
         if code == codes.DICT:
-            return NativeDict(self._decode_map("ffi.Dict", code, reference)).remember(reference)
-        items = read_values(*codes.Result.from_address(reference.address + OBJECT_HEADER))
-        values = tuple(self.decode(item, reference.claim, owned=False) for item in items)
-        return values if code == codes.ARRAY else NativeList(values).remember(reference)
+            return NativeDict(self._decode_map("ffi.Dict", code, object_ref)).remember(object_ref)
+        items = read_values(*codes.Result.from_address(object_ref.address + OBJECT_HEADER))
+        values = tuple(self.decode(item, object_ref.reference, owned=False) for item in items)
+        return values if code == codes.ARRAY else NativeList(values).remember(object_ref)
 
-    def _decode_map(self, prefix: str, code: int, reference: Reference) -> dict[Any, Any]:
-        this = [(code, reference.address)]
+    def _decode_map(self, prefix: str, code: int, object_ref: ObjectReference) -> dict[Any, Any]:
+        this = [(code, object_ref.address)]
         size = self.call_encoded(prefix + "Size", this)[1]
-        iterator = Reference(self.release, self.call_encoded(prefix + "ForwardIterFunctor", this)[1], None)
+        iterator = ObjectReference(self.release, self.call_encoded(prefix + "ForwardIterFunctor", this)[1], None)
 
         def command(number: int) -> Any:
             value = self.call_encoded(iterator.address, [(codes.INT, number)])
-            return self.decode(value, reference.claim, owned=True)
+            return self.decode(value, object_ref.reference, owned=True)
 
         entries = {}
         for _ in range(size):
@@ -229,23 +229,23 @@ class RuntimeHost(Host):
     def call_encoded(self, function: str | int, values: Iterable[Value]) -> Value:
         """Call one of the runtime's own functions on values that are encoded already."""
         if isinstance(function, str):
-            function = _own_function(function).reference.address
+            function = _own_function(function).object_ref.address
         frame, result = codes.FFI.frame(list(values)), codes.Result()
         self.runtime.call("TVMFFIFunctionCall", c_void_p(function), *frame, result)
         return result[0], result[1]
 
     def _own(self, value: Value, outgoing: Outgoing) -> Value:
         if value[0] & codes.CODE_MASK >= codes.OBJECT:
-            outgoing.kept.append(Reference(self.release, value[1], None))
+            outgoing.kept.append(ObjectReference(self.release, value[1], None))
         return value
 
-    def _pass_back(self, reference: Reference, outgoing: Outgoing) -> Value:
-        source, destination = reference.claim, outgoing.claim
-        if source is not None and (destination is None or destination.image is not source.image):
+    def _pass_back(self, object_ref: ObjectReference, outgoing: Outgoing) -> Value:
+        source, destination = object_ref.reference, outgoing.reference
+        if source is not None and (destination is None or destination.mapping is not source.mapping):
             # Another library may keep the object, whose code lives in the first, for ever.
             source.keep_for_ever()
-        outgoing.kept.append(reference)
-        return header_at(reference.address).code, reference.address
+        outgoing.kept.append(object_ref)
+        return header_at(object_ref.address).code, object_ref.address
 
 
 SHARED_HOST = RuntimeHost(codes.FFI, Policy(1))  # types and global functions belong to no module
@@ -268,17 +268,17 @@ def get_object_type(type_key: str) -> type[Any]:
 
 @functools.cache
 def _own_function(name: str) -> FunctionObject:
-    reference = SHARED_HOST.find_global(name)
-    if reference is None:
+    object_ref = SHARED_HOST.find_global(name)
+    if object_ref is None:
         raise loaded_runtime().lacks(name)
-    return SHARED_HOST.as_function(name, reference)
+    return SHARED_HOST.as_function(name, object_ref)
 
 
 def _call_proxy(cell: int, *call: int) -> int:
     proxy = loaded_runtime().proxies[c_void_p.from_address(cell).value or 0]
-    host, claim, _ = proxy.context
+    host, reference, _ = proxy.context
     try:
-        services.serve_ffi(proxy.value, (host, claim or services.context()[1]), *call)
+        services.serve_ffi(proxy.value, (host, reference or services.context()[1]), *call)
     except BaseException as error:
         host.report(error)
         return -1

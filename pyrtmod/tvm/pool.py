@@ -10,8 +10,9 @@ from time import perf_counter
 
 from pyrtmod.arrays.memory import libc
 from pyrtmod.errors import CallError
-from pyrtmod.guards import ForkSafeLock, after_fork
-from pyrtmod.guards.scopes import in_subinterpreter, os_threads, start_thread, thread
+from pyrtmod.process.call_state import thread
+from pyrtmod.process.locks import ForkSafeLock, after_fork
+from pyrtmod.process.threads import in_subinterpreter, os_threads, start_thread
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

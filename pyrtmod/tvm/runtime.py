@@ -12,13 +12,13 @@ from typing import Any
 from pyrtmod.arrays import loans
 from pyrtmod.arrays.dlpack import read_layout
 from pyrtmod.arrays.tensor import allocate, lend
-from pyrtmod.dso.images import Request
 from pyrtmod.dso.library import open_library
+from pyrtmod.dso.mappings import Request
 from pyrtmod.dso.search import folders_in
 from pyrtmod.dso.systems import system
 from pyrtmod.errors import CallError, Problem, cannot_load
-from pyrtmod.guards import ForkSafeLock
-from pyrtmod.guards.scopes import CallScope, deliver_signals, is_main_thread, thread
+from pyrtmod.process.call_state import CallScope, deliver_signals, is_main_thread, thread
+from pyrtmod.process.locks import ForkSafeLock
 from pyrtmod.tvm import conventions as codes
 from pyrtmod.tvm.detect import RUNTIME_NAMES
 from pyrtmod.tvm.services import entry_point
@@ -59,26 +59,26 @@ class Proxy(loans.Loan):
 
 class Runtime:
     def __init__(self, path: str) -> None:
-        self._claim = open_library(Request(path))
-        self.path = self._claim.path
+        self._reference = open_library(Request(path))
+        self.path = self._reference.path
         version = (ctypes.c_uint32 * 3)()
-        get_version = self._claim.find_symbol("TVMFFIGetVersion")
+        get_version = self._reference.find_symbol("TVMFFIGetVersion")
         if get_version:
             codes.NativeFunction(get_version)(version)
         if tuple(version[:2]) != _SUPPORTED_SERIES:
             found = ".".join(map(str, version)) if get_version else "too old to say"
             cause = f"this tvm-ffi runtime's version is {found}, and 0.1.x is supported"
             remedy = "run `pip install 'apache-tvm-ffi>=0.1.12,<0.2'`"
-            del self._claim
+            del self._reference
             raise cannot_load(path, Problem("runtime-version", cause, remedy))
-        self._claim.keep_for_ever()
+        self._reference.keep_for_ever()
         self.function = functools.cache(self._function)
         self.proxies: dict[int, Proxy] = {}
         self.retain = ctypes.PYFUNCTYPE(None, c_void_p)(self.address("TVMFFIObjectIncRef") or 0)
         self.release = ctypes.CFUNCTYPE(None, c_void_p)(self.address("TVMFFIObjectDecRef") or 0)
 
     def address(self, name: str) -> int | None:
-        return self._claim.find_symbol(name)
+        return self._reference.find_symbol(name)
 
     def _function(self, name: str) -> Any:
         address = self.address(name)

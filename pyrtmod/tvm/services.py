@@ -19,9 +19,10 @@ from pyrtmod.arrays.staging import Policy
 from pyrtmod.arrays.tensor import expire
 from pyrtmod.binary import decode_name
 from pyrtmod.errors import CallError, NotFoundError, did_you_mean
-from pyrtmod.guards import ForkSafeLock, immortalize
-from pyrtmod.guards.scopes import CallScope, deliver_signals, run_callback, thread
 from pyrtmod.module import find_in
+from pyrtmod.process.c_api import immortalize
+from pyrtmod.process.call_state import CallScope, deliver_signals, run_callback, thread
+from pyrtmod.process.locks import ForkSafeLock
 from pyrtmod.tvm import conventions as codes
 from pyrtmod.tvm import pool
 from pyrtmod.tvm.codec import Host, Outgoing, call_on_cpu, tell_tvm
@@ -32,10 +33,10 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Sequence
     from typing import Any
 
-    from pyrtmod.dso.images import LibraryClaim
+    from pyrtmod.dso.mappings import LibraryReference
     from pyrtmod.tvm.conventions import Value
 
-    Context = tuple[Host, LibraryClaim | None]
+    Context = tuple[Host, LibraryReference | None]
 
 SafeCall = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p, c_int, c_void_p)
 _NEVER_FREED = (1 << 32) + (1 << 30)  # reference counts
@@ -86,10 +87,10 @@ def _address_of_thunk(thunk: Any) -> int:
 
 
 def serve(function: Callable[..., Any], values: Sequence[Value], caller: Context) -> Value:
-    host, claim = caller
+    host, reference = caller
     host.last_service = object()
-    arguments = [host.decode(value, claim, owned=False) for value in values]
-    outgoing = Outgoing(host, claim, Policy(host.policy.alignment))
+    arguments = [host.decode(value, reference, owned=False) for value in values]
+    outgoing = Outgoing(host, reference, Policy(host.policy.alignment))
     pairs = zip(values, arguments, strict=True)
     # These may lie on the kernel's stack.
     outgoing.transient = [view for (code, _), view in pairs if code == codes.DLTENSOR and view]
@@ -301,9 +302,9 @@ def calls_back(services: Iterable[str]) -> bool:
     return any(name not in _REPORTERS for name in services)
 
 
-def fill_slots(claim: LibraryClaim, services: Iterable[str]) -> None:
+def fill_slots(reference: LibraryReference, services: Iterable[str]) -> None:
     for name in services:
-        address = claim.find_symbol("__" + name)
+        address = reference.find_symbol("__" + name)
         slot = c_void_p.from_address(address) if address else None
         if slot is not None and not slot.value:  # otherwise another runtime loaded it first
             slot.value = address_of(name)

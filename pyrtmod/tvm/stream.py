@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
     from pyrtmod.arrays.dtypes import DataType
     from pyrtmod.arrays.tensor import Tensor
-    from pyrtmod.dso.library import Lease
+    from pyrtmod.dso.library import LibraryHandle
 
     Stream = IO[bytes] | io.RawIOBase
 
@@ -46,11 +46,13 @@ def malformed(what: str, detail: str) -> LoadError:
     return refusal("corrupt", f"{what} is corrupt: {detail}")
 
 
-class Home:
+class LoadContext:
     """The library that embedded data belongs to. With `outline`, readers skip tensors' data."""
 
-    def __init__(self, lease: Lease | None = None, policy: Policy | None = None, outline: bool = False) -> None:
-        self.lease = lease
+    def __init__(
+        self, library_handle: LibraryHandle | None = None, policy: Policy | None = None, outline: bool = False
+    ) -> None:
+        self.library_handle = library_handle
         self.policy = policy or Policy()
         self.outline = outline
         self.abi = "ffi"
@@ -58,17 +60,17 @@ class Home:
         self.launches: dict[str, Any] = {}
 
 
-def home_of(stream: Stream) -> Home:
-    return stream.home if isinstance(stream, Window) else Home()
+def home_of(stream: Stream) -> LoadContext:
+    return stream.context if isinstance(stream, Window) else LoadContext()
 
 
 class Window(io.RawIOBase):
-    """A read-only stream over part of another, whose home it shares unless given one."""
+    """A read-only stream over part of another, whose context it shares unless given one."""
 
-    def __init__(self, stream: Stream, start: int, size: int, home: Home | None = None) -> None:
+    def __init__(self, stream: Stream, start: int, size: int, context: LoadContext | None = None) -> None:
         self._stream: Any = stream
         self._start, self._size, self._position = start, size, 0
-        self.home: Home = home or home_of(stream)
+        self.context: LoadContext = context or home_of(stream)
 
     def readable(self) -> bool:
         return True
@@ -210,8 +212,8 @@ _OLDER_KINDS = {
 
 def load_embedded(path: str, blob: Window, abi: str, code: Module) -> list[Module]:
     """The modules in `blob`, the root first. `code` stands for the library's own functions."""
-    home = blob.home
-    home.abi = abi
+    context = blob.context
+    context.abi = abi
     try:
         reader = Reader(blob, "its embedded data")
         size = reader.count("the embedded data", 1, limit=1 << 62)
@@ -220,8 +222,8 @@ def load_embedded(path: str, blob: Window, abi: str, code: Module) -> list[Modul
     except LoadError as error:
         problems = error.problems or [Problem("corrupt", str(error))]
         raise cannot_load(path, *problems) from error.__cause__
-    if home.launches and isinstance(code, KernelModule):
-        code.attach(home.device_type, home.launches)
+    if context.launches and isinstance(code, KernelModule):
+        code.attach(context.device_type, context.launches)
     return modules if any(module is code for module in modules) else [*modules, code]
 
 

@@ -18,8 +18,7 @@ from pyrtmod.arrays.staging import obstacle
 from pyrtmod.arrays.tensor import Tensor, allocate, compacted, copy_of, empty, from_dlpack, moved, size_of, view
 from pyrtmod.binary import open_regular
 from pyrtmod.binary.impostors import describe_other
-from pyrtmod.dso import access_problem
-from pyrtmod.dso.search import normalize
+from pyrtmod.dso import access_problem, normalize
 from pyrtmod.errors import LoadError, NotFoundError, Problem, cannot_load, did_you_mean, refusal
 from pyrtmod.module import Module
 from pyrtmod.tvm.builtins.table import Table
@@ -301,7 +300,7 @@ def _read_npz(file: _WeightFile) -> Weights:
         with zipfile.ZipFile(file.stream) as archive:
             members = archive.infolist()
             if sum(member.file_size for member in members) > _MAX_COMPRESSION * file.size:
-                raise ValueError("its members claim more bytes than it can hold")
+                raise ValueError("its members reference more bytes than it can hold")
             return _by_name(map(read, members))
     except (zipfile.BadZipFile, zlib.error, RuntimeError, SyntaxError, OverflowError) as error:
         raise ValueError(error) from None

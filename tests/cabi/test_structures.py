@@ -34,16 +34,16 @@ def pointer(target, const=False):
     return pointer_to(target, const, typed=True)
 
 
-def record(name, /, *members, is_union=False, options=None, lease=None, **types):
+def record(name, /, *members, is_union=False, options=None, library_handle=None, **types):
     made = Record(f"struct {name}")
     members = [*members, *(Member(*item) for item in types.items())]
-    made.ctype = class_for(made, lay_out(members, is_union, **(options or {})), Scope(lease=lease))
+    made.ctype = class_for(made, lay_out(members, is_union, **(options or {})), Scope(library_handle=library_handle))
     return made
 
 
-def job_record(lease=None):
+def job_record(library_handle=None):
     run = pointer(Signature(Parameter(INT), [Parameter(INT)]))
-    return record("job", lease=lease, run=run, argument=INT, result=INT)
+    return record("job", library_handle=library_handle, run=run, argument=INT, result=INT)
 
 
 STREAM = record("stream", next=pointer(BYTE), count=UNSIGNED)
@@ -325,7 +325,7 @@ def test_flexible_arrays(mod):
 
 
 def test_callbacks_in_fields(mod, caplog):
-    job = job_record(mod.lease).ctype
+    job = job_record(mod.library_handle).ctype
     run = mod.declare("int run_job(job *)", types={"job": job})
     value = job(lambda number: 2 * number, 21)
     gc.collect()
@@ -345,7 +345,7 @@ def test_callbacks_in_fields(mod, caplog):
 
 
 def test_a_c_function_in_a_field_is_a_checked_callable(mod):
-    job = job_record(mod.lease).ctype
+    job = job_record(mod.library_handle).ctype
     value = job(argument=4)
     mod.declare("void fill_job(job *)", types={"job": job})(value)
     negate = value.run
@@ -360,7 +360,7 @@ def test_a_c_function_in_a_field_is_a_checked_callable(mod):
 
 def test_variables(mod):
     def variable(name, type, const=False):
-        return Variable(type, mod.address_of(name), mod.lease, const)
+        return Variable(type, mod.address_of(name), mod.library_handle, const)
 
     counter, label = variable("counter", INT), variable("label", pointer(CHAR, const=True))
     assert (counter.get(), label.get()) == (3, b"first")

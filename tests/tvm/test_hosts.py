@@ -16,7 +16,7 @@ def test_under_gevent(lib, early):
         {early}
         import gevent.monkey
         gevent.monkey.patch_all()
-        from pyrtmod.guards.scopes import thread
+        from pyrtmod.process.call_state import thread
         before = os.sched_getaffinity(0)
         kernels = pyrtmod.load_module(path)
         pyrtmod.register_func("test.callback", lambda delay: gevent.sleep(delay) or delay)

@@ -37,8 +37,8 @@ from pyrtmod.cabi.types import (
 )
 from pyrtmod.cabi.types.base import CTYPES_DATA, RECORDS
 from pyrtmod.cabi.types.numbers import Character
-from pyrtmod.dso.images import LibraryClaim
-from pyrtmod.dso.library import Lease
+from pyrtmod.dso.library import LibraryHandle
+from pyrtmod.dso.mappings import LibraryReference
 from pyrtmod.dso.systems import system
 from pyrtmod.errors import ARGUMENT_ERRORS, NotFoundError, in_context
 from pyrtmod.resources import Handle
@@ -140,9 +140,9 @@ class PointerAccess(Access):
     type: Pointer
     pointer_offsets = (0,)
 
-    def __init__(self, type: Pointer, lease: Lease | None) -> None:
+    def __init__(self, type: Pointer, library_handle: LibraryHandle | None) -> None:
         super().__init__(type)
-        self._lease = lease if type.target.is_function else None
+        self._library_handle = library_handle if type.target.is_function else None
         # Headers leave const off the bytes that they only read, as zlib's next_in does. So
         # read-only bytes and text are taken, and C gets a private copy that it may write to.
         is_lenient = type.target.is_byte or type.is_text or type.target is VOID
@@ -156,7 +156,7 @@ class PointerAccess(Access):
                 return kept.function
         raw = ctypes.cast(word.value, self.type.result_ctype())
         if not isinstance(raw, ctypes._Pointer):
-            return self.type.from_c(raw.value, self._lease)
+            return self.type.from_c(raw.value, self._library_handle)
         vars(raw)["__source__"] = _Ledger(holder).get(ctypes.addressof(word))
         return self.type.from_c(raw)
 
@@ -177,7 +177,7 @@ class PointerAccess(Access):
 
     def _convert(self, value: Any) -> tuple[int, Kept | None]:
         if isinstance(value, Handle) or isinstance(self.type, (FunctionPointer, TensorPointer)):
-            call: Any = _Assignment(self._lease)
+            call: Any = _Assignment(self._library_handle)
             address = self.type.to_c(value, call).value or 0
             if value is None or isinstance(value, int):
                 return address, None
@@ -192,16 +192,16 @@ class PointerAccess(Access):
 class _Assignment:
     """Stands in for the arguments of a call, so that a callback lives with its field instead."""
 
-    def __init__(self, lease: Lease | None) -> None:
+    def __init__(self, library_handle: LibraryHandle | None) -> None:
         self.kept: list[object] = []
-        self._lease = lease
+        self._library_handle = library_handle
 
     def add_handle(self, handle: Handle) -> None:
         self.kept.append(handle)
 
     def add_code(self, code: object) -> None:
-        if self._lease is not None:  # from now on, its calls raise what a callback does
-            self._lease.acquire().image.calls_back = True
+        if self._library_handle is not None:  # from now on, its calls raise what a callback does
+            self._library_handle.acquire().mapping.calls_back = True
         self.kept.append(code)
 
     def add_callback(self, signature: Signature, function: Callable[..., Any]) -> int:
@@ -356,14 +356,14 @@ def _sources(holder: Any) -> Iterator[Any]:
             queue += _kept_by_ctypes(source)
 
 
-def access_for(type: CType, lease: Lease | None) -> Access:
+def access_for(type: CType, library_handle: LibraryHandle | None) -> Access:
     if isinstance(type, Array):
-        element = access_for(type.element, lease)
+        element = access_for(type.element, library_handle)
         return array_access(element, type.length) if type.length else FlexibleAccess(element)
     if isinstance(type, Record):
         return RecordAccess(type)
     if isinstance(type, Pointer):
-        return PointerAccess(type, lease)
+        return PointerAccess(type, library_handle)
     if isinstance(type, Complex):
         return ComplexAccess(type)
     return UnsupportedAccess(type) if isinstance(type, Unsupported) else Access(type)
@@ -564,11 +564,11 @@ def ctypes_array(element: Any, length: int) -> Any:
 
 
 class Variable:
-    """One of a library's. Views of it keep the `lease` alive."""
+    """One of a library's. Views of it keep the `library_handle` alive."""
 
-    def __init__(self, type: CType, address: int, lease: Lease, const: bool) -> None:
-        self._access = access_for(type, lease)
-        self._memory = window(address, self._access.size, lease, read_only=const)
+    def __init__(self, type: CType, address: int, library_handle: LibraryHandle, const: bool) -> None:
+        self._access = access_for(type, library_handle)
+        self._memory = window(address, self._access.size, library_handle, read_only=const)
         self._const = const
 
     def get(self) -> Any:
@@ -580,28 +580,30 @@ class Variable:
         self._access.set(self._memory, 0, value)
 
 
-def variable_in(lease: Lease, export: Export) -> Variable:
-    claim, type = lease.acquire(), export.type
-    address = _address_in_use(claim, export.symbol)  # each time, since it may be thread-local
+def variable_in(library_handle: LibraryHandle, export: Export) -> Variable:
+    reference, type = library_handle.acquire(), export.type
+    address = _address_in_use(reference, export.symbol)  # each time, since it may be thread-local
     is_text = isinstance(type, Array) and isinstance(type.element, Char) and not type.length
     if is_text and export.const:  # it is read as a `const char *` result is
-        return Variable(Array(Char(), len(ctypes.string_at(address)) + 1), address, lease, True)
+        return Variable(Array(Char(), len(ctypes.string_at(address)) + 1), address, library_handle, True)
     try:
-        variable: Variable = claim.kept.get((export, address)) or Variable(type, address, lease, export.const)
+        variable: Variable = reference.kept.get((export, address)) or Variable(
+            type, address, library_handle, export.const
+        )
     except ValueError as error:
         raise Unusable(f"{export.source.where}: {export.symbol} cannot be used: {error}") from None
     if not isinstance(type, (Integer, Float)):
-        lease.pin()  # addresses come out of it
-        claim.kept[export, address] = variable  # and it keeps alive what is assigned to it
+        library_handle.pin()  # addresses come out of it
+        reference.kept[export, address] = variable  # and it keeps alive what is assigned to it
     return variable
 
 
-def _address_in_use(claim: LibraryClaim, symbol: str) -> int:
+def _address_in_use(reference: LibraryReference, symbol: str) -> int:
     """The library's own code may use a global copy, as libc does of a program's `stdout`."""
-    own = claim.find_symbol(symbol)
+    own = reference.find_symbol(symbol)
     if not own:
-        raise NotFoundError(f"{claim.path} has no variable {symbol!r}")
+        raise NotFoundError(f"{reference.path} has no variable {symbol!r}")
     rival = system.symbol(system.global_scope, symbol)
-    if not rival or rival == own or claim.image.deepbind:
+    if not rival or rival == own or reference.mapping.deepbind:
         return own
-    return rival if symbol in relocated_names(claim.image.path, lazy=True) else own
+    return rival if symbol in relocated_names(reference.mapping.path, lazy=True) else own

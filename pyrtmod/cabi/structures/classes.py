@@ -27,7 +27,7 @@ from pyrtmod.cabi.structures.access import (
     copy_memory,
 )
 from pyrtmod.cabi.types import Array, CType, Integer, Record, Unsupported
-from pyrtmod.dso.library import Lease
+from pyrtmod.dso.library import LibraryHandle
 from pyrtmod.errors import did_you_mean, plural
 
 _UNITS = ctypes.c_uint8, ctypes.c_uint16, ctypes.c_uint32, ctypes.c_uint64, ctypes.c_longdouble
@@ -37,16 +37,18 @@ _LARGEST_IN_REGISTERS = 64  # four long doubles, on aarch64
 
 def class_for(record: Record, layout: Layout, scope: Scope) -> type:
     """Calls into the library of `scope` raise the exceptions of callbacks stored in fields."""
-    lease = scope.lease()
+    library_handle = scope.library_handle()
     name = record.short_name
     direct = [
-        Field(name, placed, lease) for placed in layout.members if placed.member.name or placed.member.is_anonymous
+        Field(name, placed, library_handle)
+        for placed in layout.members
+        if placed.member.name or placed.member.is_anonymous
     ]
     named: dict[str, Field] = {}
     for placed in layout.named():
         if placed.member.name in named:
             raise ValueError(f"{record} has two members named {placed.member.name!r}")
-        named[placed.member.name] = Field(name, placed, lease)
+        named[placed.member.name] = Field(name, placed, library_handle)
 
     base: Any = ctypes.Union if layout.is_union else ctypes.Structure
     true_fields = _true_fields(layout, direct, base)
@@ -56,7 +58,7 @@ def class_for(record: Record, layout: Layout, scope: Scope) -> type:
         "__layout__": layout,
         "__members__": named,
         "__positional__": direct,
-        "__alias__": staticmethod(functools.partial(_field_by_macro, scope, record, lease)),
+        "__alias__": staticmethod(functools.partial(_field_by_macro, scope, record, library_handle)),
         "__holds_pointers__": any(member.type.holds_pointers() for member, _ in layout.members),
         "__not_by_value__": next(_obstacles(layout), ""),
         "_members_": _true_members(layout, direct),
@@ -101,7 +103,7 @@ def _describe(record: Record, layout: Layout) -> str:
 class Field:
     """The descriptor of one member. A bit-field starts at bit `bit_offset` of byte `offset`."""
 
-    def __init__(self, record_name: str, placed: Placed, lease: Lease | None) -> None:
+    def __init__(self, record_name: str, placed: Placed, library_handle: LibraryHandle | None) -> None:
         member = placed.member
         self.name = member.name
         self.offset, self.bit_offset = divmod(placed.bit_offset, 8)
@@ -110,7 +112,7 @@ class Field:
         if member.bits is not None and isinstance(member.type, Integer):
             self.access = BitFieldAccess(member.type, self.bit_offset, member.bits)
         else:
-            self.access = access_for(member.type, lease)
+            self.access = access_for(member.type, library_handle)
         self.size = self.access.size
         self.bit_size = member.bits or 8 * self.size
         self.label = f"{record_name}.{member.name or '(anonymous)'}"
@@ -305,7 +307,7 @@ def _in_type(type: CType, offset: int) -> Iterator[str]:
         yield f"a small structure with a member of type {type}"
 
 
-def _field_by_macro(scope: Scope, record: Record, lease: Lease | None, name: str) -> Field | None:
+def _field_by_macro(scope: Scope, record: Record, library_handle: LibraryHandle | None, name: str) -> Field | None:
     """As `st_mtime` is after `#define st_mtime st_mtim.tv_sec`."""
     if name not in scope.definitions.macros:
         return None
@@ -321,4 +323,4 @@ def _field_by_macro(scope: Scope, record: Record, lease: Lease | None, name: str
     except (ValueError, TypeError):
         return None
     placed = Placed(Member(name, type), 8 * offset)
-    return Field(record.short_name, placed, lease) if is_inside else None
+    return Field(record.short_name, placed, library_handle) if is_inside else None

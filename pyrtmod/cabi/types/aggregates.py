@@ -13,7 +13,7 @@ import re
 import sys
 
 from pyrtmod.cabi.types.base import MACHINE, RECORDS, CType, element_of, holds_pointers, member_classes
-from pyrtmod.guards import ForkSafeLock
+from pyrtmod.process.locks import ForkSafeLock
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
     from pyrtmod.cabi.calls import Arguments
     from pyrtmod.cabi.types.base import Naming
-    from pyrtmod.dso.library import Lease
+    from pyrtmod.dso.library import LibraryHandle
 
     # An offset in bits, a class, and the width of a bit-field or else 0.
     Member = tuple[int, Any, int]
@@ -49,7 +49,7 @@ class Composite(CType):
     def result_ctype(self) -> Any:
         return getattr(self.stand_in, "__result__", None) or self.stand_in
 
-    def from_c(self, raw: Any, lease: Lease | None = None) -> Any:
+    def from_c(self, raw: Any, library_handle: LibraryHandle | None = None) -> Any:
         return self.ctype.from_buffer_copy(bytes(raw).ljust(ctypes.sizeof(self.ctype), b"\0"))
 
 

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
     from pyrtmod.arrays.dtypes import DataType
     from pyrtmod.cabi.calls import Arguments
-    from pyrtmod.dso.library import Lease
+    from pyrtmod.dso.library import LibraryHandle
 
     Naming = Callable[["CType"], str]
 
@@ -85,8 +85,8 @@ class CType:
         """How ctypes is to read it as a result."""
         return self.ctype
 
-    def from_c(self, raw: Any, lease: Lease | None = None) -> Any:
-        """`lease` is that of the library that it comes from, if that is known."""
+    def from_c(self, raw: Any, library_handle: LibraryHandle | None = None) -> Any:
+        """`library_handle` is that of the library that it comes from, if that is known."""
         return raw
 
     def argument_ctype(self) -> Any:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
     from pyrtmod.cabi.calls import Arguments
     from pyrtmod.cabi.types.base import Naming
-    from pyrtmod.dso.library import Lease
+    from pyrtmod.dso.library import LibraryHandle
 
 
 _LENGTH_ENDINGS = ("len", "length", "size", "sz", "bytes", "chars")
@@ -178,17 +178,19 @@ def _is_typed(type: CType) -> bool:
 class NativeFunction(Function):
     """A C function at a known address, which C can be given as a pointer."""
 
-    def at(self, address: int, signature: Signature, lease: Lease | None, is_pointer: bool) -> NativeFunction:
+    def at(
+        self, address: int, signature: Signature, library_handle: LibraryHandle | None, is_pointer: bool
+    ) -> NativeFunction:
         """One that `is_pointer` came from C, so it stands for its address wherever it goes."""
         self.address, self.signature = address, signature
-        self.lease, self.is_pointer = lease, is_pointer
+        self.library_handle, self.is_pointer = library_handle, is_pointer
         return self
 
     @property
     def _as_parameter_(self) -> ctypes.c_void_p:
-        if self.lease:
-            self.lease.require_open()
-            self.lease.pin()
+        if self.library_handle:
+            self.library_handle.require_open()
+            self.library_handle.pin()
         return ctypes.c_void_p(self.address)
 
 
@@ -232,12 +234,12 @@ class FunctionPointer(Pointer):
     def result_ctype(self) -> Any:
         return ctypes.c_void_p
 
-    def from_c(self, raw: Any, lease: Lease | None = None) -> Any:
+    def from_c(self, raw: Any, library_handle: LibraryHandle | None = None) -> Any:
         if not (raw and self.typed):
             return raw
         from pyrtmod.cabi.calls import function_at
 
-        return function_at(self.target, raw, lease)
+        return function_at(self.target, raw, library_handle)
 
     def argument_from_c(self, raw: Any) -> Any:
         return self.from_c(raw)

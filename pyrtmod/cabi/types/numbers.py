@@ -10,10 +10,10 @@ import struct
 import sys
 
 from pyrtmod.arrays.dtypes import BOOL, COMPLEX, FLOAT, INT, UINT, dtype_of_format
-from pyrtmod.arrays.memory import python_api
 from pyrtmod.arrays.tensor import plain_scalar
 from pyrtmod.cabi.types.aggregates import Composite
 from pyrtmod.cabi.types.base import IS_ARM, MACHINE, CType, letter_of
+from pyrtmod.process.c_api import python_api
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
     from pyrtmod.arrays.dtypes import DataType
     from pyrtmod.cabi.calls import Arguments
-    from pyrtmod.dso.library import Lease
+    from pyrtmod.dso.library import LibraryHandle
 
 
 _SMALL = (1 << 30) - 1  # CPython compares ints up to here much faster
@@ -91,7 +91,7 @@ class Complex(Composite):
         number = self.check(value)
         return self.stand_in.from_buffer(self.ctype(number.real, number.imag))
 
-    def from_c(self, raw: Any, lease: Lease | None = None) -> complex:
+    def from_c(self, raw: Any, library_handle: LibraryHandle | None = None) -> complex:
         return self.check(super().from_c(raw))
 
     def accepts_ctypes(self, given: Any) -> bool:

@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from pyrtmod.arrays.tensor import Tensor
     from pyrtmod.cabi.calls import Arguments
     from pyrtmod.cabi.types.base import Naming
-    from pyrtmod.dso.library import Lease
+    from pyrtmod.dso.library import LibraryHandle
 
 
 DLPACK_STRUCTS = ("DLTensor", "DLManagedTensor", "DLManagedTensorVersioned")
@@ -144,7 +144,7 @@ class Pointer(CType):
     def argument_from_c(self, raw: Any) -> Any:
         return None if isinstance(raw, ctypes._Pointer) and not raw else raw
 
-    def from_c(self, raw: Any, lease: Lease | None = None) -> Any:
+    def from_c(self, raw: Any, library_handle: LibraryHandle | None = None) -> Any:
         if isinstance(raw, ctypes._Pointer) and raw and self.is_text:
             return text_at(raw)
         return self.argument_from_c(raw)

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterator, Mapping, Sequence
 
     from pyrtmod.dso.dependencies import Node
-    from pyrtmod.dso.images import Request
+    from pyrtmod.dso.mappings import Request
 
 
 class System:

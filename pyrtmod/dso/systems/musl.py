@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
 
     from pyrtmod.dso.dependencies import Node
-    from pyrtmod.dso.images import Request
+    from pyrtmod.dso.mappings import Request
 
 _PARTS_OF_LIBC = ("libc.", "libm.", "libdl.", "librt.", "libpthread.", "libutil.", "libxnet.")
 _DT_INIT_ARRAY = 25

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from typing import IO
 
     from pyrtmod.dso.dependencies import Node
-    from pyrtmod.dso.images import Request
+    from pyrtmod.dso.mappings import Request
     from pyrtmod.dso.systems.posix import ElfSystem
 
 _serial = itertools.count(1)
@@ -81,7 +81,7 @@ def _namers(model: bytes, nodes: list[Node]) -> Iterator[bytes]:
     """For each folder, a stub that asks there for files by name, since they may lack a SONAME."""
     names: dict[str, list[str]] = {}
     for node in nodes:
-        if not node.is_loaded() and not node.rival and "/" not in node.name:
+        if not node.is_loaded() and not node.conflicts_with and "/" not in node.name:
             names.setdefault(os.path.dirname(node.path or ""), []).append(node.name)
     for folder, needed in names.items():
         yield build_stub(model, needed, {}, {elf.DT_RPATH: _listable(folder or os.curdir)})

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from pyrtmod.dso.dependencies import Node
-    from pyrtmod.dso.images import Request
+    from pyrtmod.dso.mappings import Request
 
 assert sys.platform == "win32"
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Mapping, Sequence
     from typing import Any
 
-    from pyrtmod.tvm.stream import Home
+    from pyrtmod.tvm.stream import LoadContext
 
 _LARGE_BYTES = 1 << 20
 _TIMES_BEFORE_WARNING = 4
@@ -117,11 +117,11 @@ _NAMES_SHOWN = 6
 class ModelModule(NativeModule):
     """`signatures` has each function's input names."""
 
-    def __init__(self, home: Home, signatures: Mapping[str, Sequence[str]], entry: str) -> None:
-        lease = home.lease
-        label, library = (lease.path, library_on(lease)) if lease else (None, None)
+    def __init__(self, context: LoadContext, signatures: Mapping[str, Sequence[str]], entry: str) -> None:
+        library_handle = context.library_handle
+        label, library = (library_handle.path, library_on(library_handle)) if library_handle else (None, None)
         super().__init__(label, library, signatures, entry)
-        self.home = home
+        self.context = context
         self.signatures = signatures
 
     def has(self, name: str) -> bool:
@@ -141,20 +141,20 @@ class ModelModule(NativeModule):
         self, name: str, run: Callable[[Any], Any], prepare: Callable[[Sequence[Any]], list[Any]]
     ) -> Function:
         """`run` takes the inputs in order. `prepare` converts them once, for `bind`."""
-        lease, inputs = self.home.lease, tuple(self.signatures[name])
+        library_handle, inputs = self.context.library_handle, tuple(self.signatures[name])
         signature = f"{name}({', '.join(inputs)})"
         brief = f"{name}({_some_of(inputs)})"
 
         def call(*values: Any, **named: Any) -> Any:
             if named or len(values) != len(inputs):
-                return as_one_call(lease, run, _in_order(brief, inputs, values, named))
-            return as_one_call(lease, run, values)
+                return as_one_call(library_handle, run, _in_order(brief, inputs, values, named))
+            return as_one_call(library_handle, run, values)
 
         def bind(*values: Any) -> Callable[[], Any]:
-            prepared = as_one_call(lease, prepare, _in_order(brief, inputs, values, {}))
-            return lambda: as_one_call(lease, run, prepared)
+            prepared = as_one_call(library_handle, prepare, _in_order(brief, inputs, values, {}))
+            return lambda: as_one_call(library_handle, run, prepared)
 
-        return Function(name, call, bind, signature, policy=self.home.policy, input_names=inputs)
+        return Function(name, call, bind, signature, policy=self.context.policy, input_names=inputs)
 
 
 def needing(names: Iterable[str]) -> str:

@@ -13,14 +13,14 @@ from typing import TYPE_CHECKING, Any
 from pyrtmod.arrays.dtypes import CPU, DataType
 from pyrtmod.arrays.memory import Block
 from pyrtmod.arrays.tensor import Tensor, as_tensor, copy_of, size_of, transfer, view
+from pyrtmod.dso import normalize
 from pyrtmod.dso.formats import choose_loader
-from pyrtmod.dso.library import lease_of
-from pyrtmod.dso.search import normalize
+from pyrtmod.dso.library import library_handle_of
 from pyrtmod.errors import ARGUMENT_ERRORS, NotFoundError, in_context, refusal
 from pyrtmod.function import Function
 from pyrtmod.module import Module, find_in
 from pyrtmod.tvm.models import ModelModule
-from pyrtmod.tvm.stream import MAX_TEXT_BYTES, Home, Reader, home_of
+from pyrtmod.tvm.stream import MAX_TEXT_BYTES, LoadContext, Reader, home_of
 from pyrtmod.tvm.weights import Weights, checked, checking, opened, read_params_from, read_weights, shape_from
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ def load_graph_model(library: Name | Module, graph_json: Name, params: Name | No
     else:
         loader, fmt = choose_loader(name := normalize(library), "")
         code = loader(name, fmt, abi="packed")
-    model = GraphModule(Home(lease_of(code.library) if code.library else None), graph, "default")
+    model = GraphModule(LoadContext(library_handle_of(code.library) if code.library else None), graph, "default")
     model.import_module(code)
     return model["default"]
 
@@ -179,8 +179,8 @@ class _Workspace:
 
 
 class GraphModule(ModelModule):
-    def __init__(self, home: Home, graph: Graph, name: str) -> None:
-        super().__init__(home, {name: list(graph.inputs)}, name)
+    def __init__(self, context: LoadContext, graph: Graph, name: str) -> None:
+        super().__init__(context, {name: list(graph.inputs)}, name)
         self._graph = graph
 
     def close(self) -> None:

@@ -14,7 +14,7 @@ from pyrtmod.arrays.memory import gather_used_files, keepers
 from pyrtmod.arrays.tensor import Tensor, follower
 from pyrtmod.errors import ARGUMENT_ERRORS, CallError
 from pyrtmod.function import Function
-from pyrtmod.guards import ForkSafeLock
+from pyrtmod.process.locks import ForkSafeLock
 from pyrtmod.tvm.builtins import control, tensors
 from pyrtmod.tvm.calls import Series, SharedScope
 from pyrtmod.tvm.models.bytecode import ByName, fetcher

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from pyrtmod.tvm.models.bytecode import FunctionInfo, Operand
-    from pyrtmod.tvm.stream import Home, Stream
+    from pyrtmod.tvm.stream import LoadContext, Stream
 
     Entry = Callable[[Sequence[Any]], Any]  # takes a function's inputs
 
@@ -41,12 +41,12 @@ def load_executable(stream: Stream) -> RelaxModule:
 
 
 class RelaxModule(ModelModule):
-    def __init__(self, home: Home, executable: bytecode.Executable) -> None:
+    def __init__(self, context: LoadContext, executable: bytecode.Executable) -> None:
         self._executable = executable
         self._constants: dict[Driver, Sequence[Any]] = {}
         self._indices = {f.name: i for i, f in enumerate(executable.functions) if f.kind != bytecode.EXTERNAL}
         inputs = {name: _input_names(executable.functions[i]) for name, i in self._indices.items()}
-        super().__init__(home, inputs, "main")
+        super().__init__(context, inputs, "main")
 
     def close(self) -> None:
         super().close()
@@ -54,7 +54,7 @@ class RelaxModule(ModelModule):
         self._constants.clear()
 
     def make_function(self, name: str) -> Function:
-        link, device_type = cache(partial(self._link, name)), self.home.device_type
+        link, device_type = cache(partial(self._link, name)), self.context.device_type
         on_cpu = link(HOST)  # which says now what is missing
         if device_type == CPU:
             return self.function_of(name, *on_cpu)
@@ -67,7 +67,7 @@ class RelaxModule(ModelModule):
     def _link(self, name: str, driver: Driver) -> tuple[Entry, Entry]:
         """The function's `run` and `prepare` on one device."""
         self.require_open()
-        policy, names = self.home.policy, self.signatures[name]
+        policy, names = self.context.policy, self.signatures[name]
         pool = StoragePool(policy.alignment, _SCRATCH_BYTES, driver)
         execute = Replays(self._link_reachable(self._indices[name], pool)).run
         labels = [f"{name}() input {input_name!r}" for input_name in names]

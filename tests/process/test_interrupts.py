@@ -8,7 +8,7 @@ pytestmark = pytest.mark.linux
 
 STORM = """
         import random, signal, time
-        from pyrtmod.guards.claims import Claim
+        from pyrtmod.process.references import Reference
         class Stop(Exception):
             pass
         def stop(number, frame):
@@ -46,7 +46,7 @@ STEPS = {
     "dropped": "new_handle()",
     "release_all": "pyrtmod.release_all([new_handle(), new_handle()])",
     "cycle": "cycle = [new_handle()]; cycle.append(cycle)",
-    "claim": "claim = Claim(Owner().release, [value := object()]); made.append(value)",
+    "reference": "reference = Reference(Owner().release, [value := object()]); made.append(value)",
     "resource": "resources = pyrtmod.ResourceManager(); resources.create('c', 'n', new_handle()); "
     "resources.delete('c', 'n')",
 }
@@ -132,12 +132,12 @@ def test_declared_handles_are_all_released(lib):
 
 @pytest.mark.parametrize("step", ["library.close()", "library.cycle = library"])
 def test_opening_and_closing_leaks_no_mapping(lib, step):
-    """No signal is held here. The claim has no pin, so it must go however the step ends."""
+    """No signal is held here. The reference has no pin, so it must go however the step ends."""
     code = f"""{STORM}
-        from pyrtmod.dso.images import Request
-        from pyrtmod.dso.library import Lease, library_on, open_library
+        from pyrtmod.dso.mappings import Request
+        from pyrtmod.dso.library import LibraryHandle, library_on, open_library
         def step():
-            library = library_on(Lease(path, None, open_library(Request(path))))
+            library = library_on(LibraryHandle(path, None, open_library(Request(path))))
             {step}
         step()
         storm(step)

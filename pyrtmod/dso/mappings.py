@@ -1,4 +1,4 @@
-"""The libraries that this package has mapped, and the claims that keep them so."""
+"""The libraries that this package has mapped, and the references that keep them so."""
 
 from __future__ import annotations
 
@@ -8,11 +8,14 @@ from pyrtmod.binary import read_with_symbols, signature_of
 from pyrtmod.dso import DANGEROUS, examine
 from pyrtmod.dso.systems import system
 from pyrtmod.errors import LoadError, cannot_load
-from pyrtmod.guards import ForkSafeLock, RepeatableClaim, immortalize
+from pyrtmod.process.c_api import immortalize
+from pyrtmod.process.locks import ForkSafeLock
+from pyrtmod.process.references import RepeatableReference
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
+    from collections import abc
+    from collections.abc import Sequence
     from typing import Any
 
     from pyrtmod.binary import Signature
@@ -21,14 +24,14 @@ if TYPE_CHECKING:
 
 _MAX_CHECKED = 4096
 _lock = ForkSafeLock()
-_images: dict[str, Image] = {}
+_mappings: dict[str, Mapping] = {}
 _checked: dict[str, Signature] = {}  # files that were found sound
-_superseded: dict[str, list[Image]] = {}  # abandoned images whose file has been mapped afresh
-# What an image keeps alive, its library may use until the process ends.
-immortalize((_images, _superseded))
+_superseded: dict[str, list[Mapping]] = {}  # abandoned mappings whose file has been mapped afresh
+# What an mapping keeps alive, its library may use until the process ends.
+immortalize((_mappings, _superseded))
 
-# Why a library stays mapped when its claim is dropped rather than closed.
-REACHABLE = "it can be reached in ways that no claim follows"
+# Why a library stays mapped when its reference is dropped rather than closed.
+REACHABLE = "it can be reached in ways that no reference follows"
 NO_FUNCTION_TAKEN = "it is a plain C module that seems to be loaded for its effect"
 NO_SYMBOL_ASKED = "it is a DSOLibrary that seems to be loaded for its effect"
 
@@ -41,16 +44,16 @@ class Request:
     """Which library to open, and how. The flags are DSOLibrary's."""
 
     # The user's symbols must take effect. For the package's own, another runtime may stand in.
-    symbols: Mapping[str, int] = {}
-    services: Mapping[str, int] = {}
-    symbol_owners: Mapping[str, object] = {}
+    symbols: abc.Mapping[str, int] = {}
+    services: abc.Mapping[str, int] = {}
+    symbol_owners: abc.Mapping[str, object] = {}
     plan: LinkPlan | None = None  # once it has been prepared for
     tree: Sequence[Node] = ()  # the files to use, where the system is not to choose them
 
     def __init__(
         self,
         path: str,
-        symbols: Mapping[str, object] | None = None,
+        symbols: abc.Mapping[str, object] | None = None,
         search: tuple[str, ...] = (),
         lazy: bool = True,
         local: bool = True,
@@ -73,25 +76,25 @@ class Request:
         return changed
 
 
-class Image:
-    """One mapped file. It stays listed while the system keeps it mapped, claimed or not."""
+class Mapping:
+    """One mapped file. It stays listed while the system keeps it mapped, referenced or not."""
 
     handle = 0
     scope = 0  # the handle in which its symbols are looked up
-    is_abandoned = False  # a pinned claim was dropped, so it stays for good
+    is_abandoned = False  # a pinned reference was dropped, so it stays for good
     is_global = is_copy = deepbind = False
     search: tuple[str, ...] = ()  # the folders that it was linked with
     own_files: Sequence[str] = ()  # dependencies that it has in place of loaded namesakes
     unresolved: list[str] | None = None  # as last seen, should the file go
-    symbols: Mapping[str, int] = {}
-    services: Mapping[str, int] = {}
+    symbols: abc.Mapping[str, int] = {}
+    services: abc.Mapping[str, int] = {}
 
     def __init__(self, file: str, signature: Signature | None) -> None:
         self.file = file
         self.path = file  # as the system loader knows it, which differs for a successor
         self.signature = signature
         self.calls_back = False  # whether it may hold a Python callback
-        self.claims: set[object] = set()
+        self.references: set[object] = set()
         self.handles: list[int] = []  # its own, and those of its stubs
         self.dependencies: dict[str, Signature] = {}  # their files when it was first linked
         self.kept: dict[Any, Any] = {}
@@ -118,41 +121,41 @@ class Image:
         return signature[:2] == self.signature[:2]
 
 
-class LibraryClaim(RepeatableClaim):
-    """Keeps an image mapped while anything refers to it, and afterwards if it has `pins`."""
+class LibraryReference(RepeatableReference):
+    """Keeps an mapping mapped while anything refers to it, and afterwards if it has `pins`."""
 
-    __slots__ = ("image", "path", "kept", "pins", "is_stale")
+    __slots__ = ("mapping", "path", "kept", "pins", "is_stale")
 
-    def __init__(self, image: Image, path: str, is_stale: bool) -> None:
-        self.image = image
+    def __init__(self, mapping: Mapping, path: str, is_stale: bool) -> None:
+        self.mapping = mapping
         self.path = path
         self.is_stale = is_stale
         self.kept: dict[Any, Any] = {}
         self.pins: set[str] = set()
         token = object()
-        super().__init__(_release, image, token, self.kept, self.pins, [])
-        image.claims.add(token)
+        super().__init__(_release, mapping, token, self.kept, self.pins, [])
+        mapping.references.add(token)
 
     def find_symbol(self, name: str) -> int | None:
-        return system.symbol(self.image.scope, name)
+        return system.symbol(self.mapping.scope, name)
 
     def keep_callback(self, key: object, callback: Any) -> Any:
         """Keep the first callback given under `key` for as long as the library may call it."""
-        self.image.calls_back = True
-        return self.kept.setdefault(key, self.image.kept.get(key, callback))
+        self.mapping.calls_back = True
+        return self.kept.setdefault(key, self.mapping.kept.get(key, callback))
 
     def keep_for_ever(self) -> None:
         with _lock.held():
-            self.image.claims.add("for ever")
+            self.mapping.references.add("for ever")
 
 
 def own_files_of(path: str) -> Sequence[str]:
-    image = _images.get(path)
-    return image.own_files if image else ()
+    mapping = _mappings.get(path)
+    return mapping.own_files if mapping else ()
 
 
-def abandoned_builds(image: Image) -> list[Image]:
-    return [old for old in (*_superseded.get(image.file, ()), image) if old.is_abandoned]
+def abandoned_builds(mapping: Mapping) -> list[Mapping]:
+    return [old for old in (*_superseded.get(mapping.file, ()), mapping) if old.is_abandoned]
 
 
 def check_file(path: str) -> tuple[str, Signature | None]:
@@ -179,16 +182,16 @@ def check_file(path: str) -> tuple[str, Signature | None]:
     return path, signature
 
 
-def claim_library(request: Request) -> LibraryClaim:
+def reference_library(request: Request) -> LibraryReference:
     mapped, signature = check_file(request.copy or request.path)
-    if request.copy is None and mapped in _images:
+    if request.copy is None and mapped in _mappings:
         refuse_if_overwritten(mapped, signature)
     path = request.path if request.copy else mapped
-    claim: LibraryClaim | None
+    reference: LibraryReference | None
     try:
         with _lock.held():
-            image = _image_for(mapped, signature, request)
-            is_stale = signature not in (None, image.signature) and request.copy is None
+            mapping = _mapping_for(mapped, signature, request)
+            is_stale = signature not in (None, mapping.signature) and request.copy is None
             if is_stale:
                 from pyrtmod.dso.misfits import warn_of_old_build
 
@@ -196,88 +199,88 @@ def claim_library(request: Request) -> LibraryClaim:
             if request.symbols:
                 from pyrtmod.dso.misfits import require_effect
 
-                require_effect(request, image)
-            # Claimed first: a finalizer may give up the only other claim at any moment.
-            claim = LibraryClaim(image, path, is_stale)
-            _open(image, request.replace(copy=image.path) if image.is_copy else request)
-            _images[mapped] = image
-            return claim
+                require_effect(request, mapping)
+            # Referenced first: a finalizer may give up the only other reference at any moment.
+            reference = LibraryReference(mapping, path, is_stale)
+            _open(mapping, request.replace(copy=mapping.path) if mapping.is_copy else request)
+            _mappings[mapped] = mapping
+            return reference
     except LoadError:
         raise
     except OSError as error:
         system_text = str(error)
-        claim = None
+        reference = None
     from pyrtmod.dso.diagnose import explain_failure
     from pyrtmod.dso.plan import second_attempt
 
     if retry := second_attempt(request, system_text):
-        return claim_library(retry)
+        return reference_library(retry)
     raise explain_failure(request.replace(path=path), system_text)
 
 
-def _image_for(file: str, signature: Signature | None, request: Request) -> Image:
-    image = _images.get(file)
-    if image and image.is_abandoned and not image.claims:
+def _mapping_for(file: str, signature: Signature | None, request: Request) -> Mapping:
+    mapping = _mappings.get(file)
+    if mapping and mapping.is_abandoned and not mapping.references:
         from pyrtmod.dso.misfits import gives_way
 
-        if gives_way(image, signature, request):
-            _superseded.setdefault(file, []).append(_images.pop(file))
-            image = None
-    if image and (image.claims or system.is_mapped(image.path)):
-        return image
-    image = Image(file, signature)
+        if gives_way(mapping, signature, request):
+            _superseded.setdefault(file, []).append(_mappings.pop(file))
+            mapping = None
+    if mapping and (mapping.references or system.is_mapped(mapping.path)):
+        return mapping
+    mapping = Mapping(file, signature)
     if file in _superseded:
         from pyrtmod.dso.misfits import name_successor
 
-        name_successor(image, _superseded[file])
-    return image
+        name_successor(mapping, _superseded[file])
+    return mapping
 
 
-def _open(image: Image, request: Request) -> None:
+def _open(mapping: Mapping, request: Request) -> None:
     is_special = request.symbols or request.copy or request.tree
-    if (request.services and not image.services) or (is_special and not image.handle):
-        from pyrtmod.guards.scopes import HeldSignals
+    if (request.services and not mapping.services) or (is_special and not mapping.handle):
+        from pyrtmod.process.call_state import HeldSignals
 
         with HeldSignals():  # a stub takes descriptors, and more than one step
-            stub = system.open_stub(image.path, request, image.handles)
-            if not image.handle:
-                _open_file(image, request)
-                image.own_files = [node.path for node in request.tree if node.path and node.rival]
-                if stub and image.own_files:  # its own handle leads to their namesakes
-                    image.scope = stub
+            stub = system.open_stub(mapping.path, request, mapping.handles)
+            if not mapping.handle:
+                _open_file(mapping, request)
+                mapping.own_files = [node.path for node in request.tree if node.path and node.conflicts_with]
+                if stub and mapping.own_files:  # its own handle leads to their namesakes
+                    mapping.scope = stub
             if stub:
-                image.symbols, image.services = request.symbols or image.symbols, request.services
-    elif not image.handle:
-        _open_file(image, request)
+                mapping.symbols, mapping.services = request.symbols or mapping.symbols, request.services
+    elif not mapping.handle:
+        _open_file(mapping, request)
 
 
-def _open_file(image: Image, request: Request) -> None:
-    image.deepbind, image.search, image.own_files = request.deepbind, request.search, ()
-    image.scope = image.handle = system.open(image.path, request, image.handles)
+def _open_file(mapping: Mapping, request: Request) -> None:
+    mapping.deepbind, mapping.search, mapping.own_files = request.deepbind, request.search, ()
+    mapping.scope = mapping.handle = system.open(mapping.path, request, mapping.handles)
 
 
-def _release(image: Image, token: object, kept: dict[Any, Any], pins: set[str], closing: list[list[int]]) -> None:
+def _release(mapping: Mapping, token: object, kept: dict[Any, Any], pins: set[str], closing: list[list[int]]) -> None:
     """A signal may cut this short anywhere, and it is then called again with the same `closing`."""
     with _lock.held():
         for key, callback in kept.items():
-            if image.kept.setdefault(key, callback) is not callback:  # C may hold either one
-                image.kept[id(callback)] = callback
+            if mapping.kept.setdefault(key, callback) is not callback:  # C may hold either one
+                mapping.kept[id(callback)] = callback
         if pins:
-            image.is_abandoned = True
-        image.claims.discard(token)
-        if image.claims or image.is_abandoned or not (image.handles or closing):
+            mapping.is_abandoned = True
+        mapping.references.discard(token)
+        if mapping.references or mapping.is_abandoned or not (mapping.handles or closing):
             return
-        closing.append(image.handles)  # apart from the image, which a destructor may open again
-        image.handle, image.services, image.handles = 0, {}, []
+        closing.append(mapping.handles)  # apart from the mapping, which a destructor may open again
+        mapping.handle, mapping.services, mapping.handles = 0, {}, []
         is_gone = system.close(closing[0])
-        if not image.claims and (is_gone or not system.is_mapped(image.path)):
-            _images.pop(image.file, None)
+        if not mapping.references and (is_gone or not system.is_mapped(mapping.path)):
+            _mappings.pop(mapping.file, None)
 
 
 def refuse_if_overwritten(path: str, signature: Signature | None) -> None:
     """To be asked before the system loader is: it crashes on a mapping that was overwritten."""
-    image = _images.get(path)
-    if image and signature != image.signature and image.is_same_file(signature):
+    mapping = _mappings.get(path)
+    if mapping and signature != mapping.signature and mapping.is_same_file(signature):
         from pyrtmod.dso.misfits import refuse_if_damaged
 
-        refuse_if_damaged(image, signature)
+        refuse_if_damaged(mapping, signature)

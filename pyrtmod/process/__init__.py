@@ -1,0 +1,1 @@
+"""Staying sound among threads, forks, signals and the collector."""

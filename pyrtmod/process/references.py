@@ -1,0 +1,77 @@
+"""The one lifetime rule: something native is released when the last use of its reference ends."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+from _functools import partial  # type: ignore[import-not-found]  # `functools` is slow
+from _weakref import ref
+
+from pyrtmod.errors import log_failure
+from pyrtmod.process.c_api import immortalize
+from pyrtmod.process.call_state import HeldSignals
+from pyrtmod.process.finalizers import finalizer
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+    from typing import Any
+
+
+_NativeFunction: type = ctypes._CFuncPtr  # type: ignore[attr-defined]
+
+
+class RepeatableReference:
+    """Calls `release(*arguments)` once nothing refers to it, except at interpreter exit.
+
+    If a signal cuts the release short, it is called again. `Reference` is for those that must not be.
+    """
+
+    __slots__ = ("_finalizer", "_last")
+
+    def __init__(self, release: Callable[..., object], *arguments: Any) -> None:
+        # The cycle collector runs finalizers in no particular order, and a later one may still use
+        # what is referred to here. So there this one only makes a last one, which dies after them all.
+        self._last: list[Any] = []
+        self._finalizer = finalizer(_let_go, release, arguments, self._last)
+        # Only the collector clears this reference before the finalizer runs. It surely does so
+        # only for one that has a callback, to an object no older than the finalizer.
+        witness: set[None] = set()
+        self._last += witness, ref(witness, id)
+
+
+# Default arguments, because module globals may be gone at shutdown.
+def _let_go(
+    release: Callable[..., object],
+    arguments: tuple[Any, ...],
+    last: list[Any] | None = None,
+    exiting: Callable[[], bool] = sys.is_finalizing,
+    keep: Callable[[object], object] = immortalize,
+) -> None:
+    if exiting():
+        keep((release, arguments))
+    elif last and last[1]() is None:
+        last.append(finalizer(_let_go, release, arguments))
+    else:
+        release(*arguments)
+
+
+class Reference(RepeatableReference):
+    """Calls `release(*arguments)` once, when nothing refers to it, except at interpreter exit."""
+
+    __slots__ = ()
+
+    def __init__(self, release: Callable[..., object], *arguments: Any) -> None:
+        once = map(partial.__call__, [partial(release, *arguments)])
+        if isinstance(release, _NativeFunction):  # no handler runs in the middle of that
+            super().__init__(next, once, None)
+        else:
+            super().__init__(_release_once, once)
+
+
+def _release_once(once: Iterator[object]) -> None:
+    with HeldSignals():
+        try:
+            next(once, None)
+        except Exception as error:
+            log_failure("releasing a native resource failed", error)
