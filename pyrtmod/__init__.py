@@ -47,24 +47,34 @@ __all__ = [
     "UnresolvedSymbolWarning",
 ]  # fmt: skip
 
-_ON_FIRST_USE = {
-    "arrays.dtypes": ("DataType", "Device"),
-    "arrays.tensor": ("Tensor", "empty", "from_dlpack", "tensor"),
-    "cabi.callbacks": ("callback",),
-    "dso.flags": ("dlopen_flags", "reset_dlopen_flags", "set_dlopen_flags"),
-    "dso.library": ("DSOLibrary",),
-    "dso.search": ("find_library",),
-    "function": ("Function",),
-    "load.inspection": ("inspect_library",),
-    "load": ("load_module",),
-    "module": ("Module",),
-    "plugins": ("Plugin", "discover_plugins", "load_plugins"),
-    "resources": ("Handle", "release_all"),
-    "resources.manager": ("ResourceManager", "default_resources"),
-    "tvm.models.graph": ("load_graph_model",),
-    "tvm.objects": ("get_object_type",),
-    "tvm.weights": ("load_params",),
-}
+_ON_FIRST_USE = [
+    "pyrtmod.arrays.dtypes:DataType",
+    "pyrtmod.arrays.dtypes:Device",
+    "pyrtmod.arrays.tensor:Tensor",
+    "pyrtmod.arrays.tensor:empty",
+    "pyrtmod.arrays.tensor:from_dlpack",
+    "pyrtmod.arrays.tensor:tensor",
+    "pyrtmod.cabi.callbacks:callback",
+    "pyrtmod.dso.flags:dlopen_flags",
+    "pyrtmod.dso.flags:reset_dlopen_flags",
+    "pyrtmod.dso.flags:set_dlopen_flags",
+    "pyrtmod.dso.library:DSOLibrary",
+    "pyrtmod.dso.search:find_library",
+    "pyrtmod.function:Function",
+    "pyrtmod.load.inspection:inspect_library",
+    "pyrtmod.load:load_module",
+    "pyrtmod.module:Module",
+    "pyrtmod.plugins:Plugin",
+    "pyrtmod.plugins:discover_plugins",
+    "pyrtmod.plugins:load_plugins",
+    "pyrtmod.resources:Handle",
+    "pyrtmod.resources:release_all",
+    "pyrtmod.resources.manager:ResourceManager",
+    "pyrtmod.resources.manager:default_resources",
+    "pyrtmod.tvm.models.graph:load_graph_model",
+    "pyrtmod.tvm.objects:get_object_type",
+    "pyrtmod.tvm.weights:load_params",
+]
 # The parts that the generic ones know nothing of. Nothing is imported until it is used.
 _registry.ABIS.update(  # in the order of detection
     ffi=("tvm-ffi", "pyrtmod.tvm.detect:detect"),
@@ -99,8 +109,8 @@ def __dir__() -> list[str]:
 if not TYPE_CHECKING:  # so that type checkers still catch a misspelled name
 
     def __getattr__(name: str) -> object:
-        for module, names in _ON_FIRST_USE.items():
-            if name in names:
-                value = globals()[name] = _registry.imported(f"pyrtmod.{module}:{name}")
+        for export in _ON_FIRST_USE:
+            if export.endswith(f":{name}"):
+                value = globals()[name] = _registry.imported(export)
                 return value
         raise AttributeError(f"module 'pyrtmod' has no attribute {name!r}")
