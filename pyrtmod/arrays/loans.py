@@ -9,8 +9,9 @@ from collections import deque
 from itertools import islice
 
 from pyrtmod.process.c_api import immortalize
-from pyrtmod.process.call_state import is_main_thread, thread
+from pyrtmod.process.call_state import thread
 from pyrtmod.process.finalizers import finalizer
+from pyrtmod.process.signals import is_main_thread
 
 _OLD_LOANS_PER_ROUND = 32
 

@@ -12,9 +12,10 @@ from types import BuiltinMethodType, MethodType, MethodWrapperType
 from pyrtmod.arrays import loans
 from pyrtmod.cabi.types import Pointer
 from pyrtmod.errors import ARGUMENT_ERRORS, in_context, log_failure
-from pyrtmod.process.call_state import CallScope, deliver_signals, run_callback, thread
+from pyrtmod.process.call_state import CallScope, native_entry, run_callback, thread
 from pyrtmod.process.locks import ForkSafeLock
 from pyrtmod.process.references import Reference
+from pyrtmod.process.signals import is_interruption
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -93,7 +94,7 @@ class Callback(Reference):
         thunk = _adopt(owner, kind)
         if thunk is None:
             target = _Target(signature, on_error)
-            thunk = signature.callback_class(target.enter)
+            thunk = signature.callback_class(native_entry(target.enter, target.interrupted, on_error))
             thunk.target = target
         self.target: _Target = thunk.target
         self.target.find = lambda: function
@@ -154,10 +155,6 @@ class _Target:
             scope = latest
         try:
             if scope is not None:
-                try:
-                    deliver_signals()
-                except BaseException as interruption:  # not the callback's failure, so that runs
-                    scope.fail(interruption)
                 _, skip_until = scope.kept.get(self, (0, 0))
                 if skip_until and monotonic() < skip_until:
                     return self.on_error
@@ -169,6 +166,9 @@ class _Target:
         except BaseException as error:
             self._report(error, scope)
             return self.on_error
+
+    def interrupted(self, error: BaseException) -> None:
+        self._report(error, thread.scope)
 
     def _kept(self, value: Any) -> Any:
         """For text, the address of a copy that stays, since nothing says when C is done with it."""
@@ -182,7 +182,7 @@ class _Target:
             log_failure(f"the callback {self.find()!r} raised outside any call", error)
             return
         scope.fail(error)
-        if scope.is_interruption(error):
+        if is_interruption(error):
             return
         failures, _ = scope.kept.get(self, (0, 0))
         scope.kept[self] = failures + 1, monotonic() + _SKIP_SECONDS

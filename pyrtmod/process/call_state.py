@@ -17,8 +17,8 @@ from struct import Struct
 from time import monotonic
 
 from pyrtmod.process.c_api import python_api
-from pyrtmod.process.locks import after_fork
-from pyrtmod.process.threads import in_subinterpreter, os_threads
+from pyrtmod.process.signals import is_interruption, is_main_thread, run_pending_handlers, uninterrupted_entry
+from pyrtmod.process.threads import ThreadLocal, in_subinterpreter, os_threads
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,15 +28,12 @@ if TYPE_CHECKING:
 
     Handler = Callable[[int, FrameType | None], object]
 
-_ThreadLocal: Any = vars(os_threads)["_local"]
 
-
-class _ThreadState(_ThreadLocal):  # type: ignore[misc]
+class _ThreadState(ThreadLocal):  # type: ignore[misc]
     scope: CallScope | None = None  # of the native call in progress
     reported: BaseException | None = None  # what native code last gave as its reason to fail
     is_foreign = False  # whether native code, not Python, started this thread's current work
     hold: HeldSignals | None = None
-    is_main: bool | None = None  # None until it is asked
 
 
 class _StateByThreadId:
@@ -50,17 +47,6 @@ class _StateByThreadId:
 
 
 thread: _ThreadState = _StateByThreadId() if in_subinterpreter else _ThreadState()  # type: ignore[assignment]
-after_fork(lambda: setattr(thread, "is_main", None))
-
-
-def is_main_thread() -> bool:
-    """Whether this is the main thread of the main interpreter, which runs signal handlers."""
-    if thread.is_main is None:
-        try:
-            _signal.signal(_signal.SIGINT, None)  # the thread is checked first, then the handler
-        except (TypeError, ValueError) as refusal:
-            thread.is_main = isinstance(refusal, TypeError)
-    return bool(thread.is_main)
 
 
 # The signals whose handlers customarily raise: Ctrl-C, shutdown and timeouts.
@@ -129,12 +115,7 @@ class _StandIn:
             hold.waiting.append((self, monotonic()))
 
     def run(self, frame: FrameType | None = None) -> None:
-        try:
-            self.handler(self.number, frame or sys._getframe())
-        except BaseException as error:
-            if thread.scope is not None:
-                thread.scope.interruption = error
-            raise
+        self.handler(self.number, frame or sys._getframe())
 
 
 class HeldSignals:
@@ -150,7 +131,7 @@ class HeldSignals:
         self._outer = thread.hold
         try:
             self.active, thread.hold = True, self
-            if thread.is_main or is_main_thread():
+            if is_main_thread():
                 self._replace_handlers()
         except BaseException:  # a signal came before its handler was replaced
             self.__exit__()
@@ -201,59 +182,72 @@ class HeldSignals:
                 raise
 
 
-class CallScope(HeldSignals):
+class CallScope:
     """Open around a native call with `with`; pool threads share their launcher's scope."""
 
-    __slots__ = ("context", "error", "interruption", "kept", "_outer_scope")
-
-    patience = float("inf")
+    __slots__ = ("context", "error", "kept", "active", "_outer")
 
     def __init__(self, context: Any = None) -> None:
         self.context = context
         self.error: BaseException | None = None
-        self.interruption: BaseException | None = None  # what a signal's handler last raised
         self.kept: dict[Any, Any] = {}  # whatever must live until the call ends
 
     def __enter__(self) -> CallScope:
-        self._outer_scope = thread.scope
-        HeldSignals.__enter__(self)
+        self._outer, self.active = thread.scope, True
         thread.scope = self
         return self
 
+    @uninterrupted_entry
     def __exit__(self, *exception: object) -> None:
-        self.kept.clear()
-        outer = self._outer_scope
-        thread.scope = outer if outer is not None and outer.active else None
-        if self.interruption is not None and thread.scope is not None:
-            thread.scope.interruption = self.interruption
-        self.error = self.interruption = self.context = None
-        HeldSignals.__exit__(self)
-
-    def is_interruption(self, error: BaseException) -> bool:
-        return error is self.interruption or isinstance(error, KeyboardInterrupt)
+        try:
+            # Greenlets that switch inside their blocks end them in any order.
+            self.active, outer = False, self._outer
+            thread.scope = outer if outer is not None and outer.active else None
+        finally:
+            self.error = self.context = None
+            self.kept.clear()
 
     def fail(self, error: BaseException) -> None:
         """Remember the first exception of this call, or the interrupt that came after it."""
         if self.error is None:
             self.error = error
-        elif self.is_interruption(error) and not isinstance(self.error, KeyboardInterrupt):
-            if error is not self.error:
-                error.__context__ = self.error
+        elif error is not self.error and is_interruption(error) and not isinstance(self.error, KeyboardInterrupt):
+            error.__context__ = self.error
             self.error = error
 
 
-def deliver_signals() -> None:
-    """Run the handlers of signals that came to this thread during its native call."""
-    if thread.hold is not None and thread.hold.waiting:
-        thread.hold.deliver_signals()
+def native_entry(
+    run: Callable[..., Any], report: Callable[[BaseException], object], on_error: object
+) -> Callable[..., Any]:
+    """`run` as a function that ctypes may call from C, since no exception ever leaves it.
+
+    If `run` raises, `report` gets the exception and C gets `on_error`. A signal that came while C
+    ran is not `run`'s failure: `report` gets what its handler raised, and `run` goes ahead.
+    """
+
+    def enter(*arguments: Any) -> Any:
+        try:
+            try:
+                run_pending_handlers()
+            except BaseException as interruption:
+                report(interruption)
+            return run(*arguments)
+        except BaseException as error:
+            try:
+                report(error)
+            except BaseException as interruption:  # there is no call in here, so no third one
+                if thread.scope is not None:
+                    thread.scope.error = interruption
+            return on_error
+
+    return uninterrupted_entry(enter)
 
 
 def run_callback(function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
-    """Run the user's code inside a native call, open to Ctrl-C. The caller catches everything."""
-    scope, hold, was_foreign = thread.scope, thread.hold, thread.is_foreign
-    thread.is_foreign = was_foreign or scope is None
+    """Run the user's code inside a native call. The caller catches everything."""
+    scope, was_foreign = thread.scope, thread.is_foreign
     try:
-        thread.hold = None
+        thread.is_foreign = was_foreign or scope is None
         return function(*arguments)
     finally:
-        thread.scope, thread.hold, thread.is_foreign = scope, hold, was_foreign
+        thread.scope, thread.is_foreign = scope, was_foreign

@@ -28,6 +28,7 @@ def _unpatched(module: Any) -> Any:
 
 
 os_threads = _unpatched(_thread)
+ThreadLocal: Any = vars(os_threads)["_local"]
 in_subinterpreter = (
     python_api("PyInterpreterState_Get", ctypes.c_void_p)() != python_api("PyInterpreterState_Main", ctypes.c_void_p)()
 )

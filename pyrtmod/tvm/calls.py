@@ -19,6 +19,7 @@ from pyrtmod.arrays.tensor import Tensor, as_tensor, copy_of, view
 from pyrtmod.errors import CallError
 from pyrtmod.function import Function, specialize
 from pyrtmod.process.call_state import CallScope, thread
+from pyrtmod.process.signals import is_interruption
 from pyrtmod.resources import InUse
 from pyrtmod.tvm import conventions as codes
 from pyrtmod.tvm.codec import Outgoing, driver_among
@@ -66,13 +67,11 @@ class SharedScope(CallScope):
     def __init__(self, host: Host | None = None, reference: LibraryReference | None = None) -> None:
         CallScope.__init__(self, (host, reference))
         self.idle_for = host  # None during a call, so that one nested in it takes another scope
-        self.waiting = []
 
     def tidy(self) -> None:
         """Do between two calls what the end of a scope would."""
         self.error = None
         self.kept.clear()
-        self.deliver_signals()
 
 
 _NO_SCOPE = SharedScope()
@@ -187,7 +186,7 @@ class Kernel:
         result: Any,
         outgoing: Outgoing | None = None,
     ) -> Any:
-        host, scope = self.host, thread.hold
+        host, scope = self.host, thread.scope
         if not host.calls_back:
             return self.conclude(_NO_SCOPE, self.native(*arguments), result, reference, outgoing)
         thread.reported = None
@@ -219,7 +218,7 @@ class Kernel:
         value = None if result[0] == none else self.finish(result, reference, outgoing)
         result[0] = none
         # The library may recover from a callback's failure, but not from Ctrl-C.
-        if scope.error is not None and (scope.is_interruption(scope.error) or not isinstance(scope.error, Exception)):
+        if scope.error is not None and (is_interruption(scope.error) or not isinstance(scope.error, Exception)):
             raise scope.error
         return value
 
@@ -285,7 +284,7 @@ class Series:
 
     def __call__(self, *tensors: Tensor) -> None:
         first = self._calls[0][0]
-        host, reference, scope = first.host, first.acquire(), thread.hold
+        host, reference, scope = first.host, first.acquire(), thread.scope
         if not host.calls_back:
             scope = _NO_SCOPE
         elif type(scope) is not SharedScope or scope.idle_for is not host:

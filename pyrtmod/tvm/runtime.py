@@ -17,8 +17,9 @@ from pyrtmod.dso.mappings import Request
 from pyrtmod.dso.search import folders_in
 from pyrtmod.dso.systems import system
 from pyrtmod.errors import CallError, Problem, cannot_load
-from pyrtmod.process.call_state import CallScope, deliver_signals, is_main_thread, thread
+from pyrtmod.process.call_state import CallScope, thread
 from pyrtmod.process.locks import ForkSafeLock
+from pyrtmod.process.signals import is_interruption, is_main_thread
 from pyrtmod.tvm import conventions as codes
 from pyrtmod.tvm.detect import RUNTIME_NAMES
 from pyrtmod.tvm.services import entry_point
@@ -209,11 +210,7 @@ def _check_signals() -> int:
     scope = thread.scope
     if scope is None:
         return 0
-    try:
-        deliver_signals()
-    except BaseException as error:
-        scope.fail(error)
-    return -1 if scope.error is not None and scope.is_interruption(scope.error) else 0
+    return -1 if scope.error is not None and is_interruption(scope.error) else 0
 
 
 def _of_python(name: str) -> c_void_p:

@@ -21,7 +21,7 @@ from pyrtmod.binary import decode_name
 from pyrtmod.errors import CallError, NotFoundError, did_you_mean
 from pyrtmod.module import find_in
 from pyrtmod.process.c_api import immortalize
-from pyrtmod.process.call_state import CallScope, deliver_signals, run_callback, thread
+from pyrtmod.process.call_state import CallScope, run_callback, thread
 from pyrtmod.process.locks import ForkSafeLock
 from pyrtmod.tvm import conventions as codes
 from pyrtmod.tvm import pool
@@ -95,7 +95,6 @@ def serve(function: Callable[..., Any], values: Sequence[Value], caller: Context
     # These may lie on the kernel's stack.
     outgoing.transient = [view for (code, _), view in pairs if code == codes.DLTENSOR and view]
     try:
-        deliver_signals()  # Ctrl-C stops a kernel, which has a status to say so
         if host.launches:
             function = functools.partial(call_on_cpu, function)
         result = run_callback(function, arguments)
@@ -221,7 +220,6 @@ def _free_workspace(device: int, index: int, address: int) -> int:
 
 
 def _launch(task: int, closure: int, count: int) -> None:
-    deliver_signals()  # Ctrl-C stops a kernel at its next region
     pool.launch(_current_host(), task, closure, count)
 
 
