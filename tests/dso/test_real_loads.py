@@ -168,4 +168,4 @@ def test_nvidias_wheels(cc):
 def test_the_trial_of_packed_relocations_agrees_with_glibcs_version():
     from pyrtmod.dso.systems import glibc, stubs, system
 
-    assert stubs.applies_packed_relocations(system) == (glibc.glibc_version() >= (2, 36))
+    assert stubs.applies_packed_relocations(system) == (glibc.GLIBC_VERSION >= (2, 36))

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import ctypes
 import sys
+
+from pyrtmod.process.libc import IS_GLIBC
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -97,7 +98,7 @@ def _this_system() -> System:
         from pyrtmod.dso.systems.macos import MacOS
 
         return MacOS()
-    elif hasattr(ctypes.pythonapi, "gnu_get_libc_version"):
+    elif IS_GLIBC:
         from pyrtmod.dso.systems.glibc import Glibc
 
         return Glibc()

@@ -6,6 +6,7 @@ import os
 
 from pyrtmod.binary.elf import DT_STRTAB
 from pyrtmod.dso.systems.posix import ElfSystem, Words, dynamic_entries, file_at, link_map
+from pyrtmod.process.libc import GLIBC_VERSION
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,21 +17,12 @@ if TYPE_CHECKING:
 LOADER_CACHE = "/etc/ld.so.cache"
 
 
-def glibc_version() -> tuple[int, ...]:
-    try:
-        text = os.confstr("CS_GNU_LIBC_VERSION") or ""
-    except (OSError, ValueError):  # another C library that poses as glibc
-        return ()
-    return tuple(int(part) for part in text.rpartition(" ")[2].split(".") if part.isdecimal())
-
-
 class Glibc(ElfSystem):
     c_library = "glibc"
 
     def __init__(self) -> None:
-        version = glibc_version()
-        self.supplies_symbols = version >= (2, 28)  # since when it honours absolute symbols
-        self.refuses_executable_stack = version >= (2, 41)
+        self.supplies_symbols = GLIBC_VERSION >= (2, 28)  # since when it honours absolute symbols
+        self.refuses_executable_stack = GLIBC_VERSION >= (2, 41)
 
     def close(self, handles: list[int]) -> bool:
         # Asking by name would open the file again. A handle is the address of its `link_map`.

@@ -1,0 +1,17 @@
+"""Which C library this process runs on."""
+
+import ctypes
+import sys
+
+
+def _glibc_version() -> tuple[int, ...]:
+    if sys.platform != "linux" or not hasattr(ctypes.pythonapi, "gnu_get_libc_version"):
+        return ()
+    get_version = ctypes.pythonapi["gnu_get_libc_version"]
+    get_version.restype = ctypes.c_char_p
+    return tuple(int(part) for part in get_version().split(b".") if part.isdigit())
+
+
+GLIBC_VERSION = _glibc_version()  # such as (2, 36); empty on any other C library
+IS_GLIBC = bool(GLIBC_VERSION)
+IS_MUSL = sys.platform == "linux" and not IS_GLIBC  # musl has no mark of its own
