@@ -6,21 +6,16 @@ import functools
 import os
 import stat
 import sys
+from collections.abc import Callable, Iterator
+from importlib.metadata import Distribution, EntryPoint, distributions
+from typing import Any
 
 from pyrtmod import registry
 from pyrtmod.dso.search import LIBRARY_SUFFIXES, clean_folders, folders_in, split_suffix
 from pyrtmod.errors import LoadError, warn
 from pyrtmod.load import load_module
-from pyrtmod.module import NativeModule
+from pyrtmod.module import Module, NativeModule
 from pyrtmod.process.locks import ForkSafeLock
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
-    from importlib.metadata import Distribution, EntryPoint
-    from typing import Any
-
-    from pyrtmod.module import Module
 
 GROUP = "pyrtmod.functions"
 _lock = ForkSafeLock()
@@ -117,8 +112,6 @@ def _entry_points() -> dict[str, Plugin]:
 
 @functools.lru_cache(1)
 def _scan(state: object) -> dict[str, Plugin]:
-    from importlib.metadata import distributions
-
     found: dict[str, Plugin] = {}
     for distribution in distributions():
         try:
@@ -134,20 +127,18 @@ def _scan(state: object) -> dict[str, Plugin]:
 
 def _is_shadowed(distribution: Distribution) -> bool:
     """Whether another installation of it comes first on sys.path, and so is the one imported."""
-    from importlib.metadata import distributions
-
-    name = distribution.name if "Name" in distribution.metadata else None
+    try:
+        name = distribution.metadata["Name"] if "Name" in distribution.metadata else None
+    except (OSError, ValueError):  # its METADATA is absent or is no text, which its entry points can do without
+        return False
     first = next(iter(distributions(name=name)), None) if name else None
     return first is not None and first.locate_file("") != distribution.locate_file("")
 
 
 def _plugin_folders() -> list[str]:
+    import platformdirs  # a registry miss needs only the entry points
+
     folders = folders_in("PYRTMOD_PLUGIN_PATH")
-    try:
-        import platformdirs
-    except ImportError:
-        warn("platformdirs is not installed, so the user and site plugin folders were not searched")
-        return folders
     site = platformdirs.site_data_dir("pyrtmod", appauthor=False, multipath=True).split(os.pathsep)
     for data in (platformdirs.user_data_dir("pyrtmod", appauthor=False), *site):
         if os.path.isabs(data):

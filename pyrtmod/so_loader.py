@@ -54,7 +54,7 @@ def loadfile_so(path: Name, fmt: str = "", **options: Unpack[Options]) -> Module
 
 def _open(file: str, copy: PrivateCopy | None, options: Options) -> Module:
     if options.get("isolated"):
-        from pyrtmod.isolation.module import open_isolated
+        from pyrtmod.isolation.proxy import open_isolated
 
         return record_origin(open_isolated, file, copy, options)
     return record_origin(open_module, file, copy, options)

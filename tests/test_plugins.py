@@ -63,10 +63,13 @@ def test_world_writable_is_skipped(folder, lib, opened):
         assert native() == {}
 
 
-def test_unreadable_metadata_stops_nothing(tmp_path, monkeypatch):
+@pytest.mark.parametrize("metadata", [None, b"Name: \xff"], ids=["absent", "no text"])
+def test_unreadable_metadata_stops_nothing(tmp_path, monkeypatch, metadata):
     for name, content in (("bad", b"\xff\xfe["), ("good", b"[pyrtmod.functions]\ngood.sqrt = math:sqrt")):
         (tmp_path / f"{name}-1.dist-info").mkdir()
         (tmp_path / f"{name}-1.dist-info" / "entry_points.txt").write_bytes(content)
+        if metadata:
+            (tmp_path / f"{name}-1.dist-info" / "METADATA").write_bytes(metadata)
     monkeypatch.syspath_prepend(tmp_path)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")

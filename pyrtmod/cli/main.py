@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import importlib
 import re
 import sys
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import pyrtmod
 from pyrtmod import registry
-from pyrtmod.cli import commands
 from pyrtmod.errors import printable, printable_lines
 
 # argparse takes "-1e5" and "-inf" for options. No real argument can hold a NUL.
@@ -42,14 +42,13 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"pyrtmod {pyrtmod.__version__}")
     subparsers = parser.add_subparsers(dest="command", required=True)
 
-    def command(run: Callable[[Any], int], summary: str) -> argparse.ArgumentParser:
-        subparser = subparsers.add_parser(run.__name__, help=summary, description=summary)
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
+        subparser = subparsers.add_parser(name, help=summary, description=summary)
         subparser.register("type", None, lambda word: word.removeprefix(_SHIELD))
-        subparser.set_defaults(run=run)
         return subparser
 
     library, header = "a path, or a name such as z", "a name such as zlib.h, or a path"
-    call = command(commands.call, "call a C function, a kernel or a model")
+    call = command("call", "call a C function, a kernel or a model")
     call.add_argument("library", help=library)
     call.add_argument("function", help="a C prototype, or a name that a header or the library describes")
     call.add_argument(
@@ -64,12 +63,12 @@ def _parser() -> argparse.ArgumentParser:
     call.add_argument("--isolated", action="store_true", help="report a crash instead of sharing it")
     call.add_argument("--timeout", type=_seconds, metavar="SECONDS", help="implies --isolated")
 
-    bind = command(commands.bind, "write a typed Python module for a C library")
+    bind = command("bind", "write a typed Python module for a C library")
     bind.add_argument("library", help=library)
     bind.add_argument("header", nargs="+", help=header)
     bind.add_argument("-o", "--output", metavar="FILE.py", help="by default it is printed")
 
-    inspect = command(commands.inspect, "describe a library without running it")
+    inspect = command("inspect", "describe a library without running it")
     subject = inspect.add_mutually_exclusive_group(required=True)
     subject.add_argument("library", nargs="?", help=library)
     subject.add_argument(
@@ -86,8 +85,8 @@ def _parser() -> argparse.ArgumentParser:
         help = "search it first for the library and its dependencies"
         _add_repeated(loading, "-L", dest="search", metavar="FOLDER", help=help)
 
-    command(commands.plugins, "list the plugins that would be loaded")
-    cache = command(commands.cache, "show or clear the copies of libraries and the records of headers")
+    command("plugins", "list the plugins that would be loaded")
+    cache = command("cache", "show or clear the copies of libraries and the records of headers")
     cache.add_argument("--clear", action="store_true", help="remove them all")
     return parser
 
@@ -102,7 +101,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     with warnings.catch_warnings():
         warnings.showwarning = _show_warning
         try:
-            status: int = options.run(options)
+            # Each command has a file of its name, and pays only for its own imports.
+            status: int = importlib.import_module(f"pyrtmod.cli.{options.command}").run(options)
             sys.stdout.flush()
         except KeyboardInterrupt:
             return 130

@@ -1,40 +1,25 @@
-"""The parent's side of one worker process: start it, ask it, and learn how it ended."""
+"""Requests to one worker. Its death, or a reply that is overdue, becomes an exception."""
 
 import atexit
-import ctypes
-import functools
-import itertools
-import os
 import pickle
 import signal
 import sys
 import time
 import weakref
-from abc import ABC, abstractmethod
 from collections import deque
-from contextlib import suppress
-from io import FileIO
 from typing import Any
 
 from pyrtmod.arrays.memory import ALIGNMENT, StoragePool
 from pyrtmod.errors import ClosedError, WorkerCrashedError, log_failure
-from pyrtmod.isolation import (
-    KEPT_BYTES,
-    Arena,
-    Channel,
-    Disconnected,
-    Readiness,
-    avoiding_standard_streams,
-    is_from_handler,
-    when_consumed,
-)
-from pyrtmod.isolation.command import STARTING, require_command, worker_command
-from pyrtmod.process.locks import ForkSafeLock, after_fork
+from pyrtmod.isolation.channel import Channel, Disconnected
+from pyrtmod.isolation.command import require_command
+from pyrtmod.isolation.descriptors import when_consumed
+from pyrtmod.isolation.process import EXIT_SECONDS, WorkerProcess
+from pyrtmod.isolation.shared_memory import KEPT_BYTES, SharedMemory
+from pyrtmod.process.locks import ForkSafeLock
 from pyrtmod.process.references import Reference
 from pyrtmod.resources import RemoteOwner
 
-_EXIT_SECONDS = 2
-_KILL_SECONDS = 10
 _START_SECONDS = 120
 _CHECK_SECONDS = 0.25  # some other process may keep the pipe open past a crash
 _ILLEGAL_STATUSES = (-signal.SIGILL, 0xC000001D)  # the second is Windows's
@@ -43,173 +28,6 @@ _ILLEGAL_INSTRUCTION = (
     "this one, or rebuild it here or without -march=native"
     "\n  otherwise it reached a trap that the compiler put in, as for __builtin_trap()"
 )
-
-
-def _add_pipe(files: list[FileIO]) -> list[FileIO]:
-    """Gives the reading and the writing end."""
-    files.extend(map(FileIO, itertools.chain.from_iterable(when_consumed(os.pipe)), ("r", "w")))
-    return files[-2:]
-
-
-def _add_nameless_file(files: list[FileIO]) -> FileIO:
-    if hasattr(os, "memfd_create"):
-        try:
-            files.extend(map(FileIO, when_consumed(os.memfd_create, "pyrtmod-arrays"), ["r+"]))
-            return files[-1]
-        except OSError as error:
-            if is_from_handler(error):
-                raise
-    import tempfile
-
-    with tempfile.TemporaryFile() as file:
-        files.extend(map(FileIO, when_consumed(os.dup, file.fileno()), ["r+"]))
-    return files[-1]
-
-
-class _Lifecycle(ABC):
-    """A worker's process and the parent's ends of its pipes.
-
-    It owns nothing until `start`, so that its owner can first make sure of a `stop`. Every other
-    method can be interrupted and called again.
-    """
-
-    def __init__(self) -> None:
-        self.is_stopped = False
-        self.exit_code: int | None = None  # negative for a signal
-        self._files: list[FileIO] = []
-        self._unreaped: list[Any] = []
-
-    @abstractmethod
-    def _spawn(self, inherited: list[FileIO]) -> None:
-        """In a process group of its own: the terminal's Ctrl-C is for the parent."""
-
-    @abstractmethod
-    def has_ended(self, within: float = 0) -> bool: ...
-
-    @abstractmethod
-    def _reap(self, child: Any) -> None: ...
-
-    def start(self) -> None:
-        _running.add(self)
-        files = self._files
-        with avoiding_standard_streams():
-            their_requests, self.requests = _add_pipe(files)
-            self.replies, their_replies = _add_pipe(files)
-            # Both ends stay open here, so that writing to it can never raise SIGPIPE.
-            their_lifeline, self._lifeline = _add_pipe(files)
-            self.memory = _add_nameless_file(files)
-            self._spawn([their_requests, their_replies, their_lifeline, self.memory])
-        their_requests.close()
-        their_replies.close()
-
-    def stop(self, patience: float = _EXIT_SECONDS) -> None:
-        """Ask it to exit, so that it releases its handles and flushes its output; then insist."""
-        self.is_stopped = True
-        try:
-            self._end(patience)
-        except BaseException:  # Ctrl-C
-            self._end(0)
-            raise
-
-    def _end(self, patience: float) -> None:
-        if patience and not self.has_ended():
-            self.requests.close()
-        if not self.has_ended(patience):
-            self._lifeline.write(b"!")
-            self.has_ended(_KILL_SECONDS)
-        for child in self._unreaped:
-            self._reap(child)
-        self.disown()
-
-    def disown(self) -> None:
-        self.is_stopped = True
-        self.forget_child()
-        for file in self._files:
-            file.close()
-        _running.discard(self)
-
-    def forget_child(self) -> None:
-        self._unreaped.clear()
-
-
-if sys.platform == "win32":
-    import msvcrt
-    import subprocess
-
-    class _Process(_Lifecycle):
-        def _spawn(self, inherited: list[FileIO]) -> None:
-            handles = [msvcrt.get_osfhandle(file.fileno()) for file in inherited]
-            for handle in handles:
-                os.set_handle_inheritable(handle, True)
-            child = subprocess.Popen(
-                worker_command(handles),
-                stdin=subprocess.DEVNULL,
-                env={**os.environ, STARTING: "1"},
-                startupinfo=subprocess.STARTUPINFO(lpAttributeList={"handle_list": handles}),
-                creationflags=subprocess.CREATE_NEW_PROCESS_GROUP,
-            )
-            self._unreaped.append(child)
-
-        def has_ended(self, within: float = 0) -> bool:
-            with suppress(subprocess.TimeoutExpired):
-                for child in self._unreaped:
-                    child.wait(within)
-                return True
-            return False
-
-        def _reap(self, child: Any) -> None:
-            child.kill()
-            self.exit_code = child.wait()
-
-        def forget_child(self) -> None:
-            for child in self._unreaped:
-                child.returncode = 0  # or Popen would warn that it still runs
-            super().forget_child()
-
-else:
-    # Not subprocess, which Ctrl-C can make lose a child, nor os, whose functions gevent replaces.
-    import posix
-
-    class _Process(_Lifecycle):
-        """The child is the worker's keeper, which reports how the worker ended."""
-
-        def _spawn(self, inherited: list[FileIO]) -> None:
-            self._report, reporting = _add_pipe(self._files)
-            self._readiness = Readiness(self._report.fileno())
-            os.set_blocking(self._report.fileno(), False)
-            sources = [file.fileno() for file in (*inherited, reporting)]
-            unused = (number for number in itertools.count(3) if number not in sources)
-            targets = list(itertools.islice(unused, len(sources)))
-            actions: list[tuple[object, ...]] = [
-                (os.POSIX_SPAWN_DUP2, *pair) for pair in zip(sources, targets, strict=True)
-            ]
-            for stream in (0, 1, 2):
-                if stream == 0 or not os.get_inheritable(stream):
-                    actions.append((os.POSIX_SPAWN_OPEN, stream, os.devnull, os.O_RDWR, 0))
-            command = worker_command(targets)
-            spawn = functools.partial(posix.posix_spawn, file_actions=actions, setpgroup=0)
-            with reporting:
-                self._unreaped.extend(when_consumed(spawn, command[0], command, _environment()))
-
-        def has_ended(self, within: float = 0) -> bool:
-            return not self._unreaped or self._readiness.wait(within)
-
-        def _reap(self, child: Any) -> None:
-            if report := self._report.read():
-                self.exit_code = int(report)
-            with suppress(ChildProcessError, ProcessLookupError):  # something else reaped it
-                if self.exit_code is None and not self.has_ended():
-                    os.kill(child, signal.SIGKILL)
-                status = posix.waitpid(child, 0)[1]
-                if self.exit_code is None:  # it never got as far as to report
-                    self.exit_code = os.waitstatus_to_exitcode(status)
-
-    def _environment() -> dict[bytes, bytes]:
-        """C's own, since `os.environ` misses what `os.putenv` and libraries have set."""
-        environ = ctypes.POINTER(ctypes.c_char_p).in_dll(ctypes.CDLL(None), "environ")
-        entries = list(itertools.takewhile(bool, iter(environ))) if environ else []
-        parts = (entry.partition(b"=") for entry in entries)
-        return {name: value for name, _, value in parts if name} | {STARTING.encode(): b"1"}
 
 
 class Worker(RemoteOwner):
@@ -225,13 +43,13 @@ class Worker(RemoteOwner):
         self.snapshots = StoragePool(ALIGNMENT, KEPT_BYTES)
         self._is_busy = False
         self._to_release: deque[int] = deque()
-        self._process = process = _Process()
+        self._process = process = WorkerProcess()
         # Two, because Ctrl-C can end a finalizer before its first line.
         self._stoppers = Reference(process.stop), Reference(process.stop)
         try:
             process.start()
             self._channel = Channel(process.replies.fileno(), process.requests.fileno())
-            self.arena = Arena(process.memory)
+            self.shared = SharedMemory(process.memory)
             _workers.add(self)
             self._exchange(None, "start-up", _START_SECONDS)
         except BaseException:
@@ -263,17 +81,17 @@ class Worker(RemoteOwner):
                 except Exception as error:
                     log_failure(f"{self.label} failed to release handles", error)
 
-    def stop(self, patience: float = _EXIT_SECONDS) -> None:
+    def stop(self, patience: float = EXIT_SECONDS) -> None:
         with self.lock.held():
             self._process.stop(patience)
             # Dead handles may refer to this object for long.
-            self.arena.unmap()
+            self.shared.unmap()
             self.snapshots = StoragePool(ALIGNMENT, 0)
 
     def trim(self) -> None:
         """After a call, give back the memory that only an unusually large one needs."""
         if not self.is_gone and not self._is_busy:
-            self.arena.trim()
+            self.shared.trim()
 
     def stop_if_idle(self) -> None:
         """For Python's exit. One that a daemon thread is using ends with its lifeline."""
@@ -355,8 +173,6 @@ class Worker(RemoteOwner):
         return error
 
 
-# Held from here, so that the collector never closes a pipe before its process is stopped.
-_running: set[_Lifecycle] = set()
 _workers: weakref.WeakSet[Worker] = weakref.WeakSet()
 
 
@@ -364,12 +180,3 @@ _workers: weakref.WeakSet[Worker] = weakref.WeakSet()
 def _stop_idle_workers() -> None:
     for worker in list(_workers):
         worker.stop_if_idle()
-
-
-def _disown_all() -> None:
-    """In a forked child: the workers are the parent's, and must end when it does."""
-    for process in list(_running):
-        process.disown()
-
-
-after_fork(_disown_all)

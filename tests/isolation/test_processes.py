@@ -166,7 +166,7 @@ def test_a_crash_is_named_whoever_reaps_children(path, handler):
 
 
 @pytest.mark.peers
-@pytest.mark.parametrize("first", ["", "import pyrtmod.isolation.module"])
+@pytest.mark.parametrize("first", ["", "import pyrtmod.isolation.proxy"])
 def test_under_gevent(path, first):
     need("gevent")
     code = f"""

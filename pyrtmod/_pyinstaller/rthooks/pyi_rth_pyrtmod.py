@@ -2,7 +2,7 @@
 
 
 def _serve_if_asked() -> None:
-    from pyrtmod.isolation.command import serve_if_asked
+    from pyrtmod.isolation.start import serve_if_asked
 
     serve_if_asked()
 

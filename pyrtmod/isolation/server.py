@@ -1,4 +1,4 @@
-"""The worker process: open one module and answer requests until the parent goes."""
+"""Inside the worker: open one module, and answer requests until the parent goes."""
 
 import ctypes
 import itertools
@@ -17,17 +17,9 @@ from pyrtmod.cabi.scope import Definitions
 from pyrtmod.cabi.types import Pointer, Record
 from pyrtmod.dso.cache import PrivateCopy
 from pyrtmod.errors import CallError, NotFoundError
-from pyrtmod.isolation import (
-    Arena,
-    Channel,
-    Disconnected,
-    RemoteObject,
-    Route,
-    SharedArray,
-    SharedBytes,
-    StructBytes,
-    map_leaves,
-)
+from pyrtmod.isolation.channel import Channel, Disconnected
+from pyrtmod.isolation.messages import RemoteObject, Route, SharedArray, SharedBytes, StructBytes, map_leaves
+from pyrtmod.isolation.shared_memory import SharedMemory
 from pyrtmod.load.library import open_module
 from pyrtmod.module import Module, NativeModule, follow
 from pyrtmod.resources import Handle, release_all
@@ -46,8 +38,8 @@ class _Unowned:
 class Server:
     """Each public method is a request."""
 
-    def __init__(self, arena: Arena) -> None:
-        self._arena = arena
+    def __init__(self, shared: SharedMemory) -> None:
+        self._shared = shared
         self._root = Module()
         self._functions: dict[int, tuple[Any, Declaration | None]] = {}
         self._objects: dict[int, Any] = {}
@@ -97,15 +89,15 @@ class Server:
             raise TypeError("the isolated module is a model, which has no C names")
         return module
 
-    def call(self, key: int, arguments: Any, named: Any, arena_size: int | None) -> Any:
-        """`arena_size` is None if the arguments are plain values."""
+    def call(self, key: int, arguments: Any, named: Any, shared_size: int | None) -> Any:
+        """`shared_size` is None if the arguments are plain values."""
         function, declaration = self._functions[key]
-        if arena_size is not None:
-            self._arena.map(arena_size)
+        if shared_size is not None:
+            self._shared.map(shared_size)
             arguments, named = map_leaves(self._incoming, (arguments, named))
         if declaration is None:
             return map_leaves(self._outgoing, function(*arguments, **named)), None
-        if arena_size is not None:
+        if shared_size is not None:
             arguments = [
                 declaration.parameters[position].ctype.from_buffer_copy(value.content)
                 if isinstance(value, StructBytes)
@@ -135,11 +127,11 @@ class Server:
         return target if isinstance(target, Handle) else Handle(target, _Unowned())
 
     def _incoming(self, value: Any) -> Any:
-        arena = self._arena
+        shared = self._shared
         if isinstance(value, SharedArray):
-            return view(arena.memory, arena.address + value.offset, value.shape, DataType(value.dtype))
+            return view(shared.memory, shared.address + value.offset, value.shape, DataType(value.dtype))
         if isinstance(value, SharedBytes):
-            return arena.address + value.offset
+            return shared.address + value.offset
         return self._objects[value.key] if isinstance(value, RemoteObject) else value
 
     def _outgoing(self, value: Any) -> Any:
@@ -179,7 +171,7 @@ def _answer(server: Server, method: str, *arguments: Any) -> bytes:
 
 def serve(requests: int, replies: int, memory: int) -> None:
     channel = Channel(requests, replies)
-    server = Server(Arena(FileIO(memory, "r+", closefd=False)))
+    server = Server(SharedMemory(FileIO(memory, "r+", closefd=False)))
     try:
         channel.send(pickle.dumps((True, None)))
         while True:  # no variable holds a message, which may be large, until the next one

@@ -1,0 +1,111 @@
+"""`pyrtmod call`: call one function, and print or save its results."""
+
+from __future__ import annotations
+
+import argparse
+import itertools
+import os
+import re
+from typing import Any
+
+import pyrtmod
+from pyrtmod.cabi.macros import forwarded_types
+from pyrtmod.cabi.module import CModule
+from pyrtmod.cabi.types import VOID, CType
+from pyrtmod.cli.npy import require_numpy, save_array
+from pyrtmod.cli.options import header_options
+from pyrtmod.cli.outputs import is_stream, require_writable, write_all
+from pyrtmod.cli.values import c_value, format_result, is_text, plain_value
+from pyrtmod.errors import printable, warn
+
+_OUTPUT = re.compile(r"(?P<path>.+\.npy)=(?P<dtype>\w+)(?::(?P<shape>.*))?", re.IGNORECASE)
+
+
+def run(options: argparse.Namespace) -> int:
+    settings = {"abi": options.abi, "timeout": options.timeout, "search": options.search}
+    settings["isolated"] = options.isolated or bool(options.timeout)
+    given = {name: value for name, value in settings.items() if value}
+    module: Any = pyrtmod.load_module(options.library, **given, **header_options(options))
+    function = _find(module, options)
+    if not callable(function):  # a constant or a variable
+        if options.arguments or options.output:
+            raise ValueError(f"{options.function} is not a function; name it alone to print it")
+        print(format_result(function))
+        return 0
+    types, result_type = _c_types(function, module, options.arguments)
+
+    input_names = getattr(function, "input_names", ())
+    values = []
+    outputs: list[tuple[str, Any]] = []
+    named: dict[str, Any] = {}
+    for index, word in enumerate(options.arguments):
+        name, separator, rest = word.partition("=")
+        takes_text = bool(types) and is_text(types[index][0])
+        if not takes_text and (output := _OUTPUT.fullmatch(word)):
+            array = pyrtmod.empty(_shape(output["shape"], word), output["dtype"])
+            outputs.append((output["path"], array))
+            values.append(array)
+        elif separator and input_names and (name in input_names or name.isidentifier()):
+            if name in named:
+                raise ValueError(f"the input {name!r} is given twice")
+            named[name] = plain_value(rest)
+        else:
+            values.append(c_value(word, *types[index], module) if types else plain_value(word))
+    paths = [path for path, _ in outputs] + options.output
+    targets = [os.path.realpath(path) for path in paths if not is_stream(path)]
+    if len(set(targets)) < len(targets):
+        raise ValueError("one file is named for two results")
+    for path in paths:
+        require_numpy()  # before the call, whose results would be lost
+        require_writable(path)
+
+    result = function(*values, **named)
+    for word, value in zip(options.arguments, values, strict=False):
+        if not named and hasattr(value, "tobytes") and value.tobytes() != plain_value(word).tobytes():
+            shown = printable(word)
+            warn(f"the call wrote to {shown}, which is not saved; write {shown}=DTYPE:SHAPE")
+    if options.output:
+        results = result if isinstance(result, tuple) else () if result is None else (result,)
+        if len(results) != len(options.output):
+            raise ValueError(f"the function has {len(results)} result(s), but -o names {len(options.output)}")
+        outputs += zip(options.output, results, strict=True)
+    elif result is not None or result_type not in (None, VOID):
+        print(format_result(result, result_type))
+    write_all(outputs, save_array)
+    return 0
+
+
+def _find(module: Any, options: argparse.Namespace) -> Any:
+    name = options.function
+    if not name.replace(".", "_").isidentifier():
+        return module.declare(name)
+    if not header_options(options):
+        return module[name]
+    definitions = module.scope.definitions
+    if name in module and name not in definitions.index and name not in definitions.macros:
+        return module[name]  # such as a kernel
+    found = getattr(module.c, name)
+    if isinstance(found, type):
+        raise ValueError(f"{name} is a type, not a function")
+    return found
+
+
+def _c_types(function: Any, module: Any, arguments: list[str]) -> tuple[list[tuple[CType | None, str]], CType | None]:
+    """The type and label of each argument, and the result's type. What is not C has none."""
+    if declaration := getattr(function, "declaration", None):
+        declaration.require_count(arguments)
+        types = itertools.chain(declaration.parameters, itertools.repeat(None))
+        labels = map(declaration.label, range(len(arguments)))
+        return list(zip(types, labels, strict=False)), declaration.result
+    name = getattr(function, "__name__", "")
+    if isinstance(module, CModule) and name in module.scope.definitions.macros:
+        forwarded, result = forwarded_types(name, len(arguments), module.scope)
+        return [(type, f"{name}() argument {i}") for i, type in enumerate(forwarded, 1)], result
+    return [], None
+
+
+def _shape(text: str | None, word: str) -> list[int]:
+    lengths = re.split(r"[x,]", text) if text else []
+    if not all(map(str.isdecimal, lengths)):
+        raise ValueError(f"cannot read the shape in {word!r}; write it as in y.npy=float32:8x3")
+    return [int(length) for length in lengths]
