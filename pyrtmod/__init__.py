@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pyrtmod import registry as _registry
+from pyrtmod.catalog import imported as _imported
 from pyrtmod.errors import (
     CallError,
     ClosedError,
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from pyrtmod.load.inspection import inspect_library
     from pyrtmod.module import Module
     from pyrtmod.plugins import Plugin, discover_plugins, load_plugins
-    from pyrtmod.resources import Handle, release_all
+    from pyrtmod.resources.handle import Handle, release_all
     from pyrtmod.resources.manager import ResourceManager, default_resources
     from pyrtmod.tvm.models.graph import load_graph_model
     from pyrtmod.tvm.objects import get_object_type
@@ -67,39 +67,14 @@ _ON_FIRST_USE = [
     "pyrtmod.plugins:Plugin",
     "pyrtmod.plugins:discover_plugins",
     "pyrtmod.plugins:load_plugins",
-    "pyrtmod.resources:Handle",
-    "pyrtmod.resources:release_all",
+    "pyrtmod.resources.handle:Handle",
+    "pyrtmod.resources.handle:release_all",
     "pyrtmod.resources.manager:ResourceManager",
     "pyrtmod.resources.manager:default_resources",
     "pyrtmod.tvm.models.graph:load_graph_model",
     "pyrtmod.tvm.objects:get_object_type",
     "pyrtmod.tvm.weights:load_params",
 ]
-# The parts that the generic ones know nothing of. Nothing is imported until it is used.
-_registry.ABIS.update(  # in the order of detection
-    ffi=("tvm-ffi", "pyrtmod.tvm.detect:detect"),
-    packed=("classic TVM", "pyrtmod.tvm.detect:detect"),
-    c=("plain C", "pyrtmod.cabi.module:PlainC"),
-)
-_registry.PROVIDERS.update(dict.fromkeys(("libtvm_ffi.so", "tvm_ffi.dll"), "pyrtmod.tvm.runtime:PROVIDER"))
-_registry.TABLES.update(
-    {"runtime.module.loadbinary_": "pyrtmod.tvm.models:LOADERS", "vm.builtin.": "pyrtmod.tvm.builtins:TABLE"}
-)
-_registry.FALLBACKS += [
-    ("runtime.module.loadbinary_opencl", "pyrtmod.tvm.device_code:LOADERS"),
-    ("tvm.contrib.", "pyrtmod.tvm.builtins.operators:TABLE"),
-    ("relax.run.", "pyrtmod.tvm.builtins.operators:TABLE"),
-    ("vm.builtin.", "pyrtmod.tvm.builtins:FALLBACKS"),
-    ("vm.builtin.", "pyrtmod.tvm.weights:TABLE"),
-    ("vm.builtin.", "pyrtmod.tvm.builtins.language:TABLE"),
-]
-_registry.register_defaults(
-    {
-        "runtime.module.loadfile_so": "pyrtmod.so_loader:loadfile_so",
-        "runtime.resource.get_serialized": "pyrtmod.resources.manager:get_serialized",
-    }
-)
-_registry.add_resolver("pyrtmod.plugins:resolver")
 
 
 def __dir__() -> list[str]:
@@ -111,6 +86,6 @@ if not TYPE_CHECKING:  # so that type checkers still catch a misspelled name
     def __getattr__(name: str) -> object:
         for export in _ON_FIRST_USE:
             if export.endswith(f":{name}"):
-                value = globals()[name] = _registry.imported(export)
+                value = globals()[name] = _imported(export)
                 return value
         raise AttributeError(f"module 'pyrtmod' has no attribute {name!r}")

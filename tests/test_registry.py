@@ -59,17 +59,28 @@ def test_every_own_key_resolves():
     assert all(callable(get_global_func(name)) for name in names)
 
 
-def test_built_in_entries_are_imported_late_and_behave_like_any_other():
+def test_defaults_are_imported_late():
     code = """
-        import pytest
-        name = "vm.builtin.make_tuple"
+        pyrtmod.register_func("vm.builtin.copy", print)
         assert not [module for module in sys.modules if "tvm" in module]
-        with pytest.raises(ValueError, match="already registered"):
-            pyrtmod.register_func(name, print)
-        assert pyrtmod.get_global_func(name)(1, 2) == (1, 2)
-        pyrtmod.remove_global_func(name)
-        assert pyrtmod.get_global_func(name, True) is None
-        assert name not in pyrtmod.list_global_func_names()
-        print(pyrtmod.register_func(name, abs) is pyrtmod.get_global_func(name))
+        print(pyrtmod.get_global_func("vm.builtin.make_tuple")(1, 2))
     """
-    assert child(code) == "True"
+    assert child(code) == "(1, 2)"
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "vm.builtin.make_tuple",
+        "tvm.contrib.sort.topk",
+        "runtime.module.loadbinary_relax.VMExecutable",
+        "runtime.resource.get_serialized",
+    ],
+)
+def test_a_registration_wins_over_a_default_until_it_is_removed(name):
+    default = get_global_func(name)
+    assert register_func(name, abs) is get_global_func(name)
+    remove_global_func(name)
+    assert get_global_func(name) is default
+    with pytest.raises(pyrtmod.NotFoundError, match="is a default"):
+        remove_global_func(name)

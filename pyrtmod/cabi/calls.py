@@ -25,7 +25,7 @@ from pyrtmod.dso.systems import system
 from pyrtmod.errors import ClosedError, NotFoundError, in_context
 from pyrtmod.function import specialize
 from pyrtmod.process.call_state import HeldSignals, thread
-from pyrtmod.resources import Handle, InUse, owner_of
+from pyrtmod.resources.handle import Handle, InUse, owner_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from pyrtmod.cabi.types.base import FUNCTION_POINTER, RECORDS, CType, fields_of
 from pyrtmod.cabi.types.numbers import CString
 from pyrtmod.errors import ARGUMENT_ERRORS, in_context, plural, require_flags, warn
 from pyrtmod.function import Function
-from pyrtmod.resources import Handle
+from pyrtmod.resources.handle import Handle
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -19,7 +19,7 @@ from pyrtmod.cabi.types.pointers import Memory, is_marker
 from pyrtmod.errors import ARGUMENT_ERRORS, ClosedError, in_context
 from pyrtmod.isolation.messages import RemoteObject, SharedArray, SharedBytes, StructBytes, map_leaves
 from pyrtmod.isolation.worker import Worker
-from pyrtmod.resources import Handle, InUse, owner_of
+from pyrtmod.resources.handle import Handle, InUse, owner_of
 
 _TERMINATOR = 8  # zero bytes after each buffer, since C may rely on those that end a bytes object
 _ISSUED = "_issued"  # set on a user's c_void_p: the worker that filled it, and with what

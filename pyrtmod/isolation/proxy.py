@@ -20,7 +20,7 @@ from pyrtmod.isolation.supervisor import Supervisor
 from pyrtmod.isolation.worker import Worker
 from pyrtmod.module import Module, imports_of
 from pyrtmod.process.references import Reference
-from pyrtmod.resources import Handle, InUse
+from pyrtmod.resources.handle import Handle, InUse
 
 _NUMBERS = frozenset((int, float, bool, type(None)))
 _keys = itertools.count()

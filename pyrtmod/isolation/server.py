@@ -22,7 +22,7 @@ from pyrtmod.isolation.messages import RemoteObject, Route, SharedArray, SharedB
 from pyrtmod.isolation.shared_memory import SharedMemory
 from pyrtmod.load.library import open_module
 from pyrtmod.module import Module, NativeModule, follow
-from pyrtmod.resources import Handle, release_all
+from pyrtmod.resources.handle import Handle, release_all
 
 _CROSSES_BY_VALUE = (type(None), int, float, complex, str, bytes, Tensor, Device)
 _ACCESS_VIOLATION = 0xC0000005

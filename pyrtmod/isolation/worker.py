@@ -18,7 +18,7 @@ from pyrtmod.isolation.process import EXIT_SECONDS, WorkerProcess
 from pyrtmod.isolation.shared_memory import KEPT_BYTES, SharedMemory
 from pyrtmod.process.locks import ForkSafeLock
 from pyrtmod.process.references import Reference
-from pyrtmod.resources import RemoteOwner
+from pyrtmod.resources.handle import RemoteOwner
 
 _START_SECONDS = 120
 _CHECK_SECONDS = 0.25  # some other process may keep the pipe open past a crash

@@ -2,23 +2,18 @@
 
 from __future__ import annotations
 
-import ctypes
 import sys
 from _functools import partial  # type: ignore[import-not-found]  # `functools` is slow
 from _weakref import ref
 
-from pyrtmod.errors import log_failure
 from pyrtmod.process.c_api import immortalize
-from pyrtmod.process.call_state import HeldSignals
 from pyrtmod.process.finalizers import finalizer
+from pyrtmod.process.signals import log_unless_interruption
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
     from typing import Any
-
-
-_NativeFunction: type = ctypes._CFuncPtr  # type: ignore[attr-defined]
 
 
 class RepeatableReference:
@@ -57,21 +52,20 @@ def _let_go(
 
 
 class Reference(RepeatableReference):
-    """Calls `release(*arguments)` once, when nothing refers to it, except at interpreter exit."""
+    """Calls `release(*arguments)` once, when nothing refers to it, except at interpreter exit.
+
+    A signal can cut a release that is written in Python short, but never a native one.
+    """
 
     __slots__ = ()
 
     def __init__(self, release: Callable[..., object], *arguments: Any) -> None:
-        once = map(partial.__call__, [partial(release, *arguments)])
-        if isinstance(release, _NativeFunction):  # no handler runs in the middle of that
-            super().__init__(next, once, None)
-        else:
-            super().__init__(_release_once, once)
+        # The iterator uses up its item and calls it in one step, with no signal handler between.
+        super().__init__(_release_once, map(partial.__call__, [partial(release, *arguments)]))
 
 
 def _release_once(once: Iterator[object]) -> None:
-    with HeldSignals():
-        try:
-            next(once, None)
-        except Exception as error:
-            log_failure("releasing a native resource failed", error)
+    try:
+        next(once, None)
+    except Exception as error:
+        log_unless_interruption("releasing a native resource failed", error)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import sys
 from _signal import SIGINT, signal  # type: ignore[import-not-found]
 
+from pyrtmod.errors import log_failure
 from pyrtmod.process.locks import after_fork
 from pyrtmod.process.threads import ThreadLocal
 
@@ -43,6 +44,26 @@ def run_pending_handlers() -> None:
 
 
 _RESUME = run_pending_handlers.__code__.co_code[0]  # `opcode` is slow to import
+
+
+@uninterrupted_entry
+def finish(act: Callable[..., object], *arguments: Any) -> None:
+    """Call `act`, and once more if it is cut short, before the interrupt goes on.
+
+    `act` must take up its work where it stopped. A second interrupt ends one that is stuck.
+    """
+    try:
+        act(*arguments)
+    except BaseException:
+        act(*arguments)
+        raise
+
+
+def log_unless_interruption(message: str, error: BaseException) -> None:
+    """Log a failure that must not stop a clean-up. What a signal's handler raised goes on."""
+    if is_interruption(error):
+        raise error
+    log_failure(message, error)
 
 
 def is_interruption(error: BaseException) -> bool:

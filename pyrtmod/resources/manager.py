@@ -6,17 +6,30 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from pyrtmod.errors import NotFoundError, did_you_mean, log_failure
-from pyrtmod.process.call_state import HeldSignals
+from pyrtmod.errors import NotFoundError, did_you_mean
 from pyrtmod.process.finalizers import finalizer
 from pyrtmod.process.locks import ForkSafeLock
-from pyrtmod.resources import Handle, release_all
+from pyrtmod.process.signals import finish, log_unless_interruption
+from pyrtmod.resources.handle import Handle, release_all
 
 
 class _Entry:
     def __init__(self, resource: Any, manager: ResourceManager) -> None:
         self.resource = resource
         self.users: set[object] = {manager}
+        self._unclosed = {"resource": resource}
+
+    def close(self) -> None:
+        """Close the resource, unless another thread or an earlier call has."""
+        try:
+            resource = self._unclosed["resource"]
+            del self._unclosed["resource"]  # atomic like `pop`, but no signal handler runs after it
+        except KeyError:
+            return
+        try:
+            resource.close()
+        except Exception as error:
+            log_unless_interruption(f"closing the resource {resource!r} failed", error)
 
 
 class ResourceManager:
@@ -51,39 +64,37 @@ class ResourceManager:
 
     def delete(self, container: str, name: str) -> None:
         """Forget the resource, and close it when its last user leaves."""
-        with HeldSignals():
-            with self._lock.held():
-                entry = self._find(container, name)
-                del self._containers[container][name]
-                if not self._containers[container]:
-                    del self._containers[container]
-            self._leave([entry], self)
+        finish(self._forget, container, {name: self._find(container, name)})
 
     def cleanup(self, container: str) -> None:
         """Delete everything in `container`, if there is anything, the newest first."""
-        with HeldSignals():
-            with self._lock.held():
-                entries = self._containers.pop(container, {})
-            self._leave(list(reversed(entries.values())), self)
+        with self._lock.held():
+            entries = dict(reversed(self._containers.get(container, {}).items()))
+        finish(self._forget, container, entries)
+
+    def _forget(self, container: str, entries: dict[str, _Entry]) -> None:
+        with self._lock.held():
+            present = self._containers.get(container, {})
+            for name, entry in entries.items():
+                if present.get(name) is entry:
+                    del present[name]
+            if not present:
+                self._containers.pop(container, None)
+        self._leave(list(entries.values()), self)
 
     @contextlib.contextmanager
     def _use(self, container: str, name: str) -> Iterator[Any]:
         user = object()
         used: list[_Entry] = []
-        visit = finalizer(self._end_visit, used, user)  # should Ctrl-C cut the `finally` short
+        visit = finalizer(self._leave, used, user)  # should Ctrl-C cut the `finally` short
         try:
             with self._lock.held():
                 used.append(entry := self._find(container, name))
                 entry.users.add(user)
             yield entry.resource
         finally:
-            self._end_visit(used, user)
+            self._leave(used, user)
             del visit
-
-    def _end_visit(self, used: list[_Entry], user: object) -> None:
-        if used:
-            with HeldSignals():
-                self._leave([used.pop()], user)
 
     def _find(self, container: str, name: str) -> _Entry:
         with self._lock.held():
@@ -97,18 +108,15 @@ class ResourceManager:
             return entries[name]
 
     def _leave(self, entries: list[_Entry], user: object) -> None:
+        """Close the entries whose last user this was. It may be called again after an interrupt."""
         with self._lock.held():
             for entry in entries:
                 entry.users.discard(user)
-            unused = [entry.resource for entry in entries if not entry.users]
-        handles = [resource for resource in unused if isinstance(resource, Handle)]
-        for resource in unused:
-            if hasattr(resource, "close") and not isinstance(resource, Handle):
-                try:
-                    resource.close()
-                except Exception as error:
-                    log_failure(f"closing the resource {resource!r} failed", error)
-        release_all(handles)
+            unused = [entry for entry in entries if not entry.users]
+        for entry in unused:
+            if hasattr(entry.resource, "close") and not isinstance(entry.resource, Handle):
+                entry.close()
+        release_all(entry.resource for entry in unused if isinstance(entry.resource, Handle))
 
 
 _default = ResourceManager()
@@ -129,3 +137,6 @@ def get_serialized(container: str, name: str) -> bytes:
         if not isinstance(data, (bytes, bytearray, memoryview)):
             raise TypeError(f"{what}: serialize() returned {type(data).__name__}, not bytes")
         return bytes(data)
+
+
+FUNCTIONS = {"runtime.resource.get_serialized": get_serialized}

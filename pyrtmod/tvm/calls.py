@@ -20,7 +20,7 @@ from pyrtmod.errors import CallError
 from pyrtmod.function import Function, specialize
 from pyrtmod.process.call_state import CallScope, thread
 from pyrtmod.process.signals import is_interruption
-from pyrtmod.resources import InUse
+from pyrtmod.resources.handle import InUse
 from pyrtmod.tvm import conventions as codes
 from pyrtmod.tvm.codec import Outgoing, driver_among
 

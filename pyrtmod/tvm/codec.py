@@ -18,7 +18,7 @@ from pyrtmod.dso.systems import system
 from pyrtmod.errors import ARGUMENT_ERRORS, CallError, in_context, log_failure
 from pyrtmod.process.call_state import CallScope, thread
 from pyrtmod.process.references import Reference
-from pyrtmod.resources import Handle, local_address
+from pyrtmod.resources.handle import Handle, local_address
 from pyrtmod.tvm import conventions as codes
 from pyrtmod.tvm.conventions import CODE_MASK, OBJECT_HEADER, byte_array, header_at, read_bytes
 

@@ -33,9 +33,7 @@ STORM = """
             assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
         made, released = [], []
         class Owner:
-            def release(self, values):
-                for value in values:
-                    released.append(value)
+            release = released.extend  # a built-in, which like native code runs to its end
         def new_handle():
             handle = pyrtmod.Handle(value := object(), Owner())
             made.append(value)
@@ -49,6 +47,7 @@ STEPS = {
     "reference": "reference = Reference(Owner().release, [value := object()]); made.append(value)",
     "resource": "resources = pyrtmod.ResourceManager(); resources.create('c', 'n', new_handle()); "
     "resources.delete('c', 'n')",
+    "cleanup": "resources = pyrtmod.ResourceManager(); resources.create('c', 'n', new_handle()); resources.cleanup('c')",
 }
 
 
@@ -78,20 +77,20 @@ def test_tensors_and_loans_swallow_no_interrupt():
     assert child(code, kind="KeyboardInterrupt") == "done"
 
 
-def test_a_stuck_release_yields_to_a_later_signal():
+def test_a_stuck_release_is_interrupted_and_not_repeated():
     code = """
-        import signal, time, pytest
+        import signal, pytest
         signal.signal(signal.SIGALRM, signal.default_int_handler)
         class Stuck:
             def release(self, values):
-                signal.setitimer(signal.ITIMER_REAL, 0.01, 1.1)
-                time.sleep(100)
-                print("slept")
+                print("releasing")
+                signal.setitimer(signal.ITIMER_REAL, 0.01)
+                os.read(os.pipe()[0], 1)
         with pytest.raises(KeyboardInterrupt):
             pyrtmod.Handle(1, Stuck()).close()
-        signal.alarm(0)
+        gc.collect()
     """
-    assert child(code) == ""
+    assert child(code) == "releasing"
 
 
 @pytest.mark.parametrize("reloadable", [False, True])

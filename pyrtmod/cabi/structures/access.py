@@ -41,7 +41,7 @@ from pyrtmod.dso.library import LibraryHandle
 from pyrtmod.dso.mappings import LibraryReference
 from pyrtmod.dso.systems import system
 from pyrtmod.errors import ARGUMENT_ERRORS, NotFoundError, in_context
-from pyrtmod.resources import Handle
+from pyrtmod.resources.handle import Handle
 
 ALLOCATOR_ALIGNMENT = ctypes.sizeof(ctypes.c_void_p)  # a small value lies inside its object
 _SHOWN_ELEMENTS = 8

@@ -26,7 +26,7 @@ from pyrtmod.cabi.types.base import (
 from pyrtmod.cabi.types.numbers import Character, CString, text_at
 from pyrtmod.errors import ARGUMENT_ERRORS, in_context
 from pyrtmod.function import Function
-from pyrtmod.resources import Handle, RemoteOwner, local_address, owner_of
+from pyrtmod.resources.handle import Handle, RemoteOwner, local_address, owner_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -1,0 +1,209 @@
+"""Handle: a native resource that is released exactly once."""
+
+from __future__ import annotations
+
+import ctypes
+
+from pyrtmod.errors import ClosedError
+from pyrtmod.process.finalizers import finalizer
+from pyrtmod.process.locks import ForkSafeLock
+from pyrtmod.process.signals import finish, log_unless_interruption
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+    from typing import Any, Protocol
+
+    class Owner(Protocol):
+        def release(self, values: list[Any]) -> object: ...
+
+
+_lock = ForkSafeLock()
+
+
+class RemoteOwner:
+    """An owner in another process. Its handles hold keys and not addresses, and end with it."""
+
+    @property
+    def is_gone(self) -> bool:
+        raise NotImplementedError
+
+    def read(self, key: int, size: int) -> bytes:
+        raise NotImplementedError
+
+    def write(self, key: int, data: bytes) -> None:
+        raise NotImplementedError
+
+
+class _Resource:
+    """A handle's state, apart from it so that its finalizer can have it too."""
+
+    __slots__ = ("value", "owner", "users", "closed")
+
+    def __init__(self, value: Any, owner: Owner) -> None:
+        self.value = value
+        self.owner: Any = owner  # None once nothing is left to release
+        self.users = 0
+        self.closed = False
+
+    def release(self) -> None:
+        """For the one caller that may: the last user of a closed handle, or its finalizer."""
+        # No signal handler can run between taking the owner and calling it.
+        owner, self.owner, self.closed = self.owner, None, True
+        try:
+            if owner is not None:
+                owner.release([self.value])
+        except Exception as error:
+            log_unless_interruption(f"{owner!r} failed to release 1 value(s)", error)
+
+
+class Handle:
+    """Owns `value` until `close()`, the end of a `with` block, or collection.
+
+    `owner.release(values)` frees a list of values. If a call on another thread is using the
+    handle when it is closed, the release waits for that call to return.
+    """
+
+    __slots__ = ("_resource", "_finalizer", "__weakref__")
+
+    def __init__(self, value: Any, owner: Owner) -> None:
+        if not callable(getattr(owner, "release", None)):
+            raise TypeError(f"Handle(): owner must have a release(values) method, and {owner!r} has none")
+        self._resource = _Resource(value, owner)
+        self._finalizer = finalizer(self._resource.release)
+
+    @property
+    def value(self) -> Any:
+        self._require_open()
+        return self._resource.value
+
+    @property
+    def closed(self) -> bool:
+        owner = self._resource.owner
+        return self._resource.closed or (isinstance(owner, RemoteOwner) and owner.is_gone)
+
+    def close(self) -> None:
+        """Release the resource now, or when the calls that are using it return. Closing again does nothing."""
+        resource = self._resource
+        with _lock.held():
+            is_due, resource.closed = not (resource.closed or resource.users), True
+        if is_due:
+            resource.release()
+
+    def detach(self) -> Any:
+        """Give up ownership and return the value, which is now the caller's to free."""
+        with _lock.held():
+            self._require_open()
+            self._resource.closed, self._resource.owner = True, None
+        return self._resource.value
+
+    def read(self, size: int) -> bytes:
+        """The `size` bytes that a pointer handle points to. As in C, the size is not checked."""
+        if not isinstance(size, int) or size < 0:
+            raise ValueError(f"read(): size must be an int of 0 or more, not {size!r}")
+        with InUse() as in_use:
+            if isinstance(owner := in_use.add(self), RemoteOwner):
+                return owner.read(self._resource.value, size)
+            return ctypes.string_at(local_address(self), size)
+
+    def write(self, data: Any) -> None:
+        """Copy a buffer to where a pointer handle points. As in C, the size is not checked."""
+        content = memoryview(data).tobytes()
+        with InUse() as in_use:
+            if isinstance(owner := in_use.add(self), RemoteOwner):
+                owner.write(self._resource.value, content)
+            else:
+                ctypes.memmove(local_address(self), content, len(content))
+
+    def __enter__(self) -> Handle:
+        self._require_open()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return "<Handle (released)>" if self.closed else f"<Handle {self._resource.value!r}>"
+
+    def __reduce__(self) -> str:
+        raise TypeError("a Handle cannot be pickled or copied: its resource has one owner")
+
+    @property
+    def _as_parameter_(self) -> ctypes.c_void_p:
+        return ctypes.c_void_p(local_address(self))
+
+    def _require_open(self) -> None:
+        if self._resource.closed:
+            raise ClosedError("the handle was released")
+        if self.closed:
+            raise ClosedError("the handle's worker process is gone")
+
+
+def owner_of(handle: Handle) -> object:
+    return handle._resource.owner
+
+
+def local_address(handle: Handle) -> int:
+    """The handle as a pointer in this process."""
+    value = handle.value
+    if isinstance(handle._resource.owner, RemoteOwner):
+        raise TypeError("the handle belongs to an isolated module's process")
+    if isinstance(value, (ctypes.c_void_p, ctypes._Pointer)):
+        value = ctypes.cast(value, ctypes.c_void_p).value
+    if not isinstance(value, int) or value <= 0:
+        raise TypeError(f"the handle holds {value!r}, which is not a pointer")
+    return value
+
+
+class InUse(list[Handle]):
+    """The handles that a call is using, whose release waits until its `with` block ends."""
+
+    __slots__ = ()
+
+    def add(self, handle: Handle) -> object:
+        """Gives its owner."""
+        with _lock.held():
+            handle._require_open()
+            handle._resource.users += 1
+            self.append(handle)
+            return handle._resource.owner
+
+    def __enter__(self) -> InUse:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for handle in self:
+            with _lock.held():
+                resource = handle._resource
+                resource.users -= 1
+                if resource.users or not resource.closed:
+                    continue
+            resource.release()
+
+
+def release_all(handles: Iterable[Handle]) -> None:
+    """Release many handles with one call per owner. A failure is logged, and the rest go on."""
+    handles = list(handles)
+    for handle in handles:
+        if not isinstance(handle, Handle):
+            raise TypeError(f"release_all() takes Handles, not {type(handle).__name__}")
+    batches: dict[int, tuple[Owner, list[Any]]] = {}
+    finish(_release_in_batches, handles, batches)
+
+
+def _release_in_batches(handles: list[Handle], batches: dict[int, tuple[Owner, list[Any]]]) -> None:
+    """If this is interrupted, each value is still its handle's, or in `batches`, or with its owner."""
+    with _lock.held():
+        for handle in handles:
+            resource = handle._resource
+            if not resource.closed and not resource.users:
+                _, values = batches.setdefault(id(resource.owner), (resource.owner, []))
+                resource.owner, resource.closed = None, True
+                values.append(resource.value)
+            resource.closed = True
+    for key, (owner, values) in list(batches.items()):
+        del batches[key]
+        try:
+            owner.release(values)
+        except Exception as error:
+            log_unless_interruption(f"{owner!r} failed to release {len(values)} value(s)", error)
