@@ -5,26 +5,16 @@ import sys
 from pathlib import Path
 
 import pytest
-from not_on_musl import IS_MUSL, is_listed
 
 import pyrtmod
 from pyrtmod import registry
-from support import CORPUS, FIXTURES, SUFFIX, WINDOWS, build, need, run, unavailable
-
-
-def pytest_configure(config):
-    config.addinivalue_line("markers", "glibc: needs glibc; deselected elsewhere")
-    config.addinivalue_line("markers", "musl: needs musl; deselected elsewhere")
+from support import CORPUS, FIXTURES, MUSL, SUFFIX, WINDOWS, build, need, run, unavailable
 
 
 def pytest_collection_modifyitems(config, items):
     is_linux = sys.platform == "linux"
-    applies = {"linux": is_linux, "glibc": is_linux and not IS_MUSL, "musl": IS_MUSL, "windows": WINDOWS}
-    other = [
-        item
-        for item in items
-        if not all(applies.get(mark.name, True) for mark in item.iter_markers()) or (IS_MUSL and is_listed(item))
-    ]
+    applies = {"linux": is_linux, "glibc": is_linux and not MUSL, "musl": MUSL, "windows": WINDOWS}
+    other = [item for item in items if not all(applies.get(mark.name, True) for mark in item.iter_markers())]
     config.hook.pytest_deselected(items=other)
     items[:] = [item for item in items if item not in other]
 

@@ -1,10 +1,10 @@
 """Create an environment in .venv and run the tests there.
 
-    python3 tests/run.py [--all] [PYTEST_ARGUMENT...]
+    python3 tests/run.py [--slow | --all] [PYTEST_ARGUMENT...]
 
---all adds the stress tests, and installs the large peers (TVM in three versions, torch, dask, and
-with micromamba ONNX Runtime's C package) for the tests that need them. CI=true implies it, and
-makes a skip a failure.
+With no option it runs the quick tests. --slow runs the others: the stress tests, and those that
+need a large peer, which it installs (TVM in three versions, torch, dask, and with micromamba ONNX
+Runtime's C package). --all runs both.
 """
 
 import os
@@ -16,6 +16,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 XGRAMMAR = "xgrammar==0.2.9"
+SELECTIONS = {None: "not stress and not peers", "--slow": "stress or peers", "--all": ""}
 OLDER_TVM = {
     "tvm-0.25": ["apache-tvm==0.25.0.post1", "apache-tvm-ffi==0.1.12", "pytest"],
     "tvm-0.26": ["apache-tvm==0.26.0", "pytest"],
@@ -48,17 +49,16 @@ def xgrammar(python, folder):
 
 
 def main(arguments):
-    everything = "--all" in arguments or os.environ.get("CI") == "true"
-    groups = ["--group", "test", *["--group", "peers"] * everything]
+    option = next((argument for argument in arguments if argument in SELECTIONS), None)
+    groups = ["--group", "test", "--group", "peers"] if option else ["--group", "test"]
     python = environment(ROOT / ".venv", "--editable", ".", *groups)
-    if everything:
+    if option:
         older = [environment(ROOT / ".venv" / name, *pins) for name, pins in OLDER_TVM.items()]
         os.environ["PYRTMOD_TEST_OLDER_TVM"] = os.pathsep.join(older)
         os.environ["PYRTMOD_TEST_XGRAMMAR"] = xgrammar(python, ROOT / ".venv" / "xgrammar")
         if shutil.which("micromamba"):
             os.environ["PYRTMOD_TEST_ONNXRUNTIME"] = onnx_runtime(ROOT / ".venv" / "onnxruntime")
-    rest = [] if everything else ["-m", "not stress and not peers"]
-    rest += [argument for argument in arguments if argument != "--all"]
+    rest = ["-m", SELECTIONS[option], *(argument for argument in arguments if argument != option)]
     return subprocess.run([python, "-m", "pytest", "-q", "-n", "auto", *rest], cwd=ROOT).returncode
 
 

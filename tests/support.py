@@ -2,10 +2,12 @@
 
 import gc
 import importlib.util
+import itertools
 import os
 import runpy
 import subprocess
 import sys
+import sysconfig
 import textwrap
 import time
 from pathlib import Path
@@ -17,6 +19,7 @@ FIXTURES = ROOT / "fixtures"
 CORPUS = Path(os.environ.get("PYRTMOD_TEST_CORPUS", ROOT.parent / "shared" / "tvm-classic"))
 CORPUS_VERSIONS = ("v0.9", "v0.16", "v0.19")
 WINDOWS = sys.platform == "win32"
+MUSL = sys.platform == "linux" and "musl" in sysconfig.get_config_var("HOST_GNU_TYPE")
 SUFFIX = ".dll" if WINDOWS else ".so"
 build = runpy.run_path(str(FIXTURES / "build.py"))
 
@@ -93,20 +96,16 @@ def usage():
 
 
 def assert_flat(action, count):
-    """A leak shows in every batch. An allocator that takes one more arena shows in one, so a batch gets a second try."""
-
-    def growth():
-        before = usage()
-        for _ in range(count):
+    """A leak shows in each of four batches. An allocator that takes one more arena shows in only one."""
+    readings = []
+    for rounds in [count // 10, *[count // 4] * 4]:  # the first batch fills the caches
+        for _ in range(rounds):
             action()
-        return [b - a for a, b in zip(before, usage(), strict=True)]
-
-    def is_flat(mappings, descriptors, threads, memory):
-        return mappings <= 4 and descriptors <= 0 and threads <= 0 and memory < 2 << 20
-
-    for _ in range(count // 10):
-        action()
-    assert is_flat(*(first := growth())) or is_flat(*(second := growth())), (first, second)
+        readings.append(usage())
+    mappings, descriptors, threads, memory = (
+        [after - before for before, after in itertools.pairwise(series)] for series in zip(*readings, strict=True)
+    )
+    assert sum(descriptors) <= 0 and min(mappings) <= 1 and min(threads) <= 0 and min(memory) < 512 << 10, readings
 
 
 def replace(path, source):

@@ -1,4 +1,5 @@
 import ast
+import graphlib
 import importlib
 import re
 
@@ -18,6 +19,10 @@ OF_THE_STANDARD_LIBRARY = {
 
 def part_of(path):
     return path.relative_to(PACKAGE).parts[0].removesuffix(".py")
+
+
+def module_name(path):
+    return ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
 
 
 def test_every_public_name_is_documented():
@@ -47,6 +52,26 @@ def test_a_part_imports_only_those_above_it():
             assert package != "pyrtmod" or order.index(imported) <= order.index(part), (path, name)
 
 
+def test_no_files_import_each_other_in_a_circle():
+    """Imports inside functions, and those for types, count."""
+    names = {module_name(path) for path in SOURCES}
+    graph = {
+        module_name(path): {name if name in names else name.rpartition(".")[0] for name in imports_in(tree)} & names
+        for path, tree in SOURCES.items()
+    }
+    assert "pyrtmod.errors" in graph["pyrtmod.registry"]
+    graph["pyrtmod"] = set()  # it re-exports from every part, and a part may ask it for the version
+    graphlib.TopologicalSorter(graph).prepare()  # raises CycleError, which lists the files
+
+
+def test_a_package_file_only_re_exports():
+    for path, tree in SOURCES.items():
+        if path.name == "__init__.py" and path.parent != PACKAGE:  # the top one re-exports on first use
+            others = [node for node in tree.body[1:] if not isinstance(node, ast.ImportFrom)]
+            assert ast.get_docstring(tree), path
+            assert all(ast.unparse(node).startswith("__all__ = ") for node in others), path
+
+
 def test_the_architecture_page_names_files_that_exist():
     page = (ROOT / "docs" / "architecture.md").read_text("utf-8")
     named = set(re.findall(r"`(\w+/[\w/]*(?:\.py)?)`", page))
@@ -54,9 +79,9 @@ def test_the_architecture_page_names_files_that_exist():
     assert [name for name in named if not any((at / name).exists() for at in (PACKAGE, ROOT))] == []
 
 
-def test_one_place_outside_its_own_folder_names_tvm():
+def test_only_the_lists_of_parts_name_tvm_outside_its_folder():
     naming = [p for p in SOURCES if part_of(p) != "tvm" and "tvm" in p.read_text("utf-8").lower()]
-    assert naming == [PACKAGE / "__init__.py"]
+    assert sorted(naming) == [PACKAGE / "__init__.py", PACKAGE / "catalog.py"]
 
 
 def test_no_file_uses_anothers_private_names():
@@ -93,6 +118,5 @@ print(at_import - {{"__future__"}}, heavy & set(sys.modules) - before, _thread._
 def test_every_module_can_be_imported():
     """Many are imported only when something goes wrong, which is too late to find out."""
     for path in SOURCES:
-        parts = path.relative_to(ROOT).with_suffix("").parts
-        if not part_of(path).startswith("_") and "windows" not in parts:
-            importlib.import_module(".".join(parts).removesuffix(".__init__"))
+        if not part_of(path).startswith("_") and path.stem != "windows":
+            importlib.import_module(module_name(path))

@@ -1,29 +1,35 @@
 """What was released keeps working: its interface, and what its own code stored."""
 
 import ctypes
+import importlib
 import io
 import os
 import pickle
 import shutil
 import subprocess
+import sys
 import zipfile
 
 import numpy as np
+import platformdirs
 import pytest
 
 import pyrtmod
 from support import FIXTURES, ROOT, run, unavailable
 
-RELEASES = {"0.1.0": "9030fd2dd2520d28a2fb993ec517bc5fe0db9e23"}
+RELEASES = {"0.1.0": "9030fd2dd2520d28a2fb993ec517bc5fe0db9e23", "0.2.0": "2c26a778d257b582b7ea50ac55203c5df2231473"}
+# Changed on purpose, each with an upgrade step in the changelog.
+WITHDRAWN = {"DSOLibrary takes deepbind=False by keyword", "DSOLibrary takes own_dependencies=False by keyword"}
 SCRIPTS = FIXTURES / "releases"
 of_old_code = pytest.mark.linux, pytest.mark.toolchain
+since_0_2_0 = pytest.mark.parametrize("stored", [pytest.param("0.2.0", marks=of_old_code)], indirect=True)
 
 
 @pytest.mark.parametrize("version", RELEASES)
 def test_the_released_interface_is_all_there(version):
     today = run(SCRIPTS / "interface.py").stdout.splitlines()
     released = (SCRIPTS / f"{version}.txt").read_text().splitlines()
-    assert len(released) > 200 and [line for line in released if line not in today] == []
+    assert len(released) > 200 and set(released) - set(today) <= WITHDRAWN
 
 
 @pytest.fixture(scope="module", params=[pytest.param(v, marks=of_old_code) for v in RELEASES])
@@ -39,6 +45,7 @@ def stored(request, tmp_path_factory, built):
     for recipe in ("basics", "plugin", "ffi_slots"):
         shutil.copy(built(recipe), folder)
     shutil.copy(built("plugin_v2"), folder / "portable.so")
+    shutil.copytree(platformdirs.__path__[0], folder / "code" / "platformdirs")
     env = {"PYTHONPATH": folder / "code", "PYRTMOD_CACHE_DIR": folder / "cache"}
     # -S keeps an installed pyrtmod out of the way.
     done = run("-S", SCRIPTS / "store.py", folder, env=env, cwd=folder)
@@ -53,7 +60,7 @@ def arrived(stored, monkeypatch):
 
 
 def test_modules_and_functions(arrived):
-    assert arrived("module")["version"]() == 1
+    assert arrived("module")["version"]() == arrived("reloadable").reload()["version"]() == 1
     assert arrived("portable")["version"]() == 2
     for name in ("function", "isolated_function", "portable_function"):
         assert arrived(name)(21) == 42
@@ -65,7 +72,42 @@ def test_options_and_imports(arrived):
     assert importer.get_function("negate", query_imports=True)(1) == -1
     with pytest.raises(ValueError, match="aligned to 16"):
         importer["address"](np.asarray(pyrtmod.empty(8))[1:])
+
+
+@pytest.mark.parametrize("stored", [pytest.param("0.1.0", marks=of_old_code)], indirect=True)
+def test_a_flag_that_was_given_as_text(arrived):
     assert arrived("flag_as_text").reload()["version"]() == 1
+
+
+def assert_has_the_headers_names(c):
+    assert (c.add(2, 3), c.TWICE(21), c.BLUE, c.GREETING, c.VALUE_OFFSET) == (5, 42, 17, b"hello", 2)
+    assert c.midpoint(c.point(0, 1), c.point(4, 2)).y == 1.5
+    assert ctypes.sizeof(c.record) == 12
+
+
+@since_0_2_0
+@pytest.mark.parametrize("name", ["header", "isolated_header"])
+def test_definitions(arrived, name):
+    module = arrived(name)
+    assert_has_the_headers_names(module.c)
+    assert (module.c.ANSWER, module.c.corner) == (42, module.c.point)
+    with module.c.box_new(7) as box:
+        assert module.c.box_get(box) == 7
+
+
+@since_0_2_0
+def test_a_headers_names_by_themselves(arrived):
+    assert_has_the_headers_names(arrived("namespace"))
+    assert arrived("header_function")(2, 3) == 5
+
+
+@since_0_2_0
+def test_generated_bindings(stored, monkeypatch):
+    monkeypatch.syspath_prepend(stored)
+    bindings = importlib.import_module("stored_bindings")
+    del sys.modules["stored_bindings"]
+    assert_has_the_headers_names(bindings)
+    assert bindings.apply(abs, -3) == 3
 
 
 @pytest.mark.parametrize("name", ["declarations", "isolated"])
@@ -102,4 +144,5 @@ def test_the_cache(stored, monkeypatch):
     entries = {path: path.stat().st_ino for path in (stored / "cache").rglob("*.so")}
     assert pyrtmod.load_module(stored / "libplugin.so", reloadable=True)["version"]() == 1
     assert {path: path.stat().st_ino for path in (stored / "cache").rglob("*.so")} == entries
-    assert f"{len(entries)} file(s)" in run("-m", "pyrtmod", "cache").stdout
+    files = [path for path in (stored / "cache").rglob("*") if path.suffix in (".so", ".json")]
+    assert f"{len(files)} file(s)" in run("-m", "pyrtmod", "cache").stdout
