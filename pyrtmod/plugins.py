@@ -45,7 +45,7 @@ class Plugin:
         except (Exception, SystemExit) as error:
             cause = f"{type(error).__name__}: {error}"
             raise LoadError(f"cannot load {self.origin} for {self.name!r}: {cause}", self.origin) from error
-        registry.register_defaults({self.name: function})
+        registry.register_missing({self.name: function})
         return function
 
     def _load_library(self) -> Module:
@@ -61,7 +61,7 @@ class Plugin:
                         registry.remove_global_func(name)
                 functions = fresh
                 _loaded[key] = module, functions
-        registry.register_defaults(functions)
+        registry.register_missing(functions)
         return module
 
 

@@ -6,15 +6,17 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from pyrtmod.binary import read_with_symbols
 from pyrtmod.bindings.importing import load_with
 from pyrtmod.bindings.selection import needed_keys, needed_macros, own_files, short_names
 from pyrtmod.bindings.stored import FORMAT_VERSION, definitions_from, files_from
 from pyrtmod.bindings.type_hints import TypeHints
 from pyrtmod.cabi.headers import read_headers
+from pyrtmod.cabi.pkg_config import include_folders
 from pyrtmod.cabi.preprocess.platform import header_folders
 from pyrtmod.cabi.scope import platform_name
-from pyrtmod.dso import is_bare, normalize
-from pyrtmod.dso.search import resolve, search_folders
+from pyrtmod.dso import examine, is_bare, normalize
+from pyrtmod.dso.search import find_library, is_same_file, resolve, search_folders, split_suffix
 from pyrtmod.load import normalized
 from pyrtmod.load.inspection import inspect_library
 
@@ -44,18 +46,29 @@ def bindings_source(library: str, options: Mapping[str, Any], folder: str, searc
     macros, used = needed_macros(definitions, own)
     keys = needed_keys(definitions, own, [*used, *inspect_library(path).exports])
     beside = [os.path.dirname(header) for header in headers if os.path.isabs(header)]
-    names = short_names(read, [*include_dirs, *default_folders, *beside])
+    names = short_names(read, [*include_dirs, *include_folders(path), *default_folders, *beside])
     files = files_from(definitions, keys, macros, names)
     # The types describe what the file will hold, and not all that was read.
     module = load_with(library, definitions_from(platform_name(), files, library), folders)
     hints = TypeHints(module).lines()
-    stored = library if is_bare(library) else _stored_path(library, folder)
+    stored = _stored_name(library, folders) if is_bare(library) else _stored_path(library, folder)
     data = _data_lines(stored, [_stored_path(place, folder) for place in search], files)
     return "\n".join([_HEAD, *map(_indented, hints), "else:", *map(_indented, data), ""])
 
 
 def _indented(line: str) -> str:
     return f"    {line}".rstrip()
+
+
+def _stored_name(name: str, search: Sequence[str]) -> str:
+    """The library's own name, if `name` is an alias: those come with a development package, which users may lack."""
+    path = find_library(name, search=search)
+    binary = examine(path, read_with_symbols)[0] if path else None
+    if not path or not binary:
+        return name
+    own, given = (split_suffix(file)[0].removeprefix("lib") for file in (binary.tables.soname or path, name))
+    is_alias = own not in (given, name.removeprefix("lib"))
+    return own if is_alias and is_same_file(find_library(own, search=search) or "", path) else name
 
 
 def _stored_path(path: str, folder: str) -> str:

@@ -16,11 +16,13 @@ from pyrtmod.binary import open_regular
 from pyrtmod.cabi.preprocess.platform import header_folders
 from pyrtmod.cabi.scope import BUILT_IN, FORMAT_VERSION, Definitions, platform_name
 from pyrtmod.dso import cache
+from pyrtmod.dso.pkg_config import search_path as pkg_config_folders
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
 
+    from pyrtmod.cabi.pkg_config import CompilerFlags
     from pyrtmod.cabi.preprocess.reader import Preprocessor
 
 
@@ -31,31 +33,43 @@ def read_headers(
     library: str, names: Sequence[str], include_dirs: Sequence[str], defines: Mapping[str, str]
 ) -> Definitions:
     """From the cache, if none of the files that went into them has changed."""
-    folders = [*include_dirs, *header_folders(library)]
+    usual = header_folders(library)
     release = sys.modules["pyrtmod"].__version__  # another may parse the same files differently
-    key = json.dumps([FORMAT_VERSION, release, platform_name(), names, folders, defines])
-    definitions = _fetch(key)
-    if definitions is None:
-        from pyrtmod.cabi.parse.definitions import add_declarations
+    packages = [(folder, os.stat(folder).st_mtime_ns) for folder in pkg_config_folders(library)]
+    key = json.dumps([FORMAT_VERSION, release, platform_name(), library, names, include_dirs, usual, defines, packages])
+    if definitions := _fetch(key):
+        return definitions
+    from pyrtmod.cabi.parse.definitions import add_declarations
+    from pyrtmod.cabi.pkg_config import read_with_flags
 
+    def read(flags: CompilerFlags) -> Definitions:
         definitions = Definitions()
-        reader = _preprocessor(definitions, folders)
-        for name, value in defines.items():  # one by one, so that none runs on into the next
+        reader = _preprocessor(definitions, flags.search_order(include_dirs, usual))
+        for name, value in {**flags.defines, **defines}.items():  # one by one, so that none runs on into the next
             add_declarations(definitions, reader.read(f"#define {name} {value}", "<defines>"))
-        for name in names:
+        for name in (*flags.first_headers, *names):
             add_declarations(definitions, reader.include(name))
-        _store(key, definitions, reader)
-    return definitions
+        _store(key, definitions, reader, flags.files)
+        return definitions
+
+    return read_with_flags(library, read)
 
 
 def extended(definitions: Definitions, text: str, library: str, include_dirs: Sequence[str]) -> Definitions:
     """A copy that also has what `text` defines, so that an error leaves nothing half-defined."""
     from pyrtmod.cabi.parse.definitions import add_declarations
+    from pyrtmod.cabi.pkg_config import CompilerFlags, read_with_flags
 
-    copy = Definitions(definitions.stored())
-    reader = _preprocessor(copy, [*include_dirs, *header_folders(library)])
-    add_declarations(copy, reader.read(text, _OWN_TEXT), _OWN_TEXT)
-    return copy
+    def read(flags: CompilerFlags) -> Definitions:
+        copy = Definitions(definitions.stored())
+        reader = _preprocessor(copy, flags.search_order(include_dirs, header_folders(library)))
+        for name, value in flags.defines.items():
+            if name not in copy.macros:
+                add_declarations(copy, reader.read(f"#define {name} {value}", "<defines>"))
+        add_declarations(copy, reader.read(text, _OWN_TEXT), _OWN_TEXT)
+        return copy
+
+    return read_with_flags(library, read) if "include" in text else read(CompilerFlags([]))
 
 
 def _preprocessor(definitions: Definitions, folders: list[str]) -> Preprocessor:
@@ -95,10 +109,10 @@ def _fetch(key: str) -> Definitions | None:
     return Definitions(entry["definitions"])
 
 
-def _store(key: str, definitions: Definitions, reader: Preprocessor) -> None:
+def _store(key: str, definitions: Definitions, reader: Preprocessor, pc_files: Mapping[str, bytes]) -> None:
     entry = {
         "key": key,
-        "files": {path: _checksum(content) for path, content in reader.files.items()},
+        "files": {path: _checksum(content) for path, content in {**reader.files, **pc_files}.items()},
         "absent": sorted(reader.absent),
         "definitions": definitions.stored(),
     }

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pyrtmod
-from pyrtmod import registry
+from pyrtmod.catalog import ABIS
 from pyrtmod.dso.search import search_folders
 from pyrtmod.errors import plural, printable
 from pyrtmod.load.inspection import UNUSABLE, Dependency, FileReport, Report, inspect_package
@@ -59,7 +59,7 @@ def _lines(report: Report) -> Iterator[str]:
     if report.format:
         yield f"format: {report.format}, {report.processor}"
     if report.abi:
-        yield f"calling convention: {report.abi} ({registry.ABIS[report.abi][0]})"
+        yield f"calling convention: {report.abi} ({ABIS[report.abi][0]})"
     if report.abi != "c":
         functions = report.functions.items()
         yield from _section("functions", [n if i is None else f"{n}({', '.join(i)})" for n, i in functions])

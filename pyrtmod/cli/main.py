@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import pyrtmod
-from pyrtmod import registry
+from pyrtmod.catalog import ABIS
 from pyrtmod.errors import printable, printable_lines
 
 # argparse takes "-1e5" and "-inf" for options. No real argument can hold a NUL.
@@ -59,7 +59,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     _add_repeated(call, "-o", "--output", metavar="FILE.npy", help="save a result")
     _add_repeated(call, "--header", help=header)
-    call.add_argument("--abi", choices=sorted(registry.ABIS), help="where detection cannot tell")
+    call.add_argument("--abi", choices=sorted(ABIS), help="where detection cannot tell")
     call.add_argument("--isolated", action="store_true", help="report a crash instead of sharing it")
     call.add_argument("--timeout", type=_seconds, metavar="SECONDS", help="implies --isolated")
 

@@ -17,7 +17,7 @@ from pyrtmod.isolation.descriptors import when_consumed
 from pyrtmod.isolation.process import EXIT_SECONDS, WorkerProcess
 from pyrtmod.isolation.shared_memory import KEPT_BYTES, SharedMemory
 from pyrtmod.process.locks import ForkSafeLock
-from pyrtmod.process.references import Reference
+from pyrtmod.process.references import RepeatableReference
 from pyrtmod.resources.handle import RemoteOwner
 
 _START_SECONDS = 120
@@ -44,8 +44,7 @@ class Worker(RemoteOwner):
         self._is_busy = False
         self._to_release: deque[int] = deque()
         self._process = process = WorkerProcess()
-        # Two, because Ctrl-C can end a finalizer before its first line.
-        self._stoppers = Reference(process.stop), Reference(process.stop)
+        self._stopper = RepeatableReference(process.stop)
         try:
             process.start()
             self._channel = Channel(process.replies.fileno(), process.requests.fileno())
