@@ -30,8 +30,8 @@ if TYPE_CHECKING:
     from pyrtmod.plugins import Plugin, discover_plugins, load_plugins
     from pyrtmod.resources.handle import Handle, release_all
     from pyrtmod.resources.manager import ResourceManager, default_resources
-    from pyrtmod.tvm.models.graph import load_graph_model
-    from pyrtmod.tvm.objects import get_object_type
+    from pyrtmod.tvm.ffi.objects import get_object_type
+    from pyrtmod.tvm.graph_executor import load_graph_model
     from pyrtmod.tvm.weights import load_params
 
 __version__ = "0.2.0"
@@ -71,8 +71,8 @@ _ON_FIRST_USE = [
     "pyrtmod.resources.handle:release_all",
     "pyrtmod.resources.manager:ResourceManager",
     "pyrtmod.resources.manager:default_resources",
-    "pyrtmod.tvm.models.graph:load_graph_model",
-    "pyrtmod.tvm.objects:get_object_type",
+    "pyrtmod.tvm.graph_executor:load_graph_model",
+    "pyrtmod.tvm.ffi.objects:get_object_type",
     "pyrtmod.tvm.weights:load_params",
 ]
 

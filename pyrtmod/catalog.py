@@ -17,12 +17,13 @@ ABIS = {
 }
 
 # For a dependency's name, who supplies it when the system cannot.
-PROVIDERS = dict.fromkeys(("libtvm_ffi.so", "tvm_ffi.dll"), "pyrtmod.tvm.runtime:PROVIDER")
+PROVIDERS = dict.fromkeys(("libtvm_ffi.so", "tvm_ffi.dll"), "pyrtmod.tvm.ffi.runtime:PROVIDER")
 
 # The registry's defaults: a prefix, and a mapping of names that begin with it to their functions.
 DEFAULTS = [
     ("runtime.resource.", "pyrtmod.resources.manager:FUNCTIONS"),
-    ("runtime.module.loadbinary_", "pyrtmod.tvm.models:LOADERS"),
+    ("runtime.module.loadbinary_relax.", "pyrtmod.tvm.relax.vm:LOADERS"),
+    ("runtime.module.loadbinary_Graph", "pyrtmod.tvm.graph_executor:LOADERS"),
     ("runtime.module.loadbinary_opencl", "pyrtmod.tvm.device_code:LOADERS"),
     ("vm.builtin.", "pyrtmod.tvm.builtins:TABLE"),
     ("vm.builtin.", "pyrtmod.tvm.builtins:FALLBACKS"),

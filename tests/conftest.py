@@ -2,13 +2,22 @@ import itertools
 import os
 import shutil
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
+from tvm_builds import built_by_tvm
 
 import pyrtmod
 from pyrtmod import registry
-from support import CORPUS, FIXTURES, MUSL, SUFFIX, WINDOWS, build, need, run, unavailable
+from support import CORPUS, FIXTURES, MUSL, SUFFIX, WINDOWS, build, unavailable
+
+
+def pytest_configure(config):
+    if "PYRTMOD_TEST_BUILDS" not in os.environ:  # the workers of xdist inherit it
+        folder = tempfile.TemporaryDirectory(prefix="pyrtmod-builds-")
+        os.environ["PYRTMOD_TEST_BUILDS"] = folder.name
+        config.add_cleanup(folder.cleanup)
 
 
 def pytest_collection_modifyitems(config, items):
@@ -105,24 +114,6 @@ def corpus():
     return CORPUS
 
 
-@pytest.fixture(scope="session")
-def compile_with_tvm(tmp_path_factory):
-    """The folder of cases that the TVM of a given Python compiled."""
-    folders = {}
-
-    def compile_cases(python=sys.executable):
-        if python == sys.executable:
-            need("tvm")
-        if python not in folders:
-            folder = tmp_path_factory.mktemp("tvm")
-            done = run(FIXTURES / "tvm" / "compile_cases.py", folder, python=python, env={"PYTHONPATH": ""})
-            assert done.returncode == 0, done.stderr
-            folders[python] = folder
-        return folders[python]
-
-    return compile_cases
-
-
 @pytest.fixture
-def compiled(compile_with_tvm, tmp_path):
-    return Path(shutil.copytree(compile_with_tvm(), tmp_path / "compiled"))
+def compiled(tmp_path):
+    return Path(shutil.copytree(built_by_tvm("compile_cases.py"), tmp_path / "compiled"))

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 import pyrtmod
-from pyrtmod.tvm.models.replay import RUNS_BEFORE_REPLAY
+from pyrtmod.tvm.relax.replay import RUNS_BEFORE_REPLAY
 
 
 def arrays_of(value):

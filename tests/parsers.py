@@ -24,9 +24,10 @@ with atheris.instrument_imports() if __name__ == "__main__" else contextlib.null
     from pyrtmod.cabi.declaration import Declaration
     from pyrtmod.cabi.scope import Scope
     from pyrtmod.load.library import choose_abi
-    from pyrtmod.tvm.models.graph import read_graph, read_params
-    from pyrtmod.tvm.models.vm import load_executable
-    from pyrtmod.tvm.stream import Window, load_embedded
+    from pyrtmod.tvm.embedded import Payload as Window
+    from pyrtmod.tvm.embedded import load_embedded
+    from pyrtmod.tvm.graph_executor import read_graph, read_params
+    from pyrtmod.tvm.relax.vm import load_executable
 
 
 def prototype(data):

@@ -1,4 +1,4 @@
-"""A TVM library: what it needs from its host, how it gets that, and its functions as a Module."""
+"""Link a TVM library: find out what it needs from its host, and give it that."""
 
 from __future__ import annotations
 
@@ -11,81 +11,25 @@ import sys
 from pyrtmod import registry
 from pyrtmod.arrays.staging import Policy
 from pyrtmod.binary import decode_name
-from pyrtmod.cabi.module import LibraryModule
 from pyrtmod.dso.dependencies import ALREADY_LOADED
 from pyrtmod.dso.library import LibraryHandle, open_library
 from pyrtmod.dso.plan import LinkPlan
 from pyrtmod.dso.systems import system
 from pyrtmod.errors import LoadError, Problem
-from pyrtmod.module import imports_of
-from pyrtmod.tvm import services
-from pyrtmod.tvm.calls import Kernel
-from pyrtmod.tvm.codec import Host
+from pyrtmod.tvm import backend_api
 from pyrtmod.tvm.conventions import CONVENTIONS
-from pyrtmod.tvm.detect import BLOB_SYMBOLS, DOC_PREFIX, RUNTIME_NAMES, entry_name, function_symbols
+from pyrtmod.tvm.module import KernelModule
+from pyrtmod.tvm.symbols import BLOB_SYMBOLS, RUNTIME_NAMES
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping, Sequence
+    from collections.abc import Mapping, Sequence
     from typing import Any
 
     from pyrtmod.binary.library_file import LibraryFile
     from pyrtmod.dso.dependencies import Node
     from pyrtmod.dso.mappings import LibraryReference, Request
-    from pyrtmod.function import Function
     from pyrtmod.module import Module
-
-
-class KernelModule(LibraryModule):
-    def __init__(
-        self,
-        library_handle: LibraryHandle,
-        file: LibraryFile,
-        abi: str,
-        policy: Policy,
-        uses_runtime: bool,
-        calls_back: bool,
-    ) -> None:
-        self._symbols = function_symbols(abi, file)
-        super().__init__(library_handle, file, self._symbols, entry_name(abi, file, self._symbols))
-        host = Host
-        if uses_runtime:
-            from pyrtmod.tvm.objects import RuntimeHost as host
-        settings = CONVENTIONS[abi], policy, imports_of(self), calls_back or uses_runtime
-        self._host = self._device_host = host(*settings)
-        self._undefined = [symbol.name for symbol in file.tables.imports()]
-
-    def attach(self, device_type: int, launches: dict[str, Callable[[int, int], None]]) -> None:
-        """Take on the device code that the library embeds."""
-        from copy import copy
-
-        from pyrtmod.tvm.device_code import STATELESS
-
-        functions = filter(self.is_function.get, self.is_function)
-        self._is_repeatable = all(map(STATELESS.fullmatch, [*self._undefined, *functions]))
-        self._host.launches = launches
-        self._device_host = copy(self._host)
-        self._device_host.device_type = device_type
-
-    def make_undeclared(self, name: str) -> Function:
-        doc_symbol = DOC_PREFIX + name
-        doc = self._kernel(doc_symbol, doc_symbol).call() if self.is_function.get(doc_symbol) else None
-        function = self._kernel(name, self._symbols.get(name, name)).as_function(doc)
-        if function.kernel.host is self._host or not self._is_repeatable:
-            return function
-        from pyrtmod.tvm.device_code import with_records
-
-        return with_records(function)
-
-    def usable_names(self) -> list[str]:
-        return self.function_names()
-
-    def _kernel(self, name: str, symbol: str) -> Kernel:
-        # A library for a device has functions for the CPU too, such as those that compute shapes.
-        # TVM names device code after the function that it was split from; the entry is an alias.
-        is_launcher = self._host.launches.keys() & {f"{name}_kernel", f"{name}_kernel_1"}
-        host = self._device_host if is_launcher or name == self.entry_name else self._host
-        return Kernel(host, name, self.address_of(symbol), self.library_handle)
 
 
 _RUNTIME_PREFIXES = ("TVMFFI", "_ZN3tvm3ffi", "_ZNK3tvm3ffi")
@@ -108,7 +52,7 @@ class TvmAbi:
         imports = [symbol.name for symbol in file.tables.imports()]
         of_runtime = [symbol for symbol in imports if symbol.startswith(_RUNTIME_PREFIXES)]
         links_runtime = any(needed in RUNTIME_NAMES for needed in file.tables.needed)
-        self._uses_runtime = name == "ffi" and (links_runtime or not all(map(services.is_service, of_runtime)))
+        self._uses_runtime = name == "ffi" and (links_runtime or not all(map(backend_api.is_service, of_runtime)))
         self._checks_signals = _CHECK_SIGNALS in imports
         self._has_context = _CONTEXT in file.exports
         # The runtime's own lookup knows neither this module's imports nor all of the registry.
@@ -119,9 +63,9 @@ class TvmAbi:
         self._from_python = [
             symbol
             for symbol in imports
-            if services.is_service(symbol) and not (self._uses_runtime and symbol in of_runtime)
+            if backend_api.is_service(symbol) and not (self._uses_runtime and symbol in of_runtime)
         ]
-        self._slots = services.slots_among(file.exports)
+        self._slots = backend_api.slots_among(file.exports)
         is_generated = self._slots or any(mark in file.exports for mark in _GENERATED_MARKS)
         # Hand-written C++ assumes no more than its element type's alignment.
         usual = 1 if self._uses_runtime and not is_generated else CONVENTIONS[name].alignment
@@ -137,8 +81,8 @@ class TvmAbi:
         deepbind = is_served_here and _may_deepbind()
         if not self._uses_runtime:
             return LinkPlan(tree, services=supplied, deepbind=deepbind)
-        from pyrtmod.tvm.bridge import foreseen_clashes
-        from pyrtmod.tvm.runtime import PROVIDER
+        from pyrtmod.tvm.ffi.bridge import foreseen_clashes
+        from pyrtmod.tvm.ffi.runtime import PROVIDER
 
         runtime = next((n.path for n in tree if n.name in RUNTIME_NAMES), None) or PROVIDER.find()
         return LinkPlan(
@@ -151,13 +95,14 @@ class TvmAbi:
         )
 
     def link(self, plan: LinkPlan, request: Request) -> LibraryReference:
-        own = {name: services.address_of(name) for name in plan.services if name in self._from_python}
+        own = {name: backend_api.address_of(name) for name in plan.services if name in self._from_python}
         if plan.deepbind:
             own = _replacements_of_libc(plan.tree) | own
         if self._uses_runtime:
-            from pyrtmod.tvm.bridge import connect
-            from pyrtmod.tvm.objects import RuntimeHost
-            from pyrtmod.tvm.runtime import InterruptibleScope, loaded_runtime
+            from pyrtmod.tvm.ffi.bridge import connect
+            from pyrtmod.tvm.ffi.hooks import InterruptibleScope
+            from pyrtmod.tvm.ffi.objects import ObjectHost
+            from pyrtmod.tvm.ffi.runtime import loaded_runtime
 
             theirs = {name: at for name in plan.services if (at := loaded_runtime().address(name))}
             bridge = connect()
@@ -165,12 +110,12 @@ class TvmAbi:
             if self._has_context and (slot := reference.find_symbol(_CONTEXT)):
                 bridge.fill_context(slot)
             if self._checks_signals or _CHECK_SIGNALS in _new_imports(plan.tree):
-                RuntimeHost.scope_type = InterruptibleScope  # which costs every call a little
+                ObjectHost.scope_type = InterruptibleScope  # which costs every call a little
         elif plan.deepbind:
             reference = open_library(request.replace(services=own))
         else:
             reference = _open_eagerly(request.replace(services=own))
-        services.fill_slots(reference, self._slots)
+        backend_api.fill_slots(reference, self._slots)
         return reference
 
     def modules(self, file: LibraryFile, library_handle: LibraryHandle, outline: bool = False) -> list[Module]:
@@ -180,19 +125,21 @@ class TvmAbi:
             file.stream.seek(0)
             if _EXPECTS_UINT1 in file.stream.read():
                 abi = "early-ffi"
-        calls_back = services.calls_back(used)
+        calls_back = backend_api.calls_back(used)
         code = KernelModule(library_handle, file, abi, self._policy, self._uses_runtime, calls_back)
         blob = file.exports.get(BLOB_SYMBOLS[self.name])
         if blob is None:
             return [code]
-        from pyrtmod.tvm.stream import LoadContext, Window, load_embedded
+        from pyrtmod.tvm.embedded import LoadContext, Payload, load_embedded
 
         context = LoadContext(library_handle, self._policy, outline)
-        window = Window(file.stream, *file.tables.extent(blob), context)
-        return load_embedded(file.path, window, self.name, code)
+        modules = load_embedded(file.path, Payload(file.stream, *file.tables.extent(blob), context), self.name, code)
+        if context.launches:
+            code.attach(context.device_type, context.launches)
+        return modules
 
     def outline(self, file: LibraryFile) -> Mapping[str, Sequence[str] | None]:
-        from pyrtmod.tvm.models import ModelModule
+        from pyrtmod.tvm.model import ModelModule
 
         modules = self.modules(file, LibraryHandle(file.path, None), outline=True)
         if isinstance(modules[0], ModelModule):
@@ -201,7 +148,7 @@ class TvmAbi:
         return dict.fromkeys(code.function_names())
 
     def obstacles(self, file: LibraryFile) -> Mapping[str, str]:
-        from pyrtmod.tvm.models import ModelModule, needing
+        from pyrtmod.tvm.model import ModelModule, needing
 
         modules = self.modules(file, LibraryHandle(file.path, None), outline=True)
         obstacles = modules[0].obstacles() if isinstance(modules[0], ModelModule) else {}

@@ -1,7 +1,4 @@
-"""Python values to (code, word) pairs and back, for both conventions.
-
-`Host` handles what needs no runtime. `objects.RuntimeHost` extends it with libtvm_ffi's objects.
-"""
+"""Python values to (code, word) pairs and back, for both conventions."""
 
 from __future__ import annotations
 
@@ -14,9 +11,8 @@ from pyrtmod.arrays.memory import HOST, Driver, StoragePool, driver_for
 from pyrtmod.arrays.staging import POOL_BYTES, Policy, Staging, may_overlap
 from pyrtmod.arrays.tensor import Tensor, as_tensor, copy_of, dltensor_of, is_foreign_dtype, plain_scalar, view
 from pyrtmod.binary import decode_name
-from pyrtmod.dso.systems import system
-from pyrtmod.errors import ARGUMENT_ERRORS, CallError, in_context, log_failure
-from pyrtmod.process.call_state import CallScope, thread
+from pyrtmod.errors import ARGUMENT_ERRORS, CallError, in_context
+from pyrtmod.process.call_state import thread
 from pyrtmod.process.references import Reference
 from pyrtmod.resources.handle import Handle, local_address
 from pyrtmod.tvm import conventions as codes
@@ -28,9 +24,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from pyrtmod.dso.mappings import LibraryReference
-    from pyrtmod.module import Module
     from pyrtmod.tvm.conventions import Ffi, Value
-    from pyrtmod.tvm.runtime import Runtime
 
 _WORD, _DOUBLE = struct.Struct("q"), struct.Struct("d")
 _DTYPE, _DEVICE = struct.Struct("BBH4x"), struct.Struct("ii")
@@ -54,12 +48,12 @@ class ObjectReference(Reference):
 class Outgoing:
     """Values on their way to native code, and all that must outlive the call for their sake."""
 
-    __slots__ = ("host", "reference", "staging", "label", "kept", "handles", "tensors", "transient")
+    __slots__ = ("codec", "reference", "staging", "label", "kept", "handles", "tensors", "transient")
 
-    def __init__(self, host: Host, reference: LibraryReference | None, policy: Policy | None = None) -> None:
-        self.host = host
+    def __init__(self, codec: Codec, reference: LibraryReference | None, policy: Policy | None = None) -> None:
+        self.codec = codec
         self.reference = reference
-        self.staging = Staging(policy or host.policy, host.pool)
+        self.staging = Staging(policy or codec.policy, codec.pool)
         self.label = ""
         self.kept: list[object] = []
         self.handles: list[Handle] = []
@@ -67,8 +61,8 @@ class Outgoing:
         self.transient: Sequence[Tensor] = ()  # memory that will not last as long as the values
 
     def encode_arguments(self, function: str, values: Sequence[Any]) -> list[Value]:
-        if self.host.launches:  # a function for the CPU refuses a device's tensor itself
-            self.staging.pool = self.host.pool_on(driver_among(values, self.host.device_type))
+        if self.codec.launches:  # a function for the CPU refuses a device's tensor itself
+            self.staging.pool = self.codec.pool_on(driver_among(values, self.codec.device_type))
         numbered = enumerate(values, 1)
         return [self.encode_as(f"{function}() argument {i}", value) for i, value in numbered]
 
@@ -89,13 +83,13 @@ class Outgoing:
         if isinstance(value, float):
             return codes.FLOAT, _WORD.unpack(_DOUBLE.pack(value))[0]
         if isinstance(value, DataType) or is_foreign_dtype(value):
-            numbers = self.host.convention.dtype_numbers(DataType(value))
+            numbers = self.codec.convention.dtype_numbers(DataType(value))
             return codes.DTYPE, _WORD.unpack(_DTYPE.pack(*numbers))[0]
         if isinstance(value, Device):
             return codes.DEVICE, _WORD.unpack(_DEVICE.pack(*value))[0]
         if isinstance(value, str):
             if "\0" in value:
-                return self.host.encode_text_with_nul(value, self)
+                return self.codec.encode_text_with_nul(value, self)
             pair = byte_array(value.encode("utf-8", "surrogateescape"))
             self.kept.append(pair)
             return codes.RAW_STR, pair[0]
@@ -111,11 +105,11 @@ class Outgoing:
             return codes.POINTER, ctypes.c_ssize_t.from_buffer(value).value
         tensor = as_tensor(value)
         if tensor is None:
-            return self.host.encode_object(value, self)
+            return self.codec.encode_object(value, self)
         if any(may_overlap(tensor, other) for other in self.transient):
-            tensor = copy_of(tensor, self.host.policy.alignment)
+            tensor = copy_of(tensor, self.codec.policy.alignment)
         tensor = self.staging.admit(tensor, self.label)
-        return self.host.encode_tensor(tensor, self)
+        return self.codec.encode_tensor(tensor, self)
 
 
 def driver_among(values: Sequence[Any], device_type: int) -> Driver:
@@ -146,25 +140,21 @@ def call_on_cpu(function: Callable[..., Any], *arguments: Any) -> Any:
     return result
 
 
-class Host:
-    """One module's side of the boundary: its convention, its settings and its services."""
+class Codec:
+    """Converts the values that need no runtime. `ffi.objects.ObjectHost` adds those of libtvm_ffi."""
 
-    has_runtime = False
     device_type = CPU  # where its functions run if given no device's tensor
-    last_service: object = None  # changes with each pooled workspace and each callback that is served
-    scope_type = CallScope
 
-    def __init__(
-        self, convention: Ffi, policy: Policy, imports: Sequence[Module] = (), calls_back: bool = True
-    ) -> None:
+    def __init__(self, convention: Ffi, policy: Policy) -> None:
         self.convention = convention
         self.policy = policy
         self._pools: dict[Driver, StoragePool] = {}
         self.pool = self.pool_on(HOST)
-        self.imports = imports
         self.launches: dict[str, Callable[[int, int], None]] = {}  # of embedded device code
-        self.calls_back = calls_back
-        self.region_seconds: dict[int, float] = {}  # the work in each parallel region, lately
+
+    def clear_pools(self) -> None:
+        for pool in list(self._pools.values()):
+            pool.clear()
 
     def pool_on(self, driver: Driver) -> StoragePool:
         """For staging and workspaces."""
@@ -265,34 +255,3 @@ class Host:
         header.strong_count -= 1
         if header.deleter and not header.strong_count:
             _ObjectDeleter(header.deleter)(address, _STRONG if header.weak_count > 1 else _STRONG | _WEAK)
-
-    def report(self, error: BaseException) -> None:
-        """Carry a callback's exception to the caller of the native function."""
-        if thread.scope is not None:
-            thread.scope.fail(error)
-            return
-        log_failure("a callback raised outside any call by pyrtmod", error)
-        tell_tvm(error)
-
-    def take_error(self) -> BaseException | None:
-        """Why the call that just returned on this thread failed."""
-        error, thread.reported = thread.reported, None
-        # If TVM loaded the same file first, the library reports to TVM's runtime.
-        runtime = _tvm_runtime() if self.convention.name == "ffi" else None
-        return (runtime.take_error() if runtime else None) or error
-
-
-def tell_tvm(error: BaseException) -> None:
-    """TVM may have loaded the same file and be the caller. It crashes if given no reason."""
-    runtime = _tvm_runtime()
-    if runtime is not None:
-        runtime.set_error(error)
-
-
-def _tvm_runtime() -> Runtime | None:
-    """The runtime of a real TVM in this process, which makes its symbols global."""
-    if not system.symbol(system.global_scope, "TVMFFIErrorMoveFromRaised"):
-        return None
-    from pyrtmod.tvm.runtime import loaded_runtime
-
-    return loaded_runtime()

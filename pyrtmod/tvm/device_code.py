@@ -19,7 +19,9 @@ from pyrtmod.errors import CallError, LoadError, refusal
 from pyrtmod.function import Function
 from pyrtmod.module import Module
 from pyrtmod.process.call_state import thread
-from pyrtmod.tvm.stream import RECOMPILE, Reader, Window, home_of
+from pyrtmod.tvm.embedded import Payload as Window
+from pyrtmod.tvm.embedded import context_of as home_of
+from pyrtmod.tvm.serialization import RECOMPILE, Reader
 
 Launch = tuple[Callable[[tuple[Any, ...]], None], tuple[Any, ...], object]
 _AXES = [f"{level}Idx.{axis}" for level in ("block", "thread") for axis in "xyz"]

@@ -23,7 +23,7 @@ from pyrtmod.errors import LoadError, NotFoundError, Problem, cannot_load, did_y
 from pyrtmod.module import Module
 from pyrtmod.tvm.builtins.table import Table
 from pyrtmod.tvm.conventions import FFI
-from pyrtmod.tvm.stream import MAX_TEXT_BYTES, PARAMS_MAGIC, Reader, malformed, read_into
+from pyrtmod.tvm.serialization import MAX_TEXT_BYTES, PARAMS_MAGIC, Reader, malformed, read_into
 
 if TYPE_CHECKING:
     from pyrtmod.dso.search import Name

@@ -74,7 +74,7 @@ def sizes(folder):
 def parallel(folder):
     import tvm
 
-    from pyrtmod.tvm import pool
+    from pyrtmod.tvm import thread_pool
 
     def contenders(name, *shapes):
         arrays = [_aligned(*shape) for shape in shapes]
@@ -84,13 +84,13 @@ def parallel(folder):
         tensors = [tvm.runtime.tensor(array) for array in arrays]
 
         def on_one_thread():
-            usual, pool.thread_count = pool.thread_count, lambda: 1
+            usual, thread_pool.thread_count = thread_pool.thread_count, lambda: 1
             alone(*arrays)
-            pool.thread_count = usual
+            thread_pool.thread_count = usual
 
         return {"pyrtmod": lambda: ours(*arrays), "TVM": lambda: theirs(*tensors), "one thread": on_one_thread}
 
-    threads = pool.thread_count()
+    threads = thread_pool.thread_count()
     assert tvm.runtime.num_threads() == threads
     # TVM's workers spin after a call, which would slow whoever is timed next.
     rest = {"rounds": 41, "between": lambda: time.sleep(0.05)}

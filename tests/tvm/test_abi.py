@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
+from tvm_builds import built_by_tvm
 
 import pyrtmod
-from support import FIXTURES, need, run
 
 pytestmark = pytest.mark.linux
 
@@ -52,13 +52,11 @@ def test_that_message_is_the_one_that_tvm_writes(corpus):
 
 
 @pytest.mark.peers
-def test_inspection_lists_what_kernels_call_and_nobody_supplies(tmp_path):
-    need("tvm")
-    done = run(FIXTURES / "tvm" / "compile_callers.py", tmp_path)
-    assert done.returncode == 0, done.stderr
+def test_inspection_lists_what_kernels_call_and_nobody_supplies():
+    folder = built_by_tvm("compile_callers.py")
 
     def lacking(name):
-        report = pyrtmod.inspect_library(tmp_path / name)
+        report = pyrtmod.inspect_library(folder / name)
         assert report.loadable
         return [(p.kind, p.message.partition(", which")[0]) for p in report.problems]
 
@@ -73,5 +71,5 @@ def test_inspection_lists_what_kernels_call_and_nobody_supplies(tmp_path):
     assert lacking("model.so") == [(kind, "a kernel needs vendor.second")]
     pyrtmod.register_func("vendor.second", double)
     assert lacking("model.so") == lacking("kernel.so") == []
-    main = pyrtmod.load_module(tmp_path / "model.so")["main"]
+    main = pyrtmod.load_module(folder / "model.so")["main"]
     assert main(np.array([3, 1, 2, 0], "float32")).numpy().tolist() == [0, 4, 8, 12]

@@ -12,15 +12,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 from preloads import preloading
+from tvm_builds import WITHOUT_TORCH, built_by_tvm
 
 import pyrtmod
-from support import FIXTURES, assert_flat, child, is_mapped, need, run, unavailable
+from support import assert_flat, child, is_mapped, need, unavailable
 
 pytestmark = [pytest.mark.linux, pytest.mark.peers]
 # Interpreters that have an older apache-tvm installed.
 OLDER = [python for python in os.environ.get("PYRTMOD_TEST_OLDER_TVM", "").split(os.pathsep) if python]
 
-REPLAY = """
+REPLAY = (
+    f"    {WITHOUT_TORCH}"
+    + """
     import numpy as np, pickle
     def same(got, expected):
         if isinstance(expected, (tuple, list)):
@@ -50,6 +53,7 @@ REPLAY = """
                 raise AssertionError("a wrong dtype passed")
         return len(cases)
 """
+)
 
 
 def test_cases_match_without_tvm(compiled):
@@ -61,10 +65,10 @@ def test_cases_match_without_tvm(compiled):
 
 
 @pytest.mark.parametrize("python", OLDER or [None])
-def test_cases_of_older_releases(compile_with_tvm, python):
+def test_cases_of_older_releases(python):
     if python is None:
         unavailable("set PYRTMOD_TEST_OLDER_TVM to interpreters with apache-tvm 0.25 and 0.26")
-    assert child(REPLAY + "    print(replay())", folder=compile_with_tvm(python)) == "28"
+    assert child(REPLAY + "    print(replay())", folder=built_by_tvm("compile_cases.py", python=python)) == "28"
 
 
 @pytest.mark.parametrize("order", ["import tvm; replay()", "replay(); import tvm; replay()"])
@@ -158,9 +162,8 @@ def test_models_pickle_reload_and_isolate(compiled):
 
 
 def test_minilm_with_only_numpy(tmp_path):
-    need("tvm"), need("onnx"), need("tokenizers")
-    done = run(FIXTURES / "tvm" / "compile_minilm.py", tmp_path, timeout=900)
-    assert done.returncode == 0, done.stderr
+    need("onnx"), need("tokenizers")
+    folder = built_by_tvm("compile_minilm.py")
     venv.create(tmp_path / "env")
     site = next((tmp_path / "env" / "lib").glob("*/site-packages"))
     for name in ("numpy", "numpy.libs"):
@@ -175,7 +178,7 @@ def test_minilm_with_only_numpy(tmp_path):
         print(output.shape, abs(output.numpy() - expected).max() <= 1e-5, importlib.util.find_spec("tvm_ffi"))
     """
     python = tmp_path / "env" / "bin" / Path(sys.executable).name
-    assert child(code, python=python, folder=tmp_path) == "(1, 32, 384) True None"
+    assert child(code, python=python, folder=folder) == "(1, 32, 384) True None"
 
 
 @pytest.mark.toolchain

@@ -14,18 +14,25 @@ def test_under_gevent(lib, early):
     need("gevent")
     code = f"""
         {early}
-        import gevent.monkey
+        import gevent.event, gevent.monkey
         gevent.monkey.patch_all()
         from pyrtmod.process.call_state import thread
         before = os.sched_getaffinity(0)
         kernels = pyrtmod.load_module(path)
-        pyrtmod.register_func("test.callback", lambda delay: gevent.sleep(delay) or delay)
-        jobs = [gevent.spawn(kernels["forward"], delay) for delay in (0.01, 0.02)]
+        second_has_entered, first_has_left = gevent.event.Event(), gevent.event.Event()
+        @pyrtmod.register_func("test.callback")
+        def take_turns(turn):
+            if turn == 2:
+                second_has_entered.set()
+            (second_has_entered if turn == 1 else first_has_left).wait()
+            return turn
+        jobs = [gevent.spawn(kernels["forward"], turn) for turn in (1, 2)]
+        jobs[0].link(lambda job: first_has_left.set())
         jobs += [gevent.spawn(kernels["parallel"], count, -1, 1, 3) for count in (0, 2, 4)]
         results = [job.get() for job in jobs]
-        print(results, os.sched_getaffinity(0) == before, thread.scope, thread.hold)
+        print(results, os.sched_getaffinity(0) == before, thread.scope)
     """
-    expected = "[0.01, 0.02, 3, 2, 4] True None None"
+    expected = "[1, 2, 3, 2, 4] True None"
     assert child(code, THREE_THREADS, path=lib("ffi_slots")) == expected
 
 

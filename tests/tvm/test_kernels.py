@@ -141,7 +141,7 @@ def test_parallel_regions(kernels, kernels_path):
 
 def test_the_pool_is_sized_and_reused(lib):
     code = """
-        from pyrtmod.tvm import pool
+        from pyrtmod.tvm import thread_pool as pool
         parallel = pyrtmod.load_module(path)["parallel"]
         try:
             print({parallel(0, -1, 0, 1) for _ in range(5)}, len(pool._workers) + 1)
@@ -165,7 +165,7 @@ def test_the_pool_follows_cpu_affinity(lib):
 @pytest.mark.linux
 def test_the_pool_keeps_off_the_callers_cpu(lib):
     code = """
-        from pyrtmod.tvm import pool
+        from pyrtmod.tvm import thread_pool as pool
         before = os.sched_getaffinity(0)
         pyrtmod.load_module(path)["parallel"](2, -1, 0, 1)
         (worker,) = pool._workers

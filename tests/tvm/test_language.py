@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import pyrtmod
-from pyrtmod.tvm.calls import RUNS_BEFORE_SERIES, Series
+from pyrtmod.tvm.series import RUNS_BEFORE_SERIES, Series
 from support import FIXTURES, ROOT, child, need, run
 
 pytestmark = [pytest.mark.linux, pytest.mark.peers]

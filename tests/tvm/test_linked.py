@@ -1,25 +1,23 @@
 """Generated C that links libtvm_ffi and calls functions by name."""
 
 import pytest
+from tvm_builds import built_by_tvm
 
-from support import FIXTURES, child, need, run
+from support import child, need
 
 pytestmark = [pytest.mark.linux, pytest.mark.peers]
 
 
-@pytest.fixture(scope="module")
-def linked(tmp_path_factory):
-    need("tvm")
-    path = tmp_path_factory.mktemp("linked") / "linked.so"
-    done = run(FIXTURES / "tvm" / "compile_linked.py", path)
-    assert done.returncode == 0, done.stderr
-    return path
+@pytest.fixture
+def linked():
+    return built_by_tvm("compile_linked.py") / "linked.so"
 
 
 @pytest.mark.parametrize("when", ["before", "after", "never"])
 def test_it_calls_registered_functions(linked, when):
     code = """
         import pytest
+        sys.modules["torch"] = None  # which tvm_ffi would import
         if when == "before":
             import tvm_ffi
         mod = pyrtmod.load_module(linked)

@@ -1,18 +1,18 @@
 """A sample of the ONNX package's node tests. tests/onnx_nodes.py tells how to run them all."""
 
 import pytest
+from tvm_builds import built_by_tvm
 
-from support import FIXTURES, ROOT, need, run
+from support import ROOT, need, run
 
 pytestmark = [pytest.mark.linux, pytest.mark.peers]
 OPERATORS = ("Unique", "NonZero", "TopK", "NonMaxSuppression", "Squeeze", "Gemm", "Where", "Conv")
 
 
-def test_a_seeded_sample(tmp_path):
-    need("tvm"), need("onnx")
-    done = run(FIXTURES / "tvm" / "compile_onnx.py", tmp_path, *OPERATORS, "--sample", 30)
-    assert done.returncode == 0, done.stderr
-    names = [path.stem for path in tmp_path.glob("*.pickle")]
+def test_a_seeded_sample():
+    need("onnx")
+    folder = built_by_tvm("compile_onnx.py", *OPERATORS, "--sample", 30)
+    names = [path.stem for path in folder.glob("*.pickle")]
     assert len(names) >= 15 and any("unique" in name for name in names), names
-    done = run(ROOT / "tests" / "onnx_nodes.py", tmp_path)
+    done = run(ROOT / "tests" / "onnx_nodes.py", folder)
     assert done.stdout.strip() == f"{len(names)} of {len(names)} passed", done.stderr

@@ -9,28 +9,22 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from tvm_builds import built_by_tvm
 
 import pyrtmod
 from pyrtmod.arrays.memory import mapped_files
-from pyrtmod.tvm.models import replay
-from pyrtmod.tvm.models.bytecode import Routine
-from support import FIXTURES, is_mapped, need, run, usage
+from pyrtmod.tvm.relax import replay
+from pyrtmod.tvm.relax.bytecode import Routine
+from support import is_mapped, need, usage
 
 pytestmark = [pytest.mark.linux, pytest.mark.peers]
 SMALL = ("lstm", "bert", "convnet")
 RUNS = [np.arange(4, dtype="float32") * n for n in range(1, replay.RUNS_BEFORE_REPLAY + 5)]
 
 
-def compile_into(folder, script, *names):
-    need("tvm"), need("torch")
-    done = run(FIXTURES / "tvm" / script, folder, *names, timeout=900)
-    assert done.returncode == 0, done.stderr
-    return folder
-
-
-@pytest.fixture(scope="module")
-def tempting(tmp_path_factory):
-    return compile_into(tmp_path_factory.mktemp("replay"), "compile_replayed.py") / "tempting.so"
+@pytest.fixture
+def tempting():
+    return built_by_tvm("compile_replayed.py") / "tempting.so"
 
 
 @pytest.fixture
@@ -39,11 +33,12 @@ def model(tempting):
         yield module
 
 
-def test_small_models_are_replayed_and_match_the_interpreter_and_tvm(tmp_path, monkeypatch):
-    compile_into(tmp_path, "compile_small.py", *SMALL)
+def test_small_models_are_replayed_and_match_the_interpreter_and_tvm(monkeypatch):
+    need("torch")
+    folder = built_by_tvm("compile_small.py", *SMALL)
     for name in SMALL:
-        main = pyrtmod.load_module(tmp_path / f"{name}.so")["main"]
-        recorded = np.load(tmp_path / f"{name}.npz")
+        main = pyrtmod.load_module(folder / f"{name}.so")["main"]
+        recorded = np.load(folder / f"{name}.npz")
         inputs = [recorded["input"] * scale for scale in range(1, 41)]
         with monkeypatch.context() as patch:
             patch.setattr(replay, "RUNS_BEFORE_REPLAY", len(inputs))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pyrtmod import registry
 from pyrtmod.tvm.builtins.table import Table, tensor_for
-from pyrtmod.tvm.models import entering
+from pyrtmod.tvm.values import entering
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

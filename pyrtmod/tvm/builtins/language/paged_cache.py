@@ -15,7 +15,7 @@ from pyrtmod.errors import CallError
 from pyrtmod.tvm.builtins.language.pages import PageTable, Past, Tokens
 from pyrtmod.tvm.builtins.language.sequences import Kernel, SequenceState
 from pyrtmod.tvm.builtins.table import Table, array_of, instance, integer_within, integers, positive, tensor_for
-from pyrtmod.tvm.calls import Repeated
+from pyrtmod.tvm.series import Repeated
 
 TABLE = Table()
 ATTENTION = Table()  # a replay relies on these to keep none of the tensors that they are given

@@ -1,4 +1,4 @@
-"""Find libtvm_ffi, bind its C API and fill its hooks. The tvm_ffi package is never imported."""
+"""Find libtvm_ffi and bind its C API. The tvm_ffi package is never imported."""
 
 from __future__ import annotations
 
@@ -10,26 +10,20 @@ from ctypes import byref, c_void_p
 from typing import Any
 
 from pyrtmod.arrays import loans
-from pyrtmod.arrays.dlpack import read_layout
-from pyrtmod.arrays.tensor import allocate, lend
 from pyrtmod.dso.library import open_library
 from pyrtmod.dso.mappings import Request
 from pyrtmod.dso.search import folders_in
 from pyrtmod.dso.systems import system
 from pyrtmod.errors import CallError, Problem, cannot_load
-from pyrtmod.process.call_state import CallScope, thread
 from pyrtmod.process.locks import ForkSafeLock
-from pyrtmod.process.signals import is_interruption, is_main_thread
 from pyrtmod.tvm import conventions as codes
-from pyrtmod.tvm.detect import RUNTIME_NAMES
-from pyrtmod.tvm.services import entry_point
+from pyrtmod.tvm.symbols import RUNTIME_NAMES
 
 _FILE_NAME = RUNTIME_NAMES[sys.platform == "win32"]
 _SUPPORTED_SERIES = (0, 1)
 _INSTALL = "run `pip install apache-tvm-ffi`, or add the runtime's folder to PYRTMOD_LIBRARY_PATH"
 _lock = ForkSafeLock()
 _attached: list[Runtime] = []
-_borrowers: set[CallScope] = set()  # all on the main thread, where alone Python handles signals
 
 
 class Proxy(loans.Loan):
@@ -159,75 +153,3 @@ def loaded_runtime() -> Runtime:
     if _attached:
         return _attached[0]
     return PROVIDER.load(system.mapped_path(_FILE_NAME) or _FILE_NAME)
-
-
-def offer_allocator(runtime: Runtime) -> None:
-    """Let C++ allocate its own outputs with TVMFFIEnvTensorAlloc, unless someone else does."""
-    getter = runtime.address("TVMFFIEnvGetDLPackManagedTensorAllocator")
-    if getter and not ctypes.CFUNCTYPE(c_void_p)(getter)():
-        signature = ctypes.CFUNCTYPE(ctypes.c_int, *[c_void_p] * 4)
-        allocator = c_void_p(entry_point(signature, _allocate_output))
-        runtime.call("TVMFFIEnvSetDLPackManagedTensorAllocator", allocator, 1, None)
-
-
-def _allocate_output(prototype: int, out: int, context: int, set_error: int) -> int:
-    try:
-        _, shape, dtype, _ = read_layout(prototype, has_data=False)
-        c_void_p.from_address(out).value = lend(allocate(shape, dtype), versioned=True).address
-    except Exception as error:
-        texts = (text.encode(errors="replace") for text in (type(error).__name__, str(error)))
-        ctypes.CFUNCTYPE(None)(set_error)(c_void_p(context), *texts)
-        return -1
-    return 0
-
-
-class InterruptibleScope(CallScope):
-    """Answers TVMFFIEnvCheckSignals, by which long-running C++ asks whether to stop.
-
-    The runtime has one hook for the process. The tvm_ffi package sets it to PyErr_CheckSignals,
-    which sees nothing while a call's scope holds signals back. So each call borrows the hook.
-    """
-
-    __slots__ = ()
-
-    def __enter__(self) -> CallScope:
-        super().__enter__()
-        if is_main_thread():
-            _borrowers.add(self)
-            _registrar()(_HOOK, _CHECK)
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        if self in _borrowers:
-            _borrowers.remove(self)
-            if not _borrowers:
-                is_shared = "tvm_ffi.core" in sys.modules
-                _registrar()(_HOOK, _PYTHONS_CHECK if is_shared else _NEVER_STOP)
-        super().__exit__(*exception)
-
-
-def _check_signals() -> int:
-    scope = thread.scope
-    if scope is None:
-        return 0
-    return -1 if scope.error is not None and is_interruption(scope.error) else 0
-
-
-def _of_python(name: str) -> c_void_p:
-    return ctypes.cast(ctypes.pythonapi[name], c_void_p)
-
-
-@functools.cache
-def _registrar() -> Any:
-    address = loaded_runtime().address("TVMFFIEnvRegisterCAPI") or 0
-    register = ctypes.PYFUNCTYPE(ctypes.c_int)(address)
-    for name in ("PyGILState_Ensure", "PyGILState_Release"):  # it calls these around the hook
-        register(name.encode(), _of_python(name))
-    return register
-
-
-_HOOK = b"PyErr_CheckSignals"
-_CHECK = c_void_p(entry_point(ctypes.CFUNCTYPE(ctypes.c_int), _check_signals))
-_PYTHONS_CHECK = _of_python("PyErr_CheckSignals")
-# It gives 0 and runs no handler. NULL would crash a thread that has tested the hook already.
-_NEVER_STOP = _of_python("PyErr_Occurred")

@@ -8,15 +8,15 @@ from pyrtmod import registry
 from pyrtmod.tvm import conventions as codes
 from pyrtmod.tvm.builtins.control import Closure, invoke_closure
 from pyrtmod.tvm.builtins.tensors import read_if_cond
-from pyrtmod.tvm.models import entering
-from pyrtmod.tvm.stream import RECOMPILE, Reader
+from pyrtmod.tvm.serialization import RECOMPILE, Reader
+from pyrtmod.tvm.values import entering
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
     from typing import Any
 
-    from pyrtmod.tvm.stream import Stream
+    from pyrtmod.tvm.serialization import Stream
 
     Operand = tuple[int, int]  # a kind and a value
     # Opcode, target (a function or an instruction), operands and destination register.
@@ -53,8 +53,8 @@ class FunctionInfo:
 
 
 class Executable:
-    def __init__(self, stream: Stream) -> None:
-        self._reader = reader = Reader(stream, "its Relax bytecode")
+    def __init__(self, stream: Stream, outline: bool) -> None:
+        self._reader = reader = Reader(stream, "its Relax bytecode", outline)
         magic = reader.integer("the header")
         if magic not in (_MAGIC, _MAGIC_WITH_SCOPES):
             raise reader.fail("its header is wrong")

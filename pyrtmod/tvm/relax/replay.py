@@ -16,16 +16,16 @@ from pyrtmod.errors import ARGUMENT_ERRORS, CallError
 from pyrtmod.function import Function
 from pyrtmod.process.locks import ForkSafeLock
 from pyrtmod.tvm.builtins import control, tensors
-from pyrtmod.tvm.calls import Series, SharedScope
-from pyrtmod.tvm.models.bytecode import ByName, fetcher
+from pyrtmod.tvm.relax.bytecode import ByName, fetcher
+from pyrtmod.tvm.series import Series
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
     from typing import Any
 
-    from pyrtmod.tvm.calls import Kernel
-    from pyrtmod.tvm.models.bytecode import Routine, Step
+    from pyrtmod.tvm.kernel import Kernel
+    from pyrtmod.tvm.relax.bytecode import Routine, Step
 
     # A step's action, what `_trusted` says of it, its operands' places and its result's.
     Call = tuple[Any, Any, list[int], int]
@@ -153,8 +153,7 @@ class Replay:
             if kernel is None:
                 _run_steps(steps, frame)
             else:
-                with SharedScope(kernel.host, kernel.acquire()):
-                    _run_steps(steps, frame)
+                _run_steps(steps, frame)
         return frame[self._result]
 
 

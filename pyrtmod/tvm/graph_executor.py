@@ -19,13 +19,14 @@ from pyrtmod.dso.library import library_handle_of
 from pyrtmod.errors import ARGUMENT_ERRORS, NotFoundError, in_context, refusal
 from pyrtmod.function import Function
 from pyrtmod.module import Module, find_in
-from pyrtmod.tvm.models import ModelModule
-from pyrtmod.tvm.stream import MAX_TEXT_BYTES, LoadContext, Reader, home_of
+from pyrtmod.tvm.embedded import LoadContext, context_of
+from pyrtmod.tvm.model import ModelModule
+from pyrtmod.tvm.serialization import MAX_TEXT_BYTES, Reader
 from pyrtmod.tvm.weights import Weights, checked, checking, opened, read_params_from, read_weights, shape_from
 
 if TYPE_CHECKING:
     from pyrtmod.dso.search import Name
-    from pyrtmod.tvm.stream import Stream
+    from pyrtmod.tvm.serialization import Stream
 
 MAX_STORAGE_BYTES = 64 << 30
 _WHAT = "the graph JSON"
@@ -33,10 +34,10 @@ _WHAT = "the graph JSON"
 
 def load_factory(stream: Stream) -> GraphModule:
     """The loader for the kinds GraphExecutorFactory and GraphRuntimeFactory."""
-    reader = Reader(stream, "its graph model")
+    reader = Reader(stream, "its graph model", context_of(stream).outline)
     text, count = reader.data("the graph"), reader.integer("the weights")
     weights = read_weights(reader, reader.texts("the weight names"), count)
-    return GraphModule(home_of(stream), Graph(text, weights), reader.text("the model's name"))
+    return GraphModule(context_of(stream), Graph(text, weights), reader.text("the model's name"))
 
 
 def load_graph_model(library: Name | Module, graph_json: Name, params: Name | None) -> Callable[..., Any]:
@@ -246,3 +247,6 @@ def _copy(source: Tensor, destination: Tensor) -> None:
     if source.nbytes != destination.nbytes:
         raise ValueError(f"the graph copies {source!r} into {destination!r}")
     transfer(source, destination.data_ptr, gather=True)
+
+
+LOADERS = {f"runtime.module.loadbinary_Graph{name}Factory": load_factory for name in ("Executor", "Runtime")}

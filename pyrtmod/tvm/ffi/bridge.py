@@ -22,11 +22,11 @@ from pyrtmod.dso.systems import system
 from pyrtmod.errors import Problem, cannot_load
 from pyrtmod.process.c_api import immortalize
 from pyrtmod.process.locks import ForkSafeLock
-from pyrtmod.tvm.classes import reference_of
 from pyrtmod.tvm.codec import ObjectReference
 from pyrtmod.tvm.conventions import byte_array
-from pyrtmod.tvm.objects import SHARED_HOST as host
-from pyrtmod.tvm.runtime import offer_allocator
+from pyrtmod.tvm.ffi.classes import reference_of
+from pyrtmod.tvm.ffi.hooks import offer_allocator
+from pyrtmod.tvm.ffi.objects import SHARED_HOST as host
 
 _OWN_PREFIXES = ("runtime.module.", "runtime.resource.", "vm.builtin.")
 # Importing TVM registers names in its namespaces, and aborts the process if one is taken.

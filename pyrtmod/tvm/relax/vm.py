@@ -16,18 +16,21 @@ from pyrtmod.tvm import builtins
 from pyrtmod.tvm.builtins.control import invoke_closure
 from pyrtmod.tvm.builtins.tensors import UNREGISTERED
 from pyrtmod.tvm.codec import call_on_cpu, driver_among
-from pyrtmod.tvm.models import ModelModule, bytecode, entering, leaving, needing
-from pyrtmod.tvm.models.bytecode import INVOKE, ByName, Routine, fetcher
-from pyrtmod.tvm.models.replay import Replays
-from pyrtmod.tvm.stream import home_of
+from pyrtmod.tvm.embedded import context_of
+from pyrtmod.tvm.model import ModelModule, needing
+from pyrtmod.tvm.relax import bytecode
+from pyrtmod.tvm.relax.bytecode import INVOKE, ByName, Routine, fetcher
+from pyrtmod.tvm.relax.replay import Replays
+from pyrtmod.tvm.values import entering, leaving
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
     from typing import Any
 
-    from pyrtmod.tvm.models.bytecode import FunctionInfo, Operand
-    from pyrtmod.tvm.stream import LoadContext, Stream
+    from pyrtmod.tvm.embedded import LoadContext
+    from pyrtmod.tvm.relax.bytecode import FunctionInfo, Operand
+    from pyrtmod.tvm.serialization import Stream
 
     Entry = Callable[[Sequence[Any]], Any]  # takes a function's inputs
 
@@ -37,7 +40,7 @@ _COMPILED = "was built with exec_mode='compiled', which needs TVM's own runtime;
 
 def load_executable(stream: Stream) -> RelaxModule:
     """The loader `runtime.module.loadbinary_relax.VMExecutable`."""
-    return RelaxModule(home_of(stream), bytecode.Executable(stream))
+    return RelaxModule(context_of(stream), bytecode.Executable(stream, context_of(stream).outline))
 
 
 class RelaxModule(ModelModule):
@@ -189,3 +192,6 @@ def _input_names(info: FunctionInfo) -> Sequence[str]:
     if info.kind != bytecode.BYTECODE:
         return info.input_names
     return info.input_names or [f"arg{index}" for index in range(info.arity)]
+
+
+LOADERS = {"runtime.module.loadbinary_relax.VMExecutable": load_executable}

@@ -9,111 +9,40 @@ from __future__ import annotations
 import ctypes
 import functools
 import struct
-from collections import deque
 from ctypes import c_char_p, c_float, c_int, c_uint16, c_uint64, c_void_p
 
 from pyrtmod import registry
-from pyrtmod.arrays.dtypes import CPU, Device
-from pyrtmod.arrays.memory import Block, Storage, driver_for
-from pyrtmod.arrays.staging import Policy
-from pyrtmod.arrays.tensor import expire
 from pyrtmod.binary import decode_name
 from pyrtmod.errors import CallError, NotFoundError, did_you_mean
 from pyrtmod.module import find_in
 from pyrtmod.process.c_api import immortalize
-from pyrtmod.process.call_state import CallScope, run_callback, thread
+from pyrtmod.process.call_state import thread
 from pyrtmod.process.locks import ForkSafeLock
+from pyrtmod.process.signals import is_interruption
 from pyrtmod.tvm import conventions as codes
-from pyrtmod.tvm import pool
-from pyrtmod.tvm.codec import Host, Outgoing, call_on_cpu, tell_tvm
+from pyrtmod.tvm import thread_pool, workspace
+from pyrtmod.tvm.callbacks import SafeCall, address_of_thunk, entry_point, report, serve, serve_ffi, stop_if_interrupted
 from pyrtmod.tvm.conventions import exception_for, text_of
+from pyrtmod.tvm.host import current_caller, current_host, tell_tvm
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Sequence
+    from collections.abc import Callable, Iterable
     from typing import Any
 
     from pyrtmod.dso.mappings import LibraryReference
-    from pyrtmod.tvm.conventions import Value
 
-    Context = tuple[Host, LibraryReference | None]
-
-SafeCall = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p, c_int, c_void_p)
 _NEVER_FREED = (1 << 32) + (1 << 30)  # reference counts
-_NO_CALLER = {
-    name: (Host(convention, Policy(convention.alignment)), None) for name, convention in codes.CONVENTIONS.items()
-}
 # A library keeps a handle while it is mapped, so handles are per name and last for ever.
 _handles: dict[str, ctypes.Array[ctypes.c_int64]] = {}
 _names: dict[int, str] = {}
 immortalize(_handles)
-# A language model takes hundreds of these for each token. With one size, any spare block will do.
-_SMALL_WORKSPACE = 32 << 10
-_small_workspaces: deque[Block] = deque(maxlen=32)
-_NO_CALL = CallScope()
 _init_lock = ForkSafeLock()
-
-
-def context(abi: str = "ffi") -> Context:
-    """The host and mapping of the call that is in progress on this thread."""
-    current: Context | None = (thread.scope or _NO_CALL).context
-    return current if current and current[0].convention.name == abi else _NO_CALLER[abi]
-
-
-def _current_host() -> Host:
-    host: Host = ((thread.scope or _NO_CALL).context or _NO_CALLER["ffi"])[0]
-    return host
-
-
-def entry_point(signature: Any, function: Callable[..., Any], on_failure: int | None = -1) -> int:
-    """The address of a C function that runs `function` and reports what it raises."""
-
-    def enter(*arguments: Any) -> Any:
-        try:
-            return function(*arguments) or 0
-        except BaseException as error:
-            try:
-                _current_host().report(error)
-            except BaseException:  # whatever happens, C must get a status
-                pass
-            return on_failure
-
-    return _address_of_thunk(signature(enter))
-
-
-def _address_of_thunk(thunk: Any) -> int:
-    immortalize(thunk)
-    return ctypes.c_size_t.from_buffer(thunk).value
-
-
-def serve(function: Callable[..., Any], values: Sequence[Value], caller: Context) -> Value:
-    host, reference = caller
-    host.last_service = object()
-    arguments = [host.decode(value, reference, owned=False) for value in values]
-    outgoing = Outgoing(host, reference, Policy(host.policy.alignment))
-    pairs = zip(values, arguments, strict=True)
-    # These may lie on the kernel's stack.
-    outgoing.transient = [view for (code, _), view in pairs if code == codes.DLTENSOR and view]
-    try:
-        if host.launches:
-            function = functools.partial(call_on_cpu, function)
-        result = run_callback(function, arguments)
-        return host.hand_over(outgoing.encode_as("the callback's result", result), outgoing)
-    finally:
-        for view in outgoing.transient:
-            expire(view)
-
-
-def serve_ffi(function: Callable[..., Any], caller: Context, *call: int) -> None:
-    arguments, count, result = call
-    value = serve(function, codes.read_values(arguments, count), caller)
-    if result:
-        codes.Result.from_address(result)[:] = list(value)
 
 
 def _find_callee(name: str) -> Callable[..., Any]:
     """As in TVM: the calling module's imports first, then the registry."""
-    function = find_in(_current_host().imports, name) or registry.get_global_func(name, True)
+    function = find_in(current_host().imports, name) or registry.get_global_func(name, True)
     if function is None:
         raise NotFoundError(
             f"the library calls {name!r}, which is in none of its imports and not registered; "
@@ -122,7 +51,7 @@ def _find_callee(name: str) -> Callable[..., Any]:
     return function
 
 
-def _look_up(module: int, raw_name: bytes, out: int) -> None:
+def _look_up(module: int, raw_name: bytes, out: int) -> int:
     name = decode_name(raw_name)
     _find_callee(name)
     # Laid out as a tvm-ffi function object, in case TVM's runtime takes over this library.
@@ -130,23 +59,24 @@ def _look_up(module: int, raw_name: bytes, out: int) -> None:
     handle = ctypes.addressof(_handles.setdefault(name, fresh))
     _names[handle] = name
     c_void_p.from_address(out).value = handle
+    return 0
 
 
 def _call_ffi(handle: int, *call: int) -> int:
     if handle in _names:
         # A device's launch has no time for a search or for decoding.
-        if launch := _current_host().launches.get(_names[handle]):
+        if launch := current_host().launches.get(_names[handle]):
             launch(call[0], call[1])
         else:
-            serve_ffi(_find_callee(_names[handle]), context("ffi"), *call)
+            serve_ffi(_find_callee(_names[handle]), current_caller("ffi"), *call)
         return 0
     safe_call = c_void_p.from_address(handle + codes.OBJECT_HEADER).value
     status: int = SafeCall(safe_call or 0)(handle, *call)
     return status
 
 
-def _call_packed(handle: int, words: int, kinds: int, count: int, result: int, result_kind: int) -> None:
-    caller = context("packed")
+def _call_packed(handle: int, words: int, kinds: int, count: int, result: int, result_kind: int) -> int:
+    caller = current_caller("packed")
     convention = caller[0].convention
     values = [
         (convention.incoming(c_int.from_address(kinds + 4 * i).value), ctypes.c_int64.from_address(words + 8 * i).value)
@@ -155,17 +85,25 @@ def _call_packed(handle: int, words: int, kinds: int, count: int, result: int, r
     code, word = serve(_find_callee(_names[handle]), values, caller)
     ctypes.c_int64.from_address(result).value = word
     c_int.from_address(result_kind).value = convention.outgoing(code)
+    return 0
 
 
 _CALL_BY_NAME = entry_point(SafeCall, _call_ffi)
 
 
+def _set_reason(error: BaseException) -> None:
+    """Say why the call is about to fail. It may have no scope, so an interrupt travels this way too."""
+    if thread.reported is None or not is_interruption(thread.reported):
+        thread.reported = error
+
+
 def _set_last_error(message: bytes) -> None:
-    thread.reported = CallError(text_of(message))
+    _set_reason(CallError(text_of(message)))
 
 
 def _set_error(kind: bytes, message: bytes) -> None:
-    thread.reported = error = exception_for(text_of(kind), text_of(message))
+    error = exception_for(text_of(kind), text_of(message))
+    _set_reason(error)
     tell_tvm(error)
 
 
@@ -174,53 +112,15 @@ def _set_error_from_parts(kind: bytes, parts: int, count: int) -> None:
     _set_error(kind, b"".join(filter(None, texts)))
 
 
-def _allocate_workspace(device: int, index: int, size: int) -> int:
-    try:
-        block: Block | Storage
-        if device != CPU or size > _SMALL_WORKSPACE:
-            block = _pooled_workspace(Device(device, index), size)
-        else:
-            try:
-                block = _small_workspaces.pop()
-            except IndexError:
-                block = Block(_SMALL_WORKSPACE, 4096)  # the most that `alignment=` can ask
-        # A failing kernel frees nothing, so the call's scope owns its workspaces.
-        (thread.scope or _NO_CALL).kept[block.address] = block
-        return block.address
-    except BaseException as error:
-        try:
-            _current_host().report(error)
-        except BaseException:
-            pass
-        return 0
+def _launch(task: int, closure: int, count: int) -> int:
+    stop_if_interrupted()
+    thread_pool.launch(current_host(), task, closure, count)
+    return 0
 
 
-def _pooled_workspace(device: Device, size: int) -> Storage:
-    try:
-        driver = driver_for(device)
-    except ValueError as error:
-        raise CallError(f"the kernel wants memory on device type {device[0]}: {error}") from None
-    host = _current_host()
-    host.last_service = object()
-    return host.pool_on(driver).take(size)
-
-
-def _free_workspace(device: int, index: int, address: int) -> int:
-    try:
-        block = (thread.scope or _NO_CALL).kept.pop(address, None)
-        if type(block) is Block:
-            _small_workspaces.append(block)
-        return 0
-    except BaseException as error:
-        try:
-            _current_host().report(error)
-        except BaseException:
-            pass
-        return -1
-
-
-def _launch(task: int, closure: int, count: int) -> None:
-    pool.launch(_current_host(), task, closure, count)
+def _barrier(task_id: int, group: int) -> int:
+    thread_pool.barrier(task_id, group)
+    return 0
 
 
 def _initialize_once(address: int, initialize: int) -> int:
@@ -252,7 +152,7 @@ def _status(function: Callable[..., Any], *parameters: Any) -> tuple[Any, ...]:
 
 
 _P = c_void_p
-_UNWRAPPED = object()  # it reports its own failures, since a wrapper would add half to its cost
+_UNWRAPPED = object()  # the function is safe for C to enter as it is
 # Name: the function, its result on failure, its result type and its parameter types.
 _REPORTERS: dict[str, tuple[Any, ...]] = {
     "TVMAPISetLastError": (_set_last_error, None, None, c_char_p),
@@ -260,10 +160,10 @@ _REPORTERS: dict[str, tuple[Any, ...]] = {
     "TVMFFIErrorSetRaisedFromCStrParts": (_set_error_from_parts, None, None, c_char_p, _P, c_int),
 }
 _SERVICES = _REPORTERS | {
-    "TVMBackendAllocWorkspace": (_allocate_workspace, _UNWRAPPED, _P, c_int, c_int, c_uint64),
-    "TVMBackendFreeWorkspace": (_free_workspace, _UNWRAPPED, c_int, c_int, c_int, _P),
+    "TVMBackendAllocWorkspace": (workspace.allocate, _UNWRAPPED, _P, c_int, c_int, c_uint64),
+    "TVMBackendFreeWorkspace": (workspace.free, _UNWRAPPED, c_int, c_int, c_int, _P),
     "TVMBackendParallelLaunch": _status(_launch, _P, _P, c_int),
-    "TVMBackendParallelBarrier": _status(lambda task, group: pool.barrier(group), c_int, _P),
+    "TVMBackendParallelBarrier": _status(_barrier, c_int, _P),
     "TVMBackendGetFuncFromEnv": _status(_look_up, _P, c_char_p, _P),
     "TVMFFIEnvModLookupFromImports": _status(_look_up, _P, c_char_p, _P),
     "TVMFFIHandleInitOnce": _status(_initialize_once, _P, _P),
@@ -286,8 +186,8 @@ def address_of(name: str) -> int:
     function, on_failure, *signature = _SERVICES[name]
     prototype = ctypes.CFUNCTYPE(*signature)
     if on_failure is _UNWRAPPED:
-        return _address_of_thunk(prototype(function))
-    return entry_point(prototype, function, on_failure)
+        return address_of_thunk(prototype(function))
+    return entry_point(prototype, function, on_failure, _set_reason if name in _REPORTERS else report)
 
 
 def slots_among(exports: Iterable[str]) -> list[str]:

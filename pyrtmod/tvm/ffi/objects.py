@@ -1,17 +1,15 @@
-"""The codec's second provider: strings, containers, tensors and functions owned by libtvm_ffi."""
+"""Convert the strings, containers, tensors and functions that libtvm_ffi owns."""
 
 from __future__ import annotations
 
 import ctypes
 import functools
 import itertools
-import operator
 from _thread import get_ident
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from ctypes import c_void_p
 from typing import Any
 
-from pyrtmod.arrays import loans
 from pyrtmod.arrays.dlpack import device_type_of
 from pyrtmod.arrays.dtypes import CPU
 from pyrtmod.arrays.staging import Policy
@@ -19,93 +17,22 @@ from pyrtmod.arrays.tensor import Tensor, lend
 from pyrtmod.dso.mappings import LibraryReference
 from pyrtmod.dso.systems import system
 from pyrtmod.errors import CallError, NotFoundError, did_you_mean
-from pyrtmod.function import Function
-from pyrtmod.process.call_state import thread
 from pyrtmod.tvm import conventions as codes
-from pyrtmod.tvm import services
-from pyrtmod.tvm.calls import Kernel
-from pyrtmod.tvm.classes import Classes, NativeObject, reference_of
-from pyrtmod.tvm.codec import Host, ObjectReference, Outgoing
+from pyrtmod.tvm.callbacks import SafeCall, entry_point, serve_ffi
+from pyrtmod.tvm.codec import ObjectReference, Outgoing
 from pyrtmod.tvm.conventions import OBJECT_HEADER, byte_array, header_at, read_values
-from pyrtmod.tvm.runtime import Proxy, Runtime, is_runtime_loaded, loaded_runtime
+from pyrtmod.tvm.ffi.classes import Classes, NativeObject, reference_of
+from pyrtmod.tvm.ffi.containers import NativeContainer, NativeDict, NativeList
+from pyrtmod.tvm.ffi.runtime import Proxy, is_runtime_loaded, loaded_runtime
+from pyrtmod.tvm.ffi.runtime_host import FunctionObject, RuntimeHost, Value
+from pyrtmod.tvm.host import current_caller
 
-Value = tuple[int, int]
 _KEY, _VALUE, _ADVANCE = range(3)  # the commands of a map's iterator
 _being_decoded: set[tuple[int, int]] = set()  # by thread and address
 _pin = functools.cache(system.pin)
 
 
-class FunctionObject(Function):
-    """A function of the runtime, which is passed back as itself."""
-
-    def __init__(self, kernel: Kernel, object_ref: ObjectReference) -> None:
-        super().__init__(kernel.name, kernel.call, kernel.bind, policy=kernel.host.policy)
-        self.object_ref = object_ref
-
-
-class NativeContainer:
-    """A mutable container of the runtime: a tuple or dict of its content that knows its origin."""
-
-    def remember(self, object_ref: ObjectReference) -> Any:
-        self._object_ref = object_ref
-        self._as_it_came = list(_parts_of(self))
-        return self
-
-    def original(self) -> ObjectReference | None:
-        """None once Python has edited a dict in it: the callee must see the edit."""
-        then, now = getattr(self, "_as_it_came", None), list(_parts_of(self))
-        if then is None or len(now) != len(then) or not all(map(operator.is_, now, then)):
-            return None
-        return self._object_ref
-
-
-class NativeList(NativeContainer, tuple[Any, ...]):
-    plain_type = tuple  # what it becomes on the way to or from a worker process
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return tuple, (tuple(self),)
-
-
-class NativeDict(NativeContainer, dict[Any, Any]):
-    plain_type = dict
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return dict, (), None, None, iter(self.items())
-
-
-def _parts_of(container: Any) -> Iterator[Any]:
-    """Everything inside, at any depth."""
-    for part in (*container, *container.values()) if isinstance(container, dict) else container:
-        yield part
-        if isinstance(part, (tuple, dict)):
-            yield from _parts_of(part)
-            yield Ellipsis  # its end, so that an entry moved out of it counts as an edit
-
-
-class RuntimeHost(Host):
-    has_runtime = True
-
-    @functools.cached_property
-    def runtime(self) -> Runtime:
-        return loaded_runtime()
-
-    def retain(self, address: int) -> None:
-        self.runtime.retain(address)
-
-    @staticmethod
-    def release(address: int, reference: LibraryReference | None) -> None:
-        loaded_runtime().release(address)
-        loans.collect()
-
-    def report(self, error: BaseException) -> None:
-        if thread.scope is not None and not isinstance(error, Exception):
-            thread.scope.fail(error)
-        self.runtime.set_error(error)
-
-    def take_error(self) -> BaseException | None:
-        error, thread.reported = thread.reported, None
-        return self.runtime.take_error() or error
-
+class ObjectHost(RuntimeHost):
     def encode_tensor(self, tensor: Tensor, outgoing: Outgoing) -> Value:
         if isinstance(tensor.owner, ObjectReference):
             return self._pass_back(tensor.owner, outgoing)
@@ -115,13 +42,13 @@ class RuntimeHost(Host):
         except BaseException:
             managed.cancel()
             raise
-        return self._own((codes.TENSOR, address), outgoing)
+        return self.own((codes.TENSOR, address), outgoing)
 
     def encode_text_with_nul(self, text: str, outgoing: Outgoing) -> Value:
         result = codes.Result()
         content = byte_array(text.encode("utf-8", "surrogateescape"))
         self.runtime.call("TVMFFIStringFromByteArray", content, result)
-        return self._own((result[0], result[1]), outgoing)
+        return self.own((result[0], result[1]), outgoing)
 
     def encode_object(self, value: Any, outgoing: Outgoing) -> Value:
         if isinstance(value, NativeObject):
@@ -132,16 +59,16 @@ class RuntimeHost(Host):
             return self._pass_back(value.object_ref, outgoing)
         if isinstance(value, Mapping):
             items = itertools.chain.from_iterable(value.items())
-            return self._own(self.call_encoded("ffi.Map", map(outgoing.encode, items)), outgoing)
+            return self.own(self.call_encoded("ffi.Map", map(outgoing.encode, items)), outgoing)
         if isinstance(value, (Sequence, range)):
-            return self._own(self.call_encoded("ffi.Array", map(outgoing.encode, value)), outgoing)
+            return self.own(self.call_encoded("ffi.Array", map(outgoing.encode, value)), outgoing)
         if callable(value):
-            return self._own((codes.FUNCTION, self.wrap_callable(value, outgoing.reference)), outgoing)
+            return self.own((codes.FUNCTION, self.wrap_callable(value, outgoing.reference)), outgoing)
         # The handle is the object's address, which is also how the tvm_ffi package reads it.
         address = self.runtime.create("TVMFFIObjectCreateOpaque", c_void_p(id(value)), codes.PYTHON_OBJECT, None)
         self.retain(address)
         Proxy(self.runtime, address, value)
-        return self._own((codes.PYTHON_OBJECT, address), outgoing)
+        return self.own((codes.PYTHON_OBJECT, address), outgoing)
 
     def wrap_callable(self, function: Callable[..., Any], reference: LibraryReference | None) -> int:
         """An owned native function that calls `function`."""
@@ -152,15 +79,6 @@ class RuntimeHost(Host):
         self.retain(address.value)
         Proxy(self.runtime, address.value, function, (self, reference, address))
         return address.value
-
-    def hand_over(self, value: Value, outgoing: Outgoing) -> Value:
-        owned = codes.Result()
-        self.runtime.call("TVMFFIAnyViewToOwnedAny", codes.Result(*value), owned)
-        return owned[0], owned[1]
-
-    def as_owned(self, value: Value, outgoing: Outgoing) -> Value:
-        """With text as a string object, for a callee that takes no borrowed text."""
-        return self._own(self.hand_over(value, outgoing), outgoing)
 
     def decode_object(self, code: int, object_ref: ObjectReference) -> Any:
         address, reference = object_ref.address, object_ref.reference
@@ -187,17 +105,6 @@ class RuntimeHost(Host):
             return super().decode_object(code, object_ref)
         return _classes.wrap(code, object_ref)
 
-    def as_function(self, name: str, object_ref: ObjectReference) -> FunctionObject:
-        entry = self.runtime.address("TVMFFIFunctionCall") or 0
-        handle: Any = c_void_p(object_ref.address)
-        handle.object_ref = object_ref  # so that a bound call keeps it too
-        return FunctionObject(Kernel(self, name, entry, None, handle, object_ref.reference), object_ref)
-
-    def find_global(self, name: str) -> ObjectReference | None:
-        key = byte_array(name.encode("utf-8", "surrogateescape"))
-        address = self.runtime.create("TVMFFIFunctionGetGlobal", key)
-        return ObjectReference(self.release, address, None) if address else None
-
     def _decode_container(self, code: int, object_ref: ObjectReference) -> Any:
         if code == codes.MAP:
             return self._decode_map("ffi.Map", code, object_ref)
@@ -223,22 +130,6 @@ class RuntimeHost(Host):
             command(_ADVANCE)
         return entries
 
-    def call_own(self, name: str, *arguments: Any) -> Any:
-        return _own_function(name)(*arguments)
-
-    def call_encoded(self, function: str | int, values: Iterable[Value]) -> Value:
-        """Call one of the runtime's own functions on values that are encoded already."""
-        if isinstance(function, str):
-            function = _own_function(function).object_ref.address
-        frame, result = codes.FFI.frame(list(values)), codes.Result()
-        self.runtime.call("TVMFFIFunctionCall", c_void_p(function), *frame, result)
-        return result[0], result[1]
-
-    def _own(self, value: Value, outgoing: Outgoing) -> Value:
-        if value[0] & codes.CODE_MASK >= codes.OBJECT:
-            outgoing.kept.append(ObjectReference(self.release, value[1], None))
-        return value
-
     def _pass_back(self, object_ref: ObjectReference, outgoing: Outgoing) -> Value:
         source, destination = object_ref.reference, outgoing.reference
         if source is not None and (destination is None or destination.mapping is not source.mapping):
@@ -248,7 +139,7 @@ class RuntimeHost(Host):
         return header_at(object_ref.address).code, object_ref.address
 
 
-SHARED_HOST = RuntimeHost(codes.FFI, Policy(1))  # types and global functions belong to no module
+SHARED_HOST = ObjectHost(codes.FFI, Policy(1))  # types and global functions belong to no module
 _classes = Classes(SHARED_HOST)
 
 
@@ -266,23 +157,15 @@ def get_object_type(type_key: str) -> type[Any]:
     return _classes.named(type_key)
 
 
-@functools.cache
-def _own_function(name: str) -> FunctionObject:
-    object_ref = SHARED_HOST.find_global(name)
-    if object_ref is None:
-        raise loaded_runtime().lacks(name)
-    return SHARED_HOST.as_function(name, object_ref)
-
-
 def _call_proxy(cell: int, *call: int) -> int:
     proxy = loaded_runtime().proxies[c_void_p.from_address(cell).value or 0]
     host, reference, _ = proxy.context
     try:
-        services.serve_ffi(proxy.value, (host, reference or services.context()[1]), *call)
+        serve_ffi(proxy.value, (host, reference or current_caller()[1]), *call)
     except BaseException as error:
         host.report(error)
         return -1
     return 0
 
 
-_CALL_PROXY = services.entry_point(services.SafeCall, _call_proxy)
+_CALL_PROXY = entry_point(SafeCall, _call_proxy)

@@ -1,0 +1,1 @@
+"""Relax models: their executable, and the virtual machine that runs it."""
