@@ -32,14 +32,15 @@ if TYPE_CHECKING:
     from pyrtmod.resources.manager import ResourceManager, default_resources
     from pyrtmod.tvm.ffi.objects import get_object_type
     from pyrtmod.tvm.graph_executor import load_graph_model
-    from pyrtmod.tvm.weights import load_params
+    from pyrtmod.tvm.params.load import load_params
+    from pyrtmod.tvm.params.save import save_params
 
 __version__ = "0.2.0"
 __all__ = [
     "DSOLibrary", "find_library", "dlopen_flags", "set_dlopen_flags", "reset_dlopen_flags",
     "register_func", "get_global_func", "list_global_func_names", "remove_global_func",
     "Module", "Function", "load_module", "load_graph_model", "inspect_library", "Problem",
-    "callback", "load_params", "get_object_type",
+    "callback", "load_params", "save_params", "get_object_type",
     "Tensor", "DataType", "Device", "empty", "tensor", "from_dlpack",
     "Plugin", "discover_plugins", "load_plugins",
     "Handle", "release_all", "ResourceManager", "default_resources",
@@ -73,7 +74,8 @@ _ON_FIRST_USE = [
     "pyrtmod.resources.manager:default_resources",
     "pyrtmod.tvm.graph_executor:load_graph_model",
     "pyrtmod.tvm.ffi.objects:get_object_type",
-    "pyrtmod.tvm.weights:load_params",
+    "pyrtmod.tvm.params.load:load_params",
+    "pyrtmod.tvm.params.save:save_params",
 ]
 
 

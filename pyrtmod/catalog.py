@@ -19,17 +19,20 @@ ABIS = {
 # For a dependency's name, who supplies it when the system cannot.
 PROVIDERS = dict.fromkeys(("libtvm_ffi.so", "tvm_ffi.dll"), "pyrtmod.tvm.ffi.runtime:PROVIDER")
 
+# For each kind of device but the CPU, what gives the `Driver` of a device's number.
+DRIVERS = {"opencl": "pyrtmod.devices.opencl.driver:driver_of"}
+
 # The registry's defaults: a prefix, and a mapping of names that begin with it to their functions.
 DEFAULTS = [
     ("runtime.resource.", "pyrtmod.resources.manager:FUNCTIONS"),
     ("runtime.module.loadbinary_relax.", "pyrtmod.tvm.relax.vm:LOADERS"),
     ("runtime.module.loadbinary_Graph", "pyrtmod.tvm.graph_executor:LOADERS"),
     ("runtime.module.loadbinary_opencl", "pyrtmod.tvm.device_code:LOADERS"),
-    ("vm.builtin.", "pyrtmod.tvm.builtins:TABLE"),
-    ("vm.builtin.", "pyrtmod.tvm.builtins:FALLBACKS"),
-    ("vm.builtin.", "pyrtmod.tvm.weights:TABLE"),
-    ("vm.builtin.", "pyrtmod.tvm.builtins.language:TABLE"),
-    ("tvm.contrib.", "pyrtmod.tvm.builtins.operators:TABLE"),
+    ("vm.builtin.", "pyrtmod.tvm.builtins.defaults:TABLE"),
+    ("vm.builtin.", "pyrtmod.tvm.builtins.language.defaults:TABLE"),
+    ("vm.builtin.", "pyrtmod.tvm.builtins.weights:TABLE"),
+    ("tvm.contrib.random.", "pyrtmod.tvm.builtins.random:TABLE"),
+    ("tvm.contrib.sort.", "pyrtmod.tvm.builtins.sorting:TABLE"),
     ("relax.run.", "pyrtmod.tvm.builtins.operators:TABLE"),
 ]
 

@@ -135,3 +135,18 @@ def dtype_of_format(format: str, itemsize: int) -> DataType:
     if letters not in _FORMAT_CODES:
         raise TypeError(f"array elements of format {format!r} are not a supported number type")
     return dtype_of_numbers(_FORMAT_CODES[letters], 8 * itemsize, 1)
+
+
+def plain_scalar(value: Any) -> Any:
+    """A NumPy scalar as Python's own; it has a buffer, but is not meant as an array."""
+    numpy = sys.modules.get("numpy")
+    is_scalar = isinstance(value, getattr(numpy, "generic", ()))
+    return value.item() if is_scalar else value
+
+
+def is_foreign_dtype(value: object) -> bool:
+    """Whether `value` is a dtype of NumPy or torch."""
+    numpy, torch = sys.modules.get("numpy"), sys.modules.get("torch")
+    if isinstance(value, type):
+        return issubclass(value, getattr(numpy, "generic", ()))
+    return isinstance(value, (getattr(numpy, "dtype", ()), getattr(torch, "dtype", ())))

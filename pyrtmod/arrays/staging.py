@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import itertools
 
-from pyrtmod.arrays.memory import ALIGNMENT, HOST, Storage, StoragePool, copy_twice, memcmp
-from pyrtmod.arrays.tensor import COPIED, Tensor, is_producers_copy, misplaced, moved, transfer, view
+from pyrtmod.arrays.allocator import ALIGNMENT, memcmp
+from pyrtmod.arrays.buffers import copy_twice
+from pyrtmod.arrays.driver import HOST
+from pyrtmod.arrays.pool import Storage, StoragePool
+from pyrtmod.arrays.tensor import COPIED, Tensor, is_producers_copy, may_overlap, misplaced, moved, transfer, view
 
 POOL_BYTES = 512 << 20  # what a module keeps for its next call, at most
 
@@ -90,7 +93,7 @@ class Staging:
         else:
             transfer(tensor, before.address, gather=True)
             transfer(copy, before.address, gather=False)
-            copy.driver.watch(copy)
+            copy.driver.watch(copy.address)
         self._staged[key] = tensor, copy, before, label
         return copy
 
@@ -117,20 +120,5 @@ class Staging:
             transfer(tensor, copy.address, gather=False)
 
 
-def may_overlap(one: Tensor, other: Tensor) -> bool:
-    (low, high), (start, end) = _span(one), _span(other)
-    is_comparable = one.driver is other.driver is HOST or one.address == other.address
-    return is_comparable and start < high and low < end
-
-
 def identity(tensor: Tensor) -> object:
     return (tensor.address, tensor.offset, tensor.shape, tensor.byte_strides, tensor.dtype, tensor.readonly)
-
-
-def _span(tensor: Tensor) -> tuple[int, int]:
-    start = tensor.address + tensor.offset
-    if tensor.byte_strides is None:
-        return start, start + tensor.nbytes
-    reaches = [(n - 1) * step for n, step in zip(tensor.shape, tensor.byte_strides, strict=True)]
-    low = start + sum(reach for reach in reaches if reach < 0)
-    return low, low + sum(map(abs, reaches)) + tensor.dtype.itemsize

@@ -7,8 +7,10 @@ import functools
 import sys
 
 from pyrtmod.arrays import dlpack, loans
+from pyrtmod.arrays.allocator import ALIGNMENT
+from pyrtmod.arrays.buffers import address_of, bytes_at, copy_strided
+from pyrtmod.arrays.driver import HOST, Driver, driver_for
 from pyrtmod.arrays.dtypes import BOOL, COMPLEX, FLOAT, INT, UINT, DataType, Device, as_device, dtype_of_format
-from pyrtmod.arrays.memory import ALIGNMENT, HOST, Driver, address_of, bytes_at, driver_for
 from pyrtmod.errors import ClosedError
 
 TYPE_CHECKING = False
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 COPIED = "its DLPack producer gave a copy of the array"
+_PICKLE_VERSION = 2
 _NUMPY_KINDS = {INT: "i", UINT: "u", FLOAT: "f", COMPLEX: "c", BOOL: "b"}
 _BYTE_ORDER = "<" if sys.byteorder == "little" else ">"
 
@@ -66,14 +69,9 @@ class Tensor:
     @property
     def data_ptr(self) -> int:
         """The address of the first element. A tensor on a device has none."""
-        if self._expired:
-            raise ClosedError(
-                "this tensor was valid only during the callback that received it; "
-                "keep a copy made there with pyrtmod.tensor()"
-            )
         if self.driver is not HOST:
             raise misplaced(self, HOST)
-        return self.address
+        return _live_address(self)
 
     def numpy(self) -> Any:
         """A NumPy view of the same memory, or from a device a read-only copy.
@@ -95,6 +93,26 @@ class Tensor:
             raise TypeError(f"NumPy has no {dtype}; ml_dtypes adds bfloat16 and float8") from None
         return numpy.asarray(retyped(self, DataType(f"uint{dtype.bits}"))).view(extended)
 
+    def copy_from(self, array: Any) -> None:
+        """Overwrite the elements with those of `array`. Either may be on a device.
+
+        A function that was bound to this tensor sees the new values. Nothing is converted: another
+        dtype raises TypeError, and another shape or a read-only tensor raises ValueError.
+
+        >>> t = empty(3, "uint8")
+        >>> t.copy_from(bytearray([1, 2, 3]))
+        >>> t.numpy().tolist()
+        [1, 2, 3]
+        """
+        source = _require(array, "copy_from")
+        if source.dtype != self._dtype:
+            raise TypeError(f"copy_from(): expected dtype {self._dtype}, not {source.dtype}")
+        if source.shape != self._shape:
+            raise ValueError(f"copy_from(): expected the shape {self._shape}, not {source.shape}")
+        if self.readonly:
+            raise ValueError(f"copy_from(): {COPIED if is_producers_copy(self) else 'the tensor is read-only'}")
+        copy_into(self, source)
+
     @property
     def __array_interface__(self) -> dict[str, object]:
         typestr = _numpy_typestr(self._dtype)
@@ -108,7 +126,10 @@ class Tensor:
         if self.driver is not HOST and copy is False:
             raise misplaced(self, HOST)
         array = self.numpy()
-        return array.astype(array.dtype if dtype is None else dtype, copy=bool(copy))
+        converted = array.astype(array.dtype if dtype is None else dtype, copy=bool(copy))
+        if copy is False and converted is not array:
+            raise ValueError(f"a Tensor of {self._dtype} cannot be seen as {converted.dtype} without a copy")
+        return converted
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self.device[0], self.device[1]
@@ -139,9 +160,16 @@ class Tensor:
     def __reduce__(self) -> tuple[object, ...]:
         compact = compacted(moved(self, HOST))
         data = bytes_at(compact.data_ptr, compact.nbytes).tobytes()
-        content = self._shape, str(self._dtype), data
-        # Older releases can read version 1, so it stays the form of a tensor on the CPU.
-        return restore_tensor, (1, *content) if self.driver is HOST else (2, *content, self.device)
+        return restore_tensor, (_PICKLE_VERSION, self._shape, str(self._dtype), data, self.device)
+
+
+def _live_address(tensor: Tensor) -> int:
+    if tensor._expired:
+        raise ClosedError(
+            "this tensor was valid only during the callback that received it; "
+            "keep its numpy(), or a copy made there with pyrtmod.tensor()"
+        )
+    return tensor.address
 
 
 def misplaced(tensor: Tensor, wanted: Driver) -> ValueError:
@@ -168,6 +196,22 @@ def is_contiguous(tensor: Tensor) -> bool:
     steps = reversed(dlpack.compact_strides(tensor.shape[::-1]))
     axes = zip(tensor.shape, tensor.byte_strides, steps, strict=True)
     return all(n == 1 or given == step * tensor.dtype.itemsize for n, given, step in axes)
+
+
+def span_of(tensor: Tensor) -> tuple[int, int]:
+    """The address of its lowest byte, and that just past its highest."""
+    start = tensor.address + tensor.offset
+    if tensor.byte_strides is None:
+        return start, start + tensor.nbytes
+    reaches = [(n - 1) * step for n, step in zip(tensor.shape, tensor.byte_strides, strict=True)]
+    low = start + sum(reach for reach in reaches if reach < 0)
+    return low, low + sum(map(abs, reaches)) + tensor.dtype.itemsize
+
+
+def may_overlap(one: Tensor, other: Tensor) -> bool:
+    (low, high), (start, end) = span_of(one), span_of(other)
+    is_comparable = one.driver is other.driver is HOST or one.address == other.address
+    return is_comparable and start < high and low < end
 
 
 def _numpy_typestr(dtype: DataType) -> str | None:
@@ -249,7 +293,7 @@ def view(
 
 def part(tensor: Tensor, offset: int, shape: tuple[int, ...], dtype: DataType | None = None) -> Tensor:
     """A view with the same strides, from the byte `offset`."""
-    address = tensor.data_ptr if tensor.driver is HOST else tensor.address
+    address = _live_address(tensor)
     return view(
         tensor, address, shape, dtype or tensor.dtype, tensor.byte_strides, tensor.readonly,
         tensor.driver, tensor.offset + offset,
@@ -308,15 +352,31 @@ def allocate(
 
 
 def transfer(tensor: Tensor, compact: int, gather: bool) -> None:
-    tensor.driver.transfer(tensor, compact, gather)
+    """Copy its elements to a compact block of the CPU's if `gather`, and otherwise from that block."""
+    driver, address = tensor.driver, _live_address(tensor)
+    if tensor.byte_strides is not None:
+        if driver is not HOST:
+            raise ValueError(f"{tensor} is not compact")
+        copy_strided(address, tensor.shape, tensor.byte_strides, tensor.dtype.itemsize, compact, gather)
+    elif tensor.nbytes and gather:
+        driver.read(address, tensor.offset, compact, tensor.nbytes)
+    elif tensor.nbytes:
+        driver.write(address, tensor.offset, compact, tensor.nbytes)
 
 
 def copy_into(target: Tensor, source: Tensor) -> None:
-    """They may lie anywhere, and must have the same number of bytes."""
-    if target.driver is source.driver and None in (target.byte_strides, source.byte_strides):
-        target.driver.copy(target, source)
-    elif target.driver is HOST and target.byte_strides is None:
+    """They may lie anywhere and overlap, and must have the same number of bytes."""
+    _copy_apart(target, copy_of(source) if may_overlap(target, source) else source)
+
+
+def _copy_apart(target: Tensor, source: Tensor) -> None:
+    if target.driver is HOST and target.byte_strides is None:
         transfer(source, target.data_ptr, gather=True)
+    elif target.driver is source.driver and target.byte_strides is source.byte_strides is None:
+        if source.nbytes:
+            target.driver.copy(
+                _live_address(target), target.offset, _live_address(source), source.offset, source.nbytes
+            )
     else:
         compact = compacted(moved(source, HOST))
         transfer(target, compact.data_ptr, gather=False)
@@ -324,7 +384,7 @@ def copy_into(target: Tensor, source: Tensor) -> None:
 
 def copy_of(tensor: Tensor, alignment: int = ALIGNMENT, driver: Driver | None = None) -> Tensor:
     copy = allocate(tensor.shape, tensor.dtype, alignment, driver or tensor.driver)
-    copy_into(copy, tensor)
+    _copy_apart(copy, tensor)
     return copy
 
 
@@ -355,8 +415,8 @@ def empty(shape: int | Iterable[int], dtype: Any = "float32", *, device: str | D
 def restore_tensor(
     version: int, shape: tuple[int, ...], dtype: str, data: bytes, device: Device = HOST.device
 ) -> Tensor:
-    """Stored pickles call this by name."""
-    if version not in (1, 2):
+    """Stored pickles call this by name. Those of version 1 give no device."""
+    if version not in (1, _PICKLE_VERSION):
         raise ValueError(f"this Tensor was pickled in format {version}; upgrade pyrtmod to read it")
     if len(data) != size_of(shape, DataType(dtype)):
         raise ValueError(f"a pickled {dtype} Tensor of shape {shape} has {len(data)} bytes")
@@ -396,20 +456,6 @@ def as_tensor(value: Any) -> Tensor | None:
     dtype = dtype_of_format(buffer.format, buffer.itemsize)
     strides = None if buffer.c_contiguous else buffer.strides
     return view(buffer, address_of(buffer), buffer.shape or (), dtype, strides, buffer.readonly)
-
-
-def plain_scalar(value: Any) -> Any:
-    """A NumPy scalar as Python's own; it has a buffer, but is not meant as an array."""
-    numpy = sys.modules.get("numpy")
-    is_scalar = isinstance(value, getattr(numpy, "generic", ()))
-    return value.item() if is_scalar else value
-
-
-def is_foreign_dtype(value: object) -> bool:
-    numpy, torch = sys.modules.get("numpy"), sys.modules.get("torch")
-    if isinstance(value, type):
-        return issubclass(value, getattr(numpy, "generic", ()))
-    return isinstance(value, (getattr(numpy, "dtype", ()), getattr(torch, "dtype", ())))
 
 
 def _without_buffer(value: Any, error: Exception) -> Tensor:

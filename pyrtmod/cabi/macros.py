@@ -7,7 +7,7 @@ import functools
 import keyword
 import os
 
-from pyrtmod.arrays.tensor import plain_scalar
+from pyrtmod.arrays.dtypes import plain_scalar
 from pyrtmod.cabi.parse import KEYWORDS, Cursor, without_attributes
 from pyrtmod.cabi.parse.constants import ConstantEvaluator, Value
 from pyrtmod.cabi.preprocess.macros import Macro, expand

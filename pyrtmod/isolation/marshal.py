@@ -7,10 +7,11 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from pyrtmod.arrays.dtypes import DataType, Device
-from pyrtmod.arrays.memory import ALIGNMENT, address_of, bytes_at
+from pyrtmod.arrays.allocator import ALIGNMENT
+from pyrtmod.arrays.buffers import address_of, bytes_at
+from pyrtmod.arrays.dtypes import DataType, Device, is_foreign_dtype, plain_scalar
 from pyrtmod.arrays.staging import Policy, Staging, identity
-from pyrtmod.arrays.tensor import Tensor, as_tensor, is_foreign_dtype, plain_scalar, view
+from pyrtmod.arrays.tensor import Tensor, as_tensor, view
 from pyrtmod.cabi.declaration import Declaration, require_lengths
 from pyrtmod.cabi.types import CString, CType, FunctionPointer, Pointer, Record, TensorPointer
 from pyrtmod.cabi.types.base import FUNCTION_POINTER, element_of, fields_of

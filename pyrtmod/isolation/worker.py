@@ -9,7 +9,8 @@ import weakref
 from collections import deque
 from typing import Any
 
-from pyrtmod.arrays.memory import ALIGNMENT, StoragePool
+from pyrtmod.arrays.allocator import ALIGNMENT
+from pyrtmod.arrays.pool import StoragePool
 from pyrtmod.errors import ClosedError, WorkerCrashedError, log_failure
 from pyrtmod.isolation.channel import Channel, Disconnected
 from pyrtmod.isolation.command import require_command

@@ -6,10 +6,11 @@ import ctypes
 import struct
 
 from pyrtmod.arrays import dlpack
-from pyrtmod.arrays.dtypes import CPU, DataType, Device, dtype_of_numbers
-from pyrtmod.arrays.memory import HOST, Driver, StoragePool, driver_for
-from pyrtmod.arrays.staging import POOL_BYTES, Policy, Staging, may_overlap
-from pyrtmod.arrays.tensor import Tensor, as_tensor, copy_of, dltensor_of, is_foreign_dtype, plain_scalar, view
+from pyrtmod.arrays.driver import HOST, Driver, driver_for
+from pyrtmod.arrays.dtypes import CPU, DataType, Device, dtype_of_numbers, is_foreign_dtype, plain_scalar
+from pyrtmod.arrays.pool import StoragePool
+from pyrtmod.arrays.staging import POOL_BYTES, Policy, Staging
+from pyrtmod.arrays.tensor import Tensor, as_tensor, copy_of, dltensor_of, may_overlap, view
 from pyrtmod.binary import decode_name
 from pyrtmod.errors import ARGUMENT_ERRORS, CallError, in_context
 from pyrtmod.process.call_state import thread

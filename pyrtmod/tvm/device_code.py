@@ -11,10 +11,9 @@ from functools import partial
 from operator import itemgetter
 from typing import Any
 
-from pyrtmod.arrays.dtypes import OPENCL
-from pyrtmod.arrays.memory import HOST
+from pyrtmod.arrays.driver import HOST, driver_for
+from pyrtmod.arrays.dtypes import OPENCL, Device
 from pyrtmod.arrays.tensor import Tensor
-from pyrtmod.devices import opencl
 from pyrtmod.errors import CallError, LoadError, refusal
 from pyrtmod.function import Function
 from pyrtmod.module import Module
@@ -105,12 +104,13 @@ def _launcher(name: str, source: str, letters: list[str], tags: list[str]) -> Ca
             return
         index = _current.index
         if index not in kernels:
-            driver, written = opencl.driver_of(index), _written(name, source, arity)
-            kernels[index] = opencl.Kernel(driver, name, source, letters, written)
+            kernels[index] = driver_for(Device(OPENCL, index)).build(
+                name, source, letters, _written(name, source, arity)
+            )
         words = x * width, y * height, z * depth, width, height, depth, *values[:arity]
-        kernels[index].launch(words)
+        kernels[index](words)
         if _current.record is not None:
-            _current.record.append((kernels[index].launch, words, thread.scope))
+            _current.record.append((kernels[index], words, thread.scope))
 
     return launch
 

@@ -10,8 +10,8 @@ import struct
 import sys
 from collections import deque
 
+from pyrtmod.arrays.driver import HOST
 from pyrtmod.arrays.dtypes import DataType
-from pyrtmod.arrays.memory import HOST
 from pyrtmod.arrays.tensor import Tensor, as_tensor, view
 from pyrtmod.function import specialize
 from pyrtmod.tvm import conventions as codes

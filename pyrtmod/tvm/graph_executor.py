@@ -10,8 +10,8 @@ import os
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from pyrtmod.arrays.allocator import Block
 from pyrtmod.arrays.dtypes import CPU, DataType
-from pyrtmod.arrays.memory import Block
 from pyrtmod.arrays.tensor import Tensor, as_tensor, copy_of, size_of, transfer, view
 from pyrtmod.dso import normalize
 from pyrtmod.dso.formats import choose_loader
@@ -21,8 +21,10 @@ from pyrtmod.function import Function
 from pyrtmod.module import Module, find_in
 from pyrtmod.tvm.embedded import LoadContext, context_of
 from pyrtmod.tvm.model import ModelModule
+from pyrtmod.tvm.params.checks import checked, checking, opened, shape_from
+from pyrtmod.tvm.params.tvm_format import read_params_from, read_weights
+from pyrtmod.tvm.params.weight_file import Weights
 from pyrtmod.tvm.serialization import MAX_TEXT_BYTES, Reader
-from pyrtmod.tvm.weights import Weights, checked, checking, opened, read_params_from, read_weights, shape_from
 
 if TYPE_CHECKING:
     from pyrtmod.dso.search import Name

@@ -6,9 +6,9 @@ import io
 import math
 import struct
 
+from pyrtmod.arrays.buffers import bytes_at
 from pyrtmod.arrays.dlpack import MAX_DIMENSIONS
 from pyrtmod.arrays.dtypes import dtype_of_numbers
-from pyrtmod.arrays.memory import bytes_at
 from pyrtmod.arrays.tensor import allocate, size_of, view
 from pyrtmod.binary import Layout, decode_name
 from pyrtmod.errors import LoadError, refusal

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pyrtmod.arrays.memory import HOST
+from pyrtmod.arrays.driver import HOST
 from pyrtmod.arrays.tensor import Tensor
 from pyrtmod.function import Function
 from pyrtmod.process.call_state import CallScope

@@ -10,7 +10,7 @@ from collections import deque
 from operator import methodcaller
 from time import perf_counter
 
-from pyrtmod.arrays.memory import libc
+from pyrtmod.arrays.allocator import libc
 from pyrtmod.errors import CallError
 from pyrtmod.process.call_state import thread
 from pyrtmod.process.locks import ForkSafeLock, after_fork

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import weakref
 
-from pyrtmod.arrays.dtypes import Device
-from pyrtmod.arrays.memory import ALIGNMENT, HOST, Storage
+from pyrtmod.arrays.allocator import ALIGNMENT
+from pyrtmod.arrays.driver import HOST
+from pyrtmod.arrays.dtypes import Device, plain_scalar
+from pyrtmod.arrays.pool import Storage
 from pyrtmod.arrays.staging import Policy, Staging
-from pyrtmod.arrays.tensor import Tensor, as_tensor, copy_of, plain_scalar
+from pyrtmod.arrays.tensor import Tensor, as_tensor, copy_of
 from pyrtmod.errors import warn
 from pyrtmod.tvm.conventions import require_fits_word
 

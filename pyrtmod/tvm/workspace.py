@@ -8,8 +8,10 @@ from __future__ import annotations
 
 from collections import deque
 
+from pyrtmod.arrays.allocator import Block
+from pyrtmod.arrays.driver import driver_for
 from pyrtmod.arrays.dtypes import CPU, Device
-from pyrtmod.arrays.memory import Block, Storage, driver_for
+from pyrtmod.arrays.pool import Storage
 from pyrtmod.errors import CallError
 from pyrtmod.process.call_state import CallScope, native_entry, thread
 from pyrtmod.process.signals import uninterrupted_entry

@@ -24,6 +24,30 @@ def test_views_and_copies(dtype, shape):
     assert not np.asarray(pyrtmod.empty(shape, np.dtype(dtype))).any()
 
 
+def test_pickles_are_written_as_version_2():
+    restore, arguments = pyrtmod.tensor(bytearray(b"ab")).__reduce__()
+    assert arguments == (2, (2,), "uint8", b"ab", pyrtmod.Device())
+    assert restore(1, *arguments[1:-1]).numpy().tobytes() == b"ab"
+
+
+def test_copy_from():
+    values = np.arange(12.0).reshape(3, 4)
+    made = pyrtmod.empty((4, 3), "float64")
+    made.copy_from(values.T)
+    assert np.array_equal(made, values.T)
+    for target, source in [(np.s_[1:], np.s_[:-1]), (np.s_[:, ::-1], np.s_[:]), (np.s_[:, :2], np.s_[:, 1:3])]:
+        expected = values.copy()
+        expected[target] = values[source]
+        pyrtmod.from_dlpack(values[target]).copy_from(values[source])
+        assert np.array_equal(values, expected)
+    with pytest.raises(ValueError, match=r"expected the shape \(4, 3\), not \(3, 4\)"):
+        made.copy_from(values)
+    with pytest.raises(TypeError, match="expected dtype float64, not float32"):
+        made.copy_from(np.ones((4, 3), "float32"))
+    with pytest.raises(ValueError, match="read-only"):
+        pyrtmod.from_dlpack(b"ab").copy_from(b"cd")
+
+
 def test_a_view_keeps_strides_and_protection():
     source = np.arange(12.0).reshape(3, 4)[::-1, ::2]
     source.flags.writeable = False
@@ -124,6 +148,10 @@ def test_torch_and_bfloat16(lib):
         kernels["copy"](torch.tensor([1, 2, 3], dtype=torch.bfloat16), half)
         kernels["copy"](half, copy[::-1])
         assert torch.from_dlpack(half).data_ptr() == half.data_ptr == np.asarray(half).ctypes.data
+        for t in (half, pyrtmod.empty(3)):
+            assert np.asarray(t, t.numpy().dtype, copy=False).ctypes.data == t.data_ptr
+            with pytest.raises(ValueError, match="copy"):
+                np.asarray(t, "float64", copy=False)
         print(copy.tolist(), kernels["dtype"](copy), kernels["echo"](torch.bfloat16))
         kept_until_exit = torch.from_dlpack(half)
     """

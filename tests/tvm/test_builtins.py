@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from pyrtmod import DataType, Device, NotFoundError, empty, get_global_func
-from pyrtmod.arrays.memory import StoragePool
+from pyrtmod.arrays.pool import StoragePool
 
 
 def call(name, *arguments):

@@ -144,8 +144,14 @@ def test_what_a_cache_cannot_do_is_named(tiny):
         session.paged("append_mla_kv", 0, np.zeros((1, 8), "float32"))
     with pytest.raises(TypeError, match="cannot be pickled"):
         pickle.dumps(session.cache)
-    with pytest.raises(pyrtmod.CallError, match="saving a KV cache"):
-        session.paged("get_checkpoint_metadata", 0)
+    metadata = session.paged("get_checkpoint_metadata", 0)
+    with pytest.raises(ValueError, match="differ in dtype"):
+        session.paged("prepare_import", 0, metadata.replace("float32", "float16"))
+    session.paged("prepare_import", 0, metadata)
+    with pytest.raises(ValueError, match=r"groups \[0, 1\] have not been imported"):
+        session.paged("finish_import", 0)
+    with pytest.raises(ValueError, match="has not been finished"):
+        session.begin({0: 1})
 
 
 def test_attention_in_two_parts_merges_to_the_whole(tiny):

@@ -19,7 +19,7 @@ from support import FIXTURES, child, need, run, unavailable
 pytestmark = [pytest.mark.linux, pytest.mark.peers]
 SCRIPTS = [
     "kernels", "mlp", "convolutions", "features", "full_attention", "attention_in_parts",
-    "recurrent_state", "simple_cache",
+    "checkpoints", "recurrent_state", "simple_cache",
 ]  # fmt: skip
 PRELUDE = """
 import pickle, numpy as np
@@ -204,14 +204,14 @@ def test_a_call_runs_where_its_inputs_lie(check):
 
 def test_a_model_uploads_its_constants_once_and_waits_only_to_read(check):
     check("""
-        from pyrtmod.devices.opencl import driver_of
+        from pyrtmod.devices.opencl.driver import driver_of
         forward, x = load_module("opencl/mlp.so")["forward"], np.ones((2, 16), "float32")
-        first, api, calls = forward(x).numpy(), driver_of(0).api, []
+        first, api, calls = forward(x).numpy(), driver_of(0).queue.api, []
         call = api.call
         api.call = lambda name, *rest: (calls.append(name), call(name, *rest))
         results = [forward(x) for _ in range(5)]
-        assert calls == ["EnqueueCopyBuffer"] * 5, calls  # the input
-        assert np.array_equal(results[-1].numpy(), first) and calls[5:] == ["EnqueueReadBuffer"]
+        assert calls == ["clEnqueueCopyBuffer"] * 5, calls  # the input
+        assert np.array_equal(results[-1].numpy(), first) and calls[-1] == "clEnqueueReadBuffer"
     """)
 
 
@@ -349,11 +349,10 @@ def test_a_signals_handler_may_launch_the_kernel_that_it_interrupts(check):
 
 def test_launches_cannot_queue_without_limit(check):
     check("""
-        from pyrtmod.devices import opencl
+        from pyrtmod.devices.opencl import queue
         axpy, x, waits = load_module("opencl/state.so")["axpy"], on_device(ones), []
-        driver, opencl._MAX_BYTES_AHEAD = opencl.driver_of(0), 100 * opencl._BYTES_PER_COMMAND
-        synchronize = driver.synchronize
-        driver.synchronize = lambda: waits.append(synchronize())
+        queue.MAX_BYTES_AHEAD, wait = 100 * queue.BYTES_PER_COMMAND, queue.Queue.wait
+        queue.Queue.wait = lambda self: waits.append(wait(self))
         for _ in range(1050):
             axpy(0.0, x, x, x)
         assert len(waits) == 10
@@ -445,11 +444,11 @@ def test_without_a_driver_a_library_still_loads(check, tmp_path):
     code = """
         forward = load_module("opencl/mlp.so")["forward"]
         assert not pyrtmod.inspect_library("opencl/mlp.so").problems
-        from pyrtmod.devices import opencl
-        opencl.find_library = lambda name: None
+        from pyrtmod.devices.opencl import api
+        name, api.LIBRARY = api.LIBRARY, "NoSuchOpenCL"
         with raises(NotFoundError, match="the OpenCL library was not found"):
             forward(ones)
-        opencl.find_library = pyrtmod.find_library
+        api.LIBRARY = name
         with raises(NotFoundError, match="no device opencl:0; install your device's OpenCL driver"):
             forward(ones)
     """
@@ -496,17 +495,17 @@ def test_a_loader_of_the_users_wins(folder, tmp_path):
 
 def test_built_programs_are_cached(check):
     code = """
-        from pyrtmod.devices.opencl import driver_of
-        api, made = driver_of(0).api, []
+        from pyrtmod.devices.opencl.driver import driver_of
+        api, made = driver_of(0).queue.api, []
         create = api.create
         api.create = lambda name, *rest: (made.append(name), create(name, *rest))[1]
         load_module("opencl/state.so")["axpy"](2.0, ones, ones, out := ones.copy())
         print(out[0], *(name for name in made if "Program" in name))
     """
-    assert [check(code), check(code)] == [f"3.0 CreateProgramWith{w}" for w in ("Source", "Binary")]
+    assert [check(code), check(code)] == [f"3.0 clCreateProgramWith{w}" for w in ("Source", "Binary")]
     (record,) = Path(os.environ["PYRTMOD_CACHE_DIR"]).glob("*/*.json")
     digest, binary = json.loads(record.read_text())
     record.write_text(json.dumps([digest, binary[:100]]))
-    assert check(code) == "3.0 CreateProgramWithSource"
-    assert check(code, env={"PYRTMOD_CACHE_DIR": record}) == "3.0 CreateProgramWithSource"
-    assert check(code, env={"POCL_DEVICES": "basic"}) == "3.0 CreateProgramWithSource"
+    assert check(code) == "3.0 clCreateProgramWithSource"
+    assert check(code, env={"PYRTMOD_CACHE_DIR": record}) == "3.0 clCreateProgramWithSource"
+    assert check(code, env={"POCL_DEVICES": "basic"}) == "3.0 clCreateProgramWithSource"

@@ -1,18 +1,18 @@
-"""load_params on sound and damaged files. TVM's own files are in test_operators.py."""
+"""load_params on sound and damaged files, and save_params. TVM's own files are in test_operators.py."""
 
+import array
+import ctypes
 import json
 import random
-import re
 import struct
 import zipfile
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import formats
-from pyrtmod import LoadError, load_params
-from support import child, is_mapped
+from pyrtmod import LoadError, load_params, save_params
+from support import child, need
 
 ARRAYS = {
     "z": np.arange(6, dtype="float32").reshape(2, 3),
@@ -25,11 +25,11 @@ SPELLINGS = {"float32": "F32", "bool": "BOOL", "int64": "I64", "float16": "F16"}
 
 def safetensors(path, arrays=ARRAYS, **changes):
     table, data = {"__metadata__": {"format": "pt"}}, b""
-    for name, array in arrays.items():
-        span = [len(data), len(data) + array.nbytes]
-        entry = {"dtype": SPELLINGS[array.dtype.name], "shape": array.shape, "data_offsets": span}
+    for name, values in arrays.items():
+        span = [len(data), len(data) + values.nbytes]
+        entry = {"dtype": SPELLINGS[values.dtype.name], "shape": values.shape, "data_offsets": span}
         table[name] = entry | changes.get(name, {})
-        data += array.tobytes()
+        data += values.tobytes()
     path.write_bytes(struct.pack("<Q", 504) + json.dumps(table).encode().ljust(504) + data)
     return path
 
@@ -93,26 +93,125 @@ def test_a_folder_of_safetensors(tmp_path):
             load_params(tmp_path)
 
 
-@pytest.mark.linux
-def test_aligned_weights_are_mapped_privately(tmp_path):
-    arrays = {"aligned": np.ones(1 << 15, "float32"), "gap": np.ones(1, "bool")}
-    arrays["shifted"] = np.arange(1 << 15, dtype="float32")
-    path = safetensors(tmp_path / "w.safetensors", arrays)
+def test_files_as_other_tools_write_them(tmp_path):
+    content = safetensors(tmp_path / "w.safetensors").read_bytes()
+    for space in (b" ", b"\r\n\t", b" " * 1000):
+        (tmp_path / "w.safetensors").write_bytes(struct.pack("<Q", 504 + len(space)) + space + content[8:])
+        assert_holds(tmp_path / "w.safetensors", ARRAYS)
+    index = cache(tmp_path / "cache") / "tensor-cache.json"
+    index.write_text("\r\n" + index.read_text(), "utf-8-sig")
+    assert_holds(index, {"w": formats.WEIGHT})
+
+
+@pytest.mark.parametrize(
+    ("spelling", "dtype", "shape"),
+    [("F4", "float4_e2m1fn", (6, 8)), ("F6_E2M3", "float6_e2m3fn", (4, 8)), ("F6_E3M2", "float6_e3m2fn", (32,))],
+)
+def test_packed_floats(tmp_path, spelling, dtype, shape):
+    path = safetensors(tmp_path / "w.safetensors", z={"dtype": spelling, "shape": shape})
+    for again in ("again.params", "again.safetensors"):
+        save_params(load_params(path), path := tmp_path / again)
+        packed = load_params(path)["z"]
+        assert (packed.dtype, packed.shape) == (dtype, shape)
+        assert ctypes.string_at(packed.data_ptr, 24) == ARRAYS["z"].tobytes()
+
+
+LARGE = {f"w{n}": np.arange(n << 14, dtype="float32") + n for n in (1, 2, 70)} | {"odd": np.ones(70001, "bool")}
+
+
+@pytest.mark.parametrize("name", ["w.safetensors", "w.params"])
+def test_loaded_weights_do_not_depend_on_their_file(tmp_path, name):
+    save_params(LARGE | ARRAYS, path := tmp_path / name)
+    assert_holds(path, LARGE | ARRAYS)
     loaded = load_params(path)
-    assert is_mapped(path)
-    loaded["aligned"].numpy()[:] = 0
-    assert_holds(path, arrays)
-    del loaded["aligned"]
-    assert not is_mapped(path)
+    for content in (bytes(path.stat().st_size), b""):
+        path.write_bytes(content)
+        assert all(np.array_equal(loaded[key], LARGE[key]) for key in LARGE)
+    loaded["w2"].numpy()[:] = 5
+    save_params(loaded, path)
+    assert_holds(path, LARGE | ARRAYS | {"w2": np.full(2 << 14, 5, "float32")})
 
 
 @pytest.mark.linux
-def test_a_large_mapping_asks_for_huge_pages(tmp_path):
-    path = safetensors(tmp_path / "w.safetensors", {"large": np.ones(2 << 20, "float32")})
-    weights = load_params(path)
-    (flags,) = re.findall(rf"(?s){re.escape(str(path))}.*?VmFlags:([^\n]*)", Path("/proc/self/smaps").read_text())
-    assert ("hg" in flags) == Path("/sys/kernel/mm/transparent_hugepage").exists()
-    assert weights["large"].numpy().all()
+def test_weights_are_held_once(tmp_path):
+    save_params({f"w{n}": np.ones(3 << 18, "float32") for n in range(30)}, tmp_path / "w.params")
+    code = """
+        def peak(): return int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) >> 10
+        load, before = pyrtmod.load_params, peak()
+        weights = load(path)
+        print(peak() - before)
+    """
+    assert 85 <= int(child(code, path=tmp_path / "w.params")) <= 100
+
+
+@pytest.mark.parametrize("name", ["w.safetensors", "w.params"])
+def test_any_array_can_be_saved(tmp_path, name):
+    arrays = {"transposed": np.arange(6).reshape(2, 3).T, 'na\u00efve "name"': array.array("h", [1, 2]), "": np.ones(1)}
+    save_params(arrays, tmp_path / name)
+    assert_holds(tmp_path / name, {key: np.asarray(value) for key, value in arrays.items()})
+    save_params({}, tmp_path / name)
+    assert load_params(tmp_path / name) == {}
+
+
+@pytest.mark.parametrize(
+    ("tensors", "name", "error", "message"),
+    [
+        (ARRAYS, "w.npz", ValueError, "must end in .params or .safetensors"),
+        ([np.ones(1)], "w.safetensors", TypeError, "mapping"),
+        ({1: np.ones(1)}, "w.safetensors", TypeError, "must be a str"),
+        ({"a": [1.0]}, "w.safetensors", TypeError, "'a': expected an array"),
+        ({"a": np.ones(1, "complex128")}, "w.safetensors", ValueError, "safetensors lacks"),
+        ({"__metadata__": np.ones(1)}, "w.safetensors", ValueError, "reserves"),
+        (ARRAYS, "absent/w.params", FileNotFoundError, "w.params"),
+    ],
+)
+def test_a_refused_save_changes_nothing(tmp_path, tensors, name, error, message):
+    path = safetensors(tmp_path / "w.safetensors")
+    with pytest.raises(error, match=message):
+        save_params(tensors, tmp_path / name)
+    assert list(tmp_path.iterdir()) == [path]
+    assert_holds(path, ARRAYS)
+
+
+@pytest.mark.linux
+def test_a_save_that_runs_out_of_room_changes_nothing(tmp_path):
+    code = """
+        import pytest, resource
+        save = pyrtmod.save_params
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+        with pytest.raises(OSError, match="File too large.*w.safetensors"):
+            save({"w": pyrtmod.empty(1 << 20)}, path)
+    """
+    child(code, path=(path := safetensors(tmp_path / "w.safetensors")))
+    assert list(tmp_path.iterdir()) == [path]
+    assert_holds(path, ARRAYS)
+
+
+@pytest.mark.linux
+def test_a_save_keeps_links_and_permissions(tmp_path):
+    path, link = safetensors(tmp_path / "w.safetensors"), tmp_path / "link.safetensors"
+    path.chmod(0o600), link.symlink_to(path)
+    save_params(LARGE, link)
+    assert link.is_symlink() and path.stat().st_mode & 0o777 == 0o600
+    assert_holds(path, LARGE)
+
+
+@pytest.mark.peers
+def test_tvm_and_safetensors_open_what_is_saved(tmp_path):
+    need("tvm"), need("safetensors")
+    code = """
+        import ml_dtypes, numpy as np, safetensors.numpy, tvm
+        os.chdir(folder)
+        names = "bool int8 float64 uint16 bfloat16 int64 float16 uint8 float32".split()
+        arrays = {name: np.arange(15).reshape(3, 5).astype(name) for name in names}
+        arrays |= {"scalar": np.array(7, "int32"), "none": np.zeros((0, 2), "float32")}
+        pyrtmod.save_params(arrays, "w.params"), pyrtmod.save_params(arrays, "w.safetensors")
+        of_tvm = {name: tensor.numpy() for name, tensor in tvm.runtime.load_param_dict_from_file("w.params").items()}
+        for loaded in (of_tvm, safetensors.numpy.load_file("w.safetensors")):
+            assert loaded.keys() == arrays.keys()
+            assert all(np.array_equal(loaded[n], a) and loaded[n].dtype == a.dtype for n, a in arrays.items())
+    """
+    child(code, folder=tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from pyrtmod.arrays.memory import address_of
+from pyrtmod.arrays.buffers import address_of
 from pyrtmod.binary import relocated_names
 from pyrtmod.cabi.callbacks import Callback
 from pyrtmod.cabi.scope import Export, Unusable

@@ -6,7 +6,7 @@ import ctypes
 import os
 import sys
 
-from pyrtmod.arrays.tensor import plain_scalar
+from pyrtmod.arrays.dtypes import plain_scalar
 from pyrtmod.cabi.types.aggregates import Array, Record, require_c_layout
 from pyrtmod.cabi.types.base import (
     FUNCTION_POINTER,

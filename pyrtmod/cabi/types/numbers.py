@@ -9,8 +9,7 @@ import os
 import struct
 import sys
 
-from pyrtmod.arrays.dtypes import BOOL, COMPLEX, FLOAT, INT, UINT, dtype_of_format
-from pyrtmod.arrays.tensor import plain_scalar
+from pyrtmod.arrays.dtypes import BOOL, COMPLEX, FLOAT, INT, UINT, dtype_of_format, plain_scalar
 from pyrtmod.cabi.types.aggregates import Composite
 from pyrtmod.cabi.types.base import IS_ARM, MACHINE, CType, letter_of
 from pyrtmod.process.c_api import python_api

@@ -5,9 +5,9 @@ from __future__ import annotations
 import ctypes
 import os
 
-from pyrtmod.arrays.dtypes import INT, UINT
-from pyrtmod.arrays.memory import address_of
-from pyrtmod.arrays.tensor import COPIED, as_tensor, dltensor_of, is_contiguous, is_producers_copy, plain_scalar
+from pyrtmod.arrays.buffers import address_of
+from pyrtmod.arrays.dtypes import INT, UINT, plain_scalar
+from pyrtmod.arrays.tensor import COPIED, as_tensor, dltensor_of, is_contiguous, is_producers_copy
 from pyrtmod.cabi.types.aggregates import Record
 from pyrtmod.cabi.types.base import (
     CTYPES_DATA,

@@ -1,13 +1,5 @@
-"""The functions that models call by name. Each file gives its own table."""
+"""The functions that models call by name. Each file has a table of its own."""
 
-from pyrtmod.arrays.memory import release_idle
-from pyrtmod.tvm.builtins import control, tensors
-from pyrtmod.tvm.builtins.table import for_users
+from pyrtmod.tvm.builtins.defaults import DIRECT, TABLE
 
-_ON_TENSORS = tensors.CHECKS | tensors.TABLE
-
-# What the registry hands out, and the same without conversions, for models.
-TABLE = control.TABLE | {name: for_users(name, f) for name, f in _ON_TENSORS.items()}
-DIRECT = control.TABLE | _ON_TENSORS
-# Users may have been registering these names themselves.
-FALLBACKS = control.PYTHON_FUNCTIONS | {"vm.builtin.memory_manager.clear": release_idle}
+__all__ = ["DIRECT", "TABLE"]

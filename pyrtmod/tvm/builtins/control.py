@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pyrtmod import registry
+from pyrtmod.arrays.allocator import release_idle
 from pyrtmod.tvm.builtins.table import Table, tensor_for
 from pyrtmod.tvm.values import entering
 
@@ -11,10 +12,9 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    from pyrtmod.arrays.memory import StoragePool
+    from pyrtmod.arrays.pool import StoragePool
 
 TABLE = Table()
-PYTHON_FUNCTIONS = Table()  # the builtins for calling Python, which users may supply themselves
 _functions: dict[str, Callable[..., Any]] = {}
 
 
@@ -41,19 +41,19 @@ def call_tir_dyn(function: Callable[..., Any], *arguments: Any) -> Any:
     return function(*arguments[:-1], *arguments[-1])
 
 
-@PYTHON_FUNCTIONS.builtin
+@TABLE.builtin
 def register_py_func(name: str, function: Callable[..., Any]) -> None:
     if not isinstance(name, str) or not callable(function):
         raise TypeError(f"expected a name and a function, not {name!r} and {function!r}")
     _functions[name] = function
 
 
-@PYTHON_FUNCTIONS.builtin
+@TABLE.builtin
 def get_py_func(name: str) -> Callable[..., Any]:
     return _functions[name] if name in _functions else registry.get_global_func(name)
 
 
-@PYTHON_FUNCTIONS.builtin
+@TABLE.builtin
 def clear_py_func_registry() -> None:
     _functions.clear()
 
@@ -68,7 +68,7 @@ def invoke_debug_func(effect: None, name: str, line: str, *arguments: Any) -> No
     registry.get_global_func(name)(line, *arguments)
 
 
-@PYTHON_FUNCTIONS.builtin
+@TABLE.builtin
 def debug_print(line: str, array: Any) -> None:
     """What `nn.op.print_` names to `invoke_debug_func`."""
     tensor = tensor_for("debug_print", array)
@@ -99,3 +99,6 @@ def copy(value: Any) -> Any:
 @TABLE.builtin
 def null_value() -> None:
     return None
+
+
+TABLE["vm.builtin.memory_manager.clear"] = release_idle

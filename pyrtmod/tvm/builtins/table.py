@@ -8,9 +8,9 @@ from __future__ import annotations
 import functools
 from operator import index
 
-from pyrtmod.arrays.dtypes import DataType, Device
-from pyrtmod.arrays.memory import HOST
-from pyrtmod.arrays.tensor import Tensor, as_tensor, misplaced, plain_scalar
+from pyrtmod.arrays.driver import HOST
+from pyrtmod.arrays.dtypes import DataType, Device, plain_scalar
+from pyrtmod.arrays.tensor import Tensor, as_tensor, misplaced
 from pyrtmod.errors import in_context
 
 TYPE_CHECKING = False

@@ -10,8 +10,11 @@ import ctypes
 import struct
 
 from pyrtmod.arrays import dtypes
+from pyrtmod.arrays.allocator import ALIGNMENT
+from pyrtmod.arrays.buffers import bytes_at
+from pyrtmod.arrays.driver import HOST, driver_for
 from pyrtmod.arrays.dtypes import DataType, Device
-from pyrtmod.arrays.memory import ALIGNMENT, HOST, Storage, StoragePool, bytes_at, driver_for
+from pyrtmod.arrays.pool import Storage, StoragePool
 from pyrtmod.arrays.tensor import Tensor, compacted, copy_of, empty, moved, part, size_of, view
 from pyrtmod.errors import CallError
 from pyrtmod.tvm.builtins.table import Table

@@ -10,7 +10,8 @@ from __future__ import annotations
 from itertools import groupby
 
 from pyrtmod import registry
-from pyrtmod.arrays.memory import gather_used_files, keepers
+from pyrtmod.arrays.allocator import keepers
+from pyrtmod.arrays.memory import gather_used_files
 from pyrtmod.arrays.tensor import Tensor, follower
 from pyrtmod.errors import ARGUMENT_ERRORS, CallError
 from pyrtmod.function import Function

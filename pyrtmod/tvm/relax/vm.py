@@ -5,8 +5,9 @@ from __future__ import annotations
 from functools import cache, partial
 
 from pyrtmod import registry
+from pyrtmod.arrays.driver import HOST, Driver
 from pyrtmod.arrays.dtypes import CPU
-from pyrtmod.arrays.memory import HOST, Driver, StoragePool
+from pyrtmod.arrays.pool import StoragePool
 from pyrtmod.arrays.staging import Staging
 from pyrtmod.arrays.tensor import Tensor, moved
 from pyrtmod.errors import ARGUMENT_ERRORS, NotFoundError, in_context

@@ -8,12 +8,12 @@ from functools import partial
 from itertools import accumulate
 from typing import Any, NamedTuple
 
+from pyrtmod.arrays.driver import Driver
 from pyrtmod.arrays.dtypes import DataType
-from pyrtmod.arrays.memory import Driver
 from pyrtmod.arrays.tensor import Tensor, allocate, as_tensor, copy_of, rows
 from pyrtmod.errors import CallError
 from pyrtmod.tvm.builtins.language.pages import PageTable, Past, Tokens
-from pyrtmod.tvm.builtins.language.sequences import Kernel, SequenceState
+from pyrtmod.tvm.builtins.language.sequences import ModelKernel, SequenceState
 from pyrtmod.tvm.builtins.table import Table, array_of, instance, integer_within, integers, positive, tensor_for
 from pyrtmod.tvm.series import Repeated
 
@@ -25,12 +25,7 @@ FULL_LAYER, SLIDING_LAYER = 0, 3
 ROPE_NONE, ROPE_NORMAL, ROPE_INLINE = range(3)
 _MLA = "MLA (multi-head latent attention)"
 _REFUSED_LAYERS = {1: _MLA, 2: "linear attention"}
-_OF_CHECKPOINTS = (
-    "get_checkpoint_metadata", "get_layout_hash", "export_page_group", "prepare_import",
-    "import_page_group", "finish_import",
-)  # fmt: skip
 _REFUSED = {
-    **{f"attention_kv_cache_{name}": "saving a KV cache" for name in _OF_CHECKPOINTS},
     "attention_kv_cache_commit_accepted_token_tree_nodes": "tree attention",
     "attention_kv_cache_append_mla_kv": _MLA,
     "attention_kv_cache_debug_get_kv_mla": _MLA,
@@ -42,7 +37,7 @@ _DEFAULT_LAYER_WINDOW = 1024
 _SLIDING_LAYER_ROPE = 1.0, 10000.0  # TVM fixes the scale and theta of such layers
 
 
-class Layout(NamedTuple):
+class CacheLayout(NamedTuple):
     max_sequences: int
     page_count: int
     page_size: int
@@ -65,16 +60,16 @@ class Rope(NamedTuple):
 
 
 class Kernels(NamedTuple):
-    store: Kernel
-    attend_to_self: Kernel
-    prefill: Kernel
-    decode: Kernel
-    prefill_sliding: Kernel
-    decode_sliding: Kernel
-    merge: tuple[Kernel, ...]
-    split_rotary: Kernel
-    copy_page: Kernel
-    read: Kernel
+    store: ModelKernel
+    attend_to_self: ModelKernel
+    prefill: ModelKernel
+    decode: ModelKernel
+    prefill_sliding: ModelKernel
+    decode_sliding: ModelKernel
+    merge: tuple[ModelKernel, ...]
+    split_rotary: ModelKernel
+    copy_page: ModelKernel
+    read: ModelKernel
 
 
 class Batch(NamedTuple):
@@ -93,7 +88,7 @@ class Batch(NamedTuple):
 class Scratch:
     """Room for one layer's work on `size` tokens."""
 
-    def __init__(self, layout: Layout, size: int) -> None:
+    def __init__(self, layout: CacheLayout, size: int) -> None:
         self.size = size
         self.q, self.k, self.v, self.other = (
             allocate((size, heads, layout.head_size), layout.dtype, driver=layout.driver)
@@ -103,7 +98,7 @@ class Scratch:
 
 
 class PagedKVCache(SequenceState[Tokens, Batch]):
-    def __init__(self, layout: Layout, rope: Rope, kernels: Kernels) -> None:
+    def __init__(self, layout: CacheLayout, rope: Rope, kernels: Kernels) -> None:
         super().__init__(layout.driver)
         self.layout, self.rope, self.kernels = layout, rope, kernels
         shape = (layout.page_count, 2, layout.kv_heads, layout.page_size, layout.head_size)
@@ -120,6 +115,12 @@ class PagedKVCache(SequenceState[Tokens, Batch]):
     def __repr__(self) -> str:
         free = f"{len(self.table.free)} of {self.table.count} pages free"
         return f"<PagedKVCache: {len(self.sequences)} sequence(s), {free}>"
+
+    def find(self, sequence_id: int) -> Tokens:
+        tokens = super().find(sequence_id)
+        if tokens.missing_groups is not None:
+            raise ValueError(f"the import of sequence {sequence_id} has not been finished")
+        return tokens
 
     def create(self) -> Tokens:
         return Tokens()
@@ -272,7 +273,7 @@ def _run(*calls: Call) -> None:
         kernel(*arguments)
 
 
-def _copy_page(kernel: Kernel, layers: dict[int, Tensor], source: int, target: int, length: int) -> None:
+def _copy_page(kernel: ModelKernel, layers: dict[int, Tensor], source: int, target: int, length: int) -> None:
     for pages in layers.values():
         kernel(pages, source, target, length)
 
@@ -281,13 +282,13 @@ def paged(value: object) -> PagedKVCache:
     return instance(value, PagedKVCache, "a paged KV cache")
 
 
-def _attention_kernel(backend: tuple[Any, ...]) -> Kernel:
+def _attention_kernel(backend: tuple[Any, ...]) -> ModelKernel:
     """The compiler pairs each with the name of its calling convention."""
     if not backend:
         return _absent_kernel
     if backend[0] not in ("tir", "tirx"):
         raise CallError(f"attention kernels from {backend[0]} are not supported, only TIR's")
-    kernel: Kernel = backend[1]
+    kernel: ModelKernel = backend[1]
     return kernel
 
 
@@ -353,7 +354,7 @@ def paged_attention_kv_cache_create(
     if rope.factors is not None and rope.mode != ROPE_NORMAL:
         raise ValueError("RoPE extension factors need the normal RoPE mode, and no sliding window")
     example = tensor_for("the example of the cache's dtype and device", example)
-    layout = Layout(
+    layout = CacheLayout(
         max_sequences,
         page_count,
         page_size,

@@ -23,6 +23,7 @@ class Tokens:
         self.window: int | None = None
         self.sink = 0
         self.gap = 0
+        self.missing_groups: set[int] | None = None  # while a checkpoint is being imported
 
 
 class PageTable:

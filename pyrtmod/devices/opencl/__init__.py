@@ -1,0 +1,1 @@
+"""OpenCL devices, through the system's loader."""
