@@ -31,6 +31,7 @@ DEFAULTS = [
     ("vm.builtin.", "pyrtmod.tvm.builtins.defaults:TABLE"),
     ("vm.builtin.", "pyrtmod.tvm.builtins.language.defaults:TABLE"),
     ("vm.builtin.", "pyrtmod.tvm.builtins.weights:TABLE"),
+    ("tvm.contrib.cblas.", "pyrtmod.tvm.builtins.blas:TABLE"),
     ("tvm.contrib.random.", "pyrtmod.tvm.builtins.random:TABLE"),
     ("tvm.contrib.sort.", "pyrtmod.tvm.builtins.sorting:TABLE"),
     ("relax.run.", "pyrtmod.tvm.builtins.operators:TABLE"),

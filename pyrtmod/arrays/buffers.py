@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import sys
-from ctypes import c_char_p, c_int, c_ssize_t, c_void_p
+from ctypes import addressof, c_char, c_char_p, c_int, c_ssize_t, c_void_p
 
 from pyrtmod.process.c_api import python_api
 
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 _STRIDES_AND_FORMAT, _WRITABLE = 0x1C, 0x200  # PyBUF_RECORDS_RO and PyBUF_WRITE
 _PIECE = 256 << 10
+_first_byte = c_char.from_buffer
 
 
 class _PyBuffer(ctypes.Structure):
@@ -38,7 +39,7 @@ _view_memory = python_api("PyMemoryView_FromMemory", ctypes.py_object, c_void_p,
 def address_of(view: memoryview) -> int:
     """Where the first element of a buffer lies."""
     if view.c_contiguous and view.nbytes and not view.readonly:
-        return ctypes.addressof(ctypes.c_char.from_buffer(view))
+        return addressof(_first_byte(view))
     buffer = _PyBuffer()
     _get_buffer(view, buffer, _STRIDES_AND_FORMAT)
     address: int = buffer.buf or 0

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import struct
 import sys
 
@@ -125,6 +126,7 @@ def dtype_of_numbers(code: int, bits: int, lanes: int) -> DataType:
     return DataType(_NAMES[code, bits] + (f"x{lanes}" if lanes != 1 else ""))
 
 
+@functools.lru_cache(256)
 def dtype_of_format(format: str, itemsize: int) -> DataType:
     """The type of a buffer's elements, from its `struct` format."""
     if format.startswith(_FOREIGN_ORDER) and itemsize > 1:

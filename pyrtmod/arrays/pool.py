@@ -11,6 +11,7 @@ from pyrtmod.process.finalizers import WhenDropped
 
 _MAX_SPARE_PER_SIZE = 32
 _POOLED_FROM = 32 << 10  # on the CPU, where a smaller bytearray is the cheapest memory of all
+_first_byte = c_char.from_buffer
 
 
 class Storage:
@@ -36,7 +37,7 @@ class StoragePool:
         """Raises MemoryError only if the device has no room for `size` bytes, all idle blocks aside."""
         if size < _POOLED_FROM and self.driver is HOST:
             room = bytearray(size + self._alignment)
-            start = addressof(c_char.from_buffer(room))
+            start = addressof(_first_byte(room))
             return Storage(start + -start % self._alignment, size, HOST, room)
         # Four sizes per doubling, so that changing shapes reuse blocks instead of piling them up.
         step = 1 << max(size.bit_length() - 3, 8)

@@ -3,14 +3,27 @@
 from __future__ import annotations
 
 import itertools
+from ctypes import memmove, string_at
 
 from pyrtmod.arrays.allocator import ALIGNMENT, memcmp
 from pyrtmod.arrays.buffers import copy_twice
 from pyrtmod.arrays.driver import HOST
 from pyrtmod.arrays.pool import Storage, StoragePool
-from pyrtmod.arrays.tensor import COPIED, Tensor, is_producers_copy, may_overlap, misplaced, moved, transfer, view
+from pyrtmod.arrays.tensor import (
+    COPIED,
+    Tensor,
+    is_producers_copy,
+    may_overlap,
+    misplaced,
+    moved,
+    relocated,
+    transfer,
+    view,
+)
 
 POOL_BYTES = 512 << 20  # what a module keeps for its next call, at most
+_SMALL_BYTES = 32 << 10  # below this, `bytes` is the cheapest way to keep and compare a snapshot
+_unpooled = StoragePool(ALIGNMENT, 0)
 
 
 class Policy:
@@ -31,6 +44,8 @@ def obstacle(tensor: Tensor, alignment: int) -> str | None:
     """Why a kernel cannot use `tensor` as it lies, if it cannot."""
     if tensor.driver is not HOST:
         return "it does not begin where its buffer does" if tensor.offset else None
+    if tensor.alignment >= max(alignment, 8):
+        return None
     address = tensor.data_ptr
     alignment = max(alignment, tensor.dtype.itemsize & -tensor.dtype.itemsize & 15)
     if not tensor.nbytes:
@@ -56,7 +71,7 @@ class Staging:
         self.policy = policy
         self.pool = pool or StoragePool(policy.alignment, 0)
         # The original, its copy, the copy as it was before the call, and a label.
-        self._staged: dict[object, tuple[Tensor, Tensor, Storage, str]] = {}
+        self._staged: dict[object, tuple[Tensor, Tensor, Storage | bytes, str]] = {}
 
     def admit(self, tensor: Tensor, label: str) -> Tensor:
         """What to hand to the kernel for `tensor`, which errors call `label`."""
@@ -82,15 +97,24 @@ class Staging:
         key, pool, size = identity(tensor), self.pool, tensor.nbytes
         if key in self._staged:
             return self._staged[key][1]
+        is_plain = tensor.byte_strides is None and tensor.driver is pool.driver is HOST
         if copy is None:
             room = pool.take(size)
-            copy = view(room, room.address, tensor.shape, tensor.dtype, None, False, pool.driver)
+            if is_plain:
+                copy = relocated(tensor, room, room.address)
+            else:
+                copy = view(room, room.address, tensor.shape, tensor.dtype, None, False, pool.driver)
         # The original cannot show later whether the kernel wrote: it may change meanwhile,
         # through another argument, a callback or another thread.
-        before = (pool if pool.driver is HOST else StoragePool(ALIGNMENT, 0)).take(size)
-        if tensor.byte_strides is None and tensor.driver is copy.driver is HOST:
+        before: Storage | bytes
+        if is_plain and size < _SMALL_BYTES:
+            before = string_at(tensor.data_ptr, size)
+            memmove(copy.address, before, size)
+        elif is_plain:
+            before = pool.take(size)
             copy_twice(tensor.data_ptr, copy.address, before.address, size)
         else:
+            before = (pool if pool.driver is HOST else _unpooled).take(size)
             transfer(tensor, before.address, gather=True)
             transfer(copy, before.address, gather=False)
             copy.driver.watch(copy.address)
@@ -101,7 +125,10 @@ class Staging:
         """Write back the copies that changed: all of them, or none if that would lose data."""
         changed = []
         for tensor, copy, before, label in self._staged.values():
-            if copy.address not in copy.driver.unwritten:  # reading it waits for the device
+            if isinstance(before, bytes):
+                if string_at(copy.address, len(before)) != before:
+                    changed.append((tensor, copy, label))
+            elif copy.address not in copy.driver.unwritten:  # reading it waits for the device
                 after = moved(copy, HOST)
                 if memcmp(before.address, after.address, after.nbytes):
                     changed.append((tensor, after, label))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import sys
+from ctypes import addressof
 
 from pyrtmod.arrays import dlpack, loans
 from pyrtmod.arrays.allocator import ALIGNMENT
@@ -22,6 +23,7 @@ COPIED = "its DLPack producer gave a copy of the array"
 _PICKLE_VERSION = 2
 _NUMPY_KINDS = {INT: "i", UINT: "u", FLOAT: "f", COMPLEX: "c", BOOL: "b"}
 _BYTE_ORDER = "<" if sys.byteorder == "little" else ">"
+_new_tensor, _copy_dltensor = object.__new__, dlpack.DLTensorWords.from_buffer_copy
 
 
 class Tensor:
@@ -34,7 +36,8 @@ class Tensor:
 
     __slots__ = (
         "address", "_shape", "_dtype", "byte_strides", "readonly", "owner", "nbytes",
-        "alignment", "_descriptor", "dltensor", "_expired", "driver", "offset", "__weakref__",
+        "alignment", "_descriptor", "_extents", "dltensor", "_expired", "driver", "offset", "before_export",
+        "__weakref__",
     )  # fmt: skip
 
     driver: Driver
@@ -47,9 +50,11 @@ class Tensor:
     owner: object
     nbytes: int
     alignment: int  # 0 unless a kernel for the CPU may use the memory as it is
-    _descriptor: Any
+    _descriptor: Any  # the DLTensor at `dltensor`
+    _extents: Any  # what holds its shape and strides
     dltensor: int
     _expired: bool
+    before_export: Callable[[Tensor], None] | None  # what a transient one needs before its address is shared
 
     def __init__(self) -> None:
         raise TypeError("make a Tensor with pyrtmod.empty(), tensor() or from_dlpack()")
@@ -118,7 +123,7 @@ class Tensor:
         typestr = _numpy_typestr(self._dtype)
         if typestr is None or self.driver is not HOST:
             raise AttributeError("__array_interface__")  # NumPy then asks __array__
-        data = self.data_ptr or ALIGNMENT, self.readonly
+        data = _exported_address(self) or ALIGNMENT, self.readonly
         layout = {"shape": self._shape, "strides": self.byte_strides}
         return {"version": 3, "typestr": typestr, "data": data, **layout}
 
@@ -170,6 +175,13 @@ def _live_address(tensor: Tensor) -> int:
             "keep its numpy(), or a copy made there with pyrtmod.tensor()"
         )
     return tensor.address
+
+
+def _exported_address(tensor: Tensor) -> int:
+    """For a view that may outlive `tensor`."""
+    if tensor.before_export is not None:
+        tensor.before_export(tensor)
+    return _live_address(tensor)
 
 
 def misplaced(tensor: Tensor, wanted: Driver) -> ValueError:
@@ -263,12 +275,12 @@ def view(
     offset: int = 0,
 ) -> Tensor:
     """A Tensor over memory that `owner` keeps alive."""
-    self = Tensor.__new__(Tensor)
+    self = _new_tensor(Tensor)
     self._shape, self.nbytes, template = _compact_layout(shape, dtype, driver)
     if driver is HOST:
         address, offset = address + offset, 0
     if strides is None and not offset:
-        words: Any = dlpack.DLTensorWords.from_buffer_copy(template)
+        words: Any = _copy_dltensor(template)
         words[0] = address
     else:
         steps = dlpack.compact_strides(shape)
@@ -281,28 +293,43 @@ def view(
             else:
                 steps = tuple(stride // size for stride in strides)
         numbers = dtype.code, dtype.bits, dtype.lanes
-        words = dlpack.describe(address, shape, numbers, steps, driver.device, offset)
+        words = template = dlpack.describe(address, shape, numbers, steps, driver.device, offset)
     self.owner, self.address, self._dtype = owner, address, dtype
     self.byte_strides, self.readonly, self._expired = strides, readonly, False
-    self.driver, self.offset = driver, offset
+    self.driver, self.offset, self.before_export = driver, offset, None
     self.alignment = 0 if strides or readonly or driver is not HOST else address & -address
-    self._descriptor = words, template
-    self.dltensor = ctypes.addressof(words)
+    self._descriptor, self._extents = words, template
+    self.dltensor = addressof(words)
     return self
 
 
 def part(tensor: Tensor, offset: int, shape: tuple[int, ...], dtype: DataType | None = None) -> Tensor:
     """A view with the same strides, from the byte `offset`."""
-    address = _live_address(tensor)
+    address = _exported_address(tensor)
     return view(
         tensor, address, shape, dtype or tensor.dtype, tensor.byte_strides, tensor.readonly,
         tensor.driver, tensor.offset + offset,
     )  # fmt: skip
 
 
+def relocated(tensor: Tensor, owner: object, address: int) -> Tensor:
+    """A writable view like the compact `tensor`, at another `address` of the same device. Cheaper than `view`."""
+    self = _new_tensor(Tensor)
+    self._shape, self._dtype, self.nbytes = tensor._shape, tensor._dtype, tensor.nbytes
+    self.driver, self.offset, self.owner, self.address = tensor.driver, tensor.offset, owner, address
+    self.byte_strides = self.before_export = None
+    self.readonly = self._expired = False
+    self.alignment = address & -address if tensor.driver is HOST else 0
+    self._descriptor = words = _copy_dltensor(tensor._descriptor)
+    self._extents = tensor._extents
+    words[0] = address
+    self.dltensor = addressof(words)
+    return self
+
+
 def follower(tensor: Tensor, source: Tensor) -> Callable[[Tensor], Tensor]:
     """What moves `tensor`, a view of `source`, to another like that. It keeps neither alive."""
-    shift, tensor.owner, (words, _) = tensor.address - source.address, None, tensor._descriptor
+    shift, tensor.owner, words = tensor.address - source.address, None, tensor._descriptor
 
     def follow(other: Tensor) -> Tensor:
         tensor.address = words[0] = other.address + shift
@@ -325,7 +352,14 @@ def rows(tensor: Tensor, start: int, count: int = 1) -> Tensor:
 
 def expire(tensor: Tensor) -> None:
     """The memory is about to go away: make later use an error rather than a crash."""
-    tensor._expired, tensor.alignment = True, 0
+    tensor._expired, tensor.alignment, tensor.before_export = True, 0, None
+
+
+def rehouse(tensor: Tensor, address: int, owner: object) -> None:
+    """A transient tensor now lies at `address`, aligned as before, and `owner` keeps that alive."""
+    tensor.owner, tensor.before_export = owner, None
+    ctypes.c_size_t.from_address(tensor.dltensor).value = tensor.address = address
+    tensor.alignment = tensor.alignment and address & -address
 
 
 def dltensor_of(tensor: Tensor) -> int:
@@ -338,6 +372,7 @@ def dltensor_of(tensor: Tensor) -> int:
 
 def lend(tensor: Tensor, versioned: bool, is_copy: bool = False) -> dlpack.ManagedTensor:
     """Hand native code a reference that it must give back by calling the deleter."""
+    _exported_address(tensor)
     flags = (dlpack.READ_ONLY if tensor.readonly else 0) | (dlpack.IS_COPIED if is_copy else 0)
     managed = dlpack.ManagedTensor(tensor, dltensor_of(tensor), flags, versioned)
     loans.lend(managed)

@@ -6,10 +6,10 @@ import re
 import struct
 from _thread import _local
 from collections.abc import Callable
-from ctypes import c_int, string_at
+from ctypes import c_char, c_int
 from functools import partial
 from operator import itemgetter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pyrtmod.arrays.driver import HOST, driver_for
 from pyrtmod.arrays.dtypes import OPENCL, Device
@@ -18,15 +18,19 @@ from pyrtmod.errors import CallError, LoadError, refusal
 from pyrtmod.function import Function
 from pyrtmod.module import Module
 from pyrtmod.process.call_state import thread
-from pyrtmod.tvm.embedded import Payload as Window
-from pyrtmod.tvm.embedded import context_of as home_of
+from pyrtmod.tvm.device_workspace import mirrors
+from pyrtmod.tvm.embedded import Payload, context_of
 from pyrtmod.tvm.serialization import RECOMPILE, Reader
 
-Launch = tuple[Callable[[tuple[Any, ...]], None], tuple[Any, ...], object]
+if TYPE_CHECKING:
+    from pyrtmod.arrays.driver import Launch
+
+    Record = list[tuple[Launch, tuple[Any, ...], object]]  # each launch, its words, and the call that made it
+
 _AXES = [f"{level}Idx.{axis}" for level in ("block", "thread") for axis in "xyz"]
 _LETTERS = {
     "handle": "Q", "float32": "f", "float64": "d", "int8": "b", "int16": "h", "int32": "i",
-    "int64": "q", "uint8": "B", "uint16": "H", "uint32": "I", "uint64": "Q",
+    "int64": "q", "uint8": "B", "uint16": "H", "uint32": "I", "uint64": "Q", "bool": "i",
 }  # fmt: skip
 _MAX_RECORDS = 1024  # for each function
 # What compilers put in a library. With any other function, host code may differ from call to call.
@@ -38,7 +42,7 @@ STATELESS = re.compile(
 
 class _Current(_local):
     index = 0  # of the device that this thread's host code has chosen
-    record: list[Launch] | None = None
+    record: Record | None = None
 
 
 _current = _Current()
@@ -53,9 +57,9 @@ def _set_device(arguments: int, count: int) -> None:
     _current.index = c_int.from_address(arguments + 24).value
 
 
-def load_opencl(stream: Window) -> Module:
+def load_opencl(stream: Payload) -> Module:
     """The loader `runtime.module.loadbinary_opencl`. It needs no driver until a launch."""
-    context, reader = home_of(stream), Reader(stream, "its OpenCL module")
+    context, reader = context_of(stream), Reader(stream, "its OpenCL module")
     if context.abi != "ffi":
         raise _unsupported(f"is from an older TVM; {RECOMPILE}")
     if (format := reader.text("the format")) != "cl":
@@ -84,35 +88,60 @@ def _unsupported(detail: str) -> LoadError:
     return refusal("unsupported", f"its OpenCL module {detail}")
 
 
-def _launcher(name: str, source: str, letters: list[str], tags: list[str]) -> Callable[[int, int], None]:
-    """What takes the native arguments: the kernel's own, and then an extent for each tag."""
+def _corrected(name: str, source: str) -> str:
+    """The source without the faults that TVM's code generator leaves in it."""
     if "attention_merge_state" in name:
         # All of a head's threads read a sum that each then overwrites. TVM leaves out the barrier.
         source = re.sub(r"(?m)^  (?=S(_ptr)?\[)", "  barrier(CLK_GLOBAL_MEM_FENCE); ", source)
-    arity, kernels = len(letters), {}
+    # OpenCL C forbids a kernel's parameter to be a bool.
+    return re.sub(r"__kernel void [^;{]*", lambda head: re.sub(r"\bbool(?= \w+[,)])", "int", head[0]), source)
+
+
+def _launcher(name: str, source: str, letters: list[str], tags: list[str]) -> Callable[[int, int], None]:
+    """What takes the native arguments: the kernel's own, and then an extent for each tag."""
+    arity = len(letters)
+    launches: dict[int, Launch] = {}  # by device
+    written: list[int] = []
     # Each is a code and a word, in which a narrow int comes first and a float is a double.
     given = [letter.replace("f", "d") for letter in letters] + ["q"] * len(tags)
     layout = struct.Struct("".join(f"8x{letter}0Q" for letter in given))
+    native_arguments, expected = c_char * layout.size, len(given)
     grid_of = itemgetter(*(arity + tags.index(axis) if axis in tags else -1 for axis in _AXES))
 
-    def launch(arguments: int, count: int) -> None:
-        if count != len(given):
-            raise CallError(f"the library gives {name} {count} arguments, not {len(given)}")
-        values = (*layout.unpack(string_at(arguments, layout.size)), 1)
+    def build(index: int) -> Launch:
+        written[:] = _written(name, source, arity)
+        launch = driver_for(Device(OPENCL, index)).build(name, _corrected(name, source), letters, written)
+        return launches.setdefault(index, launch)
+
+    def launch_for_library(arguments: int, count: int) -> None:
+        if count != expected:
+            raise CallError(f"the library gives {name} {count} arguments, not {expected}")
+        values = (*layout.unpack(native_arguments.from_address(arguments)), 1)
         x, y, z, width, height, depth = grid = grid_of(values)
         if min(grid) <= 0:
             return
-        index = _current.index
-        if index not in kernels:
-            kernels[index] = driver_for(Device(OPENCL, index)).build(
-                name, source, letters, _written(name, source, arity)
-            )
-        words = x * width, y * height, z * depth, width, height, depth, *values[:arity]
-        kernels[index](words)
+        launch = launches.get(_current.index) or build(_current.index)
+        extents = x * width, y * height, z * depth, width, height, depth
+        words = extents + values[:arity]
+        if mirrors:
+            _launch_with_mirrors(launch, extents, list(values[:arity]), letters, written)
+        else:
+            launch(words)
         if _current.record is not None:
-            _current.record.append((kernels[index], words, thread.scope))
+            _current.record.append((launch, words, thread.scope))
 
-    return launch
+    return launch_for_library
+
+
+def _launch_with_mirrors(
+    launch: Launch, extents: tuple[int, ...], arguments: list[Any], letters: list[str], written: list[int]
+) -> None:
+    used = {i: mirrors[word] for i, word in enumerate(arguments) if letters[i] == "Q" and word in mirrors}
+    for index, mirror in used.items():
+        arguments[index] = mirror.before_launch(may_write=index in written)
+    launch((*extents, *arguments))
+    for index in used.keys() & written:
+        used[index].after_write()
 
 
 def _written(name: str, source: str, arity: int) -> list[int]:
@@ -133,7 +162,7 @@ def with_records(function: Function) -> Function:
     That code only checks the arguments and computes extents, but calls back four times to launch.
     """
     library_handle, host = function.kernel.library_handle, function.kernel.host
-    records: dict[tuple[object, ...], list[Launch]] = {}
+    records: dict[tuple[object, ...], Record] = {}
 
     def call(*values: Any, **named: Any) -> Any:
         key: tuple[object, ...] = ()

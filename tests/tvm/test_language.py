@@ -2,6 +2,7 @@
 
 import pickle
 import runpy
+import shutil
 import sys
 import venv
 import weakref
@@ -10,9 +11,9 @@ from random import Random
 
 import numpy as np
 import pytest
+from tvm_builds import built_by_tvm
 
 import pyrtmod
-from pyrtmod.tvm.series import RUNS_BEFORE_SERIES, Series
 from support import FIXTURES, ROOT, child, need, run
 
 pytestmark = [pytest.mark.linux, pytest.mark.peers]
@@ -35,11 +36,7 @@ def python_with_only(folder, *packages):
 
 @pytest.fixture(scope="module")
 def tiny(tmp_path_factory):
-    need("tvm")
-    folder = tmp_path_factory.mktemp("language")
-    done = run(FIXTURES / "tvm" / "compile_language.py", folder, timeout=900)
-    assert done.returncode == 0, done.stderr
-    return folder
+    return shutil.copytree(built_by_tvm("compile_language.py"), tmp_path_factory.mktemp("language") / "built")
 
 
 @pytest.fixture(scope="module")
@@ -49,10 +46,9 @@ def observed(tiny):
         import pathlib, pickle
         sys.path.insert(0, fixtures)
         import generation, language_scripts
-        from pyrtmod.tvm import calls
-        from pyrtmod.tvm.models import replay
+        from pyrtmod.tvm.relax import replay
         seen = []
-        for replay.RUNS_BEFORE_REPLAY, calls.RUNS_BEFORE_SERIES in ((0, 1), (10**9, 10**9)):
+        for replay.RUNS_BEFORE_REPLAY in (0, 10**9):
             seen.append(language_scripts.observe(generation.with_pyrtmod(), pathlib.Path(folder)))
         pathlib.Path(folder, "ours.pickle").write_bytes(pickle.dumps(seen))
     """
@@ -122,7 +118,7 @@ def test_mistakes_in_a_step_are_named(tiny):
         (((0,), (0,)), ValueError, "must be positive"),
         (((0,), (257,)), ValueError, "prefill chunk size of 256"),
         ((0, 1), TypeError, "sequence of ints"),
-        (((0,), (3,), (-1, 0, 0)), pyrtmod.CallError, "tree attention"),
+        (((0,), (3,), (-1, 0, 2)), ValueError, "-1 or an earlier node, not 2"),
     ]:
         with pytest.raises(error, match=words):
             session.state("begin_forward", *arguments)
@@ -167,32 +163,57 @@ def test_attention_in_two_parts_merges_to_the_whole(tiny):
     assert whole.any() and np.array_equal(own, whole)
 
 
-def test_repeated_attention_runs_as_a_series_and_keeps_no_array(tiny, monkeypatch):
-    session, runs, run_series = started(tiny, [1, 2, 3]), [], Series.__call__
-    fused = SCRIPTS["noise"](Random(3), 1, 8, 8)
+def test_attention_on_recurring_tensors_follows_their_content(tiny):
+    session, random = started(tiny, [1, 2, 3]), Random(3)
     session.begin({0: 1})
 
-    def attend(fused, out):
-        session.paged("attention_with_fused_qkv", 0, 0.3, fused, out)
+    def attend(layer, fused, out, scale=0.3):
+        session.paged("attention_with_fused_qkv", layer, scale, fused, out)
         return np.array(out)
 
-    def unaligned(shape):
-        return pyrtmod.empty(np.prod(shape) + 1).numpy()[1:].reshape(shape)
-
-    monkeypatch.setattr(Series, "__call__", lambda *arguments: runs.append(1) or run_series(*arguments))
-    expected = attend(fused, unaligned((1, 4, 8)))
-    for _ in range(2 * RUNS_BEFORE_SERIES):
-        arrays = [pyrtmod.tensor(fused), pyrtmod.empty((1, 4, 8))]
-        assert np.array_equal(attend(*arrays), expected)
-        watches = [*map(weakref.ref, arrays)]
-        del arrays
-        assert not any(watch() for watch in watches)
-    assert runs and expected.any()
-    runs.clear()
-    assert np.array_equal(attend(pyrtmod.tensor(fused), unaligned((1, 4, 8))), expected) and not runs
+    aligned = pyrtmod.empty((1, 8, 8)), pyrtmod.empty((1, 4, 8))
+    unaligned = aligned[0], pyrtmod.from_dlpack(pyrtmod.empty(33).numpy()[1:].reshape(1, 4, 8))
+    for fused, out in (aligned, unaligned):
+        for scale in (0.3, 0.3, 0.3, 0.5, 0.5, 0.5):
+            fused.copy_from(SCRIPTS["noise"](random, 1, 8, 8))
+            seen = attend(0, fused, out, scale)
+            other = started(tiny, [1, 2, 3])
+            other.begin({0: 1})
+            other.paged("attention_with_fused_qkv", 0, scale, fused, expected := np.zeros((1, 4, 8), "float32"))
+            assert expected.any() and np.array_equal(seen, expected)
+    watch = weakref.ref(once := pyrtmod.empty((1, 4, 8)))
+    attend(1, aligned[0], once)
+    del once
+    assert watch() is None
+    attend(0, *aligned), attend(0, *aligned)
     session.model.close()
     with pytest.raises(pyrtmod.ClosedError):
-        attend(pyrtmod.tensor(fused), pyrtmod.empty((1, 4, 8)))
+        attend(0, *aligned)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_token_tree_gives_what_each_of_its_paths_gives(tiny, seed):
+    SCRIPTS["check_token_trees"](Session(RUNTIME, tiny), Session(RUNTIME, tiny), Random(seed))
+
+
+def test_mistakes_with_a_token_tree_are_named(tiny):
+    session, commit = started(tiny, [1, 2, 3]), "commit_accepted_token_tree_nodes"
+    with pytest.raises(ValueError, match="has no token tree"):
+        session.paged(commit, (0,), (0,))
+    session.feed({0: [4, 5, 6]}, parents=[-1, 0, 0])
+    for refused, words in [
+        (lambda: session.begin({0: 1}), "must wait for .*commit"),
+        (lambda: session.state("fork_sequence", 0, 1), "a fork must wait"),
+        (lambda: session.paged(commit, (0,), (3,)), "from -1 to 2, not 3"),
+        (lambda: session.paged(commit, (0,), ()), "one leaf for each"),
+        (lambda: Session(RUNTIME, tiny, sliding=1).state("begin_forward", (0,), (1,), ()), "a parent for each"),
+        (lambda: started(tiny, [1], sliding=1).begin({0: 1}, [-1]), "takes no token tree"),
+        (lambda: started(tiny, [1], library="mixed.so").begin({0: 2}, [-1, -1]), "no sliding layers"),
+    ]:
+        with pytest.raises(ValueError, match=words):
+            refused()
+    session.state("popn", 0, 3)
+    assert_close(session.feed({0: [7]}), started(tiny, [1, 2, 3]).feed({0: [7]}))
 
 
 def test_a_recurrent_state_forks_within_its_history(tiny):

@@ -12,9 +12,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from tvm_builds import built_by_tvm
 
 import pyrtmod
-from support import FIXTURES, child, need, run, unavailable
+from pyrtmod.devices.opencl.program import options_for
+from support import FIXTURES, child, need, unavailable
 
 pytestmark = [pytest.mark.linux, pytest.mark.peers]
 SCRIPTS = [
@@ -37,10 +39,7 @@ def folder(tmp_path_factory):
     need("tvm")
     if not list(Path("/etc/OpenCL/vendors").glob("pocl*")):
         unavailable("needs Debian's pocl-opencl-icd")
-    folder = tmp_path_factory.mktemp("opencl")
-    done = run(FIXTURES / "tvm" / "compile_opencl.py", folder, timeout=900)
-    assert done.returncode == 0, done.stderr
-    return folder
+    return shutil.copytree(built_by_tvm("compile_opencl.py"), tmp_path_factory.mktemp("opencl") / "built")
 
 
 def assert_close(got, expected):
@@ -71,7 +70,7 @@ def test_scripts_see_what_tvm_sees_on_the_cpu(folder, check, script):
     code = """
         sys.path.insert(0, fixtures)
         import generation, opencl_scripts, pathlib, random
-        from pyrtmod.tvm.models import replay
+        from pyrtmod.tvm.relax import replay
         (script,) = [s for s in opencl_scripts.SCRIPTS if s.__name__ == name]
         runtime, seen = generation.with_pyrtmod(), []
         runtime.tensor = on_device
@@ -85,6 +84,115 @@ def test_scripts_see_what_tvm_sees_on_the_cpu(folder, check, script):
     expected = pickle.loads((folder / "observed.pickle").read_bytes())[script]
     assert expected
     assert_close(pickle.loads((folder / "ours.pickle").read_bytes()), [expected] * 4)
+
+
+def test_a_cache_follows_its_model_to_another_device(check):
+    code = """
+        sys.path.insert(0, fixtures)
+        import generation, language_scripts, pathlib, random
+        runtime, folder = generation.with_pyrtmod(), pathlib.Path("opencl").resolve()
+        runtime.tensor = runtime.array = lambda array: tensor(array, device="opencl:1")
+        remembering = load_module("opencl/remembering.so")
+        effects = remembering["_initialize_effect"]()
+        for total in (2, 4):
+            sums, effects = remembering["remember"](runtime.array(ones.reshape(2, 4)), (total,), *effects)
+            assert sums.numpy().tolist() == [total] * 4
+        ours, plain = language_scripts.Session(runtime, folder), language_scripts.Session(runtime, folder.parent / "llvm")
+        plain.runtime, plain.weights = generation.with_pyrtmod(), [*map(tensor, plain.weights)]
+        language_scripts.check_token_trees(ours, plain, random.Random(0))
+        assert {pages.device for pages in ours.cache.pages.values()} == {Device(4, 1)}
+        for session in (ours, plain):
+            session.state("clear"), session.state("add_sequence", 0), session.feed({0: [1, 2, 3]})
+        runtime.array, ours.weights = on_device, [*map(on_device, ours.weights)]
+        assert np.allclose(ours.feed({0: [4]}), plain.feed({0: [4]}), atol=1e-4)
+        kernels = load_module("opencl/state.so")
+        state = builtin("rnn_state_create")(1, 4, 3, [kernels["get"]], [kernels["set"]], [on_device(ones[:5])])
+        builtin("kv_state_add_sequence")(state, 0), builtin("kv_state_begin_forward")(state, [0], [1])
+        builtin("rnn_state_get")(state, 0, 0, out := empty((1, 5), device="opencl:1"))
+        assert out.numpy().tolist() == [[1] * 5]
+    """
+    check(code, fixtures=FIXTURES / "tvm")
+
+
+def test_kernels_see_what_host_code_assigns(check):
+    check("""
+        library = load_module("./host_values.so")
+        for n in (5, 5, 5, -1, 0):
+            for out in (np.zeros(2, "int32"), empty(2, "int32", device="opencl:1")):
+                library["assigned"](out, n)
+                assert np.asarray(out).tolist() == [3 * n + 1, 3 * n + 2]
+        library["counted"](total := np.zeros(2, "float32"), 250)
+        assert total.tolist() == [1.5 * sum(range(250))] * 2
+        library["table"](squares := np.zeros(6, "int64"), 1 << 40)
+        assert squares.tolist() == [(j * j << 40) + 1 for j in (5, 1, 2, 3, 4, 5)]
+        pyrtmod.register_func("test.fill", lambda a, out: np.copyto(out.numpy(), a.numpy() * 3))
+        library["shown"](x := on_device(ones))
+        assert x.numpy().tolist() == [6] * 8
+    """)
+
+
+def test_bool_parameters(check):
+    check("""
+        flagged, out = load_module("./host_values.so")["flagged"], empty(2, "int32", device="opencl")
+        mask = on_device(np.array([True, False]))
+        for flag, other in [(True, False), (False, True), (True, True), (False, False)] * 2:
+            flagged(out, mask, flag, other)
+            assert out.numpy().tolist() == [(10 if flag else 20) + other, 20 + other]
+    """)
+
+
+def test_a_bound_tensor_is_refilled(check):
+    check("""
+        forward, x = load_module("opencl/mlp.so")["forward"], empty((2, 16), device="opencl")
+        bound, values = forward.bind(x), np.linspace(0, 1, 32, dtype="float32").reshape(16, 2).T
+        for source in (values, on_device(values * 2), tensor(values * 3, device="opencl:1")):
+            x.copy_from(source)
+            assert np.array_equal(bound(), forward(np.array(source)))
+        pyrtmod.get_global_func("tvm.contrib.random.random_fill")(x)
+        assert 1 <= x.numpy().min() < x.numpy().max() <= 10
+    """)
+
+
+def test_idle_scratch_makes_room(check):
+    """The device has 1 GiB, and a quarter of that for one buffer."""
+    code = """
+        from pyrtmod.arrays.driver import driver_for
+        from pyrtmod.arrays.pool import StoragePool
+        pool, blocks = StoragePool(64, 4 << 30, driver_for(Device(4, 0))), []
+        for megabytes in (128, 160, 192, 224, 256, 112):
+            pool.take(megabytes << 20)
+            assert sum(block.size for spare in pool._spare.values() for block in spare) <= 1 << 30
+        assert list(pool._spare) == [112 << 20]
+        with raises(MemoryError, match=f"cannot allocate {(256 << 20) + 1} bytes on opencl:0"):
+            pool.take((256 << 20) + 1)
+    """
+    check(code, env={"POCL_MEMORY_LIMIT": 1})
+
+
+def test_ctrl_c_ends_a_wait_for_the_device(check):
+    """The queue is held up by an event that only this test completes, so the wait would never end."""
+    check("""
+        import ctypes, faulthandler, signal
+        from pyrtmod.devices.opencl.driver import driver_of
+        faulthandler.dump_traceback_later(120, exit=True)
+        x, queue, cl = on_device(ones), driver_of(0).queue, load_module("OpenCL")
+        gate = cl.declare("uintptr_t clCreateUserEvent(uintptr_t, int *)")(queue.context, None)
+        queue.api.call("clEnqueueMarkerWithWaitList", queue.handle, 1, (ctypes.c_size_t * 1)(gate), None)
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        for wait in (x.numpy, x.__dlpack__):
+            with raises(KeyboardInterrupt):
+                signal.setitimer(signal.ITIMER_REAL, 0.2)
+                wait()
+        cl.declare("int clSetUserEventStatus(uintptr_t, int)")(gate, 0)
+        assert x.numpy().tolist() == [1] * 8
+    """)
+
+
+@pytest.mark.parametrize("device", ["OpenCL 1.2 PoCL HSTR: pthread", "OpenCL 1.2 pocl HSTR: pthread"])
+def test_old_pocl_is_known_by_either_name(device):
+    source = "for (;;) { barrier(CLK_LOCAL_MEM_FENCE); break; }"
+    assert options_for(source, device, "1.8") == "-cl-opt-disable"
+    assert options_for(source, device, "7.1") == options_for(source, "OpenCL 3.0 CUDA", "5.0") == ""
 
 
 def test_tensors(check):
@@ -374,7 +482,8 @@ def test_threads_share_a_model(check):
 def test_ten_thousand_runs_leak_nothing(check):
     """PoCL's device memory is this process's own."""
     check("""
-        from support import assert_flat
+        from pyrtmod.devices.opencl.program import options_for
+from support import assert_flat
         forward, x = load_module("opencl/mlp.so")["forward"], np.ones((8, 16), "float32")
         assert_flat(lambda: forward(x).numpy(), 10000)
         reverse, row = load_module("opencl/state.so")["twice_reversed"], np.ones(4096, "float32")

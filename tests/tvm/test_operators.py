@@ -7,10 +7,11 @@ import subprocess
 
 import numpy as np
 import pytest
+from tvm_builds import built_by_tvm
 
 import pyrtmod
 from pyrtmod import get_global_func
-from support import FIXTURES, child, need, run
+from support import child, need, run
 
 pytestmark = [pytest.mark.linux, pytest.mark.peers]
 
@@ -18,10 +19,7 @@ pytestmark = [pytest.mark.linux, pytest.mark.peers]
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     need("tvm"), need("ml_dtypes")
-    folder = tmp_path_factory.mktemp("operators")
-    done = run(FIXTURES / "tvm" / "compile_operators.py", folder)
-    assert done.returncode == 0, done.stderr
-    return folder
+    return shutil.copytree(built_by_tvm("compile_operators.py"), tmp_path_factory.mktemp("operators") / "built")
 
 
 @pytest.fixture(scope="module")

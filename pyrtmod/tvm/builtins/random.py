@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from pyrtmod.tvm.builtins.table import Table, numpy_for, on_the_cpu
+from pyrtmod.arrays.tensor import empty
+from pyrtmod.tvm.builtins.table import Table, in_place, numpy_for, tensor_for
 
 TABLE = Table()
 _RANDOM = "tvm.contrib.random."
@@ -28,7 +29,7 @@ class _Draw:
 
     def __init__(self, builtin: str, output: Any, kind: str, seed: int = 0, other: int = 0) -> None:
         self.name = _RANDOM + builtin
-        self.numpy, self.output = numpy_for(self.name), on_the_cpu(self.name, output).numpy()
+        self.numpy, self.output = numpy_for(self.name), in_place(self.name, output)
         if kind not in self.output.dtype.name:
             raise TypeError(f"{self.name}: expected an output of {kind}, not {self.output.dtype}")
         seed &= _WORD
@@ -79,3 +80,16 @@ def randint(low: int, high: int, output: Any) -> None:
     limits = draw.numpy.iinfo(draw.output.dtype)
     bounds = max(low, limits.min), min(high, limits.max + 1)
     draw.output[...] = draw.generator.randint(*bounds, draw.output.shape, limits.dtype)
+
+
+@TABLE.under(_RANDOM)
+def random_fill(output: Any) -> None:
+    """Numbers from 1 to 10, so that none is zero in any dtype. The output may be on a device."""
+    name = f"{_RANDOM}random_fill"
+    numpy, target = numpy_for(name), tensor_for(name, output)
+    values = empty(target.shape, target.dtype)
+    values.numpy()[...] = numpy.random.default_rng().uniform(1, 10, target.shape)
+    target.copy_from(values)
+
+
+TABLE[f"{_RANDOM}random_fill_for_measure"] = random_fill

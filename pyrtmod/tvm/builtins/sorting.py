@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from pyrtmod.tvm.builtins.table import Table, numpy_for, on_the_cpu, tensor_for
+from pyrtmod.tvm.builtins.table import Table, in_place, numpy_for, tensor_for
 
 TABLE = Table()
 _SORT = "tvm.contrib.sort."
@@ -22,10 +22,10 @@ class _Rows:
         self.length: int = self.values.shape[-1]
 
     def view(self, array: Any) -> Any:
-        given = on_the_cpu(self._name, array)
-        if not -len(given.shape) <= self._axis < len(given.shape):
-            raise ValueError(f"{self._name}: {given!r} has no axis {self._axis}")
-        return self.numpy.moveaxis(given.numpy(), self._axis, -1)
+        given = in_place(self._name, array)
+        if not -given.ndim <= self._axis < given.ndim:
+            raise ValueError(f"{self._name}: an array of shape {given.shape} has no axis {self._axis}")
+        return self.numpy.moveaxis(given, self._axis, -1)
 
     def output(self, array: Any, length: int, holds_values: bool = False) -> Any:
         rows = self.view(array)

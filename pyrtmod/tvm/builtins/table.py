@@ -10,7 +10,7 @@ from operator import index
 
 from pyrtmod.arrays.driver import HOST
 from pyrtmod.arrays.dtypes import DataType, Device, plain_scalar
-from pyrtmod.arrays.tensor import Tensor, as_tensor, misplaced
+from pyrtmod.arrays.tensor import Tensor, as_tensor, misplaced, view
 from pyrtmod.errors import in_context
 
 TYPE_CHECKING = False
@@ -83,6 +83,12 @@ def on_the_cpu(name: str, value: object) -> Tensor:
     if tensor.driver is not HOST:
         raise in_context(misplaced(tensor, HOST), name)
     return tensor
+
+
+def in_place(name: str, value: object) -> Any:
+    """A NumPy view for a builtin that keeps none, which so needs no copy of a kernel's transient tensor."""
+    tensor = on_the_cpu(name, value)
+    return view(tensor, tensor.data_ptr, tensor.shape, tensor.dtype, tensor.byte_strides, tensor.readonly).numpy()
 
 
 def array_of(value: object, name: str, shape: tuple[int, ...], dtype: str) -> Tensor:

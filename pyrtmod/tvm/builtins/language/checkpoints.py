@@ -109,6 +109,7 @@ def attention_kv_cache_get_layout_hash(cache: PagedKVCache) -> str:
 @TABLE.builtin
 def attention_kv_cache_get_checkpoint_metadata(cache: PagedKVCache, sequence_id: int) -> str:
     tokens, layout = paged(cache).find(sequence_id), cache.layout
+    tokens.require_settled("a checkpoint")
     origin = {
         "seq_id": sequence_id.__index__(),
         "reserved_num_seqs": layout.max_sequences,

@@ -3,19 +3,21 @@
 Attention over two sets of keys is merged by way of each one's `lse`, the log of its softmax's sum.
 """
 
-from collections import defaultdict
+from collections.abc import Callable
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, islice
 from typing import Any, NamedTuple
+from weakref import ref
 
-from pyrtmod.arrays.driver import Driver
+from pyrtmod.arrays.driver import HOST, Driver
 from pyrtmod.arrays.dtypes import DataType
-from pyrtmod.arrays.tensor import Tensor, allocate, as_tensor, copy_of, rows
+from pyrtmod.arrays.tensor import Tensor, allocate, copy_of, moved, rows
 from pyrtmod.errors import CallError
+from pyrtmod.function import Function
 from pyrtmod.tvm.builtins.language.pages import PageTable, Past, Tokens
 from pyrtmod.tvm.builtins.language.sequences import ModelKernel, SequenceState
-from pyrtmod.tvm.builtins.table import Table, array_of, instance, integer_within, integers, positive, tensor_for
-from pyrtmod.tvm.series import Repeated
+from pyrtmod.tvm.builtins.language.token_tree import TokenTree
+from pyrtmod.tvm.builtins.table import Table, array_of, instance, integer_within, integers, tensor_for
 
 TABLE = Table()
 ATTENTION = Table()  # a replay relies on these to keep none of the tensors that they are given
@@ -23,17 +25,7 @@ QKV = tuple[Tensor, Tensor, Tensor]
 Call = tuple[Any, ...]  # a kernel and its arguments
 FULL_LAYER, SLIDING_LAYER = 0, 3
 ROPE_NONE, ROPE_NORMAL, ROPE_INLINE = range(3)
-_MLA = "MLA (multi-head latent attention)"
-_REFUSED_LAYERS = {1: _MLA, 2: "linear attention"}
-_REFUSED = {
-    "attention_kv_cache_commit_accepted_token_tree_nodes": "tree attention",
-    "attention_kv_cache_append_mla_kv": _MLA,
-    "attention_kv_cache_debug_get_kv_mla": _MLA,
-    "kv_cache_disagg_prepare_recv": "disaggregation",
-    "kv_cache_disagg_mark_send": "disaggregation",
-}
 _FLOAT32 = DataType("float32")
-_DEFAULT_LAYER_WINDOW = 1024
 _SLIDING_LAYER_ROPE = 1.0, 10000.0  # TVM fixes the scale and theta of such layers
 
 
@@ -49,7 +41,6 @@ class CacheLayout(NamedTuple):
     kv_heads: int
     head_size: int
     dtype: DataType
-    driver: Driver
 
 
 class Rope(NamedTuple):
@@ -66,10 +57,13 @@ class Kernels(NamedTuple):
     decode: ModelKernel
     prefill_sliding: ModelKernel
     decode_sliding: ModelKernel
+    attend_to_own_tree: ModelKernel
+    attend_to_stored_tree: ModelKernel
     merge: tuple[ModelKernel, ...]
     split_rotary: ModelKernel
     copy_page: ModelKernel
     read: ModelKernel
+    copy_slots: ModelKernel
 
 
 class Batch(NamedTuple):
@@ -83,38 +77,79 @@ class Batch(NamedTuple):
     positions: Tensor
     slots: Tensor
     pasts: dict[int, tuple[Tensor, ...]]  # by kind of layer
+    trees: tuple[Tensor, ...]  # the bounds of each sequence's nodes and their mask, if any tree branches
+
+    def moved_to(self, driver: Driver) -> "Batch":
+        def move(*tensors: Tensor) -> tuple[Tensor, ...]:
+            return tuple(moved(tensor, driver) for tensor in tensors)
+
+        bounds, starts, positions, slots = move(self.bounds, self.starts, self.positions, self.slots)
+        pasts = {kind: move(*past) for kind, past in self.pasts.items()}
+        return self._replace(
+            bounds=bounds, starts=starts, positions=positions, slots=slots, pasts=pasts, trees=move(*self.trees)
+        )
 
 
 class Scratch:
     """Room for one layer's work on `size` tokens."""
 
-    def __init__(self, layout: CacheLayout, size: int) -> None:
+    def __init__(self, layout: CacheLayout, size: int, driver: Driver) -> None:
         self.size = size
         self.q, self.k, self.v, self.other = (
-            allocate((size, heads, layout.head_size), layout.dtype, driver=layout.driver)
+            allocate((size, heads, layout.head_size), layout.dtype, driver=driver)
             for heads in (layout.heads, layout.kv_heads, layout.kv_heads, layout.heads)
         )
-        self.lse, self.other_lse = (allocate((size, layout.heads), _FLOAT32, driver=layout.driver) for _ in range(2))
+        self.lse, self.other_lse = (allocate((size, layout.heads), _FLOAT32, driver=driver) for _ in range(2))
+
+
+class _Attended(NamedTuple):
+    """What one layer was last given, and its kernel calls if it was given the same before that."""
+
+    fused: Callable[[], Tensor | None]
+    out: Callable[[], Tensor | None]
+    scale: float
+    bound: list[Callable[[], object]]
 
 
 class PagedKVCache(SequenceState[Tokens, Batch]):
-    def __init__(self, layout: CacheLayout, rope: Rope, kernels: Kernels) -> None:
-        super().__init__(layout.driver)
+    def __init__(self, layout: CacheLayout, rope: Rope, kernels: Kernels, driver: Driver) -> None:
+        super().__init__(driver)
         self.layout, self.rope, self.kernels = layout, rope, kernels
-        shape = (layout.page_count, 2, layout.kv_heads, layout.page_size, layout.head_size)
-        self.pages = {layer: allocate(shape, layout.dtype, driver=layout.driver) for layer in layout.layers}
+        self._pages: dict[int, Tensor] = {}
+        if driver is HOST:  # on a device they wait for the first step, which may be on another
+            self._allocate_pages()
         # Not a method: a cycle would keep the pages until the next garbage collection.
-        copy_page = partial(_copy_page, kernels.copy_page, self.pages)
+        copy_page = partial(_copy_page, kernels.copy_page, self._pages)
         self.table = PageTable(layout.page_count, layout.page_size, copy_page)
-        self.scratch = Scratch(layout, 1)
+        self.scratch = Scratch(layout, 1, driver)
         self.has_sliding_layers = SLIDING_LAYER in layout.layers.values()
-        # Layers of one kind and scale make the same calls, for as long as steps have equal batches.
-        self._repeated: defaultdict[tuple[int, float], Repeated] = defaultdict(Repeated)
+        # A replayed model gives a layer the same tensors each time. Its calls then stay as long as the batch.
+        self._attended: dict[int, _Attended] = {}
         self._last_batch: Batch | None = None
 
     def __repr__(self) -> str:
         free = f"{len(self.table.free)} of {self.table.count} pages free"
         return f"<PagedKVCache: {len(self.sequences)} sequence(s), {free}>"
+
+    @property
+    def pages(self) -> dict[int, Tensor]:
+        """The keys and values of each layer."""
+        if not self._pages:
+            self._allocate_pages()
+        return self._pages
+
+    def _allocate_pages(self) -> None:
+        layout = self.layout
+        shape = (layout.page_count, 2, layout.kv_heads, layout.page_size, layout.head_size)
+        self._pages.update({layer: allocate(shape, layout.dtype, driver=self.driver) for layer in layout.layers})
+
+    def move_to(self, driver: Driver) -> None:
+        pages = {layer: moved(pages, driver) for layer, pages in self._pages.items()}
+        rope = self.rope._replace(factors=self.rope.factors and moved(self.rope.factors, driver))
+        scratch, step = Scratch(self.layout, self.scratch.size, driver), self.step and self.step.moved_to(driver)
+        self.rope, self.scratch, self.step = rope, scratch, step
+        self._pages.update(pages)
+        self._attended.clear()
 
     def find(self, sequence_id: int) -> Tokens:
         tokens = super().find(sequence_id)
@@ -134,12 +169,15 @@ class PagedKVCache(SequenceState[Tokens, Batch]):
     def pop(self, record: Tokens, count: int) -> None:
         self.table.pop(record, count)
 
-    def begin(self, records: list[Tokens], lengths: tuple[int, ...]) -> Batch:
+    def begin(self, records: list[Tokens], lengths: tuple[int, ...], parents: tuple[int, ...] | None) -> Batch:
         layout, size = self.layout, sum(lengths)
         self._check_lengths(records, lengths)
-        scratch = self.scratch if size == self.scratch.size else Scratch(layout, size)
+        trees = self._grown_trees(records, lengths, parents)
+        branches = any(tree.branches() for tree in trees)
+        scratch = self.scratch if size == self.scratch.size else Scratch(layout, size, self.driver)
         decoding = size == len(records)
-        store_first = decoding and not layout.sliding
+        # The kernel for a step's own tokens cannot mask the nodes that earlier steps stored.
+        store_first = (decoding and not layout.sliding) or (branches and any(tokens.tree for tokens in records))
         starts = [tokens.length for tokens in records]
         # A token's window includes itself. Given one token more, the kernel would mask it, and
         # then read a variable that it has not set.
@@ -156,8 +194,15 @@ class PagedKVCache(SequenceState[Tokens, Batch]):
                 indices(("lengths", kind), last_lengths, len(last_lengths) // len(firsts)),
                 indices(("firsts", kind), firsts),
             )
-        pairs = zip(starts, lengths, strict=True)
-        positions = starts if decoding else [start + i for start, n in pairs for i in range(n)]
+        if trees:
+            positions = []
+            for tokens, tree in zip(records, trees, strict=True):
+                positions += [tokens.length - len(tree) + depth for depth in tree.depths[len(tokens.tree) :]]
+                tokens.tree = tree
+        elif decoding:
+            positions = starts
+        else:
+            positions = [start + i for start, length in zip(starts, lengths, strict=True) for i in range(length)]
         batch = Batch(
             size,
             decoding,
@@ -167,11 +212,47 @@ class PagedKVCache(SequenceState[Tokens, Batch]):
             indices("positions", positions),
             indices("slots", slots),
             pasts,
+            self._masks_of(trees) if branches else (),
         )
         if batch != self._last_batch:  # tensors are equal only to themselves, and the size stands for the scratch
-            self._repeated.clear()
+            self._attended.clear()
             self._last_batch = batch
         return batch
+
+    def _grown_trees(
+        self, records: list[Tokens], lengths: tuple[int, ...], parents: tuple[int, ...] | None
+    ) -> list[TokenTree]:
+        """Each sequence's tree with this step's nodes, or no trees if the tokens are not guesses."""
+        if parents is None:
+            for tokens in records:
+                tokens.require_settled("a step without token_tree")
+            return []
+        if self.layout.sliding:
+            raise ValueError("a cache that was created with support_sliding_window takes no token tree")
+        remaining = iter(parents)
+        trees = [
+            TokenTree([*tokens.tree.parents, *islice(remaining, length)])
+            for tokens, length in zip(records, lengths, strict=True)
+        ]
+        if (self.has_sliding_layers or self.rope.mode == ROPE_INLINE) and any(tree.branches() for tree in trees):
+            raise ValueError("TVM's kernels for a token tree that branches have no sliding layers and no inline RoPE")
+        return trees
+
+    def _masks_of(self, trees: list[TokenTree]) -> tuple[Tensor, Tensor]:
+        bounds, mask = [0, *accumulate(map(len, trees))], [number for tree in trees for number in tree.mask()]
+        return self.indices("tree bounds", bounds), self.indices("tree mask", mask, bounds[-1])
+
+    def accept(self, tokens: Tokens, leaf: int) -> None:
+        """Keep the path to `leaf` of the sequence's tree, and forget its other nodes."""
+        first, path = tokens.length - len(tokens.tree), tokens.tree.path_to(leaf)
+        moves = [(node, depth) for depth, node in enumerate(path) if node != depth]
+        if moves:
+            slots = [self.table.slot(tokens, first + node) for side in zip(*moves, strict=True) for node in side]
+            bounds, slot_pairs = self.indices("move bounds", [0, len(moves)]), self.indices("moves", slots, 2)
+            for pages in self.pages.values():
+                self.kernels.copy_slots(pages, bounds, slot_pairs, 1)
+        self.table.pop(tokens, len(tokens.tree) - len(path))
+        tokens.tree = TokenTree()
 
     def _check_lengths(self, records: list[Tokens], lengths: tuple[int, ...]) -> None:
         layout = self.layout
@@ -197,9 +278,12 @@ class PagedKVCache(SequenceState[Tokens, Batch]):
             pasts[SLIDING_LAYER] = self.table.recent_past(records, window)
         return pasts
 
-    def step_of(self, layer: int) -> Batch:
-        if layer not in self.pages:
-            raise ValueError(f"the KV cache has {len(self.pages)} layers, and no layer {layer!r}")
+    def step_of(self, layer: int, out: object) -> Batch:
+        """The current step, on the device of the attention's output."""
+        if layer not in self.layout.layers:
+            raise ValueError(f"the KV cache has {len(self.layout.layers)} layers, and no layer {layer!r}")
+        if self.driver is not HOST:
+            self.follow(out)
         return self.current_step()
 
     def per_token(self, value: Any, name: str, heads: int = 0, padded: bool = False) -> Tensor:
@@ -225,9 +309,13 @@ class PagedKVCache(SequenceState[Tokens, Batch]):
 
     def attending_to_self(self, batch: Batch, scale: float, qkv: QKV, out: Tensor, lse: Tensor) -> Call:
         (q, k, v), rope, causal = qkv, self.rope, 1
-        arrays = q, batch.bounds, k, v, batch.bounds, batch.positions, batch.starts, out, lse
-        scalars = causal, int(rope.mode == ROPE_INLINE), rope.scale, rope.theta, float(scale)
-        return self.kernels.attend_to_self, *arrays, *scalars
+        inputs = q, batch.bounds, k, v, batch.bounds, batch.positions
+        scalars = int(rope.mode == ROPE_INLINE), rope.scale, rope.theta, float(scale)
+        if batch.trees and batch.store_first:
+            raise CallError("self_attention cannot take a token tree that branches and grows over several steps")
+        if batch.trees:
+            return self.kernels.attend_to_own_tree, *inputs, *batch.trees, out, lse, *scalars
+        return self.kernels.attend_to_self, *inputs, batch.starts, out, lse, causal, *scalars
 
     def attending_to_past(
         self, batch: Batch, layer: int, scale: float, q: Tensor, out: Tensor, lse: Tensor, masked: bool = False
@@ -238,6 +326,8 @@ class PagedKVCache(SequenceState[Tokens, Batch]):
         rotation = _SLIDING_LAYER_ROPE if kind == SLIDING_LAYER else (rope.scale, rope.theta)
         arrays = (self.pages[layer], *batch.pasts[kind], batch.positions, out, lse)
         scalars = (int(rope.mode == ROPE_INLINE), *rotation, float(scale))
+        if batch.trees and batch.store_first:
+            return kernels.attend_to_stored_tree, q, batch.bounds, *arrays, *scalars, *batch.trees
         if batch.decoding:
             return kernels.decode_sliding if sliding else kernels.decode, q, *arrays, *scalars
         return kernels.prefill_sliding if sliding else kernels.prefill, q, batch.bounds, *arrays, int(masked), *scalars
@@ -255,22 +345,35 @@ class PagedKVCache(SequenceState[Tokens, Batch]):
         return calls
 
     def store_and_attend(self, batch: Batch, layer: int, scale: float, fused: Tensor, out: Tensor) -> None:
-        pages, repeated = self.pages[layer], self._repeated[self.layout.layers[layer], float(scale)]
-        if repeated.rerun(fused, pages, out):
+        last = self._attended.get(layer)
+        recurs = last is not None and last.fused() is fused and last.out() is out and last.scale == scale
+        if last and recurs and last.bound:
+            for call in last.bound:
+                call()
             return
         kernels, rope, room = self.kernels, self.rope, self.scratch
         qkv, rotation = (room.q, room.k, room.v), rope.factors or int(rope.mode == ROPE_NORMAL)
-        store = kernels.store, pages, room.k, room.v, batch.slots
+        store = kernels.store, self.pages[layer], room.k, room.v, batch.slots
         attend = self.attending(batch, layer, scale, qkv, out)
         calls = [(kernels.split_rotary, fused, batch.positions, *qkv, rotation)]
         calls += [store, *attend] if batch.store_first else [*attend, store]
         _run(*calls)
-        repeated.note(calls, fused, pages, out)
+        self._attended[layer] = _Attended(ref(fused), ref(out), scale, _bound(calls) if recurs else [])
 
 
 def _run(*calls: Call) -> None:
     for kernel, *arguments in calls:
         kernel(*arguments)
+
+
+def _bound(calls: list[Call]) -> list[Callable[[], object]]:
+    """The calls with their arguments converted once, or none if one of them cannot be."""
+    if not all(isinstance(kernel, Function) for kernel, *_ in calls):
+        return []
+    try:
+        return [kernel.bind(*arguments) for kernel, *arguments in calls]
+    except ValueError:  # an array needs staging
+        return []
 
 
 def _copy_page(kernel: ModelKernel, layers: dict[int, Tensor], source: int, target: int, length: int) -> None:
@@ -282,95 +385,6 @@ def paged(value: object) -> PagedKVCache:
     return instance(value, PagedKVCache, "a paged KV cache")
 
 
-def _attention_kernel(backend: tuple[Any, ...]) -> ModelKernel:
-    """The compiler pairs each with the name of its calling convention."""
-    if not backend:
-        return _absent_kernel
-    if backend[0] not in ("tir", "tirx"):
-        raise CallError(f"attention kernels from {backend[0]} are not supported, only TIR's")
-    kernel: ModelKernel = backend[1]
-    return kernel
-
-
-def _absent_kernel(*arguments: object) -> None:
-    raise CallError("the KV cache was created without the attention kernel that this step needs")
-
-
-def _kernels(given: tuple[Any, ...]) -> Kernels:
-    """Those for MLA and token trees, which are refused, are left out."""
-    if len(given) not in (15, 16):
-        raise CallError(f"the model gives its KV cache {len(given)} kernels, not 15; recompile it with TVM 0.27")
-    attend_to_self, prefill, decode, prefill_sliding, decode_sliding = map(_attention_kernel, given[2:7])
-    return Kernels(
-        given[0],
-        attend_to_self,
-        prefill,
-        decode,
-        prefill_sliding,
-        decode_sliding,
-        merge=tuple(given[10]),
-        split_rotary=given[11],
-        copy_page=given[12],
-        read=given[13],
-    )
-
-
-@TABLE.builtin
-def paged_attention_kv_cache_create(
-    sizes: Any,
-    layer_bounds: Any,
-    heads: int,
-    kv_heads: int,
-    head_size: int,
-    value_head_size: int,
-    layer_kinds: Any,
-    disaggregated: bool,
-    rope_mode: int,
-    rope_scale: float,
-    rope_theta: float,
-    rope_factors: Any,
-    example: Any,
-    *kernels: Any,
-) -> PagedKVCache:
-    max_sequences, capacity, chunk_size, page_size, sliding, *rest = integers(sizes, "sizes")
-    kinds = integers(layer_kinds, "layer_kinds")
-    for kind in set(kinds) - {FULL_LAYER, SLIDING_LAYER}:
-        raise CallError(f"{_REFUSED_LAYERS.get(kind, f'attention kind {kind}')} is not supported")
-    if disaggregated:
-        raise CallError("disaggregation is not supported; compile with enable_disaggregation=False")
-    if head_size != value_head_size:
-        raise ValueError(f"keys and values differ in size: {head_size} and {value_head_size}")
-    bounds = integers(layer_bounds, "layer_bounds")
-    if len(bounds) != 2:
-        raise CallError(f"pipeline stages are not supported, and the layers are split at {bounds}")
-    positive(max_sequences, "the maximum batch size")
-    positive(page_size, "the page size")
-    page_count = -(-positive(capacity, "the cache's capacity") // page_size) + 1
-    if sliding:  # a window may waste part of a page on either side of its gap
-        page_count += 2 * max_sequences
-        if rope_mode != ROPE_NONE:  # positions change as it slides, so keys are stored unrotated
-            rope_mode = ROPE_INLINE
-    rope = Rope(rope_mode, float(rope_scale), float(rope_theta), as_tensor(rope_factors))
-    if rope.factors is not None and rope.mode != ROPE_NORMAL:
-        raise ValueError("RoPE extension factors need the normal RoPE mode, and no sliding window")
-    example = tensor_for("the example of the cache's dtype and device", example)
-    layout = CacheLayout(
-        max_sequences,
-        page_count,
-        page_size,
-        positive(chunk_size, "the prefill chunk size"),
-        bool(sliding) and SLIDING_LAYER not in kinds,
-        positive(rest[0], "the layers' window") if rest else _DEFAULT_LAYER_WINDOW,
-        {layer: kinds[layer] for layer in range(*bounds)},
-        heads,
-        kv_heads,
-        head_size,
-        example.dtype,
-        example.driver,
-    )
-    return PagedKVCache(layout, rope, _kernels(kernels))
-
-
 @TABLE.builtin
 def attention_kv_cache_enable_sliding_window_for_seq(
     cache: PagedKVCache, sequence_id: int, window: int, sink: int
@@ -378,6 +392,22 @@ def attention_kv_cache_enable_sliding_window_for_seq(
     if not paged(cache).layout.sliding and not cache.has_sliding_layers:
         raise ValueError("this KV cache was created without support_sliding_window")
     cache.table.enable_window(cache.find(sequence_id), window, sink)
+
+
+@TABLE.builtin
+def attention_kv_cache_commit_accepted_token_tree_nodes(cache: PagedKVCache, sequence_ids: Any, leaves: Any) -> None:
+    """Of each sequence's token tree, keep the path from a root to its leaf. A leaf of -1 keeps nothing."""
+    ids, nodes = integers(sequence_ids, "sequence_ids"), integers(leaves, "leaves")
+    if len(ids) != len(nodes) or len(set(ids)) != len(ids):
+        raise ValueError(f"expected one leaf for each of the sequences, not {nodes} for {ids}")
+    for number, leaf in zip(ids, nodes, strict=True):
+        tree = paged(cache).find(number).tree
+        if not tree:
+            raise ValueError(f"sequence {number} has no token tree; give kv_state_begin_forward one")
+        integer_within(leaf, f"the leaf of sequence {number}", -1, len(tree) - 1)
+    for number, leaf in zip(ids, nodes, strict=True):
+        cache.accept(cache.find(number), leaf)
+        cache.invalidate(number)
 
 
 @TABLE.builtin
@@ -415,6 +445,7 @@ def attention_kv_cache_debug_get_kv(
     shape = (len(layout.layers), end - start, layout.kv_heads, layout.head_size)
     keys = array_of(keys, "keys", shape, layout.dtype)
     values = array_of(values, "values", shape, layout.dtype)
+    cache.follow(keys)
     slots = cache.indices("read", [cache.table.slot(tokens, index) for index in range(start, end)])
     for index, pages in enumerate(cache.pages.values()):
         cache.kernels.read(pages, slots, keys, values, index)
@@ -424,7 +455,7 @@ def attention_kv_cache_debug_get_kv(
 def attention_kv_cache_attention_with_fused_qkv(
     cache: PagedKVCache, layer: int, scale: float, fused: Any, out: Any
 ) -> None:
-    batch = paged(cache).step_of(layer)
+    batch = paged(cache).step_of(layer, out)
     fused = cache.per_token(fused, "qkv", cache.layout.heads + 2 * cache.layout.kv_heads, padded=True)
     cache.store_and_attend(batch, layer, scale, fused, cache.per_token(out, "the output", padded=True))
 
@@ -433,7 +464,7 @@ def attention_kv_cache_attention_with_fused_qkv(
 def attention_kv_cache_attention_with_shared_kv(
     cache: PagedKVCache, source_layer: int, scale: float, q: Any, k: Any, v: Any, out: Any
 ) -> None:
-    batch, out = paged(cache).step_of(source_layer), cache.per_token(out, "the output")
+    batch, out = paged(cache).step_of(source_layer, out), cache.per_token(out, "the output")
     _run(*cache.attending(batch, source_layer, scale, cache.checked_qkv(q, k, v), out))
 
 
@@ -441,7 +472,7 @@ def attention_kv_cache_attention_with_shared_kv(
 def attention_kv_cache_self_attention(
     cache: PagedKVCache, layer: int, scale: float, q: Any, k: Any, v: Any, out: Any, lse: Any
 ) -> None:
-    batch, out = paged(cache).step_of(layer), cache.per_token(out, "the output")
+    batch, out = paged(cache).step_of(layer, out), cache.per_token(out, "the output")
     _run(cache.attending_to_self(batch, scale, cache.checked_qkv(q, k, v), out, cache.checked_lse(lse)))
 
 
@@ -449,7 +480,7 @@ def attention_kv_cache_self_attention(
 def attention_kv_cache_cross_attention(
     cache: PagedKVCache, layer: int, scale: float, q: Any, out: Any, lse: Any
 ) -> None:
-    batch, out = paged(cache).step_of(layer), cache.per_token(out, "the output")
+    batch, out = paged(cache).step_of(layer, out), cache.per_token(out, "the output")
     _run(cache.attending_to_past(batch, layer, scale, cache.per_token(q, "q"), out, cache.checked_lse(lse)))
 
 
@@ -459,10 +490,3 @@ def attention_kv_cache_merge_attn_output_inplace(
 ) -> tuple[Any, Any]:
     paged(cache).kernels.merge[-1](out, lse, other, other_lse)
     return out, lse
-
-
-def _refuse(name: str, *arguments: object) -> None:
-    raise CallError(f"vm.builtin.{name} is part of {_REFUSED[name]}, which is not supported")
-
-
-TABLE.update({f"vm.builtin.{name}": partial(_refuse, name) for name in _REFUSED})

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from itertools import takewhile
 
 from pyrtmod.errors import CallError
+from pyrtmod.tvm.builtins.language.token_tree import TokenTree
 from pyrtmod.tvm.builtins.table import integer_within, positive
 
 # What sequences attend to, as the kernels take it: the bounds of each one's pages, the pages,
@@ -23,7 +24,15 @@ class Tokens:
         self.window: int | None = None
         self.sink = 0
         self.gap = 0
+        self.tree = TokenTree()  # of the last tokens, while they are guesses
         self.missing_groups: set[int] | None = None  # while a checkpoint is being imported
+
+    def require_settled(self, purpose: str) -> None:
+        if self.tree:
+            raise ValueError(
+                f"the sequence has a token tree, so {purpose} must wait for "
+                "attention_kv_cache_commit_accepted_token_tree_nodes"
+            )
 
 
 class PageTable:
@@ -48,6 +57,7 @@ class PageTable:
                 self.free.append(page)
 
     def fork(self, parent: Tokens, position: int) -> Tokens:
+        parent.require_settled("a fork")
         integer_within(position, "the position of a fork", -1, parent.length)
         position = parent.length if position == -1 else position
         if parent.window is not None and position > parent.sink:
@@ -80,6 +90,7 @@ class PageTable:
             shared = kept.pop()
             kept.append(self._duplicate(shared, rest))
             self.release([shared])
+        tokens.tree = TokenTree(tokens.tree.parents[: max(len(tokens.tree) - count, 0)])
         tokens.pages, tokens.length, tokens.gap = kept, length, gap
         if length < tokens.forked:
             still_shared = takewhile(lambda page: self._users[page] > 1, kept)

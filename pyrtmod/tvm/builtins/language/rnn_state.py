@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from pyrtmod.arrays.tensor import Tensor, allocate, copy_into, copy_of, part, rows
+from pyrtmod.arrays.driver import Driver
+from pyrtmod.arrays.tensor import Tensor, allocate, copy_into, copy_of, moved, part, rows
 from pyrtmod.errors import CallError
 from pyrtmod.tvm.builtins.language.sequences import ModelKernel, SequenceState
 from pyrtmod.tvm.builtins.table import Table, instance, integer_within, positive, tensor_for
@@ -55,10 +56,14 @@ class RNNState(SequenceState[Ring, list[tuple[Ring, int]]]):
 
     def run(self, kernels: Sequence[ModelKernel], layer: int, index: int, value: Tensor) -> None:
         """A getter or a setter, for the sequences of this step."""
+        self.follow(value)
         storage, rings = self.storage(layer, index), [ring for ring, _ in self.current_step()]
         slots = self.indices("slots", [ring.slot for ring in rings])
         newest = self.indices("newest", [ring.newest for ring in rings])
         kernels[index](storage, slots, newest, value)
+
+    def move_to(self, driver: Driver) -> None:
+        self.layers = [[moved(storage, driver) for storage in states] for states in self.layers]
 
     def create(self) -> Ring:
         if not self._free:
@@ -91,7 +96,11 @@ class RNNState(SequenceState[Ring, list[tuple[Ring, int]]]):
         record.undoable -= count
         record.newest = (record.newest - count) % self.history
 
-    def begin(self, records: list[Ring], lengths: tuple[int, ...]) -> list[tuple[Ring, int]]:
+    def begin(
+        self, records: list[Ring], lengths: tuple[int, ...], parents: tuple[int, ...] | None
+    ) -> list[tuple[Ring, int]]:
+        if parents not in (None, tuple(parent for length in lengths for parent in range(-1, length - 1))):
+            raise ValueError("an RNN state takes no token tree that branches: each token must follow the last")
         return list(zip(records, lengths, strict=True))
 
     def end(self, step: list[tuple[Ring, int]]) -> None:

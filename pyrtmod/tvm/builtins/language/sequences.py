@@ -2,9 +2,9 @@
 
 from array import array
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeGuard, TypeVar
 
-from pyrtmod.arrays.driver import Driver
+from pyrtmod.arrays.driver import HOST, Driver
 from pyrtmod.arrays.dtypes import DataType
 from pyrtmod.arrays.tensor import Tensor, allocate, transfer
 from pyrtmod.errors import CallError, NotFoundError
@@ -76,6 +76,18 @@ class SequenceState(Generic[Record, Step]):
             self._indices[role] = tensor, values
         return tensor
 
+    def follow(self, value: object) -> None:
+        """Move to the device of `value`, a tensor from the model, if that is another than this one's.
+
+        A state is made by a call without tensors, so only its first step shows where the model runs.
+        """
+        if is_on_another_device(value, self.driver):
+            self.move_to(value.driver)
+            self.driver, self._indices = value.driver, {}
+
+    def move_to(self, driver: Driver) -> None:
+        raise NotImplementedError
+
     def create(self) -> Record:
         raise NotImplementedError
 
@@ -88,11 +100,17 @@ class SequenceState(Generic[Record, Step]):
     def pop(self, record: Record, count: int) -> None:
         raise NotImplementedError
 
-    def begin(self, records: list[Record], lengths: tuple[int, ...]) -> Step:
+    def begin(self, records: list[Record], lengths: tuple[int, ...], parents: tuple[int, ...] | None) -> Step:
+        """`parents` has the node in its sequence's tree that each token follows, if the tokens are guesses."""
         raise NotImplementedError
 
     def end(self, step: Step) -> None:
         """What remains to be done once the model has run."""
+
+
+def is_on_another_device(value: object, driver: Driver) -> TypeGuard[Tensor]:
+    """The CPU does not count, since its arrays are staged."""
+    return type(value) is Tensor and value.driver is not driver and HOST not in (driver, value.driver)
 
 
 def _state(value: object) -> SequenceState[Any, Any]:
@@ -144,11 +162,10 @@ def kv_state_begin_forward(cache: object, sequence_ids: Any, append_lengths: Any
     if len(set(ids)) != len(ids):
         raise ValueError(f"a sequence can be in a step only once, not as in {ids}")
     positive(min(lengths), "each of append_lengths")
-    if token_tree is not None:
-        chains = tuple(parent for length in lengths for parent in range(-1, length - 1))
-        if integers(token_tree, "token_tree") != chains:
-            raise CallError("tree attention is not supported: each token must follow the last")
-    state.step = state.begin([state.find(number) for number in ids], lengths)
+    parents = None if token_tree is None else integers(token_tree, "token_tree")
+    if parents is not None and len(parents) != sum(lengths):
+        raise ValueError(f"token_tree needs a parent for each of the step's {sum(lengths)} tokens, not {len(parents)}")
+    state.step = state.begin([state.find(number) for number in ids], lengths, parents)
     state.running = ids
 
 

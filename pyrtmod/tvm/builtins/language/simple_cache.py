@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
-from pyrtmod.arrays.tensor import Tensor, allocate, copy_into, empty, rows
+from pyrtmod.arrays.tensor import Tensor, allocate, copy_into, empty, moved, rows
+from pyrtmod.tvm.builtins.language.sequences import is_on_another_device
 from pyrtmod.tvm.builtins.table import (
     Table,
     array_of,
@@ -36,6 +37,8 @@ class KVCache:
 
     def write(self, position: int, new: Tensor, start: int, end: int) -> None:
         """Put `new[start:end]` at `position`, making room if need be."""
+        if is_on_another_device(new, self.data.driver):  # as `SequenceState.follow` explains
+            self.data = moved(self.data, new.driver)
         old, needed = self.data, position + end - start
         if needed > old.shape[0]:
             shape = (max(needed, 2 * old.shape[0]), *old.shape[1:])
