@@ -17,10 +17,11 @@ _first_byte = c_char.from_buffer
 class Storage:
     """A block on loan from a pool. It goes back only when no tensor, results included, views it."""
 
-    __slots__ = ("address", "size", "driver", "_hold")
+    __slots__ = ("address", "size", "driver", "is_shared", "_hold")
 
     def __init__(self, address: int, size: int, driver: Driver, hold: object) -> None:
         self.address, self.size, self.driver, self._hold = address, size, driver, hold
+        self.is_shared = False  # whether Python may have kept a tensor in it, so that a model places no other there
 
 
 class StoragePool:

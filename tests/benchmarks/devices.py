@@ -1,5 +1,6 @@
 """Launching an OpenCL kernel, against PyOpenCL on the same source and device."""
 
+import itertools
 import re
 import subprocess
 import sys
@@ -37,5 +38,9 @@ def launches(folder):
     read = {"pyrtmod": "out.numpy()", "PyOpenCL": "pyopencl.enqueue_copy(queue, host, c)"}
     times = race({name: (code, names) for name, code in launch.items()}, between=wait)
     row("OpenCL: launching a small kernel", times)
+    scales = map(float, itertools.count(1))
+    names = locals()
+    fresh = {name: (code.replace("2.0", "next(scales)"), names) for name, code in launch.items()}
+    row("OpenCL: launching it with new arguments", race(fresh, between=wait))
     times = race({name: (f"{launch[name]}; {read[name]}", names) for name in launch})
     row("OpenCL: launching it and reading its result", times)
