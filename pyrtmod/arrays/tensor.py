@@ -36,7 +36,7 @@ class Tensor:
 
     __slots__ = (
         "address", "_shape", "_dtype", "byte_strides", "readonly", "owner", "nbytes",
-        "alignment", "_descriptor", "_extents", "dltensor", "_expired", "driver", "offset", "before_export",
+        "alignment", "_descriptor", "form", "dltensor", "_expired", "driver", "offset", "before_export",
         "__weakref__",
     )  # fmt: skip
 
@@ -51,7 +51,7 @@ class Tensor:
     nbytes: int
     alignment: int  # 0 unless a kernel for the CPU may use the memory as it is
     _descriptor: Any  # the DLTensor at `dltensor`
-    _extents: Any  # what holds its shape and strides
+    form: Form
     dltensor: int
     _expired: bool
     before_export: Callable[[Tensor], None] | None  # what a transient one needs before its address is shared
@@ -256,12 +256,31 @@ def _not_whole_bytes(dtype: DataType) -> ValueError:
     return ValueError(f"arrays of {dtype} are not supported: elements must be whole bytes")
 
 
-@functools.lru_cache(1024)
-def _compact_layout(shape: tuple[int, ...], dtype: DataType, driver: Driver) -> tuple[tuple[int, ...], int, Any]:
-    """The shape in plain ints, the size, and a DLTensor that lacks only the address."""
-    size, steps = size_of(shape, dtype), dlpack.compact_strides(shape)
-    words = dlpack.describe(0, shape, (dtype.code, dtype.bits, dtype.lanes), steps, driver.device)
-    return tuple(map(int, shape)), size, words
+class Form:
+    """All that describes a tensor but its address. Tensors with the same one differ in nothing else."""
+
+    __slots__ = ("shape", "nbytes", "byte_strides", "descriptor")
+
+    def __init__(
+        self,
+        shape: tuple[int, ...],
+        dtype: DataType,
+        driver: Driver,
+        byte_strides: tuple[int, ...] | None = None,
+        offset: int = 0,
+    ) -> None:
+        self.shape, self.nbytes = tuple(map(int, shape)), size_of(shape, dtype)
+        self.byte_strides: tuple[int, ...] | None = None
+        steps = dlpack.compact_strides(shape)
+        if byte_strides is not None:
+            _require_whole_bytes(dtype)
+            axes = zip(shape, byte_strides, steps, strict=True)
+            if self.nbytes and any(n != 1 and given != step * dtype.itemsize for n, given, step in axes):
+                self.byte_strides, steps = byte_strides, tuple(stride // dtype.itemsize for stride in byte_strides)
+        self.descriptor = dlpack.describe(0, shape, (dtype.code, dtype.bits, dtype.lanes), steps, driver.device, offset)
+
+
+_shared_form = functools.lru_cache(1024)(Form)
 
 
 def view(
@@ -274,31 +293,18 @@ def view(
     driver: Driver = HOST,
     offset: int = 0,
 ) -> Tensor:
-    """A Tensor over memory that `owner` keeps alive."""
-    self = _new_tensor(Tensor)
-    self._shape, self.nbytes, template = _compact_layout(shape, dtype, driver)
+    """A Tensor over memory that `owner` keeps alive. `strides` and `offset` are in bytes."""
     if driver is HOST:
         address, offset = address + offset, 0
-    if strides is None and not offset:
-        words: Any = _copy_dltensor(template)
-        words[0] = address
-    else:
-        steps = dlpack.compact_strides(shape)
-        if strides is not None:
-            _require_whole_bytes(dtype)
-            size = dtype.itemsize
-            axes = zip(shape, strides, steps, strict=True)
-            if not self.nbytes or all(n == 1 or given == step * size for n, given, step in axes):
-                strides = None
-            else:
-                steps = tuple(stride // size for stride in strides)
-        numbers = dtype.code, dtype.bits, dtype.lanes
-        words = template = dlpack.describe(address, shape, numbers, steps, driver.device, offset)
-    self.owner, self.address, self._dtype = owner, address, dtype
-    self.byte_strides, self.readonly, self._expired = strides, readonly, False
-    self.driver, self.offset, self.before_export = driver, offset, None
-    self.alignment = 0 if strides or readonly or driver is not HOST else address & -address
-    self._descriptor, self._extents = words, template
+    self = _new_tensor(Tensor)
+    self.form = form = _shared_form(shape, dtype, driver, strides, offset)
+    self._shape, self._dtype, self.nbytes = form.shape, dtype, form.nbytes
+    self.owner, self.address, self.byte_strides = owner, address, form.byte_strides
+    self.driver, self.offset, self.readonly = driver, offset, readonly
+    self._expired, self.before_export = False, None
+    self.alignment = 0 if form.byte_strides or readonly or driver is not HOST else address & -address
+    self._descriptor = words = _copy_dltensor(form.descriptor)
+    words[0] = address
     self.dltensor = addressof(words)
     return self
 
@@ -320,8 +326,8 @@ def relocated(tensor: Tensor, owner: object, address: int) -> Tensor:
     self.byte_strides = self.before_export = None
     self.readonly = self._expired = False
     self.alignment = address & -address if tensor.driver is HOST else 0
-    self._descriptor = words = _copy_dltensor(tensor._descriptor)
-    self._extents = tensor._extents
+    self._descriptor = words = _copy_dltensor(tensor.form.descriptor)
+    self.form = tensor.form
     words[0] = address
     self.dltensor = addressof(words)
     return self

@@ -117,18 +117,19 @@ def _launcher(name: str, source: str, letters: list[str], tags: list[str]) -> Ca
         if count != expected:
             raise CallError(f"the library gives {name} {count} arguments, not {expected}")
         values = (*layout.unpack(native_arguments.from_address(arguments)), 1)
-        x, y, z, width, height, depth = grid = grid_of(values)
-        if min(grid) <= 0:
+        x, y, z, width, height, depth = grid_of(values)
+        if x <= 0 or y <= 0 or z <= 0 or width <= 0 or height <= 0 or depth <= 0:
             return
-        launch = launches.get(_current.index) or build(_current.index)
+        index, record = _current.index, _current.record
+        launch = launches.get(index) or build(index)
         extents = x * width, y * height, z * depth, width, height, depth
         words = extents + values[:arity]
         if mirrors:
             _launch_with_mirrors(launch, extents, list(values[:arity]), letters, written)
         else:
             launch(words)
-        if _current.record is not None:
-            _current.record.append((launch, words, thread.scope))
+        if record is not None:
+            record.append((launch, words, thread.scope))
 
     return launch_for_library
 
@@ -165,20 +166,30 @@ def with_records(function: Function) -> Function:
     records: dict[tuple[object, ...], Record] = {}
 
     def call(*values: Any, **named: Any) -> Any:
-        key: tuple[object, ...] = ()
+        parts: list[object] = []
         for value in values:
-            if type(value) is Tensor and not value.offset and value.driver is not HOST:
-                key += value.driver, value.address, value.shape, value.dtype
-            elif type(value) is int or (type(value) is float and value):  # 0.0 equals -0.0
-                key += type(value), value
+            kind = type(value)
+            if kind is Tensor and value.driver is not HOST:
+                parts += value.address, value.form
+            elif kind is int or kind is bool or (kind is float and value):  # 0.0 equals -0.0
+                parts += kind, value
             else:
                 return function(*values, **named)
         if named or library_handle.reference is None:
             return function(*values, **named)
-        if record := records.get(key):
-            for launch, words, _ in record:
-                launch(words)
-            return None
+        record = records.get(key := tuple(parts))
+        if record is None:  # most arguments that come once never come again
+            if len(records) >= _MAX_RECORDS:
+                records.clear()
+            records[key] = []
+            return function(*values)
+        if not record:
+            return run_and_record(key, values)
+        for launch, words, _ in record:
+            launch(words)
+        return None
+
+    def run_and_record(key: tuple[object, ...], values: tuple[Any, ...]) -> Any:
         outer, service = _current.record, host.last_service
         try:
             _current.record = record = []
@@ -187,8 +198,6 @@ def with_records(function: Function) -> Function:
             _current.record = outer
         is_alone = len({scope for _, _, scope in record}) == 1  # a signal's handler may launch too
         if is_alone and result is None and host.last_service is service and not host.has_runtime:
-            if len(records) >= _MAX_RECORDS:
-                records.clear()
             records[key] = record
         return result
 

@@ -176,10 +176,11 @@ def test_ctrl_c_ends_a_wait_for_the_device(check):
         from pyrtmod.devices.opencl.driver import driver_of
         faulthandler.dump_traceback_later(120, exit=True)
         x, queue, cl = on_device(ones), driver_of(0).queue, load_module("OpenCL")
+        large = empty(1 << 20, device="opencl")
         gate = cl.declare("uintptr_t clCreateUserEvent(uintptr_t, int *)")(queue.context, None)
         queue.api.call("clEnqueueMarkerWithWaitList", queue.handle, 1, (ctypes.c_size_t * 1)(gate), None)
         signal.signal(signal.SIGALRM, signal.default_int_handler)
-        for wait in (x.numpy, x.__dlpack__):
+        for wait in (x.numpy, large.numpy, x.__dlpack__):
             with raises(KeyboardInterrupt):
                 signal.setitimer(signal.ITIMER_REAL, 0.2)
                 wait()
@@ -319,7 +320,7 @@ def test_a_model_uploads_its_constants_once_and_waits_only_to_read(check):
         api.call = lambda name, *rest: (calls.append(name), call(name, *rest))
         results = [forward(x) for _ in range(5)]
         assert calls == ["clEnqueueCopyBuffer"] * 5, calls  # the input
-        assert np.array_equal(results[-1].numpy(), first) and calls[-1] == "clEnqueueReadBuffer"
+        assert np.array_equal(results[-1].numpy(), first) and calls[5] == "clEnqueueReadBuffer"
     """)
 
 
@@ -381,10 +382,10 @@ def test_host_code_that_calls_c_runs_every_time(check):
         libc.srand(1)
         assert seen == [libc.rand() for _ in range(4)]
         axpy, x = load_module("opencl/state.so")["axpy"], on_device(ones)
-        axpy(1.0, x, x, x)
+        axpy(1.0, x, x, x), axpy(1.0, x, x, x)
         axpy.kernel.native = None  # plain host code is still skipped
         axpy(1.0, x, x, x)
-        assert x.numpy()[0] == 4
+        assert x.numpy()[0] == 8
     """)
 
 
@@ -444,7 +445,7 @@ def test_a_signals_handler_may_launch_the_kernel_that_it_interrupts(check):
         axpy(0.0, one, ours, ours)
         total = 0
         for moment in range(1, 40):
-            for _ in range(2):  # the first call is recorded, and the second repeated
+            for _ in range(3):  # the second call is recorded, and the third repeated
                 left = moment
                 sys.setprofile(count_down)
                 axpy(float(moment), one, ours, ours)

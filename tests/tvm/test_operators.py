@@ -126,7 +126,7 @@ def test_deep_recursion(model):
 
 
 def test_endless_recursion(model, monkeypatch):
-    monkeypatch.setattr("pyrtmod.tvm.models.bytecode.MAX_DEPTH", 2000)
+    monkeypatch.setattr("pyrtmod.tvm.relax.interpreter.MAX_DEPTH", 2000)
     with pytest.raises(RecursionError, match=r"forever\(\) went 2000 calls deep"):
         model["forever"](np.array(1, "int32"))
 

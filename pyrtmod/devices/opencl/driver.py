@@ -11,6 +11,7 @@ from ctypes import c_void_p
 from typing import TYPE_CHECKING
 
 from pyrtmod.arrays.allocator import ALIGNMENT, Allocation, libc
+from pyrtmod.arrays.buffers import bytes_at
 from pyrtmod.arrays.driver import Driver
 from pyrtmod.arrays.dtypes import OPENCL, Device
 from pyrtmod.devices.opencl import api as cl
@@ -22,6 +23,8 @@ from pyrtmod.process.locks import ForkSafeLock
 if TYPE_CHECKING:
     from pyrtmod.arrays.driver import Launch
 
+_NOT_BLOCKING, _BLOCKING = 0, 1
+_MAX_RELAYED_BYTES = 256 << 10
 _SIGACTION_BYTES = 320  # room for any system's
 
 _lock = ForkSafeLock()
@@ -66,6 +69,7 @@ class OpenCL(Driver):
             hint = f"there is only {found}" if found else "install your device's OpenCL driver"
             raise NotFoundError(f"there is no device {self}; {hint}")
         self.queue = Queue(api, api.devices[index], str(self))
+        self._relays: dict[int, bytearray] = {}  # where reads in progress go
         self._release_buffer = api.releaser("clReleaseMemObject")
         self._free_bytes = api.number("clGetDeviceInfo", self.queue.device, cl.CL_DEVICE_GLOBAL_MEM_SIZE)
 
@@ -76,9 +80,18 @@ class OpenCL(Driver):
         return buffer
 
     def read(self, address: int, offset: int, target: int, size: int) -> None:
-        self.queue.wait()  # here Ctrl-C can stop us, while the device is not writing to `target` yet
-        blocking = 1
-        self.queue.enqueue("clEnqueueReadBuffer", address, blocking, offset, size, c_void_p(target))
+        # After Ctrl-C the device must not go on to write to `target`, which may be freed.
+        queue = self.queue
+        if size > _MAX_RELAYED_BYTES:
+            queue.wait()
+            queue.enqueue("clEnqueueReadBuffer", address, _BLOCKING, offset, size, c_void_p(target))
+            return
+        # Two round trips would cost more than a copy. An interrupted read keeps its relay for good.
+        relay = bytearray(size)
+        self._relays[id(relay)] = relay
+        queue.with_room(queue.run, "clEnqueueReadBuffer", address, _NOT_BLOCKING, offset, size, relay)
+        del self._relays[id(relay)]
+        bytes_at(target, size)[:] = relay
 
     def write(self, address: int, offset: int, source: int, size: int) -> None:
         # clEnqueueWriteBuffer would either wait for the queue, or read `source` after we have returned.

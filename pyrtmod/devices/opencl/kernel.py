@@ -61,8 +61,9 @@ class DeviceKernel:
             self._queue.handle, self._handle, _AXES, None, threads, group, 0, None, None
         )
         values = (c_uint64.from_buffer(self._words, at) for at in range(2 * sizeof(extents), layout.size, 8))
+        set_argument, sizes = api.function("clSetKernelArg"), [struct.calcsize(each) for each in parameters]
         self._setters = [
-            api.function("clSetKernelArg").bind(self._handle, index, struct.calcsize(parameters[index]), byref(value))
+            (_EXTENTS + index, set_argument.bind(self._handle, index, sizes[index], byref(value)))
             for index, value in enumerate(values)
         ]
 
@@ -101,14 +102,19 @@ class DeviceKernel:
                     self._set_arguments(interrupted)
 
     def _set_arguments(self, words: tuple[Any, ...]) -> int:
-        if words is self._last and self._queue.epoch is self._epoch:
+        """Those that differ from the last launch's."""
+        epoch = self._queue.epoch
+        last = self._last if epoch is self._epoch else ()
+        if words is last:
             return 0
-        self._last, self._epoch = (), self._queue.epoch
+        self._last, self._epoch = (), epoch
         self._pack(self._words, 0, *words)
-        for setter in self._setters:
-            status: int = setter()
-            if status:
-                return status
+        for position, setter in self._setters:
+            word = words[position]
+            if not last or word != last[position] or not word:  # 0.0 equals -0.0
+                status: int = setter()
+                if status:
+                    return status
         self._last = words
         return 0
 

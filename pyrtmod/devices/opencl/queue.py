@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import os
 import time
 from collections.abc import Callable, Iterator
 from ctypes import byref, c_int32, c_size_t, sizeof
@@ -13,8 +14,9 @@ from pyrtmod.devices.opencl.api import CL_COMPLETE, CL_EVENT_COMMAND_EXECUTION_S
 
 # Released memory is free only once the device has caught up, so it must not fall far behind.
 MAX_BYTES_AHEAD, BYTES_PER_COMMAND = 256 << 20, 4096
-_SPIN_SECONDS = 200e-6  # the system cannot sleep much shorter than this
+_SPIN_SECONDS = 0.001  # below this, the shortest sleep would be much of the wait
 _OVERSLEEP, _MAX_SLEEP_SECONDS = 1 / 32, 0.002  # a wait ends late by at most this share of itself
+_yield_processor = getattr(os, "sched_yield", lambda: time.sleep(0))
 
 
 class Queue:
@@ -55,15 +57,19 @@ class Queue:
         self.bytes_ahead += size + BYTES_PER_COMMAND
 
     def wait(self) -> None:
-        """Until the work so far is done. It polls, since clFinish would hold back Ctrl-C."""
-        api, marker = self.api, c_size_t()
+        """Until the work so far is done."""
+        self.run("clEnqueueMarkerWithWaitList")
+
+    def run(self, name: str, *arguments: Any) -> None:
+        """Give a command as `enqueue` does, and wait for it. This polls, since clFinish would hold back Ctrl-C."""
+        api, event = self.api, c_size_t()
         try:
-            api.call("clEnqueueMarkerWithWaitList", self.handle, 0, None, byref(marker))
+            api.call(name, self.handle, *arguments, 0, None, byref(event))
             api.call("clFlush", self.handle)
-            self._await(marker.value)
+            self._await(event.value)
         finally:
-            if marker:
-                api.call("clReleaseEvent", marker.value)
+            if event:
+                api.call("clReleaseEvent", event.value)
         self.bytes_ahead = 0
 
     def release(self, once: Iterator[object]) -> bool:
@@ -81,6 +87,8 @@ class Queue:
             waited = time.perf_counter() - start
             if waited > _SPIN_SECONDS:
                 time.sleep(min(waited * _OVERSLEEP, _MAX_SLEEP_SECONDS))
+            else:
+                _yield_processor()  # a driver's thread may be waiting for this very one
 
     def _wait_at_exit(self) -> None:
         """A driver's threads may crash if the process ends under them."""
