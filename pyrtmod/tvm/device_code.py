@@ -191,8 +191,9 @@ def with_records(function: Function) -> Function:
 
     def run_and_record(key: tuple[object, ...], values: tuple[Any, ...]) -> Any:
         outer, service = _current.record, host.last_service
+        record: Record = []
         try:
-            _current.record = record = []
+            _current.record = record
             result = function(*values)
         finally:
             _current.record = outer

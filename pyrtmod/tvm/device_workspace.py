@@ -1,4 +1,4 @@
-"""Small workspaces on a device, which a library's host code can read and write too.
+"""Workspaces on a device, which a library's host code can read and write too.
 
 TVM puts a variable of host code on the device if a kernel reads it, and then goes on using the
 buffer's handle as the variable's address. So in place of a handle it gets the address of a mirror
@@ -12,12 +12,14 @@ from ctypes import memmove, string_at
 from pyrtmod.arrays.allocator import ALIGNMENT
 from pyrtmod.arrays.driver import HOST
 from pyrtmod.arrays.pool import Storage, StoragePool
+from pyrtmod.arrays.staging import POOL_BYTES
 from pyrtmod.errors import CallError
 from pyrtmod.process.finalizers import WhenDropped
 
-_MAX_MIRRORED_BYTES = 16 << 10
-_UNSET = b"\xe1\xc3\xa5\x7f"  # fills a new mirror; as a float it is a NaN that no arithmetic gives
-_host_memory = StoragePool(ALIGNMENT, 0)
+_WATCHED_BYTES = 4096  # of a mirror that host code has not used yet; the rest takes no memory until then
+_UNSET = b"\xe1\xc3\xa5\x7f"  # fills the watched part of a new mirror; as a float it is a NaN that no arithmetic gives
+_UNSET_MIRROR = _UNSET * (_WATCHED_BYTES // len(_UNSET))
+_host_memory = StoragePool(ALIGNMENT, POOL_BYTES)
 
 mirrors: dict[int, Mirror] = {}  # those in use, by their address
 
@@ -25,7 +27,7 @@ mirrors: dict[int, Mirror] = {}  # those in use, by their address
 def take_workspace(pool: StoragePool, size: int) -> Storage:
     """A workspace from `pool`. Its `address` is what the library is to be given."""
     buffer = pool.take(size)
-    if pool.driver is HOST or not 0 < size <= _MAX_MIRRORED_BYTES:
+    if pool.driver is HOST or not size:
         return buffer
     mirror = Mirror(buffer)
     hold = WhenDropped(mirrors.pop, mirror.address, None)
@@ -40,15 +42,14 @@ class Mirror:
         self._buffer, self._size = buffer, buffer.size
         self._memory = _host_memory.take(self._size)
         self.address = self._memory.address
-        self._seen = (_UNSET * (self._size // len(_UNSET) + 1))[: self._size]  # the mirror, when last looked at
-        memmove(self.address, self._seen, self._size)
+        self._seen = _UNSET_MIRROR[: self._size]  # the mirror, when last looked at
+        memmove(self.address, self._seen, len(self._seen))
         self._is_shared = self._size < len(_UNSET)  # whether host code uses it; so few bytes cannot tell
         self._is_on_device = False
 
     def before_launch(self, may_write: bool) -> int:
         """The buffer's handle, once it has what host code stored."""
-        content = string_at(self.address, self._size)
-        is_changed = content != self._seen
+        is_changed = string_at(self.address, len(self._seen)) != self._seen
         if is_changed and self._is_on_device and not self._is_shared:
             raise CallError(
                 "the library's host code assigns to a buffer that only a kernel has filled, and which it "
@@ -56,7 +57,7 @@ class Mirror:
             )
         if is_changed or (not self._is_on_device and (self._is_shared or not may_write)):
             self._buffer.driver.write(self._buffer.address, 0, self.address, self._size)
-            self._seen, self._is_shared = content, True
+            self._seen, self._is_shared = string_at(self.address, self._size), True
         self._is_on_device = True
         return self._buffer.address
 

@@ -121,6 +121,8 @@ def test_kernels_see_what_host_code_assigns(check):
             for out in (np.zeros(2, "int32"), empty(2, "int32", device="opencl:1")):
                 library["assigned"](out, n)
                 assert np.asarray(out).tolist() == [3 * n + 1, 3 * n + 2]
+        library["long_table"](ends := np.zeros(2, "int32"), 2)
+        assert ends.tolist() == [100000, 100001]
         library["counted"](total := np.zeros(2, "float32"), 250)
         assert total.tolist() == [1.5 * sum(range(250))] * 2
         library["table"](squares := np.zeros(6, "int64"), 1 << 40)

@@ -44,7 +44,8 @@ class TokenTree:
         for node in reversed(range(len(self))):
             if self.parents[node] != ROOT:
                 sizes[self.parents[node]] += sizes[node]
-        next_place, mask = {ROOT: 0}, []  # of each node's next child
+        next_place = {ROOT: 0}  # of each node's next child
+        mask: list[int] = []
         for node, parent in enumerate(self.parents):
             place = next_place[parent]
             next_place[parent], next_place[node] = place + sizes[node], place + 1
