@@ -26,7 +26,8 @@ with atheris.instrument_imports() if __name__ == "__main__" else contextlib.null
     from pyrtmod.load.library import choose_abi
     from pyrtmod.tvm.embedded import Payload as Window
     from pyrtmod.tvm.embedded import load_embedded
-    from pyrtmod.tvm.graph_executor import read_graph, read_params
+    from pyrtmod.tvm.graph import read_graph
+    from pyrtmod.tvm.graph_executor import read_params
     from pyrtmod.tvm.relax.vm import load_executable
 
 

@@ -39,7 +39,8 @@ _REGISTERING = (
 )  # fmt: skip
 _CONTEXT, _LOOKUP = "__tvm_ffi__library_ctx", "TVMFFIEnvModLookupFromImports"
 _CHECK_SIGNALS = "TVMFFIEnvCheckSignals"
-_SET_ERROR, _SET_DEVICE = "TVMFFIErrorSetRaisedFromCStr", "__tvm_set_device"
+_SET_ERROR = "TVMFFIErrorSetRaisedFromCStr"
+_ALWAYS_THERE = {"__tvm_set_device", "runtime.TVMTensorCreateView"}  # though not in the registry
 _EXPECTS_UINT1 = b', 0, 6, "uint8") == T.uint8(1) and '  # a kernel's check of a dtype's bits
 _SANITIZER_MARKS = ("__asan_init", "__tsan_init", "__msan_init", "__hwasan_init")
 _GENERATED_MARKS = (_CONTEXT, "__truncsfhf2", *BLOB_SYMBOLS.values())
@@ -133,6 +134,7 @@ class TvmAbi:
         from pyrtmod.tvm.embedded import LoadContext, Payload, load_embedded
 
         context = LoadContext(library_handle, self._policy, outline)
+        context.host = code.host
         modules = load_embedded(file.path, Payload(file.stream, *file.tables.extent(blob), context), self.name, code)
         if context.launches:
             code.attach(context.device_type, context.launches)
@@ -143,7 +145,7 @@ class TvmAbi:
 
         modules = self.modules(file, LibraryHandle(file.path, None), outline=True)
         if isinstance(modules[0], ModelModule):
-            return modules[0].signatures
+            return modules[0].executor.signatures
         code = next(module for module in modules if isinstance(module, KernelModule))
         return dict.fromkeys(code.function_names())
 
@@ -175,7 +177,7 @@ def _called_by_kernels(file: LibraryFile) -> set[str]:
     """LLVM names a local symbol after each. Those follow the segments, unless they are stripped."""
     file.stream.seek(max((part.offset + part.size for part in file.tables.segments), default=0))
     _, *pieces = file.stream.read().split(b".tvm_func.")
-    return {decode_name(piece.partition(b"\0")[0]) for piece in pieces} - {_SET_DEVICE}
+    return {decode_name(piece.partition(b"\0")[0]) for piece in pieces} - _ALWAYS_THERE
 
 
 def _new_imports(tree: list[Node]) -> set[str]:

@@ -19,8 +19,8 @@ from pyrtmod.process.c_api import immortalize
 from pyrtmod.process.call_state import thread
 from pyrtmod.process.locks import ForkSafeLock
 from pyrtmod.process.signals import is_interruption
+from pyrtmod.tvm import any_list, thread_pool, workspace
 from pyrtmod.tvm import conventions as codes
-from pyrtmod.tvm import thread_pool, workspace
 from pyrtmod.tvm.callbacks import SafeCall, address_of_thunk, entry_point, report, serve, serve_ffi, stop_if_interrupted
 from pyrtmod.tvm.conventions import exception_for, text_of
 from pyrtmod.tvm.host import current_caller, current_host, tell_tvm
@@ -53,7 +53,8 @@ def _find_callee(name: str) -> Callable[..., Any]:
 
 def _look_up(module: int, raw_name: bytes, out: int) -> int:
     name = decode_name(raw_name)
-    _find_callee(name)
+    if not isinstance(thread.scope, any_list.AnyListScope):  # whose model finds its own
+        _find_callee(name)
     # Laid out as a tvm-ffi function object, in case TVM's runtime takes over this library.
     fresh = (ctypes.c_int64 * 5)(_NEVER_FREED, codes.FUNCTION, 0, _CALL_BY_NAME, 0)
     handle = ctypes.addressof(_handles.setdefault(name, fresh))
@@ -65,10 +66,11 @@ def _look_up(module: int, raw_name: bytes, out: int) -> int:
 def _call_ffi(handle: int, *call: int) -> int:
     if handle in _names:
         # A device's launch has no time for a search or for decoding.
-        if launch := current_host().launches.get(_names[handle]):
+        name, scope = _names[handle], thread.scope
+        if launch := current_host().launches.get(name):
             launch(call[0], call[1])
-        else:
-            serve_ffi(_find_callee(_names[handle]), current_caller("ffi"), *call)
+        elif not (isinstance(scope, any_list.AnyListScope) and scope.call_by_name(name, *call)):
+            serve_ffi(_find_callee(name), current_caller("ffi"), *call)
         return 0
     safe_call = c_void_p.from_address(handle + codes.OBJECT_HEADER).value
     status: int = SafeCall(safe_call or 0)(handle, *call)
@@ -169,6 +171,9 @@ _SERVICES = _REPORTERS | {
     "TVMFFIHandleInitOnce": _status(_initialize_once, _P, _P),
     "TVMFFIFunctionCall": _status(_call_ffi, _P, _P, c_int, _P),
     "TVMFuncCall": _status(_call_packed, _P, _P, _P, c_int, _P, _P),
+    "TVMBackendAnyListSetPackedArg": _status(any_list.set_packed_arg, _P, c_int, _P, c_int),
+    "TVMBackendAnyListMoveFromPackedReturn": _status(any_list.move_from_packed_return, _P, c_int, _P, c_int),
+    "TVMBackendAnyListResetItem": _status(any_list.reset_item, _P, c_int),
     # A system library announces its functions as it loads; they are found by name anyway.
     "TVMBackendRegisterSystemLibSymbol": _status(lambda name, address: 0, _P, _P),
     # TVM before 0.11 leaves float16 conversion to the host.

@@ -7,13 +7,15 @@ import functools
 from ctypes import c_int, c_void_p
 
 from pyrtmod.arrays.staging import Policy
-from pyrtmod.arrays.tensor import expire
+from pyrtmod.arrays.tensor import Tensor
+from pyrtmod.arrays.transient import TransientTensors
 from pyrtmod.process.c_api import immortalize
 from pyrtmod.process.call_state import native_entry, run_callback, thread
 from pyrtmod.process.signals import is_interruption
 from pyrtmod.tvm import conventions as codes
 from pyrtmod.tvm.codec import Outgoing, call_on_cpu
 from pyrtmod.tvm.host import current_host
+from pyrtmod.tvm.kernel import given_arrays
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -63,14 +65,17 @@ def serve(function: Callable[..., Any], values: Sequence[Value], caller: Caller)
     pairs = zip(values, arguments, strict=True)
     # These may lie on the kernel's stack.
     outgoing.transient = [view for (code, _), view in pairs if code == codes.DLTENSOR and view]
-    try:
-        if host.launches:
-            function = functools.partial(call_on_cpu, function)
+    if host.launches:
+        function = functools.partial(call_on_cpu, function)
+    addresses = [view.address for view in outgoing.transient]
+    lasting = [array for array in given_arrays() if _holds_any(array, addresses)] if addresses else ()
+    with TransientTensors(outgoing.transient, lasting):
         result = run_callback(function, arguments)
         return host.hand_over(outgoing.encode_as("the callback's result", result), outgoing)
-    finally:
-        for view in outgoing.transient:
-            expire(view)
+
+
+def _holds_any(array: Tensor, addresses: Sequence[int]) -> bool:
+    return any(0 <= address - array.address < array.nbytes for address in addresses)
 
 
 def serve_ffi(function: Callable[..., Any], caller: Caller, *call: int) -> None:

@@ -18,6 +18,7 @@ from pyrtmod.process.references import Reference
 from pyrtmod.resources.handle import Handle, local_address
 from pyrtmod.tvm import conventions as codes
 from pyrtmod.tvm.conventions import CODE_MASK, OBJECT_HEADER, byte_array, header_at, read_bytes
+from pyrtmod.tvm.device_workspace import mirrors
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -223,6 +224,9 @@ class Codec:
             if head.device == CPU or not self.launches:
                 return view(reference, *dlpack.read_layout(word))
             _, shape, dtype, strides = dlpack.read_layout(word, on_cpu=False)
+            if mirror := mirrors.get(head.data):
+                mirror.share()
+                return view(mirror, head.data + head.offset, shape, dtype, strides)
             driver = driver_for(Device(head.device, head.index))
             return view(reference, head.data, shape, dtype, strides, False, driver, head.offset)
         if code == codes.RAW_STR:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from pyrtmod.dso.library import LibraryHandle
+    from pyrtmod.tvm.host import Host
     from pyrtmod.tvm.serialization import Stream
 
 MAX_MODULES = 1 << 16
@@ -41,6 +42,7 @@ class LoadContext:
         self.policy = policy or Policy()
         self.outline = outline
         self.abi = "ffi"
+        self.host: Host | None = None  # of the library's own kernels
         self.device_type = CPU  # until a loader finds code for another, and adds its launches
         self.launches: dict[str, Any] = {}
 

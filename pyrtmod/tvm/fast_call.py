@@ -59,7 +59,7 @@ _BORROW = """
                     addressof(held{index}), array, array.{kind}
                 )"""
 _INVOKE_IN_SCOPE = """
-    value = run(reference, arguments, result)"""
+    value = run(reference, arguments, result, ({names}))"""
 _INVOKE = """
     if native(*arguments):
         raise failure()
@@ -136,13 +136,13 @@ def fast_call(host: Host, values: Sequence[Any], helpers: dict[str, Any]) -> Cal
         kinds.append((code, 0))
         position = (index + 1) * convention.words_per_value - 1
         stores += f"\n            {'floats' if kind is float else 'ints'}[{position}] = {word}"
-    frame = convention.frame(kinds)
+    frame, names = convention.frame(kinds), "".join(f"a{index}, " for index in range(len(values)))
     invoke = (_INVOKE_IN_SCOPE if host.calls_back else _INVOKE).format(
-        none=convention.outgoing(codes.NONE), int=convention.outgoing(codes.INT)
+        none=convention.outgoing(codes.NONE), int=convention.outgoing(codes.INT), names=names
     )
     source = _TEMPLATE.format(
         parameters="".join(f"a{index}=absent, " for index in range(len(values))) + ("/, " if values else ""),
-        names="".join(f"a{index}, " for index in range(len(values))),
+        names=names,
         objections=objections,
         borrows=borrows,
         stores=stores,

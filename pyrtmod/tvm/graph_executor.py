@@ -1,45 +1,46 @@
-"""Relay's graph executor: check a model's JSON, and run it."""
+"""Relay's graph executor: the ways to load such a model, and running it."""
 
 from __future__ import annotations
 
 import functools
 import io
-import json
 import math
 import os
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from pyrtmod.arrays.allocator import Block
-from pyrtmod.arrays.dtypes import CPU, DataType
-from pyrtmod.arrays.tensor import Tensor, as_tensor, copy_of, size_of, transfer, view
+from pyrtmod.arrays.driver import HOST
+from pyrtmod.arrays.tensor import Tensor, as_tensor, copy_of, transfer, view
 from pyrtmod.dso import normalize
 from pyrtmod.dso.formats import choose_loader
 from pyrtmod.dso.library import library_handle_of
-from pyrtmod.errors import ARGUMENT_ERRORS, NotFoundError, in_context, refusal
+from pyrtmod.errors import ARGUMENT_ERRORS, NotFoundError, in_context
 from pyrtmod.function import Function
 from pyrtmod.module import Module, find_in
 from pyrtmod.tvm.embedded import LoadContext, context_of
-from pyrtmod.tvm.model import ModelModule
-from pyrtmod.tvm.params.checks import checked, checking, opened, shape_from
+from pyrtmod.tvm.graph import Entry, Graph, read_graph
+from pyrtmod.tvm.kernel import ModelScope
+from pyrtmod.tvm.model import Executor, ModelModule, timed_kernel
+from pyrtmod.tvm.params.checks import opened
 from pyrtmod.tvm.params.tvm_format import read_params_from, read_weights
 from pyrtmod.tvm.params.weight_file import Weights
-from pyrtmod.tvm.serialization import MAX_TEXT_BYTES, Reader
+from pyrtmod.tvm.profile import untimed
+from pyrtmod.tvm.serialization import Reader
+from pyrtmod.tvm.signature import Annotation, Signature
+from pyrtmod.tvm.values import is_number, scalar_tensor
 
 if TYPE_CHECKING:
     from pyrtmod.dso.search import Name
     from pyrtmod.tvm.serialization import Stream
 
-MAX_STORAGE_BYTES = 64 << 30
-_WHAT = "the graph JSON"
 
-
-def load_factory(stream: Stream) -> GraphModule:
+def load_factory(stream: Stream) -> ModelModule:
     """The loader for the kinds GraphExecutorFactory and GraphRuntimeFactory."""
     reader = Reader(stream, "its graph model", context_of(stream).outline)
     text, count = reader.data("the graph"), reader.integer("the weights")
     weights = read_weights(reader, reader.texts("the weight names"), count)
-    return GraphModule(context_of(stream), Graph(text, weights), reader.text("the model's name"))
+    return _module_of(context_of(stream), Graph(text, weights), reader.text("the model's name"))
 
 
 def load_graph_model(library: Name | Module, graph_json: Name, params: Name | None) -> Callable[..., Any]:
@@ -55,9 +56,13 @@ def load_graph_model(library: Name | Module, graph_json: Name, params: Name | No
     else:
         loader, fmt = choose_loader(name := normalize(library), "")
         code = loader(name, fmt, abi="packed")
-    model = GraphModule(LoadContext(library_handle_of(code.library) if code.library else None), graph, "default")
+    model = _module_of(LoadContext(library_handle_of(code.library) if code.library else None), graph, "default")
     model.import_module(code)
     return model["default"]
+
+
+def _module_of(context: LoadContext, graph: Graph, name: str) -> ModelModule:
+    return ModelModule(GraphExecutor(context, graph, name), name)
 
 
 def _read(source: Name, parse: Callable[[Stream], Any]) -> Any:
@@ -72,88 +77,6 @@ def _read(source: Name, parse: Callable[[Stream], Any]) -> Any:
 
 def read_params(stream: Stream) -> Weights:
     return read_params_from(Reader(stream, "the .params data"))
-
-
-def read_graph(stream: Stream, weights: Weights) -> Graph:
-    reader = Reader(stream, _WHAT)
-    if reader.remaining() > MAX_TEXT_BYTES:
-        raise reader.fail(f"it is larger than {MAX_TEXT_BYTES} bytes")
-    return Graph(reader.stream.read(), weights)
-
-
-class Entry:
-    """One tensor of the graph. Entries with the same `storage` share memory."""
-
-    def __init__(self, shape: Any, dtype: Any, storage: Any) -> None:
-        self.shape, self.dtype = shape_from(shape), DataType(checked(dtype, str))
-        self.storage = _index(storage, 1 << 31)
-        self.size = size_of(self.shape, self.dtype)
-
-
-class Graph:
-    """`inputs`, `outputs` and the `steps`' operands are positions in `entries`."""
-
-    def __init__(self, text: bytes, weights: Weights) -> None:
-        with checking(_WHAT):
-            self._read(json.loads(text), weights)
-
-    def _read(self, document: Any, weights: Weights) -> None:
-        attributes, nodes = document["attrs"], checked(document["nodes"], list)
-        columns = [checked(attributes[key][1], list) for key in ("shape", "dltype", "storage_id")]
-        if len({len(column) for column in columns}) != 1:
-            raise ValueError("its shapes, dtypes and storage ids differ in number")
-        self.entries = [Entry(*row) for row in zip(*columns, strict=True)]
-        if set(attributes.get("device_index", [0, []])[1]) - {CPU}:
-            raise refusal("unsupported", "the graph places tensors on a device; only the CPU is supported")
-        rows = checked(document["node_row_ptr"], list)
-        starts = [_index(start, len(self.entries) + 1) for start in rows]
-        if len(starts) != len(nodes) + 1 or starts != sorted(starts):
-            raise ValueError("node_row_ptr does not match the nodes")
-
-        def entry_at(reference: Any) -> int:
-            node = _index(reference[0], len(nodes))
-            return starts[node] + _index(reference[1], starts[node + 1] - starts[node])
-
-        self.inputs: dict[str, int] = {}
-        self.weights: dict[int, Tensor] = {}  # by storage id
-        self.steps: list[tuple[str, list[int], bool]] = []
-        for index, node in enumerate(nodes):
-            if node["op"] == "null":
-                self._add_source(checked(node["name"], str), entry_at([index, 0]), weights)
-            elif node["op"] != "tvm_op":
-                raise ValueError(f"node {index} has the unknown op {node['op']!r}")
-            elif node["attrs"]["func_name"] != "__nop":  # its output shares its input's storage
-                operands = [*map(entry_at, checked(node["inputs"], list)), *range(starts[index], starts[index + 1])]
-                flatten = node["attrs"].get("flatten_data", "0") not in ("0", 0)
-                self.steps.append((checked(node["attrs"]["func_name"], str), operands, flatten))
-        self.outputs = [entry_at(head) for head in checked(document["heads"], list)]
-        self.storage_sizes: dict[int, int] = {}
-        for entry in self.entries:
-            so_far = self.storage_sizes.get(entry.storage, 0)
-            self.storage_sizes[entry.storage] = max(entry.size, so_far)
-        if any(weight.nbytes < self.storage_sizes[key] for key, weight in self.weights.items()):
-            raise ValueError("a weight shares its storage with a larger tensor")
-        if sum(self.storage_sizes.values()) > MAX_STORAGE_BYTES:
-            raise ValueError(f"it asks for more than {MAX_STORAGE_BYTES >> 30} GiB of storage")
-
-    def _add_source(self, name: str, position: int, weights: Weights) -> None:
-        entry, weight = self.entries[position], weights.get(name)
-        if weight is None:
-            if self.inputs.setdefault(name, position) != position:
-                raise ValueError(f"it has two inputs named {name!r}")
-        elif (weight.shape, weight.dtype) != (entry.shape, entry.dtype):
-            raise ValueError(
-                f"it expects the weight {name!r} as {entry.dtype}{list(entry.shape)}, but the "
-                f"parameters have {weight.dtype}{list(weight.shape)}; are they from the same build?"
-            )
-        else:
-            self.weights[entry.storage] = weight
-
-
-def _index(value: Any, limit: int) -> int:
-    if type(value) is not int or not 0 <= value < limit:
-        raise ValueError(f"{value!r:.40} is not a valid index")
-    return value
 
 
 class _Workspace:
@@ -181,50 +104,79 @@ class _Workspace:
                 self.steps.append(functools.partial(kernel, *tensors))
 
 
-class GraphModule(ModelModule):
-    def __init__(self, context: LoadContext, graph: Graph, name: str) -> None:
-        super().__init__(context, {name: list(graph.inputs)}, name)
-        self._graph = graph
+class _Linked:
+    """A graph with its kernels, and the workspaces that no run is using."""
 
-    def close(self) -> None:
-        super().close()
-        vars(self).pop("_graph", None)  # the weights
-
-    def obstacle(self, name: str) -> str | None:
-        absent = self.not_imported({step for step, *_ in self._graph.steps} - {"__copy"})
-        return _calling(sorted(absent)) if absent else None
-
-    def make_function(self, name: str) -> Function:
-        graph, imports = self._graph, self.imported_modules
+    def __init__(self, graph: Graph, imports: Sequence[Module], is_timed: bool) -> None:
         found = {step: _copy if step == "__copy" else find_in(imports, step) for step, *_ in graph.steps}
         kernels = {step: kernel for step, kernel in found.items() if kernel is not None}
         if absent := sorted(found.keys() - kernels.keys()):
             raise NotFoundError(f"the graph {_calling(absent)}")
         policies = [kernel.policy for kernel in kernels.values() if isinstance(kernel, Function)]
-        alignment = max((policy.alignment for policy in policies if policy), default=1)
-        idle: list[_Workspace] = []
+        self._alignment = max((policy.alignment for policy in policies if policy), default=1)
+        self._kernels = {step: timed_kernel(step, f, HOST) for step, f in kernels.items()} if is_timed else kernels
+        self._graph = graph
+        self._idle: list[_Workspace] = []
 
-        def prepare(values: Sequence[Any]) -> list[Tensor]:
-            pairs = zip(graph.inputs.items(), values, strict=True)
-            return [_as_input(f"{name}() input {key!r}", graph.entries[at], value) for (key, at), value in pairs]
+    def run(self, inputs: Sequence[Tensor]) -> Any:
+        try:
+            workspace = self._idle.pop()
+        except IndexError:
+            workspace = untimed(_Workspace, self._graph, self._kernels, self._alignment)
+        try:
+            for given, own in zip(inputs, workspace.inputs, strict=True):
+                transfer(given, own.data_ptr, gather=True)
+            for step in workspace.steps:
+                step()
+            outputs = tuple(map(copy_of, workspace.outputs))
+        finally:
+            self._idle.append(workspace)
+        return outputs[0] if len(outputs) == 1 else outputs
 
-        def run(values: list[Any]) -> Any:
-            inputs = prepare(values)
-            try:
-                workspace = idle.pop()
-            except IndexError:
-                workspace = _Workspace(graph, kernels, alignment)
-            try:
-                for given, own in zip(inputs, workspace.inputs, strict=True):
-                    transfer(given, own.data_ptr, gather=True)
-                for step in workspace.steps:
-                    step()
-                outputs = tuple(map(copy_of, workspace.outputs))
-            finally:
-                idle.append(workspace)
-            return outputs[0] if len(outputs) == 1 else outputs
 
-        return self.function_of(name, run, prepare)
+class GraphExecutor(Executor):
+    """Its model has one function, `name`."""
+
+    def __init__(self, context: LoadContext, graph: Graph, name: str) -> None:
+        self._inputs = {key: graph.entries[position] for key, position in graph.inputs.items()}
+        results = [_annotation(graph.entries[position]) for position in graph.outputs]
+        result = results[0] if len(results) == 1 else Annotation(f"R.Tuple({', '.join(map(str, results))})")
+        annotations = dict(enumerate(map(_annotation, self._inputs.values())))
+        super().__init__(context, {name: Signature(graph.inputs, annotations, result)})
+        self._loaded: tuple[Graph, dict[bool, _Linked]] | None = graph, {}
+
+    def link(self, name: str) -> None:
+        self._linked(False)
+
+    def obstacle(self, name: str) -> str | None:
+        graph, _ = self._require_loaded()
+        absent = self.not_imported({step for step, *_ in graph.steps} - {"__copy"})
+        return _calling(sorted(absent)) if absent else None
+
+    def run(self, name: str, inputs: Sequence[Any], is_timed: bool = False) -> Any:
+        with ModelScope(self.context.library_handle):
+            return untimed(self._linked, is_timed).run(self.bind(name, inputs))
+
+    def bind(self, name: str, inputs: Sequence[Any]) -> list[Tensor]:
+        pairs = zip(self._inputs.items(), inputs, strict=True)
+        return [_as_input(f"{name}() input {key!r}", entry, value) for (key, entry), value in pairs]
+
+    def close(self) -> None:
+        self._loaded = None
+
+    def _require_loaded(self) -> tuple[Graph, dict[bool, _Linked]]:
+        loaded = self._loaded
+        if loaded is None:
+            raise self.closed_error()
+        return loaded
+
+    def _linked(self, is_timed: bool) -> _Linked:
+        graph, linked = self._require_loaded()
+        return linked.get(is_timed) or linked.setdefault(is_timed, _Linked(graph, self.imports, is_timed))
+
+
+def _annotation(entry: Entry) -> Annotation:
+    return Annotation(f'R.Tensor({entry.shape}, dtype="{entry.dtype}")')
 
 
 def _calling(absent: Sequence[str]) -> str:
@@ -233,7 +185,7 @@ def _calling(absent: Sequence[str]) -> str:
 
 def _as_input(label: str, entry: Entry, value: Any) -> Tensor:
     try:
-        tensor = as_tensor(value)
+        tensor = scalar_tensor(value, entry.dtype) if not entry.shape and is_number(value) else as_tensor(value)
         if tensor is None:
             raise TypeError(f"expected a {entry.dtype} array of shape {entry.shape}, not {type(value).__name__}")
         if tensor.dtype != entry.dtype:

@@ -6,7 +6,7 @@ from _weakref import ref
 from collections import deque
 
 from pyrtmod.arrays import loans
-from pyrtmod.arrays.tensor import copy_of
+from pyrtmod.arrays.tensor import Tensor, as_tensor, copy_of
 from pyrtmod.errors import CallError
 from pyrtmod.function import Function
 from pyrtmod.process.call_state import CallScope, thread
@@ -18,7 +18,7 @@ from pyrtmod.tvm.fast_call import fast_call
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
+    from collections.abc import Callable, Iterator, Sequence
     from typing import Any
 
     from pyrtmod.dso.library import LibraryHandle
@@ -29,17 +29,38 @@ if TYPE_CHECKING:
 
 _MAX_SPECIALIZATIONS = 8
 _NO_SCOPE = CallScope()
+_GIVEN = "given"  # among what a scope keeps: the arrays that its call was given
 
 
 class ModelScope(CallScope):
     """Open for one run of a model, whose kernel calls all go through even if the library is closed meanwhile."""
 
-    __slots__ = ("library_handle", "reference")
+    __slots__ = ("library_handle", "reference", "given")
 
     def __init__(self, library_handle: LibraryHandle | None, host: Host | None = None) -> None:
         self.library_handle = library_handle
-        self.reference = library_handle and (library_handle.reference or library_handle.acquire())
+        self.reference = (library_handle.reference or _reference_to(library_handle)) if library_handle else None
         CallScope.__init__(self, host and (host, self.reference))
+        self.given: object = ()  # its inputs and weights, in any nesting
+
+
+def given_arrays() -> Iterator[Tensor]:
+    """Those of the call in progress on this thread that are not scratch memory, which is soon used again."""
+    scope = thread.scope
+    pending = [scope.given if isinstance(scope, ModelScope) else scope and scope.kept.get(_GIVEN)]
+    for value in pending:
+        if isinstance(value, (tuple, list)):
+            pending += value
+        elif not isinstance(value, (str, int, float)) and (tensor := as_tensor(value)):
+            yield tensor
+
+
+def _reference_to(library_handle: LibraryHandle) -> LibraryReference | None:
+    """For a library that has not been opened yet, or has been closed."""
+    scope = thread.scope
+    if isinstance(scope, ModelScope) and scope.library_handle is library_handle:
+        return scope.reference
+    return library_handle.acquire()
 
 
 class Kernel:
@@ -56,10 +77,9 @@ class Kernel:
     ) -> None:
         self.host = host
         self.name = name
-        self.native = codes.NativeFunction(address)
+        self.native: Callable[..., int] = codes.NativeFunction(address)
         self.library_handle = library_handle
         self.handle = handle
-        self.gives_values = False  # as far as has been seen
         self._reference = reference
         self._none = host.convention.outgoing(codes.NONE)
         self._function: Callable[[], Function | None] = lambda: None
@@ -76,12 +96,7 @@ class Kernel:
         library_handle = self.library_handle
         if library_handle is None:
             return self._reference
-        if reference := library_handle.reference:
-            return reference
-        scope = thread.scope
-        if isinstance(scope, ModelScope) and scope.library_handle is library_handle:
-            return scope.reference
-        return library_handle.acquire()
+        return library_handle.reference or _reference_to(library_handle)
 
     def call(self, *values: Any, **keywords: Any) -> Any:
         if keywords:
@@ -116,7 +131,7 @@ class Kernel:
 
         if library_handle is None or outgoing.handles:
             return bound_in_general
-        none = self._none
+        none, arrays = self._none, [*outgoing.tensors.values()]
         spare: deque[codes.Prepared] = deque()
 
         def bound_in_scope() -> Any:
@@ -124,7 +139,7 @@ class Kernel:
                 prepared = spare.pop()
             except IndexError:
                 prepared = codes.prepare(host.convention, frame)
-            value = self.run(library_handle.reference or self.acquire(), prepared[3], prepared[2], outgoing)
+            value = self.run(library_handle.reference or self.acquire(), prepared[3], prepared[2], arrays, outgoing)
             spare.append(prepared)
             return value
 
@@ -148,26 +163,29 @@ class Kernel:
     def _run_with(self, reference: LibraryReference | None, frame: Frame, outgoing: Outgoing) -> Any:
         result = self.host.convention.new_result()
         arguments = self.host.convention.arguments(self.handle, frame, result)
+        arrays = [*outgoing.tensors.values()]
         if not outgoing.handles:
-            return self.run(reference, arguments, result, outgoing)
+            return self.run(reference, arguments, result, arrays, outgoing)
         with InUse() as in_use:
             for handle in outgoing.handles:
                 in_use.add(handle)
-            return self.run(reference, arguments, result, outgoing)
+            return self.run(reference, arguments, result, arrays, outgoing)
 
     def run(
         self,
         reference: LibraryReference | None,
         arguments: Sequence[Any],
         result: Any,
+        arrays: Sequence[Any],
         outgoing: Outgoing | None = None,
     ) -> Any:
-        """Call it with native arguments, in a scope if it may enter Python."""
+        """Call it with native arguments, which describe `arrays`, in a scope if it may enter Python."""
         host = self.host
         if not host.calls_back:
             return self.conclude(_NO_SCOPE, self.native(*arguments), result, reference, outgoing)
-        thread.reported = None
+        outer, thread.reported = thread.scope, None
         with host.scope_type((host, reference)) as scope:
+            scope.kept[_GIVEN] = outer.given if isinstance(outer, ModelScope) else arrays
             return self.conclude(scope, self.native(*arguments), result, reference, outgoing)
 
     def conclude(
@@ -196,7 +214,6 @@ class Kernel:
         return self.host.take_error() or CallError(f"{self.name}() failed without giving a reason")
 
     def finish(self, result: Any, reference: LibraryReference | None, outgoing: Outgoing | None = None) -> Any:
-        self.gives_values = True
         code, word = self.host.convention.incoming(result[0]), result[1]
         if code == codes.DLTENSOR:
             self._specializations_left = 0  # only the general path knows who owns an argument

@@ -1,64 +1,139 @@
-"""What both kinds of model share."""
+"""A whole model as a Module, whichever executor runs it."""
 
 from __future__ import annotations
 
+from copy import copy
+from functools import partial
+
 from pyrtmod.dso.library import library_on
-from pyrtmod.errors import did_you_mean
+from pyrtmod.errors import ClosedError, printable
 from pyrtmod.function import Function
-from pyrtmod.module import NativeModule
-from pyrtmod.tvm.kernel import ModelScope
+from pyrtmod.module import NativeModule, imports_of
+from pyrtmod.tvm.kernel import Kernel
+from pyrtmod.tvm.profile import record, timed
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    import inspect
     from collections.abc import Callable, Iterable, Mapping, Sequence
     from typing import Any
 
+    from pyrtmod.arrays.driver import Driver
+    from pyrtmod.module import Module
     from pyrtmod.tvm.embedded import LoadContext
+    from pyrtmod.tvm.profile import Profile
+    from pyrtmod.tvm.signature import Signature
 
-_NAMES_SHOWN = 6
+
+class Executor:
+    """Runs a model's functions. It alone holds the model's memory, so `close` frees that at once.
+
+    Its methods take a function's name, and all of its inputs in order.
+    """
+
+    def __init__(self, context: LoadContext, signatures: Mapping[str, Signature]) -> None:
+        self.context = context
+        self.signatures = signatures
+        self.imports: Sequence[Module] = ()  # where its kernels are
+
+    def link(self, name: str) -> None:
+        """Find all that the function calls, or raise NotFoundError."""
+        raise NotImplementedError
+
+    def obstacle(self, name: str) -> str | None:
+        """Why the function cannot run, if it cannot. The library need not be open."""
+        raise NotImplementedError
+
+    def run(self, name: str, inputs: Sequence[Any], is_timed: bool = False) -> Any:
+        """With `is_timed`, its kernels are those of `timed_kernel`."""
+        raise NotImplementedError
+
+    def bind(self, name: str, inputs: Sequence[Any]) -> Sequence[Any]:
+        """The inputs converted for many runs, as views and never as copies."""
+        raise NotImplementedError
+
+    def close(self) -> None:
+        raise NotImplementedError
+
+    def closed_error(self) -> ClosedError:
+        library_handle = self.context.library_handle
+        return ClosedError(f"{printable(library_handle.path) if library_handle else 'the model'} is closed")
+
+    def not_imported(self, names: Iterable[str]) -> set[str]:
+        return {name for name in names if not any(name in module for module in self.imports)}
+
+
+class ModelFunction(Function):
+    """A function of a model. Call it with its inputs, by position or by name."""
+
+    def __init__(self, executor: Executor, name: str) -> None:
+        signature, run = executor.signatures[name], executor.run
+        count = len(signature)
+
+        def call(*values: Any, **named: Any) -> Any:
+            if named or len(values) != count:
+                values = signature.in_order(name, values, named)
+            return run(name, values)
+
+        def bind(*values: Any) -> Callable[[], Any]:
+            return partial(run, name, executor.bind(name, signature.in_order(name, values, {})))
+
+        doc, policy = f"{name}{signature}", executor.context.policy
+        super().__init__(name, call, bind, doc, policy=policy, input_names=tuple(signature))
+        self._executor, self._signature = executor, signature
+
+    def profile(self, /, *inputs: Any, **named: Any) -> Profile:
+        """Run the function once, and give the calls, time and share of each kernel. It prints as a table.
+
+        Work that later calls do not repeat, such as linking, is left out. It raises what a call would.
+        """
+        values = self._signature.in_order(self.__name__, inputs, named)
+        return record(partial(self._executor.run, self.__name__, values, is_timed=True))
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        return self._signature.for_python()
 
 
 class ModelModule(NativeModule):
-    """`signatures` has each function's input names."""
+    """The functions of a model. Its kernels are in the modules that it imports."""
 
-    def __init__(self, context: LoadContext, signatures: Mapping[str, Sequence[str]], entry: str) -> None:
-        library_handle = context.library_handle
+    def __init__(self, executor: Executor, entry: str) -> None:
+        library_handle = executor.context.library_handle
         label, library = (library_handle.path, library_on(library_handle)) if library_handle else (None, None)
-        super().__init__(label, library, signatures, entry)
-        self.context = context
-        self.signatures = signatures
+        super().__init__(label, library, executor.signatures, entry)
+        self.executor = executor
+        executor.imports = imports_of(self)
 
     def has(self, name: str) -> bool:
-        return name in self.signatures
+        return name in self.executor.signatures
+
+    def make_function(self, name: str) -> Function:
+        self.executor.link(name)
+        return ModelFunction(self.executor, name)
 
     def obstacles(self) -> dict[str, str]:
-        return {name: reason for name in self.signatures if (reason := self.obstacle(name))}
+        return {name: reason for name in self.executor.signatures if (reason := self.executor.obstacle(name))}
 
-    def obstacle(self, name: str) -> str | None:
-        """Why the function `name` cannot run, if it cannot. The library need not be open."""
-        raise NotImplementedError
+    def close(self) -> None:
+        super().close()
+        self.executor.close()
 
-    def not_imported(self, names: Iterable[str]) -> set[str]:
-        return {name for name in names if not any(name in m for m in self.imported_modules)}
 
-    def function_of(
-        self, name: str, run: Callable[[Any], Any], prepare: Callable[[Sequence[Any]], list[Any]]
-    ) -> Function:
-        """`run` takes the inputs in order. `prepare` converts them once, for `bind`."""
-        library_handle, inputs = self.context.library_handle, tuple(self.signatures[name])
-        signature = f"{name}({', '.join(inputs)})"
-        brief = f"{name}({_some_of(inputs)})"
+def kernel_of(function: object) -> Kernel | None:
+    """The kernel behind `function`, if it is a native one that keeps none of its arguments."""
+    kernel = function.kernel if isinstance(function, Function) else None
+    return kernel if isinstance(kernel, Kernel) and not kernel.host.has_runtime else None
 
-        def call(*values: Any, **named: Any) -> Any:
-            if named or len(values) != len(inputs):
-                return as_one_call(library_handle, run, _in_order(brief, inputs, values, named))
-            return as_one_call(library_handle, run, values)
 
-        def bind(*values: Any) -> Callable[[], Any]:
-            prepared = as_one_call(library_handle, prepare, _in_order(brief, inputs, values, {}))
-            return lambda: as_one_call(library_handle, run, prepared)
-
-        return Function(name, call, bind, signature, policy=self.context.policy, input_names=inputs)
+def timed_kernel(name: str, function: Callable[..., Any], driver: Driver) -> Callable[..., Any]:
+    """`function` with a row in profiles. For a kernel, converting its arguments does not count."""
+    kernel = kernel_of(function)
+    if kernel is None:
+        return timed(name, function, driver)
+    kernel = copy(kernel)
+    kernel.native = timed(name, kernel.native, driver)
+    return kernel.as_function()
 
 
 def needing(names: Iterable[str]) -> str:
@@ -66,29 +141,3 @@ def needing(names: Iterable[str]) -> str:
         f"needs {', '.join(sorted(names))}, which neither the library nor the registry has; "
         "supply what is missing with register_func"
     )
-
-
-def _some_of(names: Sequence[str]) -> str:
-    """A model that takes its weights as inputs has hundreds."""
-    if len(names) <= _NAMES_SHOWN:
-        return ", ".join(names)
-    return f"{', '.join(names[: _NAMES_SHOWN - 1])} and {len(names) - _NAMES_SHOWN + 1} more"
-
-
-def _in_order(signature: str, input_names: Sequence[str], values: tuple[Any, ...], named: dict[str, Any]) -> list[Any]:
-    if len(values) > len(input_names):
-        raise TypeError(f"{signature} takes {len(input_names)} input(s), not {len(values)}")
-    rest = input_names[len(values) :]
-    for key in named:
-        if key not in input_names:
-            raise TypeError(f"{signature} has no input {key!r}{did_you_mean(key, input_names)}")
-        if key not in rest:
-            raise TypeError(f"{signature} got the input {key!r} twice")
-    if absent := [key for key in rest if key not in named]:
-        raise TypeError(f"{signature} is missing the input {_some_of([*map(repr, absent)])}")
-    return [*values, *(named[key] for key in rest)]
-
-
-def as_one_call(library_handle: Any, function: Callable[..., Any], *arguments: Any) -> Any:
-    with ModelScope(library_handle):
-        return function(*arguments)

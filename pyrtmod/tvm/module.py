@@ -35,7 +35,7 @@ class KernelModule(LibraryModule):
         if uses_runtime:
             from pyrtmod.tvm.ffi.objects import ObjectHost as host
         settings = CONVENTIONS[abi], policy, imports_of(self), calls_back or uses_runtime
-        self._host = self._device_host = host(*settings)
+        self.host = self._device_host = host(*settings)
         self._undefined = [symbol.name for symbol in file.tables.imports()]
 
     def attach(self, device_type: int, launches: dict[str, Callable[[int, int], None]]) -> None:
@@ -46,19 +46,19 @@ class KernelModule(LibraryModule):
 
         functions = filter(self.is_function.get, self.is_function)
         self._is_repeatable = all(map(STATELESS.fullmatch, [*self._undefined, *functions]))
-        self._host.launches = launches
-        self._device_host = copy(self._host)
+        self.host.launches = launches
+        self._device_host = copy(self.host)
         self._device_host.device_type = device_type
 
     def close(self) -> None:
         super().close()
-        self._host.clear_pools()
+        self.host.clear_pools()
 
     def make_undeclared(self, name: str) -> Function:
         doc_symbol = DOC_PREFIX + name
         doc = self._kernel(doc_symbol, doc_symbol).call() if self.is_function.get(doc_symbol) else None
         function = self._kernel(name, self._symbols.get(name, name)).as_function(doc)
-        if function.kernel.host is self._host or not self._is_repeatable:
+        if function.kernel.host is self.host or not self._is_repeatable:
             return function
         from pyrtmod.tvm.device_code import with_records
 
@@ -70,6 +70,6 @@ class KernelModule(LibraryModule):
     def _kernel(self, name: str, symbol: str) -> Kernel:
         # A library for a device has functions for the CPU too, such as those that compute shapes.
         # TVM names device code after the function that it was split from; the entry is an alias.
-        is_launcher = self._host.launches.keys() & {f"{name}_kernel", f"{name}_kernel_1"}
-        host = self._device_host if is_launcher or name == self.entry_name else self._host
+        is_launcher = self.host.launches.keys() & {f"{name}_kernel", f"{name}_kernel_1"}
+        host = self._device_host if is_launcher or name == self.entry_name else self.host
         return Kernel(host, name, self.address_of(symbol), self.library_handle)

@@ -1,26 +1,32 @@
-"""How values enter and leave a model."""
+"""How Python's values enter a model: as its inputs, or as the results of what it calls."""
 
 from __future__ import annotations
 
+import struct
 import weakref
 
 from pyrtmod.arrays.allocator import ALIGNMENT
-from pyrtmod.arrays.driver import HOST
-from pyrtmod.arrays.dtypes import Device, plain_scalar
+from pyrtmod.arrays.buffers import bytes_at
+from pyrtmod.arrays.driver import HOST, Driver
+from pyrtmod.arrays.dtypes import BFLOAT, FLOAT, DataType, Device, plain_scalar
 from pyrtmod.arrays.pool import Storage
 from pyrtmod.arrays.staging import Policy, Staging
-from pyrtmod.arrays.tensor import Tensor, as_tensor, copy_of
+from pyrtmod.arrays.tensor import Tensor, allocate, as_tensor, moved
 from pyrtmod.errors import warn
 from pyrtmod.tvm.conventions import require_fits_word
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Iterable
     from typing import Any
 
 
 _LARGE_BYTES = 1 << 20
 _TIMES_BEFORE_WARNING = 4
+_FORMATS = {
+    "bool": "<?", "int8": "<b", "int16": "<h", "int32": "<i", "int64": "<q", "uint8": "<B", "uint16": "<H",
+    "uint32": "<I", "uint64": "<Q", "float16": "<e", "bfloat16": "<f", "float32": "<f", "float64": "<d",
+}  # fmt: skip
 
 
 class _Repeats:
@@ -79,20 +85,37 @@ def entering(value: Any, staging: Staging | None = None, label: str = "") -> Any
     return admitted
 
 
-def leaving(value: Any, inputs: Sequence[Any]) -> Any:
-    """A result that shares memory with no input and no weight."""
-    if type(value) is tuple:
-        return tuple(leaving(item, inputs) for item in value)
-    if type(value) is not Tensor or (type(value.owner) is Storage and not _is_among(value, inputs)):
-        return value
-    return copy_of(value)
-
-
-def _is_among(tensor: Tensor, values: Sequence[Any]) -> bool:
+def share(values: Iterable[Any]) -> None:
+    """Python is given these, and may keep them. The compiler takes it that nobody does, and reuses their storage."""
     for value in values:
-        if type(value) is Tensor:
-            if value.owner is tensor.owner:
-                return True
-        elif type(value) is tuple and _is_among(tensor, value):
-            return True
-    return False
+        if type(value) is tuple:
+            share(value)
+        elif type(value) is Tensor and type(value.owner) is Storage:
+            value.owner.is_shared = True
+
+
+def is_number(value: object) -> bool:
+    return isinstance(plain_scalar(value), (int, float))
+
+
+def scalar_tensor(number: Any, dtype: DataType, alignment: int = ALIGNMENT, driver: Driver = HOST) -> Tensor:
+    """A 0-d tensor of a Python or NumPy number. A float is rounded to the dtype, but never to an integer."""
+    number = plain_scalar(number)
+    if dtype not in _FORMATS:
+        raise TypeError(f"expected a 0-d array of {dtype}, not {type(number).__name__}")
+    is_real = dtype.code in (FLOAT, BFLOAT)
+    if not isinstance(number, bool if dtype == "bool" else (int, float) if is_real else int):
+        raise TypeError(f"expected {dtype}, not the {type(number).__name__} {number}")
+    try:
+        data = struct.pack(_FORMATS[dtype], number)
+    except (struct.error, OverflowError):
+        raise OverflowError(f"{number} does not fit in {dtype}") from None
+    tensor = allocate((), dtype, alignment)
+    bytes_at(tensor.address, tensor.nbytes)[:] = _to_bfloat16(data) if dtype.code == BFLOAT else data
+    return moved(tensor, driver)
+
+
+def _to_bfloat16(float32: bytes) -> bytes:
+    """Its upper half, rounded to the nearest and on a tie to the even."""
+    bits = int.from_bytes(float32, "little")
+    return ((bits + 0x7FFF + (bits >> 16 & 1) >> 16) & 0xFFFF).to_bytes(2, "little")

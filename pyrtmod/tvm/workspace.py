@@ -16,6 +16,7 @@ from pyrtmod.errors import CallError
 from pyrtmod.process.call_state import CallScope, native_entry, thread
 from pyrtmod.process.signals import uninterrupted_entry
 from pyrtmod.tvm.callbacks import report
+from pyrtmod.tvm.device_workspace import take_workspace
 from pyrtmod.tvm.host import current_host
 
 TYPE_CHECKING = False
@@ -75,4 +76,4 @@ def _from_pool(device: Device, size: int) -> Storage:
         raise CallError(f"the kernel wants memory on device type {device[0]}: {error}") from None
     host = current_host()
     host.last_service = object()
-    return host.pool_on(driver).take(size)
+    return take_workspace(host.pool_on(driver), size)

@@ -18,7 +18,7 @@ from harness import ROOT
 GROUPS = (
     "plain_c.start", "kernels.start", "plain_c.opening", "plain_c.calls", "kernels.calls",
     "kernels.sizes", "kernels.parallel", "plain_c.isolated", "scaling.growth",
-    "headers.reading", "headers.calls", "models.small", "language.tiny", "models.resnet",
+    "headers.reading", "headers.calls", "models.small", "models.control_flow", "language.tiny", "models.resnet",
     "models.sentences", "language.decoding", "devices.launches", "large_library.loading",
 )  # fmt: skip
 

@@ -4,16 +4,16 @@ import numpy as np
 
 import pyrtmod
 from harness import process, race, row
-from subjects import WITHOUT_EXTRAS, minilm, own_copy, small_model
+from subjects import WITHOUT_EXTRAS, minilm, own_copy, small_model, vm_model
 
 
-def _contenders(path, inputs):
+def _contenders(path, inputs, name="main"):
     """Each runtime gets its own kind of tensor."""
     import tvm
     from tvm.runtime.vm import VirtualMachine
 
-    ours = pyrtmod.load_module(own_copy(path))["main"]
-    theirs = VirtualMachine(tvm.runtime.load_module(own_copy(path)), tvm.cpu())["main"]
+    ours = pyrtmod.load_module(own_copy(path))[name]
+    theirs = VirtualMachine(tvm.runtime.load_module(own_copy(path)), tvm.cpu())[name]
     our_inputs, their_inputs = ([*map(m.tensor, inputs)] for m in (pyrtmod, tvm.runtime))
     return {"pyrtmod": lambda: ours(*our_inputs), "TVM": lambda: theirs(*their_inputs)}, ours
 
@@ -33,6 +33,18 @@ def small(folder):
     unaligned = pyrtmod.empty(array.size + 4).numpy()[4:].reshape(array.shape)
     contenders["pyrtmod"] = lambda: main(unaligned)
     row("the same on a NumPy array that needs staging", race(contenders))
+
+
+def control_flow(folder):
+    import tvm
+
+    for name in ("demo.borrow", "get_item", "set_item"):  # TVM links every function at once
+        tvm.register_global_func(name, print)
+    path, state = vm_model(folder), np.linspace(-1, 1, 16, dtype="float32")[None]
+    row("two dense layers of width 16, with a branch on their sum", race(_contenders(path, [state], "branch")[0]))
+    for steps in (10, 1000):
+        contenders, _ = _contenders(path, [state, np.array(steps, "int32")], "recur")
+        row(f"a dense layer of width 16 in a loop of {steps:,} steps", race(contenders))
 
 
 def resnet(folder):

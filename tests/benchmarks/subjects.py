@@ -49,6 +49,10 @@ def small_model(folder, name):
     return _compiled(folder / f"{name}.so", "compile_small.py", name)
 
 
+def vm_model(folder):
+    return _compiled(folder / "bytecode.so", "compile_vm.py")
+
+
 def _compile_kernels(folder):
     import tvm
     from tvm import te

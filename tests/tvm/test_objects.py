@@ -5,11 +5,13 @@ import sys
 from pathlib import Path
 
 import pytest
+from tvm_builds import WITHOUT_TORCH, built_with_tvm_ffi
 
-from support import FIXTURES, build, child, need, unavailable
+from support import child, need, unavailable
 
 pytestmark = [pytest.mark.linux, pytest.mark.peers]
-PRELUDE = """
+PRELUDE = f"""
+    {WITHOUT_TORCH}
     import copy, pickle, pydoc, signal, numpy as np, pytest
     from pyrtmod import get_object_type
 """
@@ -21,12 +23,9 @@ LOAD = """
 
 
 @pytest.fixture(scope="module")
-def classes(tmp_path_factory):
+def classes():
     """Built against the oldest headers, which every later runtime supports."""
-    wheel = wheel_of(oldest_python())
-    flags = ["-std=c++17", "-O0", f"-I{wheel}/include", f"-L{wheel}/lib", "-ltvm_ffi"]
-    target = tmp_path_factory.mktemp("classes") / "classes.so"
-    return build["compile_library"](FIXTURES / "tvm" / "classes.cc", target, *flags)
+    return built_with_tvm_ffi(wheel_of(oldest_python()), "classes.cc")
 
 
 def oldest_python():

@@ -1,7 +1,6 @@
 """A model's later runs replay its kernel calls, and must behave as the first ones do."""
 
 import gc
-import json
 import shutil
 import signal
 import weakref
@@ -12,9 +11,7 @@ import pytest
 from tvm_builds import built_by_tvm
 
 import pyrtmod
-from pyrtmod.arrays.memory import mapped_files
 from pyrtmod.tvm.relax import replay
-from pyrtmod.tvm.relax.bytecode import Routine
 from support import is_mapped, need, usage
 
 pytestmark = [pytest.mark.linux, pytest.mark.peers]
@@ -44,7 +41,7 @@ def test_small_models_are_replayed_and_match_the_interpreter_and_tvm(monkeypatch
             patch.setattr(replay, "RUNS_BEFORE_REPLAY", len(inputs))
             interpreted = [main(x) for x in inputs]
         with monkeypatch.context() as patch, ThreadPoolExecutor(4) as threads:
-            patch.delattr(Routine, "__call__")
+            patch.delattr(replay, "interpret")
             replayed = [main(inputs[0]), *threads.map(main, inputs[1:])]
         assert np.array_equal(replayed[0], recorded["output"])
         assert all(map(np.array_equal, replayed, interpreted))
@@ -85,25 +82,6 @@ def test_writes_to_an_input_reach_it(model, offset):
     x = pyrtmod.empty(5).numpy()[offset : offset + 4]
     assert [model["in_place"](x).numpy()[0] for _ in range(6)] == [3, 6, 9, 12, 15, 18]
     assert x.tolist() == [6] * 4
-
-
-def test_weights_in_use_are_gathered_and_a_sparse_table_is_not_read(model, tmp_path):
-    header = json.dumps({"w": {"dtype": "U8", "shape": [128 << 20], "data_offsets": [0, 128 << 20]}}).encode()
-    weights = {}
-    for name in ("dense", "sparse"):
-        with open(tmp_path / name, "wb") as file:
-            file.write((504).to_bytes(8, "little") + header.ljust(504))
-            file.truncate(512 + (128 << 20))
-        weights[name] = pyrtmod.load_params(tmp_path / name)["w"]
-    dense, sparse = (weight.numpy() for weight in weights.values())
-    dense[5 << 20] = 7
-    assert dense.sum() == 7 and not sparse[:: 32 << 20].any()
-    before = usage()[-1]
-    for x in RUNS:
-        model["views"](x)
-    assert usage()[-1] - before < 32 << 20
-    assert [weakref.ref(weight.owner.obj) in mapped_files for weight in weights.values()] == [False, True]
-    assert dense.sum() == 7 and not pyrtmod.load_params(tmp_path / "dense")["w"].numpy().any()
 
 
 def test_shapes_that_depend_on_data(model):

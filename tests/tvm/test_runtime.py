@@ -3,12 +3,14 @@
 import shutil
 
 import pytest
+from tvm_builds import WITHOUT_TORCH, built_with_tvm_ffi
 
 import pyrtmod
-from support import FIXTURES, build, child, need
+from support import child, need
 
 pytestmark = [pytest.mark.linux, pytest.mark.peers]
-PRELUDE = """
+PRELUDE = f"""
+    {WITHOUT_TORCH}
     import numpy as np, pytest, threading, weakref
     from pyrtmod import get_global_func as get, register_func
     from support import assert_flat, is_mapped
@@ -21,21 +23,11 @@ def wheel():
 
 
 @pytest.fixture(scope="module")
-def libraries(wheel, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("objects")
-    flags = [
-        "-std=c++17",
-        "-O0",
-        "-fno-gnu-unique",
-        "-fvisibility=hidden",
-        f"-I{wheel}/include",
-        f"-L{wheel}/lib",
-        "-ltvm_ffi",
-    ]
-    source = FIXTURES / "tvm" / "objects.cc"
+def libraries(wheel):
+    flags = "-fno-gnu-unique", "-fvisibility=hidden"
     return {
-        "objects": build["compile_library"](source, folder / "objects.so", *flags),
-        "registering": build["compile_library"](source, folder / "registering.so", "-DREGISTER", *flags),
+        "objects": built_with_tvm_ffi(wheel, "objects.cc", *flags),
+        "registering": built_with_tvm_ffi(wheel, "objects.cc", "-DREGISTER", *flags),
         "testing": wheel / "lib" / "libtvm_ffi_testing.so",
     }
 

@@ -2,47 +2,31 @@
 
 import shutil
 import signal
+from pathlib import Path
 
 import pytest
+from tvm_builds import WITHOUT_TORCH, built_with_tvm_ffi
 
-from support import build, child, need, run, script
+from support import child, need, run, script
 
 pytestmark = [pytest.mark.linux, pytest.mark.peers]
-SOURCE = """
-#include <tvm/ffi/function.h>
-#include <tvm/ffi/reflection/registry.h>
-TVM_FFI_STATIC_INIT_BLOCK() {
-  tvm::ffi::reflection::GlobalDef().def(NAME, [] {
-#ifdef CALLS
-    return tvm::ffi::Function::GetGlobalRequired(CALLS)().cast<int>() + 1;
-#else
-    return 1;
-#endif
-  });
-}
-static int zero() { return 0; }
-#define EXPORT_AS(name) TVM_FFI_DLL_EXPORT_TYPED_FUNC(name, zero)
-EXPORT_AS(EXPORT);
-"""
 
 
 @pytest.fixture(scope="module")
 def libraries(tmp_path_factory):
     wheel, folder = need("tvm_ffi"), tmp_path_factory.mktemp("taken")
-    (folder / "source.cc").write_text(SOURCE)
-    common = "-std=c++17", "-O0", "-fvisibility=hidden", f"-I{wheel}/include", f"-L{wheel}/lib"
     definitions = {"base": ['-DNAME="demo.base"'], "client": ['-DNAME="demo.client"', '-DCALLS="demo.base"']}
     paths = {}
     for name, flags in definitions.items():
-        flags = *common, *flags, f"-DEXPORT={name}", "-ltvm_ffi"
-        paths[name] = build["compile_library"](folder / "source.cc", folder / f"{name}.so", *flags)
+        built = built_with_tvm_ffi(wheel, "registers.cc", "-fvisibility=hidden", *flags, f"-DEXPORT={name}")
+        paths[name] = Path(shutil.copy(built, folder / f"{name}.so"))
         paths[f"{name}_copy"] = folder / f"{name}_copy.so"
         shutil.copy(paths[name], paths[f"{name}_copy"])
     return paths
 
 
 def test_tvm_ffi_itself_aborts(libraries):
-    code = "import tvm_ffi; tvm_ffi.load_module(base), tvm_ffi.load_module(base_copy)"
+    code = f"{WITHOUT_TORCH}; import tvm_ffi; tvm_ffi.load_module(base), tvm_ffi.load_module(base_copy)"
     assert run("-c", script(code, **libraries)).returncode == -signal.SIGABRT
 
 
@@ -50,6 +34,7 @@ def test_tvm_ffi_itself_aborts(libraries):
 def test_a_taken_name_is_refused_and_a_used_one_is_not(libraries, first):
     code = """
         import pytest
+        sys.modules["torch"] = None
         def refused(path, name, **options):
             with pytest.raises(pyrtmod.LoadError, match=f"taken.*: '{name}'\\n") as caught:
                 pyrtmod.load_module(path, **options)

@@ -5,14 +5,12 @@ from __future__ import annotations
 from pyrtmod import registry
 from pyrtmod.arrays.allocator import release_idle
 from pyrtmod.tvm.builtins.table import Table, tensor_for
-from pyrtmod.tvm.values import entering
+from pyrtmod.tvm.values import entering, share
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
-
-    from pyrtmod.arrays.pool import StoragePool
 
 TABLE = Table()
 _functions: dict[str, Callable[..., Any]] = {}
@@ -32,7 +30,7 @@ def make_closure(function: Callable[..., Any], *captured: Any) -> Callable[..., 
 
 
 @TABLE.builtin
-def invoke_closure(pool: StoragePool, function: Callable[..., Any], *arguments: Any) -> Any:
+def invoke_closure(context: object, function: Callable[..., Any], *arguments: Any) -> Any:
     return entering(function(*arguments))
 
 
@@ -60,11 +58,13 @@ def clear_py_func_registry() -> None:
 
 @TABLE.builtin
 def call_py_func(call: tuple[str, tuple[Any, ...]]) -> Any:
+    share(call[1])
     return entering(get_py_func(call[0])(*call[1]))
 
 
 @TABLE.builtin
 def invoke_debug_func(effect: None, name: str, line: str, *arguments: Any) -> None:
+    share(arguments)
     registry.get_global_func(name)(line, *arguments)
 
 

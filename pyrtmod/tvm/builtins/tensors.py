@@ -10,7 +10,6 @@ import ctypes
 import struct
 
 from pyrtmod.arrays import dtypes
-from pyrtmod.arrays.allocator import ALIGNMENT
 from pyrtmod.arrays.buffers import bytes_at
 from pyrtmod.arrays.driver import HOST, driver_for
 from pyrtmod.arrays.dtypes import DataType, Device
@@ -28,17 +27,38 @@ Shape = tuple[int, ...]
 TABLE = Table()
 CHECKS = Table()
 _EQUALS_CONSTANT, _STORE, _IGNORE, _EQUALS_STORED = range(4)
+_MAX_ALIGNMENT = 4096
 _INTEGER_FORMATS = {1: "b", 2: "h", 4: "i", 8: "q"}
 
 
+class Allocators(dict[int, StoragePool]):
+    """The context that a model gives its builtins: a pool for each index of a device. Any other is the CPU."""
+
+    def __init__(self, pools: dict[int, StoragePool], host_pool: StoragePool) -> None:
+        super().__init__(pools)
+        self._host_pool = host_pool
+
+    def __missing__(self, index: int) -> StoragePool:
+        return self._host_pool
+
+
+class StorageTooSmall(CallError):
+    """A model's storage has the size for its upper bounds, and nothing else checks those."""
+
+
+def error_context(where: str) -> dict[str, str]:
+    """The fields of "ErrorContext(fn=main, loc=param[0], param=x, annotation=A)"."""
+    head, _, annotation = where.strip().removeprefix("ErrorContext(").removesuffix(")").partition("annotation=")
+    return dict(field.strip().partition("=")[::2] for field in head.split(",")) | {"annotation": annotation}
+
+
 def located(where: str | None, complaint: str) -> str:
-    """Turn "ErrorContext(fn=main, loc=param[0], param=x, annotation=A)" into plain words."""
+    """The complaint, with its context in plain words."""
     text = (where or "").strip()
-    head, _, annotation = text.removeprefix("ErrorContext(").removesuffix(")").partition("annotation=")
-    fields = dict(field.strip().partition("=")[::2] for field in head.split(","))
+    fields = error_context(text)
     if "fn" in fields and "param" in fields:
         label = f"{fields['fn']}() input {fields['param']!r}"
-        return f"{label}: {complaint}; it is declared as {annotation}"
+        return f"{label}: {complaint}; it is declared as {fields['annotation']}"
     return f"{complaint} ({text})" if text else complaint
 
 
@@ -90,7 +110,7 @@ def check_string_info(value: Any, where: str | None) -> None:
 
 
 @TABLE.builtin
-def alloc_shape_heap(pool: StoragePool, size: int) -> Tensor:
+def alloc_shape_heap(context: Allocators, size: int) -> Tensor:
     return empty(size, "int64")
 
 
@@ -162,20 +182,24 @@ def read_if_cond(condition: Any) -> bool:
 
 
 @TABLE.builtin
-def alloc_storage(pool: StoragePool, shape: Shape, device: int, dtype: DataType, *scope: str) -> Storage:
-    """As in TVM, device 0 is the model's own. After it comes the CPU, which is also -1."""
-    if device > (0 if pool.driver is HOST else 1):
-        raise CallError(f"the model allocates on its device {device}; only one device is supported")
-    if device and pool.driver is not HOST:
-        pool = StoragePool(ALIGNMENT, 0)
-    return pool.take(size_of(shape, dtype))
+def alloc_storage(context: Allocators, shape: Shape, device: int, dtype: DataType, *scope: str) -> Storage:
+    return context[device].take(size_of(shape, dtype))
+
+
+def pool_like(storage: Storage) -> StoragePool:
+    """One that keeps nothing, for memory that is as well aligned and on the same device."""
+    return StoragePool(min(storage.address & -storage.address, _MAX_ALIGNMENT), 0, storage.driver)
 
 
 @TABLE.builtin
 def alloc_tensor(storage: Storage, offset: int, shape: Shape, dtype: DataType, *scope: str) -> Tensor:
+    if storage.is_shared:
+        storage = pool_like(storage).take(storage.size)
     tensor = view(storage, storage.address, shape, dtype, None, False, storage.driver, offset)
     if not 0 <= offset <= storage.size - tensor.nbytes:
-        raise CallError(f"the model places {tensor!r} outside its storage of {storage.size} bytes")
+        raise StorageTooSmall(
+            f"a {dtype}{list(shape)} takes {tensor.nbytes} bytes, and its storage has {storage.size - offset}"
+        )
     return tensor
 
 

@@ -1,198 +1,135 @@
-"""Link and run the functions of a Relax executable."""
+"""The virtual machine: a Relax executable with its memory, and its functions linked for each device."""
 
 from __future__ import annotations
 
-from functools import cache, partial
-
 from pyrtmod import registry
-from pyrtmod.arrays.driver import HOST, Driver
+from pyrtmod.arrays.driver import HOST
 from pyrtmod.arrays.dtypes import CPU
 from pyrtmod.arrays.pool import StoragePool
-from pyrtmod.arrays.staging import Staging
-from pyrtmod.arrays.tensor import Tensor, moved
-from pyrtmod.errors import ARGUMENT_ERRORS, NotFoundError, in_context
-from pyrtmod.function import Function
 from pyrtmod.module import find_in
-from pyrtmod.tvm import builtins
-from pyrtmod.tvm.builtins.control import invoke_closure
-from pyrtmod.tvm.builtins.tensors import UNREGISTERED
-from pyrtmod.tvm.codec import call_on_cpu, driver_among
+from pyrtmod.tvm.builtins.tensors import UNREGISTERED, Allocators, StorageTooSmall
+from pyrtmod.tvm.codec import driver_among
 from pyrtmod.tvm.embedded import context_of
-from pyrtmod.tvm.model import ModelModule, needing
-from pyrtmod.tvm.relax import bytecode
-from pyrtmod.tvm.relax.bytecode import INVOKE, ByName, Routine, fetcher
-from pyrtmod.tvm.relax.replay import Replays
-from pyrtmod.tvm.values import entering, leaving
+from pyrtmod.tvm.kernel import ModelScope
+from pyrtmod.tvm.model import Executor, ModelModule, kernel_of, needing
+from pyrtmod.tvm.profile import untimed
+from pyrtmod.tvm.relax.boundary import Inputs, leaving
+from pyrtmod.tvm.relax.compiled import CompiledFunctions
+from pyrtmod.tvm.relax.executable import COMPILED, EXTERNAL, Executable
+from pyrtmod.tvm.relax.functions import moved_to
+from pyrtmod.tvm.relax.linker import Linker
+from pyrtmod.tvm.relax.replay import NOT_RUN, Replays
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
+    from collections.abc import Sequence
     from typing import Any
 
+    from pyrtmod.arrays.driver import Driver
     from pyrtmod.tvm.embedded import LoadContext
-    from pyrtmod.tvm.relax.bytecode import FunctionInfo, Operand
     from pyrtmod.tvm.serialization import Stream
 
-    Entry = Callable[[Sequence[Any]], Any]  # takes a function's inputs
+    Program = tuple[Inputs, Replays | CompiledFunctions, list[Any]]  # the last is its constants
 
-_SCRATCH_BYTES = 2 << 30  # kept between calls, at most
-_COMPILED = "was built with exec_mode='compiled', which needs TVM's own runtime; export it with the default, 'bytecode'"
-
-
-def load_executable(stream: Stream) -> RelaxModule:
-    """The loader `runtime.module.loadbinary_relax.VMExecutable`."""
-    return RelaxModule(context_of(stream), bytecode.Executable(stream, context_of(stream).outline))
+_SCRATCH_BYTES = 2 << 30  # kept between calls on each device, at most
 
 
-class RelaxModule(ModelModule):
-    def __init__(self, context: LoadContext, executable: bytecode.Executable) -> None:
-        self._executable = executable
-        self._constants: dict[Driver, Sequence[Any]] = {}
-        self._indices = {f.name: i for i, f in enumerate(executable.functions) if f.kind != bytecode.EXTERNAL}
-        inputs = {name: _input_names(executable.functions[i]) for name, i in self._indices.items()}
-        super().__init__(context, inputs, "main")
+class _Loaded:
+    """All that a model holds in memory. A run that has begun keeps what it needs."""
 
-    def close(self) -> None:
-        super().close()
-        vars(self).pop("_executable", None)  # the weights
-        self._constants.clear()
+    def __init__(self, executable: Executable) -> None:
+        self.executable = executable
+        self.pools: dict[Driver, StoragePool] = {}
+        self.constants: dict[Driver, list[Any]] = {}
+        self.programs: dict[tuple[str, Driver, bool], Program] = {}  # by function, device and timing
 
-    def make_function(self, name: str) -> Function:
-        link, device_type = cache(partial(self._link, name)), self.context.device_type
-        on_cpu = link(HOST)  # which says now what is missing
-        if device_type == CPU:
-            return self.function_of(name, *on_cpu)
-        return self.function_of(
-            name,
-            lambda inputs: link(driver_among(inputs, device_type))[0](inputs),
-            lambda inputs: link(driver_among(inputs, device_type))[1](inputs),
-        )
 
-    def _link(self, name: str, driver: Driver) -> tuple[Entry, Entry]:
-        """The function's `run` and `prepare` on one device."""
-        self.require_open()
-        policy, names = self.context.policy, self.signatures[name]
-        pool = StoragePool(policy.alignment, _SCRATCH_BYTES, driver)
-        execute = Replays(self._link_reachable(self._indices[name], pool)).run
-        labels = [f"{name}() input {input_name!r}" for input_name in names]
+class VirtualMachine(Executor):
+    """A function runs on the device of its first input that is on one, or else on the first of the model's kind."""
 
-        def admit(inputs: Sequence[Any], staging: Staging) -> list[Any]:
-            admitted = []
-            for label, value in zip(labels, inputs, strict=True):
-                try:
-                    admitted.append(entering(value, staging, label))
-                except ARGUMENT_ERRORS as error:
-                    raise in_context(error, label) from None
-            return admitted
+    def __init__(self, context: LoadContext, executable: Executable) -> None:
+        super().__init__(context, executable.signatures())
+        self._loaded: _Loaded | None = _Loaded(executable)
 
-        def run(inputs: Sequence[Any]) -> Any:
-            staging = Staging(policy, pool)
-            admitted = admit(inputs, staging)
-            result = leaving(execute(admitted), admitted)
-            staging.finish()
-            return result
-
-        def prepare(inputs: Sequence[Any]) -> list[Any]:
-            return admit(inputs, Staging(policy.without_copies(), pool))
-
-        return run, prepare
+    def link(self, name: str) -> None:
+        self._program(name, HOST, False)
 
     def obstacle(self, name: str) -> str | None:
-        functions = [self._executable.functions[i] for i in self._reachable(self._indices[name])]
-        if any(function.kind == bytecode.COMPILED for function in functions):
-            return _COMPILED
-        called = {f.name for f in functions if f.kind == bytecode.EXTERNAL} - UNREGISTERED.keys()
+        executable = self._require_loaded().executable
+        reached = (executable.functions[index] for index in executable.reachable(executable.index_of(name)))
+        called = {info.name for info in reached if info.kind == EXTERNAL} - UNREGISTERED.keys()
         absent = self.not_imported(called).difference(registry.list_global_func_names())
         return needing(absent) if absent else None
 
-    def _reachable(self, root: int) -> list[int]:
-        reachable, seen = [root], {root}
-        for index in reachable:
-            for opcode, target, operands, _ in self._executable.functions[index].code:
-                used = [value for kind, value in operands if kind == bytecode.FUNCTION]
-                if opcode == bytecode.CALL:
-                    used.append(target)
-                reachable += set(used) - seen
-                seen.update(reachable[len(seen) :])
-        return reachable
+    def run(self, name: str, inputs: Sequence[Any], is_timed: bool = False) -> Any:
+        context, loaded = self.context, self._loaded
+        driver = HOST if context.device_type == CPU else driver_among(inputs, context.device_type)
+        program = loaded.programs.get((name, driver, is_timed)) if loaded else None
+        boundary, code, constants = program or untimed(self._program, name, driver, is_timed)
+        scope = ModelScope(context.library_handle, context.host)
+        with scope:
+            try:
+                scope.given = inputs, constants
+                result = code.rerun(scope, inputs)
+                if result is not NOT_RUN:
+                    return leaving(result, inputs)
+                inputs, stagings = boundary.admit(inputs, context.policy)
+                scope.given = inputs, constants
+                result = leaving(code.run(scope, inputs), inputs)
+            except StorageTooSmall as shortage:
+                raise boundary.past_upper_bound(inputs, shortage) from None
+        for staging in stagings:
+            staging.finish()
+        return result
 
-    def _link_reachable(self, root: int, pool: StoragePool) -> Routine:
-        """Resolve all that `root` can call, so that nothing goes missing halfway through a run."""
-        functions = self._executable.functions
-        linked: dict[int, Any] = {}
-        for index in self._reachable(root):
-            info = functions[index]
-            if info.kind == bytecode.COMPILED:
-                raise NotFoundError(f"{info.name} {_COMPILED}")
-            is_own = info.kind == bytecode.BYTECODE
-            linked[index] = Routine(info) if is_own else self._external(info.name, pool.driver)
-        absent = [functions[index].name for index in linked if linked[index] is None]
-        if absent:
-            raise NotFoundError(f"{functions[root].name} {needing(absent)}")
-        for routine in linked.values():
-            if isinstance(routine, Routine):
-                self._assemble(routine, linked, pool)
-        entry: Routine = linked[root]
-        return entry
+    def bind(self, name: str, inputs: Sequence[Any]) -> Sequence[Any]:
+        device_type = self.context.device_type
+        boundary, _, _ = self._program(name, HOST if device_type == CPU else driver_among(inputs, device_type), False)
+        return boundary.admit(inputs, self.context.policy.without_copies())[0]
 
-    def _external(self, name: str, driver: Driver) -> Callable[..., Any] | None:
-        imported = find_in(self.imported_modules, name) if name else None
-        function = imported or (registry.get_global_func(name, allow_missing=True) if name else None)
-        if function is None:
-            return UNREGISTERED.get(name)
-        if function is builtins.TABLE.get(name):
-            return builtins.DIRECT[name]
-        if isinstance(imported, Function):
-            return imported
-        if driver is HOST or isinstance(function, Function) or name.startswith("vm.builtin."):
-            return ByName(name, imported)
-        return partial(_call_on_cpu, ByName(name, imported), driver)
+    def close(self) -> None:
+        loaded, self._loaded = self._loaded, None
+        if loaded is not None:
+            loaded.programs.clear()
+            for pool in list(loaded.pools.values()):
+                pool.clear()  # a result refers to the idle blocks that it would join
 
-    def _assemble(self, routine: Routine, linked: dict[int, Any], pool: StoragePool) -> None:
-        if pool.driver not in self._constants:
-            self._constants[pool.driver] = _moved(tuple(self._executable.constants), pool.driver)
-        frame, constants = routine.frame, self._constants[pool.driver]
-        literals: dict[Operand, int] = {}
+    def _require_loaded(self) -> _Loaded:
+        loaded = self._loaded
+        if loaded is None:
+            raise self.closed_error()
+        return loaded
 
-        def place(operand: Operand) -> int:
-            kind, value = operand
-            if kind == bytecode.REGISTER:
-                return value
-            if operand not in literals:
-                literals[operand] = len(frame)
-                if kind in (bytecode.CONSTANT, bytecode.FUNCTION):
-                    frame.append((constants if kind == bytecode.CONSTANT else linked)[value])
-                else:
-                    frame.append({bytecode.IMMEDIATE: value, bytecode.CONTEXT: pool}.get(kind))
-            return literals[operand]
+    def _program(self, name: str, driver: Driver, is_timed: bool) -> Program:
+        loaded, key = self._require_loaded(), (name, driver, is_timed)
+        return loaded.programs.get(key) or loaded.programs.setdefault(key, self._link(loaded, *key))
 
-        for opcode, target, operands, destination in routine.info.code:
-            action: Any = opcode
-            if opcode == bytecode.CALL:
-                if type(linked[target]) is Routine:
-                    operands = ((bytecode.FUNCTION, target), *operands)
-                else:
-                    action = INVOKE if linked[target] is invoke_closure else linked[target]
-                target = routine.info.registers if destination is None else destination
-            routine.steps.append((action, fetcher([*map(place, operands)]), target))
+    def _link(self, loaded: _Loaded, name: str, driver: Driver, is_timed: bool) -> Program:
+        executable, policy = loaded.executable, self.context.policy
+        pool, host_pool = (
+            loaded.pools.setdefault(each, StoragePool(policy.alignment, _SCRATCH_BYTES, each))
+            for each in (driver, HOST)
+        )
+        indices = () if driver is HOST else executable.devices_used_by(self._is_for_device) or (0,)
+        allocators = Allocators(dict.fromkeys(indices, pool), host_pool)
+        first = allocators[0].driver  # as in TVM, constants lie there
+        if first not in loaded.constants:
+            loaded.constants[first] = [moved_to(first, constant) for constant in executable.constants]
+        linker = Linker(self, executable, allocators, loaded.constants[first], driver if is_timed else None)
+        boundary, index = Inputs(name, self.signatures[name], pool, host_pool), executable.index_of(name)
+        if executable.functions[index].kind == COMPILED:
+            return boundary, CompiledFunctions(linker, index), linker.constants
+        return boundary, Replays(*linker.routines(index), policy, is_eager=is_timed), linker.constants
+
+    def _is_for_device(self, name: str) -> bool:
+        kernel = kernel_of(find_in(self.imports, name)) if name else None
+        return kernel is not None and kernel.host.device_type != CPU
 
 
-def _call_on_cpu(callee: ByName, driver: Driver, *arguments: Any) -> Any:
-    """The result goes to the device of the first tensor, or else to the model's."""
-    driver = next((value.driver for value in arguments if type(value) is Tensor), driver)
-    return _moved(call_on_cpu(callee, *arguments), driver)
-
-
-def _moved(value: Any, driver: Driver) -> Any:
-    if type(value) is tuple:
-        return tuple(_moved(item, driver) for item in value)
-    return moved(value, driver) if type(value) is Tensor else value
-
-
-def _input_names(info: FunctionInfo) -> Sequence[str]:
-    if info.kind != bytecode.BYTECODE:
-        return info.input_names
-    return info.input_names or [f"arg{index}" for index in range(info.arity)]
+def load_executable(stream: Stream) -> ModelModule:
+    """The loader `runtime.module.loadbinary_relax.VMExecutable`."""
+    context = context_of(stream)
+    return ModelModule(VirtualMachine(context, Executable(stream, context.outline)), "main")
 
 
 LOADERS = {"runtime.module.loadbinary_relax.VMExecutable": load_executable}

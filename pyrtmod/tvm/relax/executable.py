@@ -1,15 +1,11 @@
-"""Relax bytecode: decoding and checking it, and its interpreter, whose own stack lets recursion go deep."""
+"""Read a Relax executable, and check that its bytecode stays within its own tables."""
 
 from __future__ import annotations
 
-from operator import itemgetter
-
-from pyrtmod import registry
 from pyrtmod.tvm import conventions as codes
-from pyrtmod.tvm.builtins.control import Closure, invoke_closure
-from pyrtmod.tvm.builtins.tensors import read_if_cond
+from pyrtmod.tvm.builtins.tensors import error_context
 from pyrtmod.tvm.serialization import RECOMPILE, Reader
-from pyrtmod.tvm.values import entering
+from pyrtmod.tvm.signature import Annotation, Signature
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,9 +18,6 @@ if TYPE_CHECKING:
     # Opcode, target (a function or an instruction), operands and destination register.
     Instruction = tuple[int, int, tuple[Operand, ...], int | None]
 
-    # A function to call or an opcode, what fetches the operands, and a register or a step.
-    Step = tuple[Any, Any, int]
-
 MAX_REGISTERS = 1 << 20
 MAX_FUNCTIONS = 1 << 20
 EXTERNAL, BYTECODE, COMPILED = range(3)
@@ -34,9 +27,12 @@ _MAGIC, _MAGIC_WITH_SCOPES = 0xD225DE2F4214151D, 0xD225DE2F4214151E
 _VERSION = "0.14"
 _VOID_REGISTER, _CONTEXT_REGISTER = 1 << 54, (1 << 54) + 1
 _VALUE_BITS = 56
+_PLACING = "vm.builtin.alloc_storage", "vm.builtin.alloc_tensor", "vm.builtin.reshape"
 
 
 class FunctionInfo:
+    """An entry of the table of functions: one that is called by name, or the model's own."""
+
     def __init__(self, reader: Reader) -> None:
         (self.kind,) = reader.unpack("<i", "a function")
         self.name = reader.text("a function's name")
@@ -45,14 +41,21 @@ class FunctionInfo:
         self.code: list[Instruction] = []
         if self.kind not in (EXTERNAL, BYTECODE, COMPILED):
             raise reader.fail(f"{self.name} is of an unknown kind, {self.kind}")
-        if self.kind == BYTECODE:
-            if not 0 <= self.arity <= self.registers <= MAX_REGISTERS:
+        if self.kind != EXTERNAL:
+            needed = self.arity + (self.kind == COMPILED)  # its result follows its inputs
+            if not 0 <= self.arity <= needed <= self.registers <= MAX_REGISTERS:
                 raise reader.fail(f"{self.name} claims {self.arity} inputs and {self.registers} registers")
             if len(self.input_names) not in (0, self.arity) or self.arity > 1 << 16:
                 raise reader.fail(f"{self.name} has {len(self.input_names)} names for {self.arity} inputs")
 
+    def check_count(self, arguments: Sequence[Any]) -> None:
+        if len(arguments) != self.arity:
+            raise TypeError(f"{self.name}() takes {self.arity} input(s), not {len(arguments)}")
+
 
 class Executable:
+    """With `outline`, its constant tensors have no data."""
+
     def __init__(self, stream: Stream, outline: bool) -> None:
         self._reader = reader = Reader(stream, "its Relax bytecode", outline)
         magic = reader.integer("the header")
@@ -78,7 +81,63 @@ class Executable:
                 function.code = [self._instruction(function, i, at) for i, at in enumerate(own)]
                 if function.code[-1][0] != RETURN:
                     raise reader.fail(f"{function.name} does not end in a return")
+        if len({function.kind for function in self.own_functions()}) > 1:
+            raise reader.fail("it has both bytecode and compiled functions")
+        self._indices = {f.name: index for index, f in enumerate(self.functions) if f.kind != EXTERNAL}
         del self._reader, self._words
+
+    def own_functions(self) -> list[FunctionInfo]:
+        return [function for function in self.functions if function.kind != EXTERNAL]
+
+    def index_of(self, name: str) -> int:
+        return self._indices[name]
+
+    def signatures(self) -> dict[str, Signature]:
+        """The types are in the constants, as what the checks of inputs and results would say."""
+        declared: dict[str, dict[str, Annotation]] = {}
+        for constant in self.constants:
+            if type(constant) is str:
+                fields = error_context(constant)
+                if fields.keys() >= {"fn", "loc"}:
+                    declared.setdefault(fields["fn"], {})[fields["loc"]] = Annotation(fields["annotation"])
+        signatures = {}
+        for function in self.own_functions():
+            types, positions = declared.get(function.name, {}), range(function.arity)
+            names = function.input_names or [f"arg{index}" for index in positions]
+            inputs = {index: types[f"param[{index}]"] for index in positions if f"param[{index}]" in types}
+            signatures[function.name] = Signature(names, inputs, types.get("return"))
+        return signatures
+
+    def reachable(self, entry: int) -> list[int]:
+        """The functions that the bytecode of `entry` can call or refer to, and itself."""
+        reachable, seen = [entry], {entry}
+        for index in reachable:
+            for opcode, target, operands, _ in self.functions[index].code:
+                used = [value for kind, value in operands if kind == FUNCTION]
+                if opcode == CALL:
+                    used.append(target)
+                reachable += set(used) - seen
+                seen.update(reachable[len(seen) :])
+        return reachable
+
+    def devices_used_by(self, is_wanted: Callable[[str], bool]) -> set[int]:
+        """The indices of the devices whose storage is given to the kernels for which `is_wanted(name)` holds.
+
+        An executable numbers its devices, and leaves it to its user to say what they are.
+        """
+        found = set()
+        for function in self.functions:
+            device_of: dict[Operand, int] = {}
+            for opcode, target, operands, destination in function.code:
+                name = self.functions[target].name if opcode == CALL else ""
+                given = [device_of[operand] for operand in operands if operand in device_of]
+                if name == "vm.builtin.alloc_storage":
+                    given = [value for kind, value in operands[2:3] if kind == IMMEDIATE]
+                if name in _PLACING and given and destination is not None:
+                    device_of[REGISTER, destination] = given[0]
+                elif name and given and is_wanted(name):
+                    found.update(given)
+        return found
 
     def _constant(self) -> Any:
         reader = self._reader
@@ -139,79 +198,3 @@ def _split(word: int) -> Operand:
     """An operand's kind is its top byte, and the rest is its signed value."""
     sign = 1 << _VALUE_BITS - 1
     return word >> _VALUE_BITS & 0xFF, (word + sign) % (2 * sign) - sign
-
-
-MAX_DEPTH = 1_000_000
-INVOKE = 0  # like CALL, whose first operand is a Routine, but with invoke_closure's operands
-
-
-class ByName:
-    """A Python function. A registered one is looked up at each call, so that it can be replaced."""
-
-    def __init__(self, name: str, imported: Callable[..., Any] | None) -> None:
-        self.name, self._imported = name, imported
-
-    def current(self) -> Callable[..., Any]:
-        return self._imported or registry.get_global_func(self.name)
-
-    def __call__(self, *arguments: Any) -> Any:
-        return entering(self.current()(*arguments))
-
-
-def fetcher(places: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
-    """What takes the operands at `places` from a frame."""
-    if len(places) > 1:
-        return itemgetter(*places)
-    # With one index, itemgetter would return the item itself and not a sequence.
-    return itemgetter(slice(places[0], places[0] + 1) if places else slice(0))
-
-
-class Routine:
-    """A bytecode function. Its frame is the registers followed by every literal that it uses."""
-
-    def __init__(self, info: FunctionInfo) -> None:
-        self.info = info
-        self.frame: list[Any] = [None] * (info.registers + 1)  # the extra one takes unused results
-        self.steps: list[Step] = []
-
-    def frame_for(self, arguments: Sequence[Any]) -> list[Any]:
-        if len(arguments) != self.info.arity:
-            raise TypeError(f"{self.info.name}() takes {self.info.arity} input(s), not {len(arguments)}")
-        frame = self.frame.copy()
-        frame[: len(arguments)] = arguments
-        return frame
-
-    def __call__(self, *arguments: Any) -> Any:
-        frame, steps, position = self.frame_for(arguments), self.steps, 0
-        callers: list[tuple[list[Any], list[Step], int, int]] = []
-        while True:
-            action, operands, target = steps[position]
-            position += 1
-            if type(action) is not int:
-                frame[target] = action(*operands(frame))
-            elif action == RETURN:
-                if not callers:
-                    return operands(frame)[0]
-                (result,) = operands(frame)
-                frame, steps, position, target = callers.pop()
-                frame[target] = result
-                del result  # so that the model decides when its memory is free again
-            elif action in (GOTO, IF):
-                if action == GOTO or not read_if_cond(*operands(frame)):
-                    position = target
-            elif entered := _enter(operands(frame)[0 if action == CALL else 1 :]):
-                if len(callers) >= MAX_DEPTH:
-                    raise RecursionError(f"{self.info.name}() went {MAX_DEPTH} calls deep")
-                callers.append((frame, steps, position, target))
-                (frame, steps), position, entered = entered, 0, None
-            else:
-                frame[target] = invoke_closure(*operands(frame))
-
-
-def _enter(call: Sequence[Any]) -> tuple[list[Any], list[Step]] | None:
-    """The frame and steps for a function and its arguments, if that function is bytecode."""
-    function, *arguments = call
-    while type(function) is Closure:
-        arguments += function.captured
-        function = function.function
-    return (function.frame_for(arguments), function.steps) if type(function) is Routine else None
