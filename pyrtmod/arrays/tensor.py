@@ -333,17 +333,6 @@ def relocated(tensor: Tensor, owner: object, address: int) -> Tensor:
     return self
 
 
-def follower(tensor: Tensor, source: Tensor) -> Callable[[Tensor], Tensor]:
-    """What moves `tensor`, a view of `source`, to another like that. It keeps neither alive."""
-    shift, tensor.owner, words = tensor.address - source.address, None, tensor._descriptor
-
-    def follow(other: Tensor) -> Tensor:
-        tensor.address = words[0] = other.address + shift
-        return tensor
-
-    return follow
-
-
 def retyped(tensor: Tensor, dtype: DataType) -> Tensor:
     _require_whole_bytes(dtype)
     return part(tensor, 0, tensor.shape, dtype)
