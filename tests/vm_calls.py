@@ -16,13 +16,15 @@ import numpy as np
 import pyrtmod
 from pyrtmod.tvm.relax.replay import RUNS_BEFORE_REPLAY
 
-GIVEN_UNINITIALIZED_TENSORS = {"test.vm.check_if_defined"}
+# These allocate tensors and never fill them, so only shapes and dtypes can be compared.
+UNINITIALIZED = "test_vm_storage-", "test_preserve_trivial_bindings-"
 
 
 class Session:
     """The calls to one model. Its callbacks check their arguments, and then do what the test's did."""
 
-    def __init__(self, model, functions):
+    def __init__(self, model, functions, is_uninitialized):
+        self._is_uninitialized = is_uninitialized
         self._model, self._functions, self._kept, self._expected = model, functions, {}, []
 
     def make(self, call):
@@ -50,7 +52,7 @@ class Session:
         for given, before, after in zip(arguments, call["arguments"], call["after"], strict=True):
             if isinstance(after, np.ndarray) and before.tobytes() != after.tobytes():  # an output
                 given.numpy()[...] = after
-            elif name not in GIVEN_UNINITIALIZED_TENSORS or not isinstance(before, np.ndarray):
+            else:
                 self._compare(given, before)
         return self._given(call["result"])
 
@@ -77,8 +79,10 @@ class Session:
                 self._compare(*pair)
         elif isinstance(wanted, np.ndarray):
             got = np.asarray(got)
-            is_same = (got.dtype, got.shape, got.tobytes()) == (wanted.dtype, wanted.shape, wanted.tobytes())
-            require(is_same, f"{got!r} is not {wanted!r}")
+            has_its_content = self._is_uninitialized or got.tobytes() == wanted.tobytes()
+            require(
+                (got.dtype, got.shape) == (wanted.dtype, wanted.shape) and has_its_content, f"{got!r} is not {wanted!r}"
+            )
         else:
             require(got == wanted, f"{got!r} is not {wanted!r}")
 
@@ -97,7 +101,7 @@ def failures_of(recording, functions, calls):
     failures = {}
     with pyrtmod.load_module(recording.with_suffix(".so")) as model:
         for _ in range(RUNS_BEFORE_REPLAY + 2):
-            session = Session(model, functions)
+            session = Session(model, functions, recording.name.startswith(UNINITIALIZED))
             for index, call in enumerate(calls):
                 try:
                     with contextlib.redirect_stdout(io.StringIO()):

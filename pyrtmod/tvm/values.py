@@ -72,11 +72,13 @@ def entering(value: Any, staging: Staging | None = None, label: str = "") -> Any
         elif value.alignment >= staging.policy.alignment and staging.pool.driver is HOST:
             return value
     value = plain_scalar(value)
-    if isinstance(value, (tuple, list)) and not isinstance(value, Device):
-        return tuple([entering(item, staging, label) for item in value])
-    if isinstance(value, int):
-        require_fits_word(value)
-    tensor = None if value is None or isinstance(value, (int, float, bytes)) else as_tensor(value)
+    if isinstance(value, (tuple, list, int, float, str, bytes)):
+        if isinstance(value, int):
+            require_fits_word(value)
+        elif isinstance(value, (tuple, list)) and not isinstance(value, Device):
+            return tuple([entering(item, staging, label) for item in value])
+        return value
+    tensor = None if value is None else as_tensor(value)
     if tensor is None:
         return value
     admitted = (staging or Staging(Policy())).admit(tensor, label)

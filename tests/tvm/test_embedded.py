@@ -1,4 +1,7 @@
+import gc
+import inspect
 import json
+import weakref
 
 import numpy as np
 import pytest
@@ -7,6 +10,7 @@ import formats
 import pyrtmod
 from formats import blob, integers, text
 from pyrtmod import LoadError, load_graph_model, load_module
+from pyrtmod.tvm.graph import Graph
 
 LIB = ("_lib", b"")
 X = np.ones(4, "float32")
@@ -110,3 +114,20 @@ def test_closing_lets_a_running_model_finish(lib):
     assert np.asarray(model(X)[1]).tolist() == [1, 2, 3, 4]
     with pytest.raises(pyrtmod.ClosedError):
         model(X)
+
+
+@pytest.mark.linux
+def test_a_graph_has_a_signature_and_a_profile_and_lets_go_of_its_weights(embed):
+    module = load_module(embed("packed", blob("packed", [("GraphExecutorFactory", formats.factory()), LIB])))
+    net = module["net"]
+    signature = inspect.signature(net)
+    assert str(signature.parameters["x"]) == 'x: R.Tensor((4,), dtype="float32")'
+    assert [field.shape for field in signature.return_annotation.fields] == [(2, 2), (4,)]
+    assert {row.name: row.calls for row in net.profile(x=X)} == {"vadd": 2, "__copy": 1}
+    check_graph(net)
+    graphs = weakref.WeakSet(each for each in gc.get_objects() if type(each) is Graph)
+    count = len(graphs)
+    module.close()
+    assert len(graphs) == count - 1
+    with pytest.raises(pyrtmod.ClosedError):
+        net(X)

@@ -254,3 +254,12 @@ def test_repeated_argument_types_take_the_fast_path(lib):
     for name, arguments in (("add", (1, 2)), ("same", (tensor, tensor.numpy()))):
         counts = [python_frames(module[name], *arguments) for _ in range(4)]
         assert counts[0] > 10 and counts[-1] == 1
+
+
+def test_only_numpys_own_arrays_are_trusted_for_their_dtype(lib):
+    class array(np.ndarray):
+        dtype = "whatever its buffer holds"
+
+    dtype, memory = load_module(lib("ffi_leaf"))["dtype"], pyrtmod.empty(4).numpy()
+    given = [memory.view(kind).view(array) for kind in ["float32"] * 4 + ["int32"]]
+    assert list(map(dtype, given)) == [232] * 4 + [32]

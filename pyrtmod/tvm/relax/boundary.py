@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from pyrtmod.arrays.driver import HOST
-from pyrtmod.arrays.dtypes import Device
 from pyrtmod.arrays.pool import Storage
 from pyrtmod.arrays.staging import Staging
 from pyrtmod.arrays.tensor import Tensor, copy_of
@@ -61,8 +60,8 @@ class Inputs:
 def _admitted(value: Any, annotation: Annotation | None, stagings: list[Staging], label: str) -> Any:
     if annotation is None:
         return entering(value, stagings[0], label)
-    if isinstance(value, (tuple, list)) and not isinstance(value, Device) and len(value) == len(annotation.fields):
-        return tuple(_admitted(*field, stagings, label) for field in zip(value, annotation.fields, strict=True))
+    if annotation.fields and isinstance(value, (tuple, list)) and len(value) == len(annotation.fields):
+        return tuple([_admitted(*field, stagings, label) for field in zip(value, annotation.fields, strict=True)])
     staging = stagings[-1 if annotation.target in _CPU_TARGETS else 0]
     if annotation.shape == () and annotation.dtype and is_number(value):
         return scalar_tensor(value, annotation.dtype, staging.policy.alignment, staging.pool.driver)

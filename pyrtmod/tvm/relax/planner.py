@@ -39,6 +39,7 @@ if TYPE_CHECKING:
 
 MAX_BYTES = 64 << 20  # for one replay: its tensors, and an estimate for its plan
 _CALL_BYTES = 2048
+_byte_at = c_int8.from_address
 _FORMULA = "compute_symbolic_expr"  # how the compiler names a kernel that only computes a number
 _MOVES = {
     control.make_tuple, control.tuple_getitem, control.tuple_reset_item, control.make_closure,
@@ -157,7 +158,7 @@ class Planner:
         return point
 
     def _call(self, segment: Segment, point: Point, action: Any, operands: Sequence[Any], target: int) -> Point | None:
-        if action is control.call_tir_dyn:
+        if action is control.call_tir_dyn and kernel_of(operands[0]):
             action, operands = operands[0], (*operands[1:-1], *operands[-1])
         value = self._settled(action, operands)
         if value is not NotImplemented:
@@ -295,4 +296,4 @@ def _is_flag(value: object) -> bool:
 
 
 def _read_flag(flag: Tensor) -> bool:
-    return c_int8.from_address(flag.address).value != 0
+    return _byte_at(flag.address).value != 0

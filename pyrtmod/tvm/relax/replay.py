@@ -45,11 +45,13 @@ class Replay:
 
     def run(self, scope: ModelScope, varying: Sequence[Any]) -> Any:
         """`varying` is what `form_of` found in the inputs."""
-        stand_ins = self._stand_ins
+        stand_ins, holders = self._stand_ins, []
+        if stand_ins.lent:
+            stand_ins.reclaim()
         segment: Segment | None = self._first
         while segment is not None:
             if varying:
-                stand_ins.in_use += segment.holders
+                holders += segment.holders
                 for holder, given in zip(segment.holders, varying):  # noqa: B905 (a keyword is slow)
                     holder.take(given)
             for function, arguments, kernel in segment.calls:
@@ -66,7 +68,8 @@ class Replay:
         else:
             assert point is not None
             value = interpret_from(self._routines, stand_ins, point, value)
-        stand_ins.end_run()
+        for holder in holders:
+            holder.value = None
         return value
 
     def _extend(self, segment: Segment, answer: object, value: Any) -> Segment | None:

@@ -2,12 +2,13 @@
 
 A kernel's arguments can be packed once only if its tensors keep their descriptors. So each tensor
 of a replay is a stand-in, which lasts, over memory that can be exchanged: for an input's at each
-run, or for fresh memory once a tensor over the old has left the replay.
+run, or for fresh memory when a tensor over the old has left the replay and is still in use.
 """
 
 from __future__ import annotations
 
 from ctypes import c_size_t
+from sys import getrefcount
 
 from pyrtmod.arrays.driver import HOST
 from pyrtmod.arrays.pool import Storage
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
 
     from pyrtmod.arrays.pool import StoragePool
 
+_ONLY_OURS = 2  # references to a storage: its backing's, and the argument of getrefcount
+
 
 def form_of(values: Iterable[Any], alignment: int, varying: list[Any]) -> tuple[object, ...] | None:
     """All that decides how a function treats `values`: shapes, dtypes, ints, and the types of the rest.
@@ -31,13 +34,10 @@ def form_of(values: Iterable[Any], alignment: int, varying: list[Any]) -> tuple[
     for value in values:
         kind = type(value)
         if kind is Tensor:
-            varying.append(value)
-            if value.alignment >= alignment:
-                forms.append((value.shape, value.dtype))
-            elif value.driver is HOST or value.offset or value.byte_strides:
+            if value.alignment < alignment and (value.driver is HOST or value.offset or value.byte_strides):
                 return None
-            else:
-                forms.append((value.shape, value.dtype, value.driver))
+            varying.append(value)
+            forms.append(value.form)
         elif kind is tuple:
             items = form_of(value, alignment, varying)
             if items is None:
@@ -82,7 +82,7 @@ class Backing:
     def add(self, tensor: Tensor) -> Tensor:
         """Have a view of this memory move with it. Equal views are one."""
         shift = tensor.address - self.value.address
-        kept = self._by_layout.setdefault((shift, tensor.offset, tensor.shape, tensor.dtype), tensor)
+        kept = self._by_layout.setdefault((shift, tensor.form), tensor)
         if kept is tensor:
             self._views.append((tensor, c_size_t.from_address(tensor.dltensor), shift))  # DLTensor.data
         return kept
@@ -100,8 +100,7 @@ class StandIns:
     def __init__(self, alignment: int) -> None:
         self.alignment = alignment
         self.heaps: set[Tensor] = set()  # of symbolic lengths, which only planning reads and writes
-        self.in_use: list[Cell | Backing] = []  # those that hold what this run was given
-        self._spent: set[Backing] = set()  # those whose memory has left the replay
+        self.lent: set[Backing] = set()  # those whose memory has left the replay
         self._backings: dict[Storage | Tensor, Backing] = {}
 
     def for_given(self, value: Any, holders: list[Cell | Backing]) -> Any:
@@ -136,7 +135,7 @@ class StandIns:
         return tensor
 
     def real(self, value: Any) -> Any:
-        """What `value` stands for in this run. Others may keep that, so later runs will not use its memory."""
+        """What `value` stands for in this run. Others may keep that, and later runs then leave its memory alone."""
         kind = type(value)
         if kind is Tensor or kind is Storage:
             backing = self._backings.get(value)
@@ -144,23 +143,19 @@ class StandIns:
                 return copy_of(value) if value in self.heaps else value
             owner = backing.value
             if backing.pool is not None:
-                self._spent.add(backing)
-            if value is backing.root:
-                return owner
-            if backing.pool is None and type(owner.owner) is Storage:
+                self.lent.add(backing)
+            elif value is not backing.root and type(owner.owner) is Storage:
                 owner = owner.owner  # as for any view of a model's own tensor
-            return relocated(value, owner, value.address)
+            return owner if value is backing.root else relocated(value, owner, value.address)
         if kind is tuple:
             return tuple(map(self.real, value))
         if kind is Closure:
             return Closure(self.real(value.function), self.real(value.captured))
         return value.value if kind is Cell else value
 
-    def end_run(self) -> None:
-        """Let go of what the run was given, and replace the memory that left."""
-        for holder in self.in_use:
-            holder.value = None
-        self.in_use.clear()
-        while self._spent:
-            backing = self._spent.pop()
-            backing.take(backing.pool.take(backing.value.size))  # type: ignore[union-attr]
+    def reclaim(self) -> None:
+        """Before a run: replace the memory that left in the last one, if anything still views it."""
+        for backing in self.lent:
+            if getrefcount(backing.value) > _ONLY_OURS:
+                backing.take(backing.pool.take(backing.value.size))  # type: ignore[union-attr]
+        self.lent.clear()
