@@ -58,8 +58,10 @@ class SourceFile:
         fields = {
             "path": self.path,
             "sha256": self._digest,
-            # The definitions travel in place of the headers.
-            "options": {k: v for k, v in self.options.items() if k not in HEADER_OPTIONS},
+            # The definitions travel in place of the headers. A flag of None is left out, which means the same.
+            "options": {
+                k: v for k, v in self.options.items() if k not in HEADER_OPTIONS and not (k in FLAGS and v is None)
+            },
             "content": content,
         }
         return dict, (fields,)

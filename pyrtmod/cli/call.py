@@ -6,6 +6,7 @@ import argparse
 import itertools
 import os
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import pyrtmod
@@ -16,7 +17,7 @@ from pyrtmod.cli.npy import require_numpy, save_array
 from pyrtmod.cli.options import header_options
 from pyrtmod.cli.outputs import is_stream, require_writable, write_all
 from pyrtmod.cli.values import c_value, format_result, is_text, plain_value
-from pyrtmod.errors import printable, warn
+from pyrtmod.errors import printable, printable_lines, warn
 
 _OUTPUT = re.compile(r"(?P<path>.+\.npy)=(?P<dtype>\w+)(?::(?P<shape>.*))?", re.IGNORECASE)
 
@@ -27,18 +28,41 @@ def run(options: argparse.Namespace) -> int:
     given = {name: value for name, value in settings.items() if value}
     module: Any = pyrtmod.load_module(options.library, **given, **header_options(options))
     function = _find(module, options)
+    if options.profile and not hasattr(function, "profile"):
+        raise ValueError(f"--profile times the kernels of a model's function, and {options.function} is not one")
     if not callable(function):  # a constant or a variable
         if options.arguments or options.output:
             raise ValueError(f"{options.function} is not a function; name it alone to print it")
         print(format_result(function))
         return 0
     types, result_type = _c_types(function, module, options.arguments)
+    values, named, outputs = _read_arguments(options.arguments, types, getattr(function, "input_names", ()), module)
+    _require_room([path for path, _ in outputs] + options.output)
 
-    input_names = getattr(function, "input_names", ())
+    result = function(*values, **named)
+    if not named:
+        _warn_of_lost_writes(options.arguments, values)
+    if options.output:
+        results = result if isinstance(result, tuple) else () if result is None else (result,)
+        if len(results) != len(options.output):
+            raise ValueError(f"the function has {len(results)} result(s), but -o names {len(options.output)}")
+        outputs += zip(options.output, results, strict=True)
+    elif not options.profile and (result is not None or result_type not in (None, VOID)):
+        print(format_result(result, result_type))
+    write_all(outputs, save_array)
+    if options.profile:  # of a second run, since the first also pays for reading the weights
+        print(printable_lines(str(function.profile(*values, **named))))
+    return 0
+
+
+def _read_arguments(
+    words: list[str], types: list[tuple[CType | None, str]], input_names: Sequence[str], module: Any
+) -> tuple[list[Any], dict[str, Any], list[tuple[str, Any]]]:
+    """The arguments by position and by name, and the arrays among them that are to be saved, with their paths."""
     values = []
-    outputs: list[tuple[str, Any]] = []
     named: dict[str, Any] = {}
-    for index, word in enumerate(options.arguments):
+    outputs: list[tuple[str, Any]] = []
+    for index, word in enumerate(words):
         name, separator, rest = word.partition("=")
         takes_text = bool(types) and is_text(types[index][0])
         if not takes_text and (output := _OUTPUT.fullmatch(word)):
@@ -51,28 +75,24 @@ def run(options: argparse.Namespace) -> int:
             named[name] = plain_value(rest)
         else:
             values.append(c_value(word, *types[index], module) if types else plain_value(word))
-    paths = [path for path, _ in outputs] + options.output
+    return values, named, outputs
+
+
+def _require_room(paths: list[str]) -> None:
+    """Before the call, whose results would otherwise be lost."""
     targets = [os.path.realpath(path) for path in paths if not is_stream(path)]
     if len(set(targets)) < len(targets):
         raise ValueError("one file is named for two results")
     for path in paths:
-        require_numpy()  # before the call, whose results would be lost
+        require_numpy()
         require_writable(path)
 
-    result = function(*values, **named)
-    for word, value in zip(options.arguments, values, strict=False):
-        if not named and hasattr(value, "tobytes") and value.tobytes() != plain_value(word).tobytes():
+
+def _warn_of_lost_writes(words: list[str], values: list[Any]) -> None:
+    for word, value in zip(words, values, strict=True):
+        if hasattr(value, "tobytes") and value.tobytes() != plain_value(word).tobytes():
             shown = printable(word)
             warn(f"the call wrote to {shown}, which is not saved; write {shown}=DTYPE:SHAPE")
-    if options.output:
-        results = result if isinstance(result, tuple) else () if result is None else (result,)
-        if len(results) != len(options.output):
-            raise ValueError(f"the function has {len(results)} result(s), but -o names {len(options.output)}")
-        outputs += zip(options.output, results, strict=True)
-    elif result is not None or result_type not in (None, VOID):
-        print(format_result(result, result_type))
-    write_all(outputs, save_array)
-    return 0
 
 
 def _find(module: Any, options: argparse.Namespace) -> Any:

@@ -61,6 +61,7 @@ def _parser() -> argparse.ArgumentParser:
     _add_repeated(call, "--header", help=header)
     call.add_argument("--abi", choices=sorted(ABIS), help="where detection cannot tell")
     call.add_argument("--isolated", action="store_true", help="report a crash instead of sharing it")
+    call.add_argument("--profile", action="store_true", help="print a model's time in each kernel, not its results")
     call.add_argument("--timeout", type=_seconds, metavar="SECONDS", help="implies --isolated")
 
     bind = command("bind", "write a typed Python module for a C library")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import inspect
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -49,6 +50,8 @@ class _RemoteFunction:
 
     def as_function(self) -> Function:
         details = self._details | {"declaration": self._declaration}
+        if signature := details.pop("signature", None):
+            return _ModelFunction(self, signature, self._name, self.call, self.bind, self._doc, **details)
         return Function(self._name, self.call, self.bind, self._doc, **details)
 
     def _fetch(self, worker: Worker) -> Any:
@@ -60,12 +63,15 @@ class _RemoteFunction:
         worker.fetched.add(self._key)
         return details
 
-    def call(self, *values: Any, **named: Any) -> Any:
+    def call(self, /, *values: Any, **named: Any) -> Any:
         declaration = self._declaration
         if declaration:
             if named:
                 raise TypeError(f"{self._activity} takes its arguments by position, not by name")
             declaration.require_count(values)
+        return self.run("call", values, named)
+
+    def run(self, method: str, values: Sequence[Any], named: Any) -> Any:
         while True:
             worker = self._supervisor.worker()
             with worker.lock.held():
@@ -74,13 +80,13 @@ class _RemoteFunction:
                 if self._key not in worker.fetched:
                     self._fetch(worker)
                 if self._takes_numbers and not named and _NUMBERS.issuperset(map(type, values)):
-                    return self._request(worker, values, named, None)
+                    return self._request(worker, method, values, named, None)
                 try:
-                    return self._call_with_memory(worker, values, named)
+                    return self._call_with_memory(worker, method, values, named)
                 finally:
                     worker.trim()
 
-    def _call_with_memory(self, worker: Worker, values: Sequence[Any], named: Any) -> Any:
+    def _call_with_memory(self, worker: Worker, method: str, values: Sequence[Any], named: Any) -> Any:
         activity = self._activity
         with InUse() as in_use:
             marshaller = Marshaller(worker, in_use, self._details["policy"] or Policy())
@@ -89,12 +95,12 @@ class _RemoteFunction:
             else:
                 values = [marshaller.for_any(v, f"{activity} argument {i}") for i, v in enumerate(values, 1)]
                 named = {k: marshaller.for_any(v, f"{activity} input {k!r}") for k, v in named.items()}
-            result = self._request(worker, values, named, worker.shared.size)
+            result = self._request(worker, method, values, named, worker.shared.size)
             marshaller.finish()
         return result
 
-    def _request(self, worker: Worker, values: Any, named: Any, shared_size: int | None) -> Any:
-        result, errno = worker.request(self._activity, "call", self._key, values, named, shared_size)
+    def _request(self, worker: Worker, method: str, values: Any, named: Any, shared_size: int | None) -> Any:
+        result, errno = worker.request(self._activity, method, self._key, values, named, shared_size)
         if errno is not None:
             ctypes.set_errno(errno)
         if type(result) in _NUMBERS:
@@ -105,6 +111,20 @@ class _RemoteFunction:
 
     def bind(self, *values: Any) -> Callable[[], Any]:
         raise ValueError(f"{self._activity} cannot be bound: an isolated call always copies its arguments")
+
+
+class _ModelFunction(Function):
+    def __init__(self, remote: _RemoteFunction, signature: inspect.Signature, *arguments: Any, **details: Any) -> None:
+        super().__init__(*arguments, **details)
+        self._remote, self._signature = remote, signature
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        return self._signature
+
+    def profile(self, /, *inputs: Any, **named: Any) -> Any:
+        """Run it once, and give the calls and the time of each kernel. The copying to the worker is not counted."""
+        return self._remote.run("profile", inputs, named)
 
 
 class _RemoteVariable:

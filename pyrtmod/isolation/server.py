@@ -1,6 +1,7 @@
 """Inside the worker: open one module, and answer requests until the parent goes."""
 
 import ctypes
+import inspect
 import itertools
 import os
 import pickle
@@ -66,6 +67,8 @@ class Server:
             function = module.make_declared(Declaration.from_record(module.scope, selector))
         # A plugin's module may hand out plain callables.
         details = {name: getattr(function, name, None) for name in ("policy", "input_names")}
+        if hasattr(function, "profile"):  # a model's
+            details["signature"] = inspect.signature(function)
         declaration = getattr(function, "declaration", None)
         self._functions[key] = function, declaration
         return function.__doc__, details, declaration and declaration.record(by_layout=True)
@@ -111,6 +114,11 @@ class Server:
         if isinstance(declaration.result, Pointer) and not isinstance(result, (Handle, bytes, str)):
             result = result and Handle(result, _Unowned())
         return self._outgoing(result), errno
+
+    def profile(self, key: int, arguments: Any, named: Any, shared_size: int | None) -> Any:
+        self._shared.map(shared_size or 0)
+        arguments, named = map_leaves(self._incoming, (arguments, named))
+        return self._functions[key][0].profile(*arguments, **named), None
 
     def release(self, keys: list[int]) -> None:
         objects = [self._objects.pop(key, None) for key in keys]

@@ -56,6 +56,7 @@ def test_call(command, lib, words, output):
         (["int add(int, int)", "1"], "takes 2 arguments"),
         (["int add(int, int)", "1", "x"], "expected a number, not 'x'"),
         (["add", "1", "2"], "plain C function"),
+        (["int add(int, int)", "1", "2", "--profile"], "a model's function"),
         (["double sum(const double *, long)", "5", "1"], "expected a .npy file"),
         (["double sum(const double *, long)", "no.npy", "1"], "cannot read no.npy"),
         (["void crash(void)", "--isolated"], "during crash()"),
@@ -86,6 +87,17 @@ def test_a_model(command, compiled):
     assert (np.load("y.npy").shape, np.load("z.npy").shape) == ((5, 4), (80,))
 
 
+@pytest.mark.linux
+@pytest.mark.peers
+@pytest.mark.parametrize("more", [[], ["--isolated"]])
+def test_a_profile(command, compiled, more):
+    np.save("x.npy", x := np.ones((5, 8), "float32"))
+    words = "x.npy", "--profile", "-o", "y.npy", "-o", "z.npy", *more
+    status, output = command("call", compiled / "mlp.so", "main", *words)
+    kernels = [row.name for row in pyrtmod.load_module(compiled / "mlp.so")["main"].profile(x)]
+    assert status == 0 and kernels and set(kernels) <= set(output.split()) and np.load("y.npy").shape == (5, 4)
+
+
 def test_inspect(command, lib):
     top, _ = lib("top"), lib("mid")
     status, output = command("inspect", top)
@@ -93,7 +105,8 @@ def test_inspect(command, lib):
     lib("leaf")
     status, output = command("inspect", top, "--json")
     report = json.loads(output)
-    assert (status, report["exports"], report["problems"], report["abi"]) == (0, ["top"], [], "c")
+    assert (status, report["problems"], report["abi"]) == (0, [], "c")
+    assert set(report["exports"]) - {"_init", "_fini"} == {"top"}  # musl's start-up files export those
 
 
 def test_control_characters_are_escaped(command, lib):

@@ -1,9 +1,11 @@
 import ctypes
+import inspect
 import os
 import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from multiprocessing.connection import Listener
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +13,7 @@ import pytest
 
 import pyrtmod
 from pyrtmod import ClosedError, WorkerCrashedError, load_module
-from support import ROOT, SUFFIX, WINDOWS, is_mapped, run, script, wait_until
+from support import ROOT, SUFFIX, WINDOWS, is_mapped, run, script
 
 
 @pytest.fixture
@@ -67,6 +69,16 @@ def test_kernels_behave_as_in_process(lib):
         pyrtmod.register_func("test.callback", len)
         with pytest.raises(pyrtmod.NotFoundError, match="do not reach an isolated module"):
             kernels["forward"]()
+
+
+@pytest.mark.linux
+@pytest.mark.peers
+def test_a_model_shows_its_inputs_and_its_profile(compiled):
+    x = np.ones((5, 8), "float32")
+    with load_module(compiled / "mlp.so", isolated=True) as remote, load_module(compiled / "mlp.so") as local:
+        assert str(inspect.signature(remote["main"])) == str(inspect.signature(local["main"]))
+        there, here = ({row.name: row.calls for row in model["main"].profile(x=x)} for model in (remote, local))
+    assert there == here != {}
 
 
 def test_what_cannot_cross_is_refused(remote):
@@ -125,10 +137,14 @@ def test_load_errors_cross(tmp_path):
 
 
 @pytest.mark.linux
-def test_a_crashing_constructor_and_warnings(cc, lib):
+def test_a_crashing_constructor(cc):
     path = cc("__attribute__((constructor)) void f(void) { *(volatile int *)0 = 1; }")
     with pytest.raises(WorkerCrashedError, match="SIGSEGV during loading"):
         load_module(path, isolated=True)
+
+
+@pytest.mark.glibc
+def test_an_unresolved_function(lib):
     with pytest.warns(pyrtmod.UnresolvedSymbolWarning):
         needy = load_module(lib("needy"), isolated=True)
     with pytest.raises(WorkerCrashedError, match="status 127"):
@@ -188,7 +204,7 @@ def test_a_stuck_worker_dies_with_a_killed_parent(cc):
         worker = int(parent.stdout.readline())
         shared = [os.readlink(link) for link in Path(f"/proc/{worker}/fd").iterdir()]
         parent.kill()
-    wait_until(lambda: not is_running(worker), 30)
+        parent.communicate(timeout=30)  # the pipe ends only with the worker, which also has it
     assert [name for name in shared if name.endswith("(deleted)")]  # nothing is left to unlink
 
 
@@ -196,12 +212,14 @@ def test_a_stuck_worker_dies_with_a_killed_parent(cc):
 def test_what_the_library_started_ends_with_the_worker_on_windows(tmp_path):
     import _winapi
 
-    record, helper = tmp_path / "id", tmp_path / "helper.py"
-    helper.write_text(f"import os, time; open({str(record)!r}, 'w').write(str(os.getpid())); time.sleep(100)")
-    with load_module("kernel32", isolated=True) as kernel:
+    helper = tmp_path / "helper.py"
+    with Listener() as listener, load_module("kernel32", isolated=True) as kernel:
+        code = f"pipe = Client({listener.address!r}); pipe.send(os.getpid()); pipe.recv()"
+        helper.write_text(f"import os; from multiprocessing.connection import Client; {code}")
         start = kernel.declare("unsigned WinExec(const char *, unsigned)")
         assert start(subprocess.list2cmdline([sys.executable, helper]), 0) > 31
-        wait_until(lambda: record.exists() and record.read_text())
-        process = _winapi.OpenProcess(_winapi.SYNCHRONIZE, False, int(record.read_text()))
+        pipe = listener.accept()
+        process = _winapi.OpenProcess(_winapi.SYNCHRONIZE, False, pipe.recv())
     assert _winapi.WaitForSingleObject(process, 30_000) == _winapi.WAIT_OBJECT_0
     _winapi.CloseHandle(process)
+    pipe.close()

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from pyrtmod import WorkerCrashedError, load_module
-from support import FIXTURES, ROOT, build, child, need, run, script, wait_until
+from support import FIXTURES, ROOT, build, child, need, run, script
 
 pytestmark = pytest.mark.linux
 
@@ -66,7 +66,7 @@ def test_what_the_library_started_ends_with_a_killed_parent(path):
         helpers = list(map(int, parent.stdout.readline().split()))
         assert len(helpers) == 2 and all(map(exists, helpers))
         parent.kill()
-    wait_until(lambda: not any(map(exists, helpers)), 30)
+        parent.communicate(timeout=30)  # the pipe ends only with the last of the helpers, which also have it
 
 
 @pytest.mark.parametrize("closed", [(0, 1, 2), (1,), (0, 2)], ids=str)
