@@ -29,7 +29,7 @@ class StoragePool:
 
     def __init__(self, alignment: int, budget: int, driver: Driver = HOST) -> None:
         self.driver = driver
-        self._alignment = max(alignment, ALIGNMENT)
+        self.alignment = max(alignment, ALIGNMENT)
         self._budget = budget
         self._spare: dict[int, deque[Allocation]] = {}  # by size
         self._bytes = 0  # of the blocks that are spare or will be
@@ -37,9 +37,9 @@ class StoragePool:
     def take(self, size: int) -> Storage:
         """Raises MemoryError only if the device has no room for `size` bytes, all idle blocks aside."""
         if size < _POOLED_FROM and self.driver is HOST:
-            room = bytearray(size + self._alignment)
+            room = bytearray(size + self.alignment)
             start = addressof(_first_byte(room))
-            return Storage(start + -start % self._alignment, size, HOST, room)
+            return Storage(start + -start % self.alignment, size, HOST, room)
         # Four sizes per doubling, so that changing shapes reuse blocks instead of piling them up.
         step = 1 << max(size.bit_length() - 3, 8)
         capacity = size + -size % step
@@ -61,10 +61,10 @@ class StoragePool:
         if capacity <= self._budget < self._bytes + capacity:
             self.clear()
         try:
-            return self.driver.allocate(capacity, self._alignment)
+            return self.driver.allocate(capacity, self.alignment)
         except MemoryError:  # perhaps only the rounding was too much
             pass
-        return self.driver.allocate(size, self._alignment)
+        return self.driver.allocate(size, self.alignment)
 
     def _place_for(self, capacity: int) -> deque[Allocation]:
         """Where a new block goes back to."""

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import itertools
-from ctypes import memmove, string_at
+from ctypes import addressof, c_char
+from functools import lru_cache
 
 from pyrtmod.arrays.allocator import ALIGNMENT, memcmp
 from pyrtmod.arrays.buffers import copy_twice
 from pyrtmod.arrays.driver import HOST
-from pyrtmod.arrays.pool import Storage, StoragePool
+from pyrtmod.arrays.dtypes import dtype_of_format
+from pyrtmod.arrays.pool import StoragePool
 from pyrtmod.arrays.tensor import (
     COPIED,
     Tensor,
+    from_dlpack,
     is_producers_copy,
     may_overlap,
     misplaced,
@@ -21,8 +24,14 @@ from pyrtmod.arrays.tensor import (
     view,
 )
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
 POOL_BYTES = 512 << 20  # what a module keeps for its next call, at most
-_SMALL_BYTES = 32 << 10  # below this, `bytes` is the cheapest way to keep and compare a snapshot
+_SMALL_BYTES = 32 << 10
+_MAX_NATURAL_ALIGNMENT = 8  # of any element
+_first_byte = c_char.from_buffer  # it refuses what is read-only, empty or not compact
 _unpooled = StoragePool(ALIGNMENT, 0)
 
 
@@ -44,7 +53,7 @@ def obstacle(tensor: Tensor, alignment: int) -> str | None:
     """Why a kernel cannot use `tensor` as it lies, if it cannot."""
     if tensor.driver is not HOST:
         return "it does not begin where its buffer does" if tensor.offset else None
-    if tensor.alignment >= max(alignment, 8):
+    if tensor.alignment >= alignment and tensor.alignment >= _MAX_NATURAL_ALIGNMENT:
         return None
     address = tensor.data_ptr
     alignment = max(alignment, tensor.dtype.itemsize & -tensor.dtype.itemsize & 15)
@@ -70,8 +79,36 @@ class Staging:
     def __init__(self, policy: Policy, pool: StoragePool | None = None) -> None:
         self.policy = policy
         self.pool = pool or StoragePool(policy.alignment, 0)
-        # The original, its copy, the copy as it was before the call, and a label.
-        self._staged: dict[object, tuple[Tensor, Tensor, Storage | bytes, str]] = {}
+        # The original, its copy, a snapshot of that, and a label. The original cannot show later
+        # whether the kernel wrote: another argument, a callback or a thread may change it meanwhile.
+        self._staged: dict[object, tuple[Any, Tensor, Any, str]] = {}
+
+    def admit_small(self, value: Any, label: str) -> Tensor | None:
+        """A shortcut for `admit(as_tensor(value))`, if `value` is a small NumPy array that is only misaligned.
+
+        It gives None for all else. For such an array a second Tensor, or a call through ctypes, would cost
+        more than the copy.
+        """
+        if type(value).__name__ != "ndarray" or self.pool.driver is not HOST or self.policy.mode != "auto":
+            return None
+        try:
+            buffer = memoryview(value)
+            address, model = addressof(_first_byte(buffer)), _model_of(buffer.format, buffer.itemsize, buffer.shape)
+        except (TypeError, ValueError, BufferError):
+            return None
+        size, alignment = model.nbytes, self.pool.alignment
+        if size >= _SMALL_BYTES or not address % self.policy.alignment:
+            return None
+        key = address, model.form.key, False
+        if key in self._staged:
+            return self._staged[key][1]
+        content, room = buffer.tobytes(), bytearray(size + alignment)
+        start = addressof(_first_byte(room))
+        padding = -start % alignment
+        room[padding : padding + size] = content
+        copy = relocated(model, room, start + padding)
+        self._staged[key] = buffer, copy, (room, content, padding), label
+        return copy
 
     def admit(self, tensor: Tensor, label: str) -> Tensor:
         """What to hand to the kernel for `tensor`, which errors call `label`."""
@@ -94,27 +131,17 @@ class Staging:
 
     def stage(self, tensor: Tensor, label: str, copy: Tensor | None = None) -> Tensor:
         """The stand-in for `tensor`; one array that is passed twice stays one."""
-        key, pool, size = identity(tensor), self.pool, tensor.nbytes
+        key = identity(tensor)
         if key in self._staged:
             return self._staged[key][1]
-        is_plain = tensor.byte_strides is None and tensor.driver is pool.driver is HOST
+        pool, size = self.pool, tensor.nbytes
         if copy is None:
             room = pool.take(size)
-            if is_plain:
-                copy = relocated(tensor, room, room.address)
-            else:
-                copy = view(room, room.address, tensor.shape, tensor.dtype, None, False, pool.driver)
-        # The original cannot show later whether the kernel wrote: it may change meanwhile,
-        # through another argument, a callback or another thread.
-        before: Storage | bytes
-        if is_plain and size < _SMALL_BYTES:
-            before = string_at(tensor.data_ptr, size)
-            memmove(copy.address, before, size)
-        elif is_plain:
-            before = pool.take(size)
+            copy = view(room, room.address, tensor.shape, tensor.dtype, None, False, pool.driver)
+        before = (pool if pool.driver is HOST else _unpooled).take(size)
+        if tensor.byte_strides is None and tensor.driver is copy.driver is HOST:
             copy_twice(tensor.data_ptr, copy.address, before.address, size)
         else:
-            before = (pool if pool.driver is HOST else _unpooled).take(size)
             transfer(tensor, before.address, gather=True)
             transfer(copy, before.address, gather=False)
             copy.driver.watch(copy.address)
@@ -124,14 +151,15 @@ class Staging:
     def finish(self) -> None:
         """Write back the copies that changed: all of them, or none if that would lose data."""
         changed = []
-        for tensor, copy, before, label in self._staged.values():
-            if isinstance(before, bytes):
-                if string_at(copy.address, len(before)) != before:
-                    changed.append((tensor, copy, label))
+        for original, copy, before, label in self._staged.values():
+            if type(before) is tuple:  # from `admit_small`
+                room, content, padding = before
+                if not room.startswith(content, padding):
+                    changed.append((from_dlpack(original), copy, label))
             elif copy.address not in copy.driver.unwritten:  # reading it waits for the device
                 after = moved(copy, HOST)
                 if memcmp(before.address, after.address, after.nbytes):
-                    changed.append((tensor, after, label))
+                    changed.append((original, after, label))
         if not changed:
             return
         for tensor, _, label in changed:
@@ -147,5 +175,12 @@ class Staging:
             transfer(tensor, copy.address, gather=False)
 
 
+@lru_cache(256)
+def _model_of(format: str, itemsize: int, shape: tuple[int, ...]) -> Tensor:
+    """A Tensor without memory, for `relocated` to make those of such buffers from."""
+    return view(None, 0, shape, dtype_of_format(format, itemsize))
+
+
 def identity(tensor: Tensor) -> object:
-    return (tensor.address, tensor.offset, tensor.shape, tensor.byte_strides, tensor.dtype, tensor.readonly)
+    """Equal for two views of the same elements."""
+    return tensor.address, tensor.form.key, tensor.readonly

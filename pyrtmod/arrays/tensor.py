@@ -259,7 +259,7 @@ def _not_whole_bytes(dtype: DataType) -> ValueError:
 class Form:
     """All that describes a tensor but its address. Tensors with the same one differ in nothing else."""
 
-    __slots__ = ("shape", "nbytes", "byte_strides", "descriptor")
+    __slots__ = ("shape", "nbytes", "byte_strides", "descriptor", "key")
 
     def __init__(
         self,
@@ -278,6 +278,7 @@ class Form:
             if self.nbytes and any(n != 1 and given != step * dtype.itemsize for n, given, step in axes):
                 self.byte_strides, steps = byte_strides, tuple(stride // dtype.itemsize for stride in byte_strides)
         self.descriptor = dlpack.describe(0, shape, (dtype.code, dtype.bits, dtype.lanes), steps, driver.device, offset)
+        self.key = self.shape, dtype, driver, self.byte_strides, offset  # equal forms may be several objects
 
 
 _shared_form = functools.lru_cache(1024)(Form)

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import pyrtmod
+from pyrtmod.arrays.staging import Policy, Staging
 
 
 def aligned(values):
@@ -104,6 +105,21 @@ def test_staging_modes_and_bind(leaf, path):
         assert pyrtmod.load_module(path, staging="off")["address"](view) == view.ctypes.data
     double = leaf["vadd"].bind(values, values, values)
     assert (double(), double(), values[1]) == (None, None, 4)
+
+
+def test_the_shortcut_for_small_arrays_keeps_the_promises():
+    values, staging = aligned(range(20)), Staging(Policy(64))
+    for other in (values, values[1::2], np.broadcast_to(values[1:], 19), values[1:1], aligned(range(9000))[1:], [1]):
+        assert staging.admit_small(other, "other") is None
+    read, written = staging.admit_small(values[1:9], "read"), staging.admit_small(values[5:13].reshape(2, 4), "written")
+    assert read.data_ptr % 64 == 0 and read.numpy().tolist() == list(range(1, 9))
+    assert staging.admit(pyrtmod.from_dlpack(values[1:9]), "again") is read
+    written.numpy()[:] = values[1] = -1
+    staging.finish()
+    assert values[:14].tolist() == [0, -1, 2, 3, 4, *[-1] * 8, 13]
+    read.numpy()[0] = 7
+    with pytest.raises(ValueError, match="read and written, which overlap"):
+        staging.finish()
 
 
 def test_bool_is_spelled_as_the_convention_expects(leaf, path):
