@@ -17,7 +17,7 @@ from pyrtmod.arrays.tensor import Tensor
 from pyrtmod.errors import CallError
 from pyrtmod.process.call_state import run_callback, thread
 from pyrtmod.tvm import conventions as codes
-from pyrtmod.tvm.callbacks import stop_if_interrupted
+from pyrtmod.tvm.backend_api import stop_if_interrupted
 from pyrtmod.tvm.codec import Outgoing
 from pyrtmod.tvm.kernel import ModelScope
 

@@ -1,7 +1,7 @@
 """The C functions that TVM's generated code expects of its host, written in Python.
 
 A library takes service X either as an undefined symbol X or through a pointer slot named __X.
-One of them calls a function by name, which is how a library calls back into Python.
+Most libraries need few, so each service's file is imported when a library asks for it.
 """
 
 from __future__ import annotations
@@ -11,19 +11,13 @@ import functools
 import struct
 from ctypes import c_char_p, c_float, c_int, c_uint16, c_uint64, c_void_p
 
-from pyrtmod import registry
-from pyrtmod.binary import decode_name
-from pyrtmod.errors import CallError, NotFoundError, did_you_mean
-from pyrtmod.module import find_in
+from pyrtmod.catalog import imported
+from pyrtmod.errors import CallError
 from pyrtmod.process.c_api import immortalize
-from pyrtmod.process.call_state import thread
-from pyrtmod.process.locks import ForkSafeLock
+from pyrtmod.process.call_state import native_entry, thread
 from pyrtmod.process.signals import is_interruption
-from pyrtmod.tvm import any_list, thread_pool, workspace
-from pyrtmod.tvm import conventions as codes
-from pyrtmod.tvm.callbacks import SafeCall, address_of_thunk, entry_point, report, serve, serve_ffi, stop_if_interrupted
 from pyrtmod.tvm.conventions import exception_for, text_of
-from pyrtmod.tvm.host import current_caller, current_host, tell_tvm
+from pyrtmod.tvm.host import current_host, tell_tvm
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -32,65 +26,32 @@ if TYPE_CHECKING:
 
     from pyrtmod.dso.mappings import LibraryReference
 
-_NEVER_FREED = (1 << 32) + (1 << 30)  # reference counts
-# A library keeps a handle while it is mapped, so handles are per name and last for ever.
-_handles: dict[str, ctypes.Array[ctypes.c_int64]] = {}
-_names: dict[int, str] = {}
-immortalize(_handles)
-_init_lock = ForkSafeLock()
+
+def report(error: BaseException) -> None:
+    """Carry what a service raised to whoever called the library."""
+    current_host().report(error)
 
 
-def _find_callee(name: str) -> Callable[..., Any]:
-    """As in TVM: the calling module's imports first, then the registry."""
-    function = find_in(current_host().imports, name) or registry.get_global_func(name, True)
-    if function is None:
-        raise NotFoundError(
-            f"the library calls {name!r}, which is in none of its imports and not registered; "
-            f"add it with register_func{did_you_mean(name, registry.registered_names())}"
-        )
-    return function
+def entry_point(
+    signature: Any,
+    function: Callable[..., Any],
+    on_failure: int | None = -1,
+    report: Callable[[BaseException], None] = report,
+) -> int:
+    """The address of a C function that runs `function` and reports what it raises."""
+    return _address_of_thunk(signature(native_entry(function, report, on_failure)))
 
 
-def _look_up(module: int, raw_name: bytes, out: int) -> int:
-    name = decode_name(raw_name)
-    if not isinstance(thread.scope, any_list.AnyListScope):  # whose model finds its own
-        _find_callee(name)
-    # Laid out as a tvm-ffi function object, in case TVM's runtime takes over this library.
-    fresh = (ctypes.c_int64 * 5)(_NEVER_FREED, codes.FUNCTION, 0, _CALL_BY_NAME, 0)
-    handle = ctypes.addressof(_handles.setdefault(name, fresh))
-    _names[handle] = name
-    c_void_p.from_address(out).value = handle
-    return 0
+def _address_of_thunk(thunk: Any) -> int:
+    immortalize(thunk)
+    return ctypes.c_size_t.from_buffer(thunk).value
 
 
-def _call_ffi(handle: int, *call: int) -> int:
-    if handle in _names:
-        # A device's launch has no time for a search or for decoding.
-        name, scope = _names[handle], thread.scope
-        if launch := current_host().launches.get(name):
-            launch(call[0], call[1])
-        elif not (isinstance(scope, any_list.AnyListScope) and scope.call_by_name(name, *call)):
-            serve_ffi(_find_callee(name), current_caller("ffi"), *call)
-        return 0
-    safe_call = c_void_p.from_address(handle + codes.OBJECT_HEADER).value
-    status: int = SafeCall(safe_call or 0)(handle, *call)
-    return status
-
-
-def _call_packed(handle: int, words: int, kinds: int, count: int, result: int, result_kind: int) -> int:
-    caller = current_caller("packed")
-    convention = caller[0].convention
-    values = [
-        (convention.incoming(c_int.from_address(kinds + 4 * i).value), ctypes.c_int64.from_address(words + 8 * i).value)
-        for i in range(count)
-    ]
-    code, word = serve(_find_callee(_names[handle]), values, caller)
-    ctypes.c_int64.from_address(result).value = word
-    c_int.from_address(result_kind).value = convention.outgoing(code)
-    return 0
-
-
-_CALL_BY_NAME = entry_point(SafeCall, _call_ffi)
+def stop_if_interrupted() -> None:
+    """A signal's handler that raised during this call ends it at the next service that may fail."""
+    error = thread.scope.error if thread.scope else None
+    if error is not None and is_interruption(error):
+        raise error
 
 
 def _set_reason(error: BaseException) -> None:
@@ -114,30 +75,6 @@ def _set_error_from_parts(kind: bytes, parts: int, count: int) -> None:
     _set_error(kind, b"".join(filter(None, texts)))
 
 
-def _launch(task: int, closure: int, count: int) -> int:
-    stop_if_interrupted()
-    thread_pool.launch(current_host(), task, closure, count)
-    return 0
-
-
-def _barrier(task_id: int, group: int) -> int:
-    thread_pool.barrier(task_id, group)
-    return 0
-
-
-def _initialize_once(address: int, initialize: int) -> int:
-    handle = c_void_p.from_address(address)
-    if not handle:
-        with _init_lock.held():
-            if not handle:
-                created = c_void_p()
-                status: int = ctypes.CFUNCTYPE(c_int)(initialize)(ctypes.byref(created))
-                if status:
-                    return status
-                handle.value = created.value
-    return 0
-
-
 def _float_to_half(value: float) -> int:
     try:
         return int.from_bytes(struct.pack("<e", value), "little")
@@ -149,7 +86,7 @@ def _half_to_float(bits: int) -> float:
     return float(struct.unpack("<e", bits.to_bytes(2, "little"))[0])
 
 
-def _status(function: Callable[..., Any], *parameters: Any) -> tuple[Any, ...]:
+def _status(function: str | Callable[..., Any], *parameters: Any) -> tuple[Any, ...]:
     return function, -1, c_int, *parameters
 
 
@@ -162,18 +99,20 @@ _REPORTERS: dict[str, tuple[Any, ...]] = {
     "TVMFFIErrorSetRaisedFromCStrParts": (_set_error_from_parts, None, None, c_char_p, _P, c_int),
 }
 _SERVICES = _REPORTERS | {
-    "TVMBackendAllocWorkspace": (workspace.allocate, _UNWRAPPED, _P, c_int, c_int, c_uint64),
-    "TVMBackendFreeWorkspace": (workspace.free, _UNWRAPPED, c_int, c_int, c_int, _P),
-    "TVMBackendParallelLaunch": _status(_launch, _P, _P, c_int),
-    "TVMBackendParallelBarrier": _status(_barrier, c_int, _P),
-    "TVMBackendGetFuncFromEnv": _status(_look_up, _P, c_char_p, _P),
-    "TVMFFIEnvModLookupFromImports": _status(_look_up, _P, c_char_p, _P),
-    "TVMFFIHandleInitOnce": _status(_initialize_once, _P, _P),
-    "TVMFFIFunctionCall": _status(_call_ffi, _P, _P, c_int, _P),
-    "TVMFuncCall": _status(_call_packed, _P, _P, _P, c_int, _P, _P),
-    "TVMBackendAnyListSetPackedArg": _status(any_list.set_packed_arg, _P, c_int, _P, c_int),
-    "TVMBackendAnyListMoveFromPackedReturn": _status(any_list.move_from_packed_return, _P, c_int, _P, c_int),
-    "TVMBackendAnyListResetItem": _status(any_list.reset_item, _P, c_int),
+    "TVMBackendAllocWorkspace": ("pyrtmod.tvm.workspace:allocate", _UNWRAPPED, _P, c_int, c_int, c_uint64),
+    "TVMBackendFreeWorkspace": ("pyrtmod.tvm.workspace:free", _UNWRAPPED, c_int, c_int, c_int, _P),
+    "TVMBackendParallelLaunch": _status("pyrtmod.tvm.thread_pool:launch", _P, _P, c_int),
+    "TVMBackendParallelBarrier": _status("pyrtmod.tvm.thread_pool:barrier", c_int, _P),
+    "TVMBackendGetFuncFromEnv": _status("pyrtmod.tvm.callbacks:look_up", _P, c_char_p, _P),
+    "TVMFFIEnvModLookupFromImports": _status("pyrtmod.tvm.callbacks:look_up", _P, c_char_p, _P),
+    "TVMFFIHandleInitOnce": _status("pyrtmod.tvm.callbacks:initialize_once", _P, _P),
+    "TVMFFIFunctionCall": _status("pyrtmod.tvm.callbacks:call_ffi", _P, _P, c_int, _P),
+    "TVMFuncCall": _status("pyrtmod.tvm.callbacks:call_packed", _P, _P, _P, c_int, _P, _P),
+    "TVMBackendAnyListSetPackedArg": _status("pyrtmod.tvm.any_list:set_packed_arg", _P, c_int, _P, c_int),
+    "TVMBackendAnyListMoveFromPackedReturn": _status(
+        "pyrtmod.tvm.any_list:move_from_packed_return", _P, c_int, _P, c_int
+    ),
+    "TVMBackendAnyListResetItem": _status("pyrtmod.tvm.any_list:reset_item", _P, c_int),
     # A system library announces its functions as it loads; they are found by name anyway.
     "TVMBackendRegisterSystemLibSymbol": _status(lambda name, address: 0, _P, _P),
     # TVM before 0.11 leaves float16 conversion to the host.
@@ -188,10 +127,10 @@ def is_service(name: str) -> bool:
 
 @functools.cache
 def address_of(name: str) -> int:
-    function, on_failure, *signature = _SERVICES[name]
-    prototype = ctypes.CFUNCTYPE(*signature)
+    entry, on_failure, *signature = _SERVICES[name]
+    function, prototype = imported(entry), ctypes.CFUNCTYPE(*signature)
     if on_failure is _UNWRAPPED:
-        return address_of_thunk(prototype(function))
+        return _address_of_thunk(prototype(function))
     return entry_point(prototype, function, on_failure, _set_reason if name in _REPORTERS else report)
 
 

@@ -1,4 +1,4 @@
-"""How a library enters Python: the C entry points, and serving a call to a Python function."""
+"""The services by which a library calls Python: it looks a name up, and calls the handle that it gets."""
 
 from __future__ import annotations
 
@@ -6,15 +6,21 @@ import ctypes
 import functools
 from ctypes import c_int, c_void_p
 
+from pyrtmod import registry
 from pyrtmod.arrays.staging import Policy
 from pyrtmod.arrays.tensor import Tensor
 from pyrtmod.arrays.transient import TransientTensors
+from pyrtmod.binary import decode_name
+from pyrtmod.errors import NotFoundError, did_you_mean
+from pyrtmod.module import find_in
 from pyrtmod.process.c_api import immortalize
-from pyrtmod.process.call_state import native_entry, run_callback, thread
-from pyrtmod.process.signals import is_interruption
+from pyrtmod.process.call_state import run_callback, thread
+from pyrtmod.process.locks import ForkSafeLock
 from pyrtmod.tvm import conventions as codes
+from pyrtmod.tvm.any_list import AnyListScope
+from pyrtmod.tvm.backend_api import entry_point, stop_if_interrupted
 from pyrtmod.tvm.codec import Outgoing, call_on_cpu
-from pyrtmod.tvm.host import current_host
+from pyrtmod.tvm.host import current_caller, current_host
 from pyrtmod.tvm.kernel import given_arrays
 
 TYPE_CHECKING = False
@@ -26,33 +32,12 @@ if TYPE_CHECKING:
     from pyrtmod.tvm.host import Caller
 
 SafeCall = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p, c_int, c_void_p)
-
-
-def report(error: BaseException) -> None:
-    """Carry what a service raised to whoever called the library."""
-    current_host().report(error)
-
-
-def entry_point(
-    signature: Any,
-    function: Callable[..., Any],
-    on_failure: int | None = -1,
-    report: Callable[[BaseException], None] = report,
-) -> int:
-    """The address of a C function that runs `function` and reports what it raises."""
-    return address_of_thunk(signature(native_entry(function, report, on_failure)))
-
-
-def address_of_thunk(thunk: Any) -> int:
-    immortalize(thunk)
-    return ctypes.c_size_t.from_buffer(thunk).value
-
-
-def stop_if_interrupted() -> None:
-    """A signal's handler that raised during this call ends it at the next service that may fail."""
-    error = thread.scope.error if thread.scope else None
-    if error is not None and is_interruption(error):
-        raise error
+_NEVER_FREED = (1 << 32) + (1 << 30)  # reference counts
+# A library keeps a handle while it is mapped, so handles are per name and last for ever.
+_handles: dict[str, ctypes.Array[ctypes.c_int64]] = {}
+_names: dict[int, str] = {}
+immortalize(_handles)
+_init_lock = ForkSafeLock()
 
 
 def serve(function: Callable[..., Any], values: Sequence[Value], caller: Caller) -> Value:
@@ -83,3 +68,69 @@ def serve_ffi(function: Callable[..., Any], caller: Caller, *call: int) -> None:
     value = serve(function, codes.read_values(arguments, count), caller)
     if result:
         codes.Result.from_address(result)[:] = list(value)
+
+
+def _find_callee(name: str) -> Callable[..., Any]:
+    """As in TVM: the calling module's imports first, then the registry."""
+    function = find_in(current_host().imports, name) or registry.get_global_func(name, True)
+    if function is None:
+        raise NotFoundError(
+            f"the library calls {name!r}, which is in none of its imports and not registered; "
+            f"add it with register_func{did_you_mean(name, registry.registered_names())}"
+        )
+    return function
+
+
+def look_up(module: int, raw_name: bytes, out: int) -> int:
+    name = decode_name(raw_name)
+    if not isinstance(thread.scope, AnyListScope):  # whose model finds its own
+        _find_callee(name)
+    # Laid out as a tvm-ffi function object, in case TVM's runtime takes over this library.
+    fresh = (ctypes.c_int64 * 5)(_NEVER_FREED, codes.FUNCTION, 0, _CALL_BY_NAME, 0)
+    handle = ctypes.addressof(_handles.setdefault(name, fresh))
+    _names[handle] = name
+    c_void_p.from_address(out).value = handle
+    return 0
+
+
+def call_ffi(handle: int, *call: int) -> int:
+    if handle in _names:
+        # A device's launch has no time for a search or for decoding.
+        name, scope = _names[handle], thread.scope
+        if launch := current_host().launches.get(name):
+            launch(call[0], call[1])
+        elif not (isinstance(scope, AnyListScope) and scope.call_by_name(name, *call)):
+            serve_ffi(_find_callee(name), current_caller("ffi"), *call)
+        return 0
+    safe_call = c_void_p.from_address(handle + codes.OBJECT_HEADER).value
+    status: int = SafeCall(safe_call or 0)(handle, *call)
+    return status
+
+
+def call_packed(handle: int, words: int, kinds: int, count: int, result: int, result_kind: int) -> int:
+    caller = current_caller("packed")
+    convention = caller[0].convention
+    values = [
+        (convention.incoming(c_int.from_address(kinds + 4 * i).value), ctypes.c_int64.from_address(words + 8 * i).value)
+        for i in range(count)
+    ]
+    code, word = serve(_find_callee(_names[handle]), values, caller)
+    ctypes.c_int64.from_address(result).value = word
+    c_int.from_address(result_kind).value = convention.outgoing(code)
+    return 0
+
+
+_CALL_BY_NAME = entry_point(SafeCall, call_ffi)
+
+
+def initialize_once(address: int, initialize: int) -> int:
+    handle = c_void_p.from_address(address)
+    if not handle:
+        with _init_lock.held():
+            if not handle:
+                created = c_void_p()
+                status: int = ctypes.CFUNCTYPE(c_int)(initialize)(ctypes.byref(created))
+                if status:
+                    return status
+                handle.value = created.value
+    return 0

@@ -16,6 +16,8 @@ from pyrtmod.process.call_state import thread
 from pyrtmod.process.locks import ForkSafeLock, after_fork
 from pyrtmod.process.signals import is_interruption, uninterrupted_entry
 from pyrtmod.process.threads import in_subinterpreter, os_threads, start_thread
+from pyrtmod.tvm.backend_api import stop_if_interrupted
+from pyrtmod.tvm.host import current_host
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -220,8 +222,10 @@ def _task_failure(host: Host) -> BaseException:
     return host.take_error() or CallError("a parallel task failed without a message")
 
 
-def launch(host: Host, task: int, closure: int, count: int) -> None:
-    """Run `count` tasks; 0 leaves the number to the host."""
+def launch(task: int, closure: int, count: int) -> int:
+    """TVMBackendParallelLaunch: run `count` tasks; 0 leaves the number to the host."""
+    stop_if_interrupted()
+    host = current_host()
     if not 0 <= count <= MAX_THREADS:
         raise CallError(f"the kernel asked for {count} parallel tasks; the limit is {MAX_THREADS}")
     usual = host.region_seconds.get(task)
@@ -245,6 +249,7 @@ def launch(host: Host, task: int, closure: int, count: int) -> None:
         seconds = perf_counter() - started
     # Slow to fall, so that a region whose size varies stays parallel.
     host.region_seconds[task] = max(seconds, 0.75 * (usual or 0.0))
+    return 0
 
 
 def _keep_stack(is_needed: bool) -> None:
@@ -268,8 +273,9 @@ def _keep_off_this_cpu(helpers: list[_Worker]) -> None:
                 worker.confine(others)
 
 
-def barrier(index: int, group: int) -> None:
-    """Wait until each other task of the region has come as far, or has ended."""
+def barrier(index: int, group: int) -> int:
+    """TVMBackendParallelBarrier: wait until each other task of the region has come as far, or has ended."""
     team = _teams.get(group)
     if team is not None:
         team.barrier(index)
+    return 0

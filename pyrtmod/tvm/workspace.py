@@ -15,7 +15,7 @@ from pyrtmod.arrays.pool import Storage
 from pyrtmod.errors import CallError
 from pyrtmod.process.call_state import CallScope, native_entry, thread
 from pyrtmod.process.signals import uninterrupted_entry
-from pyrtmod.tvm.callbacks import report
+from pyrtmod.tvm.backend_api import report
 from pyrtmod.tvm.device_workspace import take_workspace
 from pyrtmod.tvm.host import current_host
 

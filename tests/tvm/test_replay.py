@@ -60,12 +60,17 @@ def test_what_a_registered_function_keeps_stays_and_the_function_can_be_replaced
         assert np.array_equal(shown, 2 * x) and np.array_equal(result, x * x + 2 * x)
 
 
-def test_a_registered_function_runs_with_the_programs_own_handlers(model):
-    seen = []
-    pyrtmod.register_func("demo.show", lambda _: seen.append(signal.getsignal(signal.SIGINT)))
-    for x in RUNS:
-        model["shows"](x)
-    assert seen == [signal.getsignal(signal.SIGINT)] * len(RUNS)
+@pytest.mark.parametrize(
+    "keep", [lambda t: t.numpy()[1:], lambda t: np.from_dlpack(t)[1:], lambda t: memoryview(t.numpy())[1:]]
+)
+def test_a_result_that_lives_on_only_in_a_view_is_not_overwritten(model, keep):
+    kept = [keep(model["views"](x)[1][0]) for x in RUNS]
+    assert [view.tolist() for view in kept] == [(2 * x[1:, None]).tolist() for x in RUNS]
+
+
+def test_a_number_that_is_no_part_of_the_form_is_read_at_each_run(model):
+    for factor, x in enumerate(RUNS):
+        assert np.array_equal(model["scaled"](x, factor + 0.5), 2 * x * (factor + 0.5))
 
 
 def test_results_share_memory_with_no_input_and_no_later_result(model):
@@ -84,7 +89,9 @@ def test_writes_to_an_input_reach_it(model, offset):
     assert x.tolist() == [6] * 4
 
 
-def test_shapes_that_depend_on_data(model):
+@pytest.mark.parametrize("successors", [16, 2])
+def test_shapes_that_depend_on_data(model, monkeypatch, successors):
+    monkeypatch.setattr(replay, "_MAX_SUCCESSORS", successors)  # past these, the interpreter takes over
     for count in [1, 2, 3, 4] * 3:
         x = np.arange(4, dtype="float32") % count
         assert model["distinct"](x).numpy().tolist() == [6 * n for n in range(count)]

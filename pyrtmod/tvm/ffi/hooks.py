@@ -12,7 +12,7 @@ from pyrtmod.arrays.dlpack import read_layout
 from pyrtmod.arrays.tensor import allocate, lend
 from pyrtmod.process.call_state import CallScope, thread
 from pyrtmod.process.signals import finish, is_interruption, is_main_thread, uninterrupted_entry
-from pyrtmod.tvm.callbacks import entry_point
+from pyrtmod.tvm.backend_api import entry_point
 from pyrtmod.tvm.ffi.runtime import Runtime, loaded_runtime
 
 _borrowers: set[CallScope] = set()  # all on the main thread, where alone Python handles signals

@@ -18,7 +18,8 @@ from pyrtmod.dso.mappings import LibraryReference
 from pyrtmod.dso.systems import system
 from pyrtmod.errors import CallError, NotFoundError, did_you_mean
 from pyrtmod.tvm import conventions as codes
-from pyrtmod.tvm.callbacks import SafeCall, entry_point, serve_ffi
+from pyrtmod.tvm.backend_api import entry_point
+from pyrtmod.tvm.callbacks import SafeCall, serve_ffi
 from pyrtmod.tvm.codec import ObjectReference, Outgoing
 from pyrtmod.tvm.conventions import OBJECT_HEADER, byte_array, header_at, read_values
 from pyrtmod.tvm.ffi.classes import Classes, NativeObject, reference_of
