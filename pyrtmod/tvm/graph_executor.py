@@ -27,7 +27,7 @@ from pyrtmod.tvm.params.tvm_format import read_params_from, read_weights
 from pyrtmod.tvm.params.weight_file import Weights
 from pyrtmod.tvm.profile import untimed
 from pyrtmod.tvm.serialization import Reader
-from pyrtmod.tvm.signature import Annotation, Signature
+from pyrtmod.tvm.signature import Annotation, ModelSignature
 from pyrtmod.tvm.values import is_number, scalar_tensor
 
 if TYPE_CHECKING:
@@ -142,7 +142,7 @@ class GraphExecutor(Executor):
         results = [_annotation(graph.entries[position]) for position in graph.outputs]
         result = results[0] if len(results) == 1 else Annotation(f"R.Tuple({', '.join(map(str, results))})")
         annotations = dict(enumerate(map(_annotation, self._inputs.values())))
-        super().__init__(context, {name: Signature(graph.inputs, annotations, result)})
+        super().__init__(context, {name: ModelSignature(graph.inputs, annotations, result)})
         self._loaded: tuple[Graph, dict[bool, _Linked]] | None = graph, {}
 
     def link(self, name: str) -> None:

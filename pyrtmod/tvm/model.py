@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from pyrtmod.module import Module
     from pyrtmod.tvm.embedded import LoadContext
     from pyrtmod.tvm.profile import Profile
-    from pyrtmod.tvm.signature import Signature
+    from pyrtmod.tvm.signature import ModelSignature
 
 
 class Executor:
@@ -31,7 +31,7 @@ class Executor:
     Its methods take a function's name, and all of its inputs in order.
     """
 
-    def __init__(self, context: LoadContext, signatures: Mapping[str, Signature]) -> None:
+    def __init__(self, context: LoadContext, signatures: Mapping[str, ModelSignature]) -> None:
         self.context = context
         self.signatures = signatures
         self.imports: Sequence[Module] = ()  # where its kernels are

@@ -79,7 +79,7 @@ def _items(bracketed: str) -> list[str]:
     return [item for item in items if item]
 
 
-class Signature(list[str]):
+class ModelSignature(list[str]):
     """The names of a function's inputs. `annotations` has, by position, the types that are declared."""
 
     def __init__(

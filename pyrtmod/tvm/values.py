@@ -71,6 +71,8 @@ def entering(value: Any, staging: Staging | None = None, label: str = "") -> Any
                 return value
         elif value.alignment >= staging.policy.alignment and staging.pool.driver is HOST:
             return value
+    elif staging and (small := staging.admit_small(value, label)):
+        return small
     value = plain_scalar(value)
     if isinstance(value, (tuple, list, int, float, str, bytes)):
         if isinstance(value, int):

@@ -170,6 +170,7 @@ def test_clearing_the_memory_manager_frees_what_replays_hold(model):
     x = pyrtmod.tensor(RUNS[0])
     for _ in RUNS:
         model["any_length"](x)
+    gc.collect()  # the tracebacks of other tests may hold some
     replays = weakref.WeakSet(o for o in gc.get_objects() if type(o) is replay.Replay)
     assert replays
     pyrtmod.get_global_func("vm.builtin.memory_manager.clear")()

@@ -14,7 +14,7 @@ from tvm_builds import built_by_tvm
 
 import pyrtmod
 from pyrtmod.tvm.relax import planner, replay
-from pyrtmod.tvm.signature import Annotation, Signature
+from pyrtmod.tvm.signature import Annotation, ModelSignature
 from support import child, is_mapped, need
 
 pytestmark = [pytest.mark.linux, pytest.mark.peers]
@@ -184,7 +184,7 @@ def test_signatures(model, path):
 
 
 def test_names_that_python_cannot_have():
-    signature = Signature(["x", "x", "lambda", "input.1", "arg1"], {3: Annotation("R.Tensor")})
+    signature = ModelSignature(["x", "x", "lambda", "input.1", "arg1"], {3: Annotation("R.Tensor")})
     assert str(signature.for_python()) == "(x, arg1_, arg2, arg3: R.Tensor, /, arg1)"
 
 

@@ -91,7 +91,7 @@ def _require_instance(value: object, owner: type[NativeObject], member: str) -> 
         raise TypeError(f"{member} belongs to a {owner.type_key}, not to {type(value).__name__}")
 
 
-class Field:
+class NativeField:
     """Reads and writes one field through the accessors that its library registered."""
 
     def __init__(self, host: RuntimeHost, owner: type[NativeObject], info: FieldInfo) -> None:
@@ -169,7 +169,7 @@ class _Summary(reprlib.Repr):
         return [
             f"{name}={self.repr1(member.__get__(instance), level)}"
             for name, member in members.items()
-            if isinstance(member, Field) and not member.info.flags & NOT_IN_REPR
+            if isinstance(member, NativeField) and not member.info.flags & NOT_IN_REPR
         ]
 
 
@@ -216,7 +216,7 @@ class Classes:
         }
         for field in info.own_fields():
             if str(field.name) not in _RESERVED:
-                members[str(field.name)] = Field(self._host, cls, field)
+                members[str(field.name)] = NativeField(self._host, cls, field)
         for name, method in methods.items():
             if name not in _RESERVED:
                 members[name] = self._method(cls, method)

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
     from pyrtmod.arrays.pool import StoragePool
     from pyrtmod.arrays.staging import Policy
-    from pyrtmod.tvm.signature import Annotation, Signature
+    from pyrtmod.tvm.signature import Annotation, ModelSignature
 
 _CPU_TARGETS = ("llvm", "c")
 
@@ -26,7 +26,7 @@ _CPU_TARGETS = ("llvm", "c")
 class Inputs:
     """Admits the inputs of the function `name`. Tensors go to the device of `pool`, unless declared for the CPU."""
 
-    def __init__(self, name: str, signature: Signature, pool: StoragePool, host_pool: StoragePool) -> None:
+    def __init__(self, name: str, signature: ModelSignature, pool: StoragePool, host_pool: StoragePool) -> None:
         self._name, self._pool, self._host_pool = name, pool, host_pool
         self._declared = [
             (f"{name}() input {input_name!r}", signature.annotations.get(index))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pyrtmod.tvm import conventions as codes
 from pyrtmod.tvm.builtins.tensors import error_context
 from pyrtmod.tvm.serialization import RECOMPILE, Reader
-from pyrtmod.tvm.signature import Annotation, Signature
+from pyrtmod.tvm.signature import Annotation, ModelSignature
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -92,7 +92,7 @@ class Executable:
     def index_of(self, name: str) -> int:
         return self._indices[name]
 
-    def signatures(self) -> dict[str, Signature]:
+    def signatures(self) -> dict[str, ModelSignature]:
         """The types are in the constants, as what the checks of inputs and results would say."""
         declared: dict[str, dict[str, Annotation]] = {}
         for constant in self.constants:
@@ -105,7 +105,7 @@ class Executable:
             types, positions = declared.get(function.name, {}), range(function.arity)
             names = function.input_names or [f"arg{index}" for index in positions]
             inputs = {index: types[f"param[{index}]"] for index in positions if f"param[{index}]" in types}
-            signatures[function.name] = Signature(names, inputs, types.get("return"))
+            signatures[function.name] = ModelSignature(names, inputs, types.get("return"))
         return signatures
 
     def reachable(self, entry: int) -> list[int]:

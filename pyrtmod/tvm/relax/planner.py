@@ -2,7 +2,7 @@
 
 For inputs of a known form, checks, symbolic shapes and the place of each tensor are settled, so the
 planner does those at once, on stand-ins. It follows calls between the model's functions. Where only
-a run can tell how to go on, at a condition or at a result from Python, a segment ends with that
+a run can tell how to go on, at a condition or at a result from Python, a trace ends with that
 question. What the planner cannot follow, it leaves to the interpreter from that step on.
 """
 
@@ -63,7 +63,7 @@ class Point:
         self.routine, self.frame, self.position, self.target, self.caller = routine, frame, position, target, caller
 
 
-class Segment:
+class Trace:
     """A stretch of a run: `holders` take what it is given, it makes its `calls`, and then `ask` gives a value.
 
     That is the function's result, unless there is a `point` to go on from. Then its form chooses
@@ -78,7 +78,7 @@ class Segment:
         self.holders: list[Cell | Backing] = []
         self.calls: list[Call] = []
         self.point: Point | None = None
-        self.successors: dict[object, Segment] = {}
+        self.successors: dict[object, Trace] = {}
 
 
 class _Unplannable(Exception):
@@ -86,27 +86,27 @@ class _Unplannable(Exception):
 
 
 class Planner:
-    """Plans the segments of one replay. It packs the calls to the kernels of `library_handle`."""
+    """Plans the traces of one replay. It packs the calls to the kernels of `library_handle`."""
 
     def __init__(self, routines: Routines, stand_ins: StandIns, library_handle: LibraryHandle | None) -> None:
         self.size = 0
         self._routines, self._stand_ins, self._library_handle = routines, stand_ins, library_handle
         self._kept: list[object] = []  # what packed arguments point to
 
-    def first_segment(self, routine: Routine, inputs: Sequence[Any]) -> Segment:
-        segment = Segment()
-        frame = routine.frame_for(self._stand_ins.for_given(tuple(inputs), segment.holders))
-        return self._plan(segment, Point(routine, frame, 0, routine.discard, None))
+    def first_trace(self, routine: Routine, inputs: Sequence[Any]) -> Trace:
+        trace = Trace()
+        frame = routine.frame_for(self._stand_ins.for_given(tuple(inputs), trace.holders))
+        return self._plan(trace, Point(routine, frame, 0, routine.discard, None))
 
-    def successor(self, point: Point, value: Any) -> Segment:
+    def successor(self, point: Point, value: Any) -> Trace:
         """What follows `point` for values of the form of `value`."""
-        segment = Segment()
-        resumed = self._resumed(point, self._stand_ins.for_given(value, segment.holders))
-        self.size += sum(holder.value.nbytes for holder in segment.holders if type(holder.value) is Tensor)
-        return self._plan(segment, resumed)
+        trace = Trace()
+        resumed = self._resumed(point, self._stand_ins.for_given(value, trace.holders))
+        self.size += sum(holder.value.nbytes for holder in trace.holders if type(holder.value) is Tensor)
+        return self._plan(trace, resumed)
 
     def _resumed(self, point: Point, value: Any) -> Point:
-        """A copy that has been given `value`. Other segments will go on from the original."""
+        """A copy that has been given `value`. Other traces will go on from the original."""
         heaps = self._stand_ins.heaps
         copies = {item: copy_of(item) for item in point.frame if type(item) is Tensor and item in heaps}
         heaps.update(copies.values())
@@ -114,42 +114,42 @@ class Planner:
         frame[point.target] = value
         return Point(point.routine, frame, point.position, point.routine.discard, point.caller)
 
-    def _plan(self, segment: Segment, start: Point) -> Segment:
+    def _plan(self, trace: Trace, start: Point) -> Trace:
         point: Point | None = start
         while point is not None:
             position = point.position
             try:
-                point = self._step(segment, point)
+                point = self._step(trace, point)
             except Exception as error:  # if it is the model's own, the interpreter raises it in its turn
                 if is_interruption(error):
                     raise
                 assert point is not None
                 point.position = position
-                segment.ask = partial(interpret_from, self._routines, self._stand_ins, point)
+                trace.ask = partial(interpret_from, self._routines, self._stand_ins, point)
                 break
-        return segment
+        return trace
 
-    def _step(self, segment: Segment, point: Point) -> Point | None:
-        """Plan one step, and give the point after it, or None if the segment ends."""
+    def _step(self, trace: Trace, point: Point) -> Point | None:
+        """Plan one step, and give the point after it, or None if the trace ends."""
         if self.size > MAX_BYTES:
             raise _Unplannable
         action, fetch, target = point.routine.steps[point.position]
         operands = fetch(point.frame)
         point.position += 1
         if type(action) is not int:
-            return self._call(segment, point, action, operands, target)
+            return self._call(trace, point, action, operands, target)
         if action == CALL:
             function, arguments = unwrapped(*operands)
             callee = routine_of(function, self._routines)
             if callee is None:
-                return self._call(segment, point, _call_value, (function, *arguments), target)
+                return self._call(trace, point, _call_value, (function, *arguments), target)
             frame, point.target = callee.frame_for(arguments), target
             self.size += _CALL_BYTES // 8 + 8 * len(frame)
             return Point(callee, frame, 0, callee.discard, point)
         if action == RETURN:
             if point.caller is not None:
                 return self._resumed(point.caller, operands[0])
-            segment.ask = partial(self._stand_ins.real, operands[0])
+            trace.ask = partial(self._stand_ins.real, operands[0])
             return None
         if action != GOTO and not isinstance(operands[0], int):
             raise _Unplannable
@@ -157,7 +157,7 @@ class Planner:
             point.position = target
         return point
 
-    def _call(self, segment: Segment, point: Point, action: Any, operands: Sequence[Any], target: int) -> Point | None:
+    def _call(self, trace: Trace, point: Point, action: Any, operands: Sequence[Any], target: int) -> Point | None:
         if action is control.call_tir_dyn and kernel_of(operands[0]):
             action, operands = operands[0], (*operands[1:-1], *operands[-1])
         value = self._settled(action, operands)
@@ -168,14 +168,14 @@ class Planner:
             raise _Unplannable
         self.size += _CALL_BYTES
         if target == point.routine.discard:
-            segment.calls.append(self._packed(action, operands) or (self._statement(action, operands), (), None))
+            trace.calls.append(self._packed(action, operands) or (self._statement(action, operands), (), None))
             return point
         if action is tensors.read_if_cond and _is_flag(operands[0]):
-            segment.ask = partial(_read_flag, operands[0])
+            trace.ask = partial(_read_flag, operands[0])
         else:
             share(operands)
-            segment.ask = partial(_call_on_real, self._stand_ins, action, operands)
-        segment.point, point.target = point, target
+            trace.ask = partial(_call_on_real, self._stand_ins, action, operands)
+        trace.point, point.target = point, target
         self.size += 8 * len(point.frame)
         return None
 

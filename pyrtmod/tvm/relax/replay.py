@@ -1,6 +1,6 @@
 """Replays: what is left to do of a Relax function, once the form of its inputs has recurred.
 
-A replay is a tree of segments, with a branch for each way that a run has gone. Most of a segment
+A replay is a tree of traces, with a branch for each way that a run has gone. Most of a trace
 is calls to native code whose arguments are packed already.
 """
 
@@ -23,12 +23,12 @@ if TYPE_CHECKING:
     from pyrtmod.arrays.staging import Policy
     from pyrtmod.tvm.kernel import ModelScope
     from pyrtmod.tvm.relax.interpreter import Routine, Routines
-    from pyrtmod.tvm.relax.planner import Segment
+    from pyrtmod.tvm.relax.planner import Trace
 
 RUNS_BEFORE_REPLAY = 2  # planning costs about as much as these
 NOT_RUN = object()
 _MAX_FORMS = 64  # of a function's inputs
-_MAX_SUCCESSORS = 16  # of a segment
+_MAX_SUCCESSORS = 16  # of a trace
 _MAX_BYTES = 128 << 20  # over all of a function's forms
 _WIDEST_ELEMENT = 16
 _lock = ForkSafeLock()
@@ -41,30 +41,30 @@ class Replay:
         self._routines = routines
         self._stand_ins = StandIns(alignment)
         self.planner = Planner(routines, self._stand_ins, scope.library_handle)
-        self._first = self.planner.first_segment(routine, inputs)
+        self._first = self.planner.first_trace(routine, inputs)
 
     def run(self, scope: ModelScope, varying: Sequence[Any]) -> Any:
         """`varying` is what `form_of` found in the inputs."""
         stand_ins, holders = self._stand_ins, []
         if stand_ins.lent:
             stand_ins.reclaim()
-        segment: Segment | None = self._first
-        while segment is not None:
+        trace: Trace | None = self._first
+        while trace is not None:
             if varying:
-                holders += segment.holders
-                for holder, given in zip(segment.holders, varying):  # noqa: B905 (a keyword is slow)
+                holders += trace.holders
+                for holder, given in zip(trace.holders, varying):  # noqa: B905 (a keyword is slow)
                     holder.take(given)
-            for function, arguments, kernel in segment.calls:
+            for function, arguments, kernel in trace.calls:
                 if (status := function(*arguments)) or scope.error is not None:
                     if kernel is not None:
                         kernel.conclude(scope, status, codes.Result(), scope.reference)
                         scope.error = None  # the kernel has recovered from it
-            value, point = segment.ask(), segment.point
+            value, point = trace.ask(), trace.point
             if point is None:
                 break
             varying = []
             answer = value if type(value) is bool else form_of((value,), stand_ins.alignment, varying)
-            segment = segment.successors.get(answer) or self._extend(segment, answer, value)
+            trace = trace.successors.get(answer) or self._extend(trace, answer, value)
         else:
             assert point is not None
             value = interpret_from(self._routines, stand_ins, point, value)
@@ -72,12 +72,12 @@ class Replay:
             holder.value = None
         return value
 
-    def _extend(self, segment: Segment, answer: object, value: Any) -> Segment | None:
+    def _extend(self, trace: Trace, answer: object, value: Any) -> Trace | None:
         """Plan the way on for an answer that is new, if it is worth that."""
-        if answer is None or len(segment.successors) >= _MAX_SUCCESSORS or self.planner.size > planner.MAX_BYTES:
+        if answer is None or len(trace.successors) >= _MAX_SUCCESSORS or self.planner.size > planner.MAX_BYTES:
             return None
-        segment.successors[answer] = untimed(self.planner.successor, segment.point, value)
-        return segment.successors[answer]
+        trace.successors[answer] = untimed(self.planner.successor, trace.point, value)
+        return trace.successors[answer]
 
 
 class _Form:
