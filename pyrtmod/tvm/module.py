@@ -42,7 +42,7 @@ class KernelModule(LibraryModule):
         """Take on the device code that the library embeds."""
         from copy import copy
 
-        from pyrtmod.tvm.device_code import STATELESS
+        from pyrtmod.tvm.device_records import STATELESS
 
         functions = filter(self.is_function.get, self.is_function)
         self._is_repeatable = all(map(STATELESS.fullmatch, [*self._undefined, *functions]))
@@ -60,7 +60,7 @@ class KernelModule(LibraryModule):
         function = self._kernel(name, self._symbols.get(name, name)).as_function(doc)
         if function.kernel.host is self.host or not self._is_repeatable:
             return function
-        from pyrtmod.tvm.device_code import with_records
+        from pyrtmod.tvm.device_records import with_records
 
         return with_records(function)
 

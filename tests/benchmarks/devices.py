@@ -39,8 +39,14 @@ def launches(folder):
     times = race({name: (code, names) for name, code in launch.items()}, between=wait)
     row("OpenCL: launching a small kernel", times)
     scales = map(float, itertools.count(1))
+    tensors = itertools.cycle([[pyrtmod.empty(256, device="opencl") for _ in range(3)] for _ in range(2000)])
+    buffers = itertools.cycle([[pyopencl.Buffer(context, a.flags, 1024) for _ in range(3)] for _ in range(2000)])
     names = locals()
-    fresh = {name: (code.replace("2.0", "next(scales)"), names) for name, code in launch.items()}
-    row("OpenCL: launching it with new arguments", race(fresh, between=wait))
+    for title, old, new in [
+        ("tensors", "x, y, out|a, b, c", {"pyrtmod": "*next(tensors)", "PyOpenCL": "*next(buffers)"}),
+        ("numbers", r"2\.0", dict.fromkeys(launch, "next(scales)")),
+    ]:
+        contenders = {name: (re.sub(old, new[name], code), names) for name, code in launch.items()}
+        row(f"OpenCL: launching it with new {title}", race(contenders, between=wait))
     times = race({name: (f"{launch[name]}; {read[name]}", names) for name in launch})
     row("OpenCL: launching it and reading its result", times)

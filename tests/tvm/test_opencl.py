@@ -24,7 +24,7 @@ SCRIPTS = [
     "checkpoints", "recurrent_state", "simple_cache",
 ]  # fmt: skip
 PRELUDE = """
-import pickle, numpy as np
+import itertools, pickle, numpy as np
 from pytest import raises
 from pyrtmod import CallError, Device, NotFoundError, empty, load_module, tensor
 os.chdir(folder)
@@ -289,8 +289,10 @@ def test_staging(check):
         bound(), bound()
         assert result.numpy().tolist() == [5] * 8
         half, _ = load_module("opencl/features.so")["second_half"](np.arange(8, dtype="float32"))
-        axpy(1.0, half, ones[:4], half)  # a view that begins in the middle of its buffer
-        assert half.numpy().tolist() == [9, 11, 13, 15]
+        four = on_device(ones[:4])
+        for _ in range(4):
+            axpy(1.0, half, four, half)  # a view that begins in the middle of its buffer
+        assert half.numpy().tolist() == [12, 14, 16, 18]
     """)
 
 
@@ -353,6 +355,13 @@ def test_repeated_launches_follow_their_arguments(check):
                 a, out = on_device(np.arange(size, dtype="float32")), empty(size, device="opencl")
                 axpy(scale, a, a, out), axpy(scale, a, out, out), axpy(scale, a, out, out)
                 assert out.numpy().tolist() == [(3 * scale + 1) * i for i in range(size)]
+        rows = [on_device(ones * value) for value in range(3)]
+        expected = [0, 1, 2]
+        for a, b, out in [*itertools.product(range(3), repeat=3)] * 2:  # some of them are one tensor
+            axpy(-1.0, rows[a], rows[b], rows[out])
+            expected[out] = expected[b] - expected[a] + 1
+            axpy(1.0, x, rows[out], rows[out])
+            assert [row.numpy()[0] for row in rows] == expected
         zeros, out = on_device(np.full(8, -0.0, "float32")), empty(8, device="opencl")
         for scale in (0.0, -0.0) * 2:
             axpy(scale, x, zeros, out)
