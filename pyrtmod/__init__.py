@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from pyrtmod.dso.library import DSOLibrary
     from pyrtmod.dso.search import find_library
     from pyrtmod.function import Function
-    from pyrtmod.load import load_module
+    from pyrtmod.load.entry import load_module
     from pyrtmod.load.inspection import inspect_library
     from pyrtmod.module import Module
     from pyrtmod.plugins import Plugin, discover_plugins, load_plugins
@@ -63,7 +63,7 @@ _ON_FIRST_USE = [
     "pyrtmod.dso.search:find_library",
     "pyrtmod.function:Function",
     "pyrtmod.load.inspection:inspect_library",
-    "pyrtmod.load:load_module",
+    "pyrtmod.load.entry:load_module",
     "pyrtmod.module:Module",
     "pyrtmod.plugins:Plugin",
     "pyrtmod.plugins:discover_plugins",

@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 
 from pyrtmod import registry
-from pyrtmod.binary import signature_of
+from pyrtmod.binary.reader import signature_of
 from pyrtmod.dso.library import library_handle_of
 from pyrtmod.errors import LoadError, NotFoundError, Problem, cannot_load, printable
-from pyrtmod.load import FLAGS, HEADER_OPTIONS
+from pyrtmod.load.options import FLAGS, HEADER_OPTIONS
 from pyrtmod.module import follow, set_origins
 from pyrtmod.process.locks import ForkSafeLock
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from pyrtmod.cabi.declaration import Declaration
     from pyrtmod.cabi.scope import Definitions
     from pyrtmod.dso.cache import PrivateCopy
-    from pyrtmod.load import Options
+    from pyrtmod.load.options import Options
     from pyrtmod.module import Module
 
 PICKLE_VERSION = 2  # version 1 lacks the last field, the definitions

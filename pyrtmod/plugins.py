@@ -11,9 +11,9 @@ from importlib.metadata import Distribution, EntryPoint, distributions
 from typing import Any
 
 from pyrtmod import registry
-from pyrtmod.dso.search import LIBRARY_SUFFIXES, clean_folders, folders_in, split_suffix
+from pyrtmod.dso.paths import LIBRARY_SUFFIXES, clean_folders, folders_in, split_suffix
 from pyrtmod.errors import LoadError, warn
-from pyrtmod.load import load_module
+from pyrtmod.load.entry import load_module
 from pyrtmod.module import Module, NativeModule
 from pyrtmod.process.locks import ForkSafeLock
 

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from pyrtmod.dso import normalize
-from pyrtmod.dso.mappings import check_file
-from pyrtmod.dso.search import resolve, search_folders
+from pyrtmod.dso.paths import normalize, search_folders
+from pyrtmod.dso.search import resolve
 from pyrtmod.errors import printable
-from pyrtmod.load import HEADER_OPTIONS, check_options, normalized
 from pyrtmod.load.library import open_module
+from pyrtmod.load.options import HEADER_OPTIONS, check_options, normalized
 from pyrtmod.origins import record_origin
 
 TYPE_CHECKING = False
@@ -15,8 +14,8 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
     from pyrtmod.dso.cache import PrivateCopy
-    from pyrtmod.dso.search import Name
-    from pyrtmod.load import Options
+    from pyrtmod.dso.paths import Name
+    from pyrtmod.load.options import Options
     from pyrtmod.module import Module
 
 
@@ -31,7 +30,7 @@ def loadfile_so(path: Name, fmt: str = "", **options: Unpack[Options]) -> Module
         from pyrtmod.dso.cache import PrivateCopy
 
         copy = path if isinstance(path, PrivateCopy) else None  # from a portable pickle
-    file = copy.original if copy else check_file(resolve(normalize(path), search))[0]
+    file = copy.original if copy else resolve(normalize(path), search)
     if copy is None and (options.get("reloadable") or options.get("portable")):
         from pyrtmod.dso.cache import PrivateCopy
 

@@ -18,7 +18,7 @@ if __name__ == "__main__":
     sys.path.insert(0, str(Path(__file__).parent.parent))
 with atheris.instrument_imports() if __name__ == "__main__" else contextlib.nullcontext():
     from pyrtmod import LoadError, Module, NotFoundError
-    from pyrtmod.binary import Source
+    from pyrtmod.binary.file_types import Binary
     from pyrtmod.binary.library_file import LibraryFile
     from pyrtmod.binary.macho import walk_trie
     from pyrtmod.cabi.declaration import Declaration
@@ -42,9 +42,10 @@ def prototype(data):
 
 def binary(data):
     file = io.BytesIO(data)
-    described = LibraryFile("fuzzed", file)
+    described = LibraryFile("fuzzed", Binary(file, "fuzzed"), lambda: file)
     described.tables.imports(), choose_abi(described, {}).outline(described)
-    described.tables.relocated(Source(file, "fuzzed"), lazy=False)
+    tables = described.tables
+    tables.relocated(lazy=False), tables.replaceable(), tables.exports_among(tables.export_hashes())
 
 
 def export_trie(data):

@@ -17,7 +17,8 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 from pyrtmod import DSOLibrary, LoadError, inspect_library
-from pyrtmod.dso import cache, examine
+from pyrtmod.dso import cache
+from pyrtmod.dso.checks import examine
 from pyrtmod.dso.systems import system
 
 NOT_ABOUT_FILES = {"undefined-symbol", "static-tls", "executable-stack"}

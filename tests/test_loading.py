@@ -3,9 +3,9 @@ import re
 import pytest
 
 import pyrtmod
-from pyrtmod import Module, inspect_library, load_module, register_func, registry
+from pyrtmod import Module, catalog, inspect_library, load_module, register_func
 from pyrtmod.cabi.module import PlainC
-from pyrtmod.dso.plan import LinkPlan
+from pyrtmod.dso.link_plan import LinkPlan
 from support import ROOT, SUFFIX, is_mapped, need, replace, run
 
 KEY = "runtime.module.loadfile_so"
@@ -99,7 +99,7 @@ def test_a_calling_convention_is_an_added_class(lib, monkeypatch):
         def modules(self, file, library_handle):
             return [Module({name: lambda x: 2 * x for name in file.functions()})]
 
-    monkeypatch.setattr(registry, "ABIS", {"doubling": ("a test's own", Doubling)} | registry.ABIS)
+    monkeypatch.setattr(catalog, "ABIS", {"doubling": ("a test's own", Doubling)} | catalog.ABIS)
     path, refusing = lib("plugin"), False
     assert load_module(path)["version"](4) == 8 and inspect_library(path).abi == "doubling"
     assert load_module(path, abi="c")["version"]() == 1

@@ -10,7 +10,7 @@ from ctypes import c_char_p, c_int, c_void_p, py_object
 from pyrtmod.arrays import loans
 from pyrtmod.arrays.allocator import free, libc, malloc
 from pyrtmod.arrays.dtypes import CPU, dtype_of_numbers
-from pyrtmod.binary import Layout
+from pyrtmod.binary.reader import Layout
 from pyrtmod.process.c_api import immortalize, python_api
 from pyrtmod.process.references import Reference
 

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from pyrtmod.binary import MAX_TABLE_BYTES, Header, Layout, Segment, Tables, corrupt
+from pyrtmod.binary.reader import MAX_TABLE_BYTES, Layout, corrupt
+from pyrtmod.binary.symbols import Header, Segment, Tables
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import SimpleNamespace
 
-    from pyrtmod.binary import Source
+    from pyrtmod.binary.reader import Source
 
 PT_LOAD, PT_DYNAMIC, PT_TLS, PT_GNU_STACK, PT_GNU_PROPERTY = 1, 2, 7, 0x6474E551, 0x6474E553
+PT_GNU_RELRO = 0x6474E552
+PF_X, PF_W = 1, 2
 GNU_PROPERTY_X86_ISA_1_NEEDED = 0xC0008002
 DT_NEEDED, DT_HASH, DT_STRTAB, DT_SYMTAB, DT_RELA, DT_STRSZ, DT_SYMENT = 1, 4, 5, 6, 7, 10, 11
 DT_SONAME, DT_RPATH, DT_REL, DT_JMPREL, DT_BIND_NOW = 14, 15, 17, 23, 24
@@ -18,9 +21,15 @@ DT_PLTRELSZ, DT_RELASZ, DT_RELSZ, DT_PLTREL = 2, 8, 18, 20
 DT_RUNPATH, DT_FLAGS, DT_GNU_HASH, DT_VERSYM = 29, 30, 0x6FFFFEF5, 0x6FFFFFF0
 DT_FLAGS_1, DT_VERDEF, DT_VERNEED = 0x6FFFFFFB, 0x6FFFFFFC, 0x6FFFFFFE
 DT_RELRSZ, DT_RELR, DT_RELRENT = 35, 36, 37
+DT_SYMBOLIC, DT_INIT_ARRAY, DT_INIT_ARRAYSZ = 16, 25, 27
+DT_RELACOUNT, DT_RELCOUNT, DT_VERDEFNUM = 0x6FFFFFF9, 0x6FFFFFFA, 0x6FFFFFFD
 DT_AUXILIARY, DT_FILTER = 0x7FFFFFFD, 0x7FFFFFFF
 DF_BIND_NOW, DF_1_NOW, DF_1_NOOPEN, DF_1_NODEFLIB, DF_1_PIE = 8, 1, 0x40, 0x800, 0x8000000
+DF_SYMBOLIC, DF_1_INITFIRST = 2, 0x20
 SHN_ABS = 0xFFF1
+VERSYM_HIDDEN = 0x8000
+VERSION_DEFINED = "revision:H flags:H index:H count:H hash:I names:I next:I"
+VERSION_NAME = "name:I next:I"
 TABLE_TAGS = (DT_HASH, DT_STRTAB, DT_RELA, DT_REL, DT_JMPREL, DT_GNU_HASH, DT_VERSYM, DT_VERNEED)
 MAX_ENTRIES = 8192  # of the dynamic section, and of each version table
 _MAX_SEGMENTS = 256
@@ -80,14 +89,18 @@ class ElfTables(Tables):
     """All but the symbols. Checks all extents."""
 
     readable = True
+    relro = range(0)  # the addresses that the loader makes read-only once it has relocated them
 
     def __init__(self, source: Source, header: Header) -> None:
         self.path = source.path
         self.layouts = layouts_for(source.peek(0, 6))
         self.tags: dict[int, int] = {}
-        self._read_dynamic(source, self._read_segments(source))
+        dynamic = self._read_segments(source)
+        self.dynamic_address: int = dynamic.address
+        self._read_dynamic(source, dynamic)
         flags, more_flags = self.tags.get(DT_FLAGS, 0), self.tags.get(DT_FLAGS_1, 0)
         self.binds_now = DT_BIND_NOW in self.tags or bool(flags & DF_BIND_NOW or more_flags & DF_1_NOW)
+        self.is_symbolic = DT_SYMBOLIC in self.tags or bool(flags & DF_SYMBOLIC)
         self.no_default_folders = bool(more_flags & DF_1_NODEFLIB)
         self.no_dlopen = bool(more_flags & DF_1_NOOPEN)
         self.has_packed_relocations = bool(self.tags.get(DT_RELRSZ))
@@ -106,13 +119,16 @@ class ElfTables(Tables):
         dynamic = None
         for row in source.records(layout, header.segments_at, header.segments, what):
             if row.kind == PT_LOAD:
-                segments.append(Segment(row.address, row.offset, row.size, bool(row.flags & 1)))
+                rights = bool(row.flags & PF_X), bool(row.flags & PF_W)
+                segments.append(Segment(row.address, row.offset, row.size, *rights))
+            elif row.kind == PT_GNU_RELRO:
+                self.relro = range(row.address, row.address + row.memory_size)
             elif row.kind == PT_DYNAMIC:
                 dynamic = row
             elif row.kind == PT_TLS:
                 self.tls_bytes = row.memory_size
             elif row.kind == PT_GNU_STACK:
-                self.executable_stack = bool(row.flags & 1)
+                self.executable_stack = bool(row.flags & PF_X)
             elif row.kind == PT_GNU_PROPERTY and _MACHINES.get(header.machine) == "x86-64":
                 self._read_properties(source.peek(row.offset, min(row.size, _MAX_NOTE_BYTES)))
         source.require(max((s.offset + s.size for s in segments if s.size), default=0), "its code")
@@ -159,11 +175,3 @@ class ElfTables(Tables):
         if index >= self.tags[DT_STRSZ]:
             raise corrupt(self.path, "a name lies outside its string table")
         return source.name(self._strings_at + index)
-
-
-def read_tables(source: Source, header: Header, with_symbols: bool) -> ElfTables:
-    if not with_symbols and not (tables := ElfTables(source, header)).may_be_sanitized:
-        return tables
-    from pyrtmod.binary.elf_symbols import SymbolTables
-
-    return SymbolTables(source, header)

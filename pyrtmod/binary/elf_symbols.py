@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
-from itertools import compress, repeat
+from itertools import compress, count
 
-from pyrtmod.binary import MAX_SYMBOLS, MAX_TABLE_BYTES, Names, Symbol, corrupt, elf
+from pyrtmod.binary import elf
+from pyrtmod.binary.elf import read_header as read_header
+from pyrtmod.binary.reader import MAX_SYMBOLS, MAX_TABLE_BYTES, Names, corrupt
+from pyrtmod.binary.symbols import Symbol
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator
+    from collections.abc import Collection, Iterable, Iterator, Sequence
     from types import SimpleNamespace
 
-    from pyrtmod.binary import Header, Source
+    from pyrtmod.binary.reader import Source
+    from pyrtmod.binary.symbols import Header
 
-STT_NOTYPE, STT_FUNC, STT_GNU_IFUNC, STB_WEAK = 0, 2, 10, 2
-_FEW_SYMBOLS = 1000
-_MAX_SEARCHES = 40  # by then, decoding all exports would have cost no more
+STT_NOTYPE, STT_FUNC, STT_TLS, STT_GNU_IFUNC = 0, 2, 6, 10
+STB_GLOBAL, STB_WEAK, STB_GNU_UNIQUE = 1, 2, 10
+VER_FLG_BASE, VER_FLG_WEAK = 1, 2
+_FEW_SYMBOLS = 1000  # up to which decoding all exports is quicker than searching for some
 _RELOCATIONS = {elf.DT_REL: "offset:word info:word", elf.DT_RELA: "offset:word info:word addend:word"}
-_DEFINED = "revision:H flags:H index:H count:H hash:I names:I next:I"
-_DEFINED_NAME = "name:I next:I"
 _NEEDED = "revision:H count:H file:I versions:I next:I"
 _NEEDED_VERSION = "hash:I flags:H index:H name:I next:I"
 
@@ -33,9 +36,14 @@ class SymbolTables(elf.ElfTables):
         self._version_names: dict[int, str] = {}
         self._exports: list[Symbol] | None = None
         self._imports: list[Symbol] | None = None
-        self._searches = 0
+        self._replaceable: dict[bool, list[Symbol]] = {}
+        self._version_flags: dict[tuple[str, str], int] = {}  # where each needed version has them in the file
+        self._buckets: Sequence[int] = ()  # of the GNU hash table
+        self._hashes: Sequence[int] = ()  # one for each symbol from `_first_hashed` on
+        self._first_hashed = 0
         self._read_versions(source)
         self._read_symbols(source, header)
+        self._read_relocations(source)
 
     def _read_versions(self, source: Source) -> None:
         what = "a version table"
@@ -51,18 +59,20 @@ class SymbolTables(elf.ElfTables):
                 yield address, record
                 address = address + record.next if record.next else None
 
-        for address, version in linked(self.tags.get(elf.DT_VERDEF), _DEFINED):
-            if not version.flags & 1:  # the base entry names the file itself
-                _, first = next(linked(address + version.names, _DEFINED_NAME))
+        for address, version in linked(self.tags.get(elf.DT_VERDEF), elf.VERSION_DEFINED):
+            if not version.flags & VER_FLG_BASE:  # the base entry names the file itself
+                _, first = next(linked(address + version.names, elf.VERSION_NAME))
                 name = self._version_names[version.index] = self.string(source, first.name)
                 self.versions_defined.append(name)
         for address, library in linked(self.tags.get(elf.DT_VERNEED), _NEEDED):
             file = self.string(source, library.file)
-            for _, version in linked(address + library.versions, _NEEDED_VERSION):
+            for place, version in linked(address + library.versions, _NEEDED_VERSION):
                 name = self.string(source, version.name)
                 self._version_names[version.index & 0x7FFF] = name
-                if not version.flags & 2:  # a weak need may go unmet
+                if not version.flags & VER_FLG_WEAK:  # a weak need may go unmet
                     self.versions_needed.append((file, name))
+                    flags_at = self.layouts.layout(_NEEDED_VERSION).offset_of("flags")
+                    self._version_flags[file, name] = self.offset(place, what) + flags_at
 
     def _count_symbols(self, source: Source, header: Header) -> int:
         """ELF stores no symbol count: it follows from the hash table."""
@@ -73,13 +83,16 @@ class SymbolTables(elf.ElfTables):
             if buckets > MAX_SYMBOLS:
                 raise corrupt(self.path, f"{what} claims {buckets} buckets")
             start += 16 + bloom_words * header.bits // 8
-            last = max(source.numbers(word, start, buckets, what), default=0)
+            self._buckets, self._first_hashed = source.numbers(word, start, buckets, what), first
+            start += 4 * buckets
+            last = max(self._buckets, default=0)
             while first <= last <= MAX_SYMBOLS and last:
-                offset = start + 4 * (buckets + last - first)
-                count = max(1, min(1024, (source.size - offset) // 4))
-                for link in source.numbers(word, offset, count, what):
+                offset = start + 4 * (last - first)
+                ahead = max(1, min(64, (source.size - offset) // 4))
+                for link in source.numbers(word, offset, ahead, what):
                     last += 1
                     if link & 1:  # the end of the last chain
+                        self._hashes = source.numbers(word, start, last - first, what)
                         return last
         elif elf.DT_HASH in self.tags:
             if (header.machine, header.bits) == ("s390", 64):
@@ -92,37 +105,56 @@ class SymbolTables(elf.ElfTables):
         return (min(later, default=start) - start) // self.layouts.symbol.size
 
     def _read_symbols(self, source: Source, header: Header) -> None:
-        count = self._count_symbols(source, header)
-        if count > MAX_SYMBOLS:
-            raise corrupt(self.path, f"it claims {count} symbols; the limit is {MAX_SYMBOLS}")
-        size, what = count * self.layouts.symbol.size, "its symbol table"
+        total = self._count_symbols(source, header)
+        if total > MAX_SYMBOLS:
+            raise corrupt(self.path, f"it claims {total} symbols; the limit is {MAX_SYMBOLS}")
+        size, what = total * self.layouts.symbol.size, "its symbol table"
         self._symbols = source.read(self._offset_of(elf.DT_SYMTAB, what, size), size, what)
         if self.tags[elf.DT_STRSZ] > MAX_TABLE_BYTES:
             raise corrupt(self.path, f"its string table claims {self.tags[elf.DT_STRSZ]} bytes")
-        self._versions = (0,) * count
+        self._versions: Sequence[int] = bytes(total)
         if elf.DT_VERSYM in self.tags:
-            start = self._offset_of(elf.DT_VERSYM, what := "a version table", 2 * count)
-            self._versions = source.numbers(self.layouts.order + "H", start, count, what)
+            start = self._offset_of(elf.DT_VERSYM, what := "a version table", 2 * total)
+            self._versions = source.numbers(self.layouts.order + "H", start, total, what)
 
     def _offset_of(self, tag: int, what: str, size: int = 1) -> int:
         return self.offset(self.tags[tag], what, size)
 
-    def relocated(self, source: Source, lazy: bool) -> set[str]:
+    def _read_relocations(self, source: Source) -> None:
+        """All but the relative ones, which name no symbol and are by far the most."""
+        of_calls = elf.DT_RELA if self.tags.get(elf.DT_PLTREL) == elf.DT_RELA else elf.DT_REL
+        self._relocations: dict[int, tuple[int, bytes]] = {}  # for each table's tag, its kind and its rows
+        for tag, size_tag, kind, relative in (
+            (elf.DT_RELA, elf.DT_RELASZ, elf.DT_RELA, self.tags.get(elf.DT_RELACOUNT, 0)),
+            (elf.DT_REL, elf.DT_RELSZ, elf.DT_REL, self.tags.get(elf.DT_RELCOUNT, 0)),
+            (elf.DT_JMPREL, elf.DT_PLTRELSZ, of_calls, 0),
+        ):
+            if tag in self.tags:
+                row_size, what = self.layouts.layout(_RELOCATIONS[kind]).size, "its relocation table"
+                if (size := (self.tags.get(size_tag, 0) // row_size - relative) * row_size) > 0:
+                    start = self._offset_of(tag, what) + relative * row_size
+                    self._relocations[tag] = kind, source.read(start, size, what)
+
+    def _relocated_rows(self, lazy: bool = False) -> list[int]:
+        shift, rows = 32 if self.layouts.bits == 64 else 8, set()
+        for tag, (kind, table) in self._relocations.items():
+            if tag != elf.DT_JMPREL or not lazy or self.binds_now:
+                rows |= {info >> shift for (info,) in self.layouts.layout(_RELOCATIONS[kind]).column(table, "info")}
+        return sorted(row for row in rows if 0 < row < len(self._versions))
+
+    def relocated(self, lazy: bool) -> set[str]:
         """The names that a load resolves. A lazy one leaves out functions that are only called."""
-        tables = [(elf.DT_RELA, elf.DT_RELASZ, elf.DT_RELA), (elf.DT_REL, elf.DT_RELSZ, elf.DT_REL)]
-        if not lazy or self.binds_now:
-            kind = elf.DT_RELA if self.tags.get(elf.DT_PLTREL) == elf.DT_RELA else elf.DT_REL
-            tables.append((elf.DT_JMPREL, elf.DT_PLTRELSZ, kind))
-        shift, what = 32 if self.layouts.bits == 64 else 8, "its relocation table"
-        indices = set()
-        for tag, size_tag, kind in tables:
-            layout = self.layouts.layout(_RELOCATIONS[kind])
-            size = self.tags.get(size_tag, 0) // layout.size * layout.size
-            if size and tag in self.tags:
-                rows = source.read(self._offset_of(tag, what), size, what)
-                indices |= {info >> shift for (info,) in layout.column(rows, "info")}
-        names = enumerate(self.layouts.symbol.column(self._symbols, "name"))
-        return {self.string(source, name) for index, (name,) in names if index in indices}
+        rows = self._relocated_rows(lazy)
+        return {symbol.name for defined in (True, False) for symbol in self._decode(rows, defined)}
+
+    def replaceable(self, weak: bool = False) -> list[Symbol]:
+        if weak not in self._replaceable:
+            bindings = (STB_WEAK,) if weak else (STB_GLOBAL, STB_GNU_UNIQUE)
+            infos, visibilities = self._bytes_of("info"), self._bytes_of("visibility")
+            rows = [] if self.is_symbolic else self._relocated_rows()
+            rows = [row for row in rows if infos[row] >> 4 in bindings and not visibilities[row] & 3]
+            self._replaceable[weak] = self._decode(rows, defined=True)
+        return self._replaceable[weak]
 
     def imports(self) -> list[Symbol]:
         if self._imports is None:
@@ -131,46 +163,100 @@ class SymbolTables(elf.ElfTables):
 
     def exports(self) -> list[Symbol]:
         if self._exports is None:
-            self._exports = self._decode(repeat(True), defined=True)
+            self._exports = self._decode(range(len(self._versions)), defined=True)
         return self._exports
 
     def find_exports(self, start: str) -> list[Symbol] | None:
-        self._searches += 1
-        is_worth_it = len(self._versions) > _FEW_SYMBOLS and self._searches <= _MAX_SEARCHES
-        if self._exports is not None or not is_worth_it or not start.isascii():
+        if self._exports is not None or len(self._versions) <= _FEW_SYMBOLS or not start.isascii():
             return None
         text, starts, place = start.encode(), set(), -1
         while (place := self.strings.find(text, place + 1)) >= 0:
             starts.add(place)
         return self._decode(self._rows_where("name", starts), defined=True) if starts else []
 
-    def _rows_where(self, field: str, values: set[int]) -> Iterator[bool]:
-        wanted = {(value,) for value in values}
-        return map(wanted.__contains__, self.layouts.symbol.column(self._symbols, field))
+    def definitions(self, name: str) -> Sequence[Symbol]:
+        """Looked up in the hash table, as the loader does."""
+        if not self._hashes or self._exports is not None or not name.isascii():
+            return super().definitions(name)
+        wanted = _gnu_hash(name)
+        rows, first = [], self._buckets[wanted % len(self._buckets)]
+        for row in range(first, self._first_hashed + len(self._hashes)) if first >= max(self._first_hashed, 1) else ():
+            link = self._hashes[row - self._first_hashed]
+            if link | 1 == wanted | 1:
+                rows.append(row)
+            if link & 1:
+                break
+        return [symbol for symbol in self._decode(rows, defined=True) if symbol.name == name] if rows else ()
 
-    def _decode(self, chosen: Iterable[bool], defined: bool) -> list[Symbol]:
-        """The exports or the imports among the rows that are chosen."""
+    def export_hashes(self) -> set[int]:
+        return {value | 1 for value in self._hashes or (_gnu_hash(symbol.name) for symbol in self.exports())}
+
+    def exports_among(self, hashes: set[int]) -> list[Symbol]:
+        if not self._hashes:
+            return [symbol for symbol in self.exports() if _gnu_hash(symbol.name) | 1 in hashes]
+        rows = [row for row, value in enumerate(self._hashes, self._first_hashed) if value | 1 in hashes]
+        return self._decode(rows, defined=True)
+
+    def mentions(self, name: str) -> bool:
+        return f"{name}\0".encode() in self.strings
+
+    def unique_as_weak(self, names: Collection[str]) -> dict[int, bytes]:
+        """The changes, by offset in the file, that turn these unique symbols into weak ones."""
+        layout, strings = self.layouts.symbol, Names(self.strings, self.path)
+        start = self._offset_of(elf.DT_SYMTAB, "its symbol table") + layout.offset_of("info")
+        return {
+            start + row * layout.size: bytes([STB_WEAK << 4 | info & 15])
+            for row, (name, info) in enumerate(layout.columns(self._symbols, "name info"))
+            if info >> 4 == STB_GNU_UNIQUE and strings.at(name) in names
+        }
+
+    def versions_as_weak(self, needs: Iterable[tuple[str, str]]) -> dict[int, bytes]:
+        """The changes, by offset in the file, after which the loader does not insist on these versions."""
+        weak = self.layouts.layout("flags:H").pack(flags=VER_FLG_WEAK)
+        return {self._version_flags[need]: weak for need in needs}
+
+    def _bytes_of(self, field: str) -> bytes:
+        """A field of one byte, for each symbol."""
+        return self._symbols[self.layouts.symbol.offset_of(field) :: self.layouts.symbol.size]
+
+    def _rows_where(self, field: str, values: set[int]) -> list[int]:
+        wanted = {(value,) for value in values}
+        return list(compress(count(), map(wanted.__contains__, self.layouts.symbol.column(self._symbols, field))))
+
+    def _decode(self, rows: Sequence[int], defined: bool) -> list[Symbol]:
+        """The exports or the imports among these rows."""
         names, layout = Names(self.strings, self.path), self.layouts.symbol
-        indices = list(compress(range(len(self._versions)), chosen))
-        table = b"".join([self._symbols[i * layout.size : (i + 1) * layout.size] for i in indices])
-        rows = layout.columns(table, "section name info visibility address size")
+        table = b"".join([self._symbols[row * layout.size : (row + 1) * layout.size] for row in rows])
         current: list[Symbol] = []
         superseded: list[Symbol] = []
-        for index, row in zip(indices, rows, strict=True):
-            section, start, info, visibility, address, size = row
+        for row, fields in zip(rows, layout.columns(table, "section name info visibility address size"), strict=True):
+            section, start, info, visibility, address, size = fields
             if bool(section) != defined:
                 continue
-            if not start or not info >> 4 or visibility & 3 in (1, 2):  # nameless, local, hidden
+            binding, kind = info >> 4, info & 15
+            if not start or not binding or visibility & 3 in (1, 2):  # nameless, local, hidden
                 continue
             name = names.at(start)
-            version = self._version_names.get(self._versions[index] & 0x7FFF)
+            version = self._version_names.get(self._versions[row] & ~elf.VERSYM_HIDDEN)
             if section == elf.SHN_ABS and name == version:  # a marker for the version itself
                 continue
-            is_function = info & 15 in (STT_FUNC, STT_GNU_IFUNC)
-            if info & 15 == STT_NOTYPE and defined and section != elf.SHN_ABS:  # from assembly
+            is_function = kind in (STT_FUNC, STT_GNU_IFUNC)
+            if kind == STT_NOTYPE and defined and section != elf.SHN_ABS:  # from assembly
                 segment = self.segment_at(address)
                 is_function = segment is not None and segment.executable
-            symbol = Symbol(name, is_function, address, size, version, info >> 4 == STB_WEAK)
-            symbol.superseded = bool(self._versions[index] & 0x8000)
+            symbol = Symbol(name, is_function, address, size, version, binding == STB_WEAK)
+            symbol.superseded = bool(self._versions[row] & elf.VERSYM_HIDDEN)
+            symbol.unique, symbol.thread_local = binding == STB_GNU_UNIQUE, kind == STT_TLS
             (superseded if symbol.superseded else current).append(symbol)
         return superseded + current
+
+
+def _gnu_hash(name: str) -> int:
+    """The table stores all of it but the lowest bit, which marks the end of a chain."""
+    value = 5381
+    for byte in name.encode("utf-8", "backslashreplace"):
+        value = (value * 33 + byte) & 0xFFFFFFFF
+    return value
+
+
+read_tables = SymbolTables

@@ -1,6 +1,4 @@
-"""The files that people take for a library: name them, and read those that are ld scripts."""
-
-import re
+"""Naming the files that people take for a library."""
 
 _UNPACK = "unpack it and load the library inside"
 _LINK = "unpack it with `tar xf`, and link the files with `cc -shared *.o -lm -o library.so`"
@@ -15,9 +13,6 @@ _IMPOSTORS = (
     (b"\x28\xb5\x2f\xfd", "a zstd archive", _UNPACK),
     (b"#!", "a script", "give the path of a compiled library"),
 )
-MAX_SCRIPT_BYTES = 1 << 20
-# A comment (perhaps cut short), a quoted name, a bracket, or a word.
-_TOKEN = re.compile(r'/\*.*?(?:\*/|\Z)|#[^\r\n]*|"[^"]*"|[()]|(?:(?!/\*)[^\s(),;"])+', re.DOTALL)
 
 
 def _first_tar_member(head: bytes) -> bytes:
@@ -58,29 +53,3 @@ def describe_other(head: bytes) -> tuple[str, str]:
             "load the target, or check out again with `git config core.symlinks true`",
         )
     return "a text file", "give the path of a compiled library"
-
-
-def script_inputs(content: bytes) -> list[str]:
-    """The shared libraries that a linker script names, in order; empty for any other file."""
-    if b"\0" in content:
-        return []
-    text = content.decode("utf-8-sig", "surrogateescape")
-    tokens = [token for token in _TOKEN.findall(text) if not token.startswith(("/*", "#"))]
-    names = []
-    commands: list[str] = []  # those whose brackets are open
-    for previous, token in zip(["", *tokens], tokens, strict=False):
-        if token == "(":
-            commands.append(previous)
-        elif token == ")":
-            del commands[-1:]
-        elif commands and commands[0] in ("GROUP", "INPUT"):
-            names.append(_file_name(token))
-    return [name for name in names if ".so" in name and not name.endswith((".a", ".o"))]
-
-
-def _file_name(word: str) -> str:
-    if word.startswith("-l:"):
-        return word.removeprefix("-l:")
-    if word.startswith("-l"):
-        return f"lib{word.removeprefix('-l')}.so"
-    return word.strip('"').removeprefix("=")  # which stands for the system's root

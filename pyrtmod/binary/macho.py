@@ -8,20 +8,17 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from types import SimpleNamespace
 
-from pyrtmod.binary import (
+from pyrtmod.binary.reader import (
     MAX_NAME_BYTES,
     MAX_SYMBOLS,
     MAX_TABLE_BYTES,
-    Header,
     Layout,
     Names,
-    Segment,
     Source,
-    Symbol,
-    Tables,
     corrupt,
     decode_name,
 )
+from pyrtmod.binary.symbols import Header, Segment, Symbol, Tables
 
 _MACHINES = {7: "x86", 12: "arm", 18: "powerpc", 0x1000007: "x86-64", 0x100000C: "aarch64"}
 _MACHINES_BY_UNAME = {"x86_64": 0x1000007, "arm64": 0x100000C, "aarch64": 0x100000C}
@@ -114,19 +111,19 @@ def read_header(source: Source) -> Header | None:
 
 
 class MachOTables(Tables):
-    """Checks all extents. Symbols are read if `with_symbols`, and decoded when first asked for.
+    """Checks all extents. Symbols are read at once, and decoded when first asked for.
 
     Their names are C's, without the leading underscore. Libraries are known by install name.
     """
 
     readable = True
 
-    def __init__(self, source: Source, header: Header, with_symbols: bool) -> None:
-        self._path = source.path
+    def __init__(self, source: Source, header: Header) -> None:
+        self.path = source.path
         self._start, self._size = _own_slice(source) or (0, source.size)
         self._layouts = layouts = _layouts_for(header.bits, ">" if header.big_endian else "<")
         self._sections: list[SimpleNamespace] = []
-        self._image_base = 0
+        self._header_address = 0
         self._libraries: list[str] = []  # in the order by which imports refer to them
         self._symbols = self._strings = b""
         self._trie: bytes | None = None
@@ -151,39 +148,38 @@ class MachOTables(Tables):
                 self.run_paths.append(self._name_in(body))
             elif kind == LC_SYMTAB or kind in layouts.tries:
                 tables[kind] = body
-        if with_symbols:
-            self._read_symbols(source, tables)
+        self._read_symbols(source, tables)
 
     def _commands(self, source: Source, header: SimpleNamespace) -> Iterator[tuple[int, bytes]]:
         """The kind of each load command, and what follows its kind and size."""
         layout, what = self._layouts.command, "its list of load commands"
         if header.commands > _MAX_COMMANDS or header.commands_size > _MAX_COMMAND_BYTES:
-            raise corrupt(self._path, f"{what} is too long")
+            raise corrupt(self.path, f"{what} is too long")
         data = self._read(source, self._layouts.header.size, header.commands_size, what)
         start = 0
         for _ in range(header.commands):
             command = self._record(layout, data, start)
             if not layout.size <= command.size <= len(data) - start:
-                raise corrupt(self._path, f"a load command claims {command.size} bytes")
+                raise corrupt(self.path, f"a load command claims {command.size} bytes")
             yield command.kind & ~LC_REQ_DYLD, data[start + layout.size : start + command.size]
             start += command.size
 
     def _record(self, layout: Layout, data: bytes, start: int = 0) -> SimpleNamespace:
         if start + layout.size > len(data):
-            raise corrupt(self._path, "a load command is too short")
+            raise corrupt(self.path, "a load command is too short")
         return layout.unpack(data, start)
 
     def _name_in(self, body: bytes) -> str:
         start = self._record(self._layouts.named, body).name - self._layouts.command.size
         raw, terminator, _ = body[start:].partition(b"\0")
         if start < self._layouts.named.size or not terminator:
-            raise corrupt(self._path, "a name lies outside its load command")
+            raise corrupt(self.path, "a name lies outside its load command")
         return decode_name(raw)
 
     def _require(self, source: Source, end: int, what: str) -> None:
         source.require(self._start + end, what)
         if end > self._size:
-            raise corrupt(self._path, f"{what} lies outside its slice")
+            raise corrupt(self.path, f"{what} lies outside its slice")
 
     def _read(self, source: Source, offset: int, size: int, what: str) -> bytes:
         self._require(source, offset + size, what)
@@ -192,7 +188,7 @@ class MachOTables(Tables):
     def _add_segment(self, source: Source, body: bytes) -> None:
         row, section = self._record(self._layouts.segment, body), self._layouts.section
         if len(self._sections) + row.sections > _MAX_SECTIONS:
-            raise corrupt(self._path, f"it claims more than {_MAX_SECTIONS} sections")
+            raise corrupt(self.path, f"it claims more than {_MAX_SECTIONS} sections")
         self._sections += [
             self._record(section, body, self._layouts.segment.size + index * section.size)
             for index in range(row.sections)
@@ -202,7 +198,7 @@ class MachOTables(Tables):
             executable = bool(row.rights & VM_PROT_EXECUTE)
             self.segments.append(Segment(row.address, self._start + row.offset, row.size, executable))
             if not row.offset:
-                self._image_base = row.address
+                self._header_address = row.address
 
     def _read_symbols(self, source: Source, commands: dict[int, bytes]) -> None:
         for kind, layout in self._layouts.tries.items():
@@ -214,14 +210,14 @@ class MachOTables(Tables):
         table = self._record(self._layouts.symbol_table, commands[LC_SYMTAB])
         if table.count > MAX_SYMBOLS:
             detail = f"it claims {table.count} symbols; the limit is {MAX_SYMBOLS}"
-            raise corrupt(self._path, detail)
+            raise corrupt(self.path, detail)
         size = table.count * self._layouts.symbol.size
         self._symbols = self._read(source, table.offset, size, "its symbol table")
         self._strings = self._read(source, table.strings_at, table.strings_size, "its string table")
 
     def _external_symbols(self) -> Iterator[tuple[str, int, int, int]]:
         """Name, type, details and address."""
-        names = Names(self._strings, self._path)
+        names = Names(self._strings, self.path)
         for start, kind, details, address in self._layouts.symbol.columns(self._symbols, "name kind details address"):
             if kind & (N_STAB | N_PEXT | N_EXT) == N_EXT and (name := names.at(start)).startswith("_"):
                 yield name[1:], kind & N_TYPE, details, address
@@ -234,10 +230,10 @@ class MachOTables(Tables):
                     at = address if kind == N_SECT else 0
                     yield Symbol(name, kind == N_INDR, at, weak=bool(details & N_WEAK_DEF))
             return
-        for raw, flags, offset in walk_trie(self._trie, self._path):
+        for raw, flags, offset in walk_trie(self._trie, self.path):
             if raw.startswith(b"_"):  # dlsym can ask for no other name
                 is_forwarded = bool(flags & _FORWARDED)
-                at = 0 if is_forwarded or flags & _KIND == _ABSOLUTE else self._image_base + offset
+                at = 0 if is_forwarded or flags & _KIND == _ABSOLUTE else self._header_address + offset
                 yield Symbol(decode_name(raw[1:]), is_forwarded, at, weak=bool(flags & _WEAK))
 
     def exports(self) -> list[Symbol]:

@@ -1,6 +1,7 @@
 """Read the header, exports and imports of a Windows DLL."""
 
-from pyrtmod.binary import Header, Layout, Segment, Source, Symbol, Tables, corrupt
+from pyrtmod.binary.reader import Layout, Source, corrupt
+from pyrtmod.binary.symbols import Header, Segment, Symbol, Tables
 
 _MACHINES = {0x14C: "x86", 0x1C4: "arm", 0x8664: "x86-64", 0xAA64: "aarch64"}
 _MAX_SECTIONS = 256
@@ -32,7 +33,7 @@ def read_header(source: Source) -> Header | None:
 class PeTables(Tables):
     readable = True
 
-    def __init__(self, source: Source, header: Header, with_symbols: bool) -> None:
+    def __init__(self, source: Source, header: Header) -> None:
         self.path = source.path
         self._exports: list[Symbol] = []
         self._imports: list[Symbol] = []
@@ -49,9 +50,9 @@ class PeTables(Tables):
         source.require(max((s.offset + s.size for s in self.segments), default=0), "its code")
         directories = source.record(_DIRECTORIES, optional + _DIRECTORIES_AT[header.bits], what)
         if directories.count > 1 and directories.imports:
-            self._read_imports(source, directories.imports, header.bits, with_symbols)
+            self._read_imports(source, directories.imports, header.bits)
         if directories.count and directories.exports:
-            self._read_exports(source, directories.exports, directories.exports_size, with_symbols)
+            self._read_exports(source, directories.exports, directories.exports_size)
 
     def exports(self) -> list[Symbol]:
         return self._exports
@@ -59,12 +60,12 @@ class PeTables(Tables):
     def imports(self) -> list[Symbol]:
         return self._imports
 
-    def _read_exports(self, source: Source, start: int, size: int, with_symbols: bool) -> None:
+    def _read_exports(self, source: Source, start: int, size: int) -> None:
         what = "its export table"
         table = source.record(_EXPORTS, self.offset(start, what), what)
         if not any(vars(table).values()):  # a file that was sized first and is still being written
             raise corrupt(self.path, f"{what} is blank")
-        if not with_symbols or not table.named:
+        if not table.named:
             return
         if max(table.count, table.named) > _MAX_EXPORTS:
             raise corrupt(self.path, f"{what} claims {max(table.count, table.named)} entries")
@@ -80,7 +81,7 @@ class PeTables(Tables):
             is_function = forwarded or (segment is not None and segment.executable)
             self._exports.append(Symbol(source.name(self.offset(name_at, what)), is_function, address))
 
-    def _read_imports(self, source: Source, start: int, bits: int, with_symbols: bool) -> None:
+    def _read_imports(self, source: Source, start: int, bits: int) -> None:
         what = "its import table"
         self.needed = needed = []
         budget = _MAX_IMPORTS
@@ -91,7 +92,7 @@ class PeTables(Tables):
             library = source.name(self.offset(row.name, what))
             needed.append(library)
             offset = self.offset(row.lookups or row.slots, what)
-            while with_symbols and budget:
+            while budget:
                 (entry,) = source.numbers("<Q" if bits == 64 else "<I", offset, 1, what)
                 if not entry:
                     break

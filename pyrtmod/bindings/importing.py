@@ -10,9 +10,9 @@ from pyrtmod.bindings.stored import FORMAT_VERSION, definitions_from
 from pyrtmod.cabi.module import CModule
 from pyrtmod.cabi.namespace import resolve
 from pyrtmod.cabi.scope import Definitions
-from pyrtmod.dso import is_bare
+from pyrtmod.dso.paths import is_bare
 from pyrtmod.errors import printable, refusal
-from pyrtmod.load import load_module
+from pyrtmod.load.entry import load_module
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from pyrtmod.binary import read_with_symbols
+from pyrtmod.binary.file_types import read_binary as read_with_symbols
 from pyrtmod.bindings.importing import load_with
 from pyrtmod.bindings.selection import needed_keys, needed_macros, own_files, short_names
 from pyrtmod.bindings.stored import FORMAT_VERSION, definitions_from, files_from
@@ -15,10 +15,11 @@ from pyrtmod.cabi.headers import read_headers
 from pyrtmod.cabi.pkg_config import include_folders
 from pyrtmod.cabi.preprocess.platform import header_folders
 from pyrtmod.cabi.scope import platform_name
-from pyrtmod.dso import examine, is_bare, normalize
-from pyrtmod.dso.search import find_library, is_same_file, resolve, search_folders, split_suffix
-from pyrtmod.load import normalized
+from pyrtmod.dso.checks import examine
+from pyrtmod.dso.paths import is_bare, is_same_file, normalize, search_folders, split_suffix
+from pyrtmod.dso.search import find_library, resolve
 from pyrtmod.load.inspection import inspect_library
+from pyrtmod.load.options import normalized
 
 if TYPE_CHECKING:
     from pyrtmod.bindings.stored import File

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 from pyrtmod.arrays import loans
 from pyrtmod.arrays.tensor import lend
-from pyrtmod.binary import read_with_symbols
+from pyrtmod.binary.file_types import read_binary as read_with_symbols
 from pyrtmod.cabi.callbacks import callback_for, guarded
 from pyrtmod.cabi.declaration import Declaration, require_lengths
 from pyrtmod.cabi.scope import Scope
@@ -18,7 +18,7 @@ from pyrtmod.cabi.types.aggregates import Composite, spare_last_register
 from pyrtmod.cabi.types.base import MACHINE
 from pyrtmod.cabi.types.functions import NativeFunction
 from pyrtmod.cabi.types.pointers import is_marker
-from pyrtmod.dso import examine
+from pyrtmod.dso.checks import examine
 from pyrtmod.dso.library import LibraryHandle
 from pyrtmod.dso.mappings import LibraryReference, Mapping
 from pyrtmod.dso.systems import system

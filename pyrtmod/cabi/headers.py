@@ -12,7 +12,7 @@ import os
 import sys
 import zlib
 
-from pyrtmod.binary import open_regular
+from pyrtmod.binary.reader import open_regular
 from pyrtmod.cabi.preprocess.platform import header_folders
 from pyrtmod.cabi.scope import BUILT_IN, FORMAT_VERSION, Definitions, platform_name
 from pyrtmod.dso import cache

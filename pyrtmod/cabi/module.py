@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from pyrtmod.dso.library import LibraryHandle, library_handle_of, library_on, open_library
+from pyrtmod.dso.library import LibraryHandle, library_handle_of, library_on
+from pyrtmod.dso.link_plan import LinkPlan
 from pyrtmod.dso.mappings import NO_FUNCTION_TAKEN
-from pyrtmod.dso.plan import LinkPlan
+from pyrtmod.dso.open import open_library
 from pyrtmod.errors import ARGUMENT_ERRORS, NotFoundError, Problem, cannot_load, in_context
 from pyrtmod.function import Function
 from pyrtmod.module import NativeModule
@@ -18,9 +19,10 @@ if TYPE_CHECKING:
     from pyrtmod.binary.library_file import LibraryFile
     from pyrtmod.cabi.declaration import Declaration
     from pyrtmod.cabi.scope import Definitions, Scope
-    from pyrtmod.dso.dependencies import Node
     from pyrtmod.dso.library import DSOLibrary
-    from pyrtmod.dso.mappings import LibraryReference, Request
+    from pyrtmod.dso.mappings import LibraryReference
+    from pyrtmod.dso.nodes import Node
+    from pyrtmod.dso.request import Request
     from pyrtmod.module import Module
 
     class Place(Protocol):
@@ -246,7 +248,7 @@ class LibraryModule(CModule):
                 "linked to that version, and the system loader finds no such name by itself"
             )
         if name.isidentifier():
-            from pyrtmod.dso.diagnose import twins
+            from pyrtmod.dso.demangle import twins
 
             for twin, difference in twins(name, self.is_function):
                 return f"; it exports {twin}, but {difference}"

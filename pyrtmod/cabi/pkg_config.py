@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 
-from pyrtmod.binary import read_with_symbols
-from pyrtmod.dso import examine
+from pyrtmod.binary.file_types import read_binary as read_with_symbols
+from pyrtmod.dso.checks import examine
 from pyrtmod.dso.dependencies import dependency_tree
 from pyrtmod.dso.pkg_config import package_of, with_requirements
 from pyrtmod.errors import NotFoundError

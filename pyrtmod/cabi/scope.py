@@ -30,7 +30,7 @@ BUILT_IN = "<built-in>"  # the file of the predefined macros
 
 def platform_name() -> str:
     """Platforms of one name lay out types alike, and have the same constants."""
-    from pyrtmod.dso import this_processor
+    from pyrtmod.dso.checks import this_processor
 
     library = "glibc" if hasattr(ctypes.pythonapi, "gnu_get_libc_version") else "libc"
     return f"{sys.platform} {library} {this_processor()}"

@@ -9,9 +9,10 @@ from typing import Any
 
 import pyrtmod
 from pyrtmod.catalog import ABIS
-from pyrtmod.dso.search import search_folders
+from pyrtmod.dso.paths import search_folders
 from pyrtmod.errors import plural, printable
-from pyrtmod.load.inspection import UNUSABLE, Dependency, FileReport, Report, inspect_package
+from pyrtmod.load.inspection import UNUSABLE, Dependency, Report
+from pyrtmod.load.packages import FileReport, inspect_package
 
 _MAX_LISTED = 40
 

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import io
 import os
 import sys
 import time
 
-from pyrtmod.binary import open_regular
-from pyrtmod.dso import access_problem
+from pyrtmod.binary.reader import open_regular, revision_of
+from pyrtmod.dso.paths import access_problem
 from pyrtmod.errors import LoadError, cannot_load
-from pyrtmod.process.call_state import HeldSignals
 from pyrtmod.process.locks import ForkSafeLock
 from pyrtmod.process.references import Reference
 
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
     from typing import IO
 
+    from pyrtmod.binary.reader import Revision
+
 FORMAT_VERSION = 1
 MAX_BYTES = 2 << 30
 MAX_FILES = 256
@@ -26,16 +29,13 @@ _SUFFIX = ".dll" if sys.platform == "win32" else ".so"
 _PARTIAL = ".partial"
 _ABANDONED_AFTER_SECONDS = 3600
 _ENTRY_NAME = r"[0-9a-f]{64}\.(so|dll)|[0-9a-f]+\.json"
-ATTEMPTS = 5  # to use an entry, while other processes may be clearing the cache
 
 
 def folder() -> str:
     root = os.environ.get("PYRTMOD_CACHE_DIR")
     if not root:
-        try:
-            import platformdirs
-        except ImportError:
-            raise LoadError("the cache needs the platformdirs package or PYRTMOD_CACHE_DIR") from None
+        import platformdirs
+
         root = platformdirs.user_cache_dir("pyrtmod", appauthor=False)
     return os.path.join(os.path.abspath(os.path.expanduser(root)), f"v{FORMAT_VERSION}")
 
@@ -83,6 +83,14 @@ def store(digest: str, chunks: Iterable[bytes]) -> tuple[str, IO[bytes]]:
             "  free some space, or set PYRTMOD_CACHE_DIR to a writable folder",
             path,
         ) from error
+
+
+def temporary_file() -> IO[bytes]:
+    """An empty file that goes when it is closed. Unlike the system's folder for those, this one may hold code."""
+    import tempfile
+
+    _prepare(place := folder())
+    return tempfile.NamedTemporaryFile(buffering=0, suffix=_PARTIAL, dir=place)
 
 
 def read_record(key: str) -> bytes:
@@ -156,11 +164,10 @@ def _open_verified(path: str, digest: str) -> IO[bytes] | None:
 
 
 def _write(path: str, digest: str, chunks: Iterable[bytes]) -> IO[bytes]:
-    import tempfile
-
-    descriptor, partial = tempfile.mkstemp(_PARTIAL, dir=os.path.dirname(path))
+    partial = f"{path}.{os.urandom(8).hex()}{_PARTIAL}"
     try:
-        with open(descriptor, "wb") as writer:
+        # Both are built-ins, so no Ctrl-C can come between the descriptor and the file that owns it.
+        with open(partial, "xb", opener=functools.partial(os.open, mode=0o600)) as writer:
             writer.writelines(chunks)
         file = _open_verified(partial, digest)
         if file is None:
@@ -214,11 +221,15 @@ class PrivateCopy(os.PathLike[str]):
 
     def __init__(self, original: str, digest: str, chunks: Iterable[bytes]) -> None:
         self.original = original
+        self.revision: Revision | None = None  # of the original, if this was copied from it
         self.digest = digest
         self.path, file = store(digest, chunks)
-        with file, HeldSignals():
-            self._descriptor = os.dup(file.fileno())
-            self._closer = Reference(os.close, self._descriptor)
+        with file:
+            # The closer comes first, and neither step runs Python code, so no Ctrl-C can lose the descriptor.
+            held: list[int] = []
+            self._closer = Reference(list, map(os.close, held))
+            held += map(os.dup, [file.fileno()])
+        self.descriptor = held[0]
         self._lock = ForkSafeLock()
 
     @classmethod
@@ -229,9 +240,12 @@ class PrivateCopy(os.PathLike[str]):
             raise cannot_load(path, access_problem(path, error)) from None
         with file:
             try:
-                return cls(path, digest_of(chunks_of(file)), chunks_of(file))
+                revision = revision_of(file.fileno())
+                copy = cls(path, digest_of(chunks_of(file)), chunks_of(file))
             except LoadError as error:
                 raise LoadError(f"cannot load {path}: {error}", path) from error.__cause__
+        copy.revision = revision
+        return copy
 
     @classmethod
     def of_entry(cls, original: str, digest: str, entry: str) -> PrivateCopy:
@@ -243,14 +257,14 @@ class PrivateCopy(os.PathLike[str]):
         return self.original
 
     def reader(self) -> IO[bytes]:
-        for _ in range(ATTEMPTS):
-            self.restore()
-            with contextlib.suppress(FileNotFoundError):
-                return open(self.path, "rb")
-        raise LoadError(f"cannot load {self.original}: its copy keeps vanishing from the cache", self.original)
+        """A file with a position of its own, whether or not the cache still has the entry."""
+        try:
+            return open(self.path, "rb")
+        except FileNotFoundError:
+            return io.BytesIO(self.content())
 
     def content(self) -> bytes:
-        with self._lock.held(), open(self._descriptor, "rb", closefd=False) as file:
+        with self._lock.held(), open(self.descriptor, "rb", closefd=False) as file:
             return b"".join(chunks_of(file))
 
     def restore(self) -> None:

@@ -1,46 +1,40 @@
-"""Why a library does not load, or loads wrongly: the cause and the remedy."""
+"""Why a library does not load: the cause and the remedy."""
 
-import ctypes
-import functools
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
-from pyrtmod.binary import Symbol, read_with_symbols, relocated_names
-from pyrtmod.dso import absolute, examine, is_bare
-from pyrtmod.dso.dependencies import Node, dependency_tree, find_unresolved
-from pyrtmod.dso.mappings import Request
-from pyrtmod.dso.search import SITE_FOLDERS, choices_among
+from pyrtmod.binary.file_types import Binary
+from pyrtmod.binary.symbols import Symbol
+from pyrtmod.dso.checks import examine
+from pyrtmod.dso.demangle import demangle, twins
+from pyrtmod.dso.dependencies import dependency_tree
+from pyrtmod.dso.nodes import Node
+from pyrtmod.dso.paths import SITE_FOLDERS, absolute, is_bare
+from pyrtmod.dso.request import Request
+from pyrtmod.dso.search import choices_among
 from pyrtmod.dso.systems import system
+from pyrtmod.dso.unresolved import find_unresolved
 from pyrtmod.errors import LoadError, Problem, UnresolvedSymbolWarning, cannot_load, plural, printable, warn
 
 _MAX_FOLDERS_SCANNED = 20_000
 _WHEELS = {"glibc": "manylinux", "musl": "musllinux"}
-REPLACED = "replaced-function"
-_MAX_LISTED = 20
 _MAX_NAMES_IN_WARNING = 100
-# Meant to exist once in a process: namespaces std, __gnu_cxx and __cxxabiv1, operators new and
-# delete, and the names that C reserves for the compiler and its libraries.
-_OF_THE_RUNTIME = re.compile(r"_Z(T[hv]\w+?_|GTt)?(N[KVRO]*)?(S[tabsiod]|9__gnu_|10__cxxabiv1)|_Z(n[wa]|d[la])|_[_A-Y]")
 _MAX_TWIN_SEARCHES = 50  # each goes through all exports
-_CXX_RUNTIMES = ("libstdc++.so.6", "libc++abi.so.1", "/usr/lib/libc++abi.dylib")
-_MAX_MANGLED_LENGTH = 1024  # the demangler recurses on the C stack
-_STRING_TYPE = re.compile(r"std::(?:__cxx11::)?basic_string<char, std::char_traits<char>, std::allocator<char> ?> ?")
 
 
-def explain_failure(request: Request, system_text: str) -> LoadError:
+def explain_failure(request: Request, binary: Binary | None, system_text: str) -> LoadError:
+    """`binary` is None if the library's own file is unfit."""
     path, copy, supplied = request.path, request.copy, {*request.symbols, *request.services}
-    binary, problem = examine(copy or path, read_with_symbols)
-    if problem or binary is None:
-        return cannot_load(path, *filter(None, [problem]), system_text=system_text)
-    tree = dependency_tree(path, binary.tables, search=request.search, own=request.own_dependencies)
+    if binary is None:
+        return cannot_load(path, *filter(None, [examine(copy or path)[1]]), system_text=system_text)
+    tree = dependency_tree(request, binary, complete=True)
     try:
         problems = structure_problems(tree, copy) + list(_refusals(tree, system_text))
         binds_now = not (request.lazy and system.global_scope)
         if not problems and (binds_now or "symbol" in system_text):
-            problems = symbol_problems(tree, find_unresolved(tree, supplied, root_file=copy))
+            problems = symbol_problems(tree, find_unresolved(tree, supplied))
     except LoadError as error:  # a symbol table turned out to be corrupt
         problems = error.problems
     return cannot_load(path, *problems, system_text=system_text)
@@ -54,7 +48,7 @@ def structure_problems(tree: list[Node], copy: str | None = None, for_import: bo
     problems = _missing_dependencies(tree, for_import)
     problems += [node.as_dependency(node.problem) for node in tree if node.problem]
     for node in tree:
-        problems += _missing_versions(node, tree)
+        problems += _missing_versions(node)
         mapped = copy if copy and node is tree[0] else node.path
         if mapped and node.tables.no_dlopen and system.c_library == "glibc" and not system.is_mapped(mapped):
             cause = f"{node.path} was linked with -z nodlopen, so it loads only as a program starts"
@@ -67,10 +61,9 @@ def structure_problems(tree: list[Node], copy: str | None = None, for_import: bo
     return problems
 
 
-def _missing_versions(node: Node, tree: list[Node]) -> Iterator[Problem]:
+def _missing_versions(node: Node) -> Iterator[Problem]:
     needs = node.tables.versions_needed
-    for name, position in node.links.items():
-        provider = tree[position]
+    for name, provider in node.links.items() if node.is_new() else ():
         offered = provider.tables.versions_defined
         lacking = [version for file, version in needs if file == name and version not in offered]
         if not lacking or not offered:  # the loader accepts a library with no versions at all
@@ -175,7 +168,7 @@ def _missing_dependencies(tree: list[Node], for_import: bool) -> list[Problem]:
     names = {node.name for node in nodes if is_bare(node.name) and not node.candidates}
     copies = {} if for_import else _nearby_copies(names, root)
     # One list for all of them, so that the first remedy is the only one needed.
-    folders = list(dict.fromkeys([*root.search, *map(os.path.dirname, copies.values())]))
+    folders = list(dict.fromkeys([*root.request.search, *map(os.path.dirname, copies.values())]))
     problems = []
     for node in nodes:
         kind, state, others = "missing-dependency", "was not found", node.candidates
@@ -184,7 +177,7 @@ def _missing_dependencies(tree: list[Node], for_import: bool) -> list[Problem]:
             lines.append(system.dependency_remedy(bool(others), for_import))
         elif others:
             kind, state = "ambiguous-dependency", f"is installed as {len(others)} different files"
-            lines = choices_among(others, node.search)
+            lines = choices_among(others, node.request.search)
         else:
             lines = [f"searched: {place}" for place in dict.fromkeys(node.searched)]
             if node.name in copies:
@@ -205,7 +198,7 @@ def _nearby_copies(names: set[str], root: Node) -> dict[str, str]:
     for folder in (beside, os.path.join(beside, "lib"), os.curdir):
         for name in sorted(names):
             path = os.path.join(folder, name)
-            if os.path.isfile(path) and os.path.dirname(absolute(path)) not in root.search:
+            if os.path.isfile(path) and os.path.dirname(absolute(path)) not in root.request.search:
                 found.setdefault(name, absolute(path))
     budget = iter(range(_MAX_FOLDERS_SCANNED))
     for site in (folder for folder in sys.path if os.path.basename(folder) in SITE_FOLDERS):
@@ -237,86 +230,5 @@ def _c_library_problems(tree: list[Node]) -> list[Problem]:
                     f"it was built for another C library, {other} (it needs {name}), and this Python runs on {own}",
                     f"get the build for {own} (of a wheel, the {_WHEELS[own]} one), or rebuild it",
                 )
-                return [node.as_dependency(problem) if node.parent else problem]
+                return [node.blame(problem)]
     return []
-
-
-def replacement_problems(library: Node) -> list[Problem]:
-    """A library's own functions whose calls would go to a global one of the same name."""
-    path = library.path or ""
-    if system.is_runtime(library.tables.soname or path):
-        return []
-    rivals = {
-        symbol.name: rival
-        for symbol in library.tables.exports()
-        if symbol.is_function and not symbol.weak and not _OF_THE_RUNTIME.match(symbol.name)
-        if (rival := system.replacing_file(symbol.name, symbol.version))
-        if os.path.realpath(rival) != os.path.realpath(path)
-    }
-    # Only the library's own calls are diverted, and only those that the linker left to the loader.
-    names = sorted(rivals.keys() & relocated_names(path, lazy=False)) if rivals else []
-    if not names:
-        return []
-    lines = [f"  {demangle(name)}: {rivals[name]}" for name in names[:_MAX_LISTED]]
-    if len(names) > _MAX_LISTED:
-        lines.append(f"  and {len(names) - _MAX_LISTED} more")
-    cause = f"its calls to {plural(len(names), 'function')} of its own would go to another file:"
-    remedy = "load it with deepbind=True, link it with -Wl,-Bsymbolic-functions, or rename them"
-    return [Problem(REPLACED, cause, *lines, remedy)]
-
-
-@functools.cache
-def _cxx_runtime() -> Any:
-    for name in _CXX_RUNTIMES:
-        try:
-            return ctypes.CDLL(name)
-        except OSError:
-            continue
-    return None
-
-
-def demangle(name: str) -> str:
-    """`name` as it reads in C++, or unchanged if it is not mangled or no demangler is there."""
-    if not name.startswith("_Z") or len(name) > _MAX_MANGLED_LENGTH or not _cxx_runtime():
-        return name
-    function = _cxx_runtime()["__cxa_demangle"]
-    function.restype = ctypes.c_void_p
-    text = ctypes.c_void_p(function(name.encode(errors="replace"), None, None, None))
-    if not text:
-        return name
-    try:
-        return ctypes.string_at(text).decode(errors="replace")
-    finally:
-        _cxx_runtime().free(text)
-
-
-def _without_string_abi(readable: str) -> str:
-    plain = _STRING_TYPE.sub("std::string", readable)
-    return plain.replace("[abi:cxx11]", "").replace("__cxx11::", "").replace(" ", "")
-
-
-def twins(name: str, exports: Iterable[str]) -> Iterator[tuple[str, str]]:
-    """Exports that are the same function as `name` in another guise, each with the difference."""
-    wanted = _without_string_abi(demangle(name))
-    qualified = wanted.partition("(")[0]
-    last = qualified.rpartition("::")[2]
-    # Demangle only what can match. MSVC's mangling is "?name@@...".
-    fragment, msvc_prefix = f"{len(last)}{last}", f"?{name}@"
-    for export in exports:
-        if export.startswith(msvc_prefix):
-            yield export, 'it has C++ linkage; declare it extern "C"'
-        elif export != name and (fragment in export or export == qualified):
-            readable = demangle(export)
-            offered = _without_string_abi(readable)
-            its_name = offered.partition("(")[0]
-            if qualified not in (its_name, its_name.rpartition("::")[2]):
-                continue
-            if not name.startswith("_Z"):
-                yield readable, 'it has C++ linkage; declare it extern "C"'
-            elif export == qualified:
-                yield readable, 'it has C linkage; the caller\'s header lacks extern "C"'
-            elif offered == wanted:
-                remedy = "build both with the same _GLIBCXX_USE_CXX11_ABI"
-                yield readable, f"only the C++ string ABI differs; {remedy}"
-            else:
-                yield readable, "its signature differs; build against that library's own headers"

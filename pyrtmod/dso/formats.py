@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 from pyrtmod import registry
-from pyrtmod.dso import examine, is_bare
-from pyrtmod.dso.search import LIBRARY_SUFFIXES, find_library, not_found, search_folders, split_suffix
+from pyrtmod.dso.checks import examine
+from pyrtmod.dso.paths import LIBRARY_SUFFIXES, is_bare, search_folders, split_suffix
+from pyrtmod.dso.search import find_library, not_found
 from pyrtmod.errors import Problem, cannot_load
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
     from typing import Any
-
-    from pyrtmod.dso.search import Folders
 
 _PREFIX = "runtime.module.loadfile_"
 
 
-def choose_loader(name: str, fmt: str, search: Folders = None) -> tuple[Callable[..., Any], str]:
-    """The loader for a normalized name and the format that chose it; by default, the suffix."""
+def choose_loader(name: str, fmt: str) -> tuple[Any, str]:
+    return load_file, fmt
+
+
+def load_file(name: str, fmt: str, /, **options: Any) -> Any:
+    """Call the loader for a normalized name and a format, which by default is the suffix."""
     if not isinstance(fmt, str):
         raise TypeError(f"load_module(): fmt must be a str, not {type(fmt).__name__}")
     given = fmt.lstrip(".")
@@ -29,12 +31,12 @@ def choose_loader(name: str, fmt: str, search: Folders = None) -> tuple[Callable
     if loader is None:
         if given:
             raise cannot_load(name, _no_loader(chosen))
-        _require_library(name, chosen, search_folders("load_module", search))
+        name = _library_named(name, chosen, search_folders("load_module", options.get("search")))
         chosen, loader = "so", registry.get_global_func(_PREFIX + "so")
-    return loader, chosen
+    return loader(name, chosen, **options)
 
 
-def _require_library(name: str, suffix: str, search: tuple[str, ...]) -> None:
+def _library_named(name: str, suffix: str, search: tuple[str, ...]) -> str:
     """A file whose suffix means nothing is judged by its content."""
     found = find_library(name, search=search)
     if found is None and is_bare(name):
@@ -42,7 +44,7 @@ def _require_library(name: str, suffix: str, search: tuple[str, ...]) -> None:
     else:
         binary, problem = examine(found or name)
         if found and (binary is None or binary.header):
-            return  # native code, or damaged: its own loader says the rest
+            return found  # native code, or damaged: its own loader says the rest
     raise cannot_load(name, *filter(None, [problem, _no_loader(suffix) if suffix or found else None]))
 
 

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from pyrtmod.dso import is_bare, normalize
-from pyrtmod.dso.mappings import NO_SYMBOL_ASKED, REACHABLE, Request, reference_library
-from pyrtmod.dso.systems import system
-from pyrtmod.errors import ClosedError, cannot_load, require_flags
+from _weakref import ref
+
+from pyrtmod.dso.mappings import NO_SYMBOL_ASKED, REACHABLE
+from pyrtmod.dso.open import open_library
+from pyrtmod.dso.paths import normalize, search_folders
+from pyrtmod.dso.request import Request
+from pyrtmod.errors import ClosedError, require_flags
 from pyrtmod.process.locks import ForkSafeLock
 
 TYPE_CHECKING = False
@@ -13,18 +16,19 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
 
     from pyrtmod.dso.mappings import LibraryReference
-    from pyrtmod.dso.search import Folders, Name
+    from pyrtmod.dso.paths import Folders, Name
 
 
 class DSOLibrary:
     """A shared library, by path or by bare name.
 
-    `lazy` binds functions on their first call, and `local` hides the library's symbols from
-    libraries loaded later. `deepbind` prefers its own symbols to global ones, `defer` postpones
-    opening to first use, `keep_loaded` never unmaps it, and `symbols` supplies its undefined
-    symbols as ctypes functions or addresses. `search` gives folders in which to look first for it
-    and all its dependencies, and `own_dependencies` binds it to its own where other files of the
-    same names are loaded.
+    It runs the code that is in the file now, bound to its own symbols and its own dependencies, whatever
+    else is in the process. `deepbind=False` and `own_dependencies=False` ask for the system's rules instead.
+
+    `lazy` accepts functions that nothing provides, and `local` hides the library's symbols from libraries
+    loaded later. `defer` postpones opening to first use, and `keep_loaded` never unmaps it. `symbols` supplies
+    its imports as ctypes functions or addresses. `search` gives folders in which to look first for it and all
+    that it needs. Raises LoadError, with the cause and the remedy.
 
     >>> with DSOLibrary("z") as zlib:
     ...     zlib.get_symbol("crc32") is not None, zlib.get_symbol("no_such_name")
@@ -37,21 +41,17 @@ class DSOLibrary:
         *,
         lazy: bool = True,
         local: bool = True,
-        deepbind: bool = False,
+        deepbind: bool | None = None,
         defer: bool = False,
         keep_loaded: bool = False,
         symbols: Mapping[str, object] | None = None,
         search: Folders = None,
-        own_dependencies: bool = False,
+        own_dependencies: bool | None = None,
     ) -> None:
-        folders: tuple[str, ...] = ()
-        if search is not None:
-            from pyrtmod.dso.search import search_folders
-
-            folders = search_folders("DSOLibrary", search)
+        folders = () if search is None else search_folders("DSOLibrary", search)
         request = Request(normalize(path), symbols, folders, lazy, local, deepbind, keep_loaded, own_dependencies)
-        are_off = defer is deepbind is keep_loaded is own_dependencies is False
-        if not (are_off and lazy is local is True):  # the defaults need no check
+        are_defaults = lazy is local is True and defer is keep_loaded is False and deepbind is own_dependencies is None
+        if not are_defaults:
             require_flags(
                 "DSOLibrary", lazy=lazy, local=local, deepbind=deepbind, defer=defer,
                 keep_loaded=keep_loaded, own_dependencies=own_dependencies,
@@ -87,9 +87,9 @@ class DSOLibrary:
 
     def unresolved_symbols(self) -> list[str]:
         """The functions that it needs and nothing provides. Calling one ends the process."""
-        from pyrtmod.dso.dependencies import unresolved_names
+        from pyrtmod.dso.unresolved import names_of, unresolved_in
 
-        names = unresolved_names(self._library_handle.acquire())
+        names = names_of(unresolved_in(self._library_handle.opened().mapping)[1])
         self._library_handle.note_question()
         return names
 
@@ -115,36 +115,59 @@ class DSOLibrary:
 class LibraryHandle:
     """One user's hold on a library, shared by its DSOLibrary, its module and their functions.
 
-    A call reads `reference` into a local, which keeps the code mapped until the call returns. It is
-    None before a deferred library opens and after `close()`, and `acquire()` tells which.
+    A call reads `reference` into a local, which keeps the code mapped until the call returns. It is None
+    before a deferred library opens, once the library is stopped, and after `close()`; `acquire()` tells which.
     """
 
-    __slots__ = ("path", "reference", "closed", "_open", "_lock", "__weakref__")
+    __slots__ = ("path", "reference", "closed", "_held", "_open", "_lock", "__weakref__")
 
     def __init__(
         self, path: str, open: Callable[[], LibraryReference] | None, reference: LibraryReference | None = None
     ) -> None:
         """With neither `open` nor `reference`, the library is only looked at, and never acquired."""
         self.path = path
-        self.reference = reference
+        self.reference: LibraryReference | None = None
         self.closed = False
+        self._held: LibraryReference | None = None
         self._open = open
         self._lock = ForkSafeLock()
+        if reference is not None:
+            self._hold(reference)
+
+    def _hold(self, reference: LibraryReference) -> None:
+        self.reference = self._held = reference
+        self.path, self._open = reference.path, None
+        reference.mapping.references[reference.token] = ref(self)
+        if reference.mapping.stop_cause:
+            self.stop()
+
+    def stop(self) -> None:
+        """Told by the mapping, once that has a `stop_cause`."""
+        self.reference = None
 
     def require_open(self) -> None:
         if self.closed:
             raise ClosedError(f"{self.path} is closed")
 
     def acquire(self) -> LibraryReference:
+        """The reference for a call. Raises ClosedError if the library is closed or stopped."""
         if (reference := self.reference) is not None:
+            return reference
+        reference = self.opened()
+        if cause := reference.mapping.stop_cause:
+            raise ClosedError(f"{self.path} cannot be called: {cause}")
+        return reference
+
+    def opened(self) -> LibraryReference:
+        """The reference for looking up symbols, which a stopped library still allows."""
+        if (reference := self._held) is not None:
             return reference
         with self._lock.held():
             self.require_open()
-            if self.reference is None:
-                assert self._open
-                self.reference = self._open()
-                self.path, self._open = self.reference.path, None
-            return self.reference
+            if self._open:
+                self._hold(self._open())
+            assert self._held
+            return self._held
 
     def pin(self) -> None:
         """From now on only `close()` unmaps the library. After that, this does nothing."""
@@ -152,7 +175,7 @@ class LibraryHandle:
         if reference is None or REACHABLE not in reference.pins:
             with self._lock.held():
                 if not self.closed:
-                    self.acquire().pins.add(REACHABLE)
+                    self.opened().pins.add(REACHABLE)
 
     def note_question(self) -> None:
         """It was opened to be asked about its symbols, so not merely for its effect."""
@@ -164,7 +187,9 @@ class LibraryHandle:
 
     def close(self) -> None:
         with self._lock.held():
-            reference, self.reference, self._open, self.closed = self.reference, None, None, True
+            reference = self._held
+            self.reference = self._held = self._open = None
+            self.closed = True
             if reference is not None:
                 reference.pins.clear()
 
@@ -178,33 +203,3 @@ def library_on(library_handle: LibraryHandle) -> DSOLibrary:
 
 def library_handle_of(library: DSOLibrary) -> LibraryHandle:
     return library._library_handle
-
-
-def open_library(request: Request, *pins: str) -> LibraryReference:
-    if is_bare(request.path):
-        from pyrtmod.dso.search import resolve
-
-        request = request.replace(path=resolve(request.path, request.search))
-    if request.plan is None and (request.search or request.own_dependencies):
-        from pyrtmod.dso.plan import plan_for, prepare
-
-        if plan := plan_for(request):
-            request = prepare(plan, request)
-    reference = reference_library(request)
-    if request.symbol_owners:
-        reference.keep_callback(tuple(request.symbols.values()), request.symbol_owners)
-    if not request.lazy:  # opening a mapped library again with RTLD_NOW checks nothing
-        from pyrtmod.dso.dependencies import problems_of
-
-        if problems := problems_of(reference):
-            path = reference.path
-            del reference
-            raise cannot_load(path, *problems)
-    if not request.local:
-        system.make_global(reference.mapping.path)  # never the stub: host symbols stay private
-        reference.mapping.is_global = True
-        reference.pins.add(REACHABLE)  # other libraries may bind to it at any time
-    if request.keep_loaded:
-        reference.keep_for_ever()
-    reference.pins.update(pins)
-    return reference

@@ -1,142 +1,251 @@
-"""The libraries that this package has mapped, and the references that keep them so."""
+"""The libraries in this process, and the references that keep those that this package opened."""
 
 from __future__ import annotations
 
 import os
 
-from pyrtmod.binary import read_with_symbols, signature_of
-from pyrtmod.dso import DANGEROUS, examine
+from pyrtmod.binary.reader import revision_of
+from pyrtmod.binary.symbols import Tables
+from pyrtmod.dso.checks import examine
+from pyrtmod.dso.paths import is_installed
 from pyrtmod.dso.systems import system
-from pyrtmod.errors import LoadError, cannot_load
 from pyrtmod.process.c_api import immortalize
 from pyrtmod.process.locks import ForkSafeLock
 from pyrtmod.process.references import RepeatableReference
+from pyrtmod.process.signals import finish
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections import abc
-    from collections.abc import Sequence
-    from typing import Any
+    from collections.abc import Callable, Sequence
+    from typing import Any, TypeVar
 
-    from pyrtmod.binary import Signature
-    from pyrtmod.dso.dependencies import Node
-    from pyrtmod.dso.plan import LinkPlan
+    from pyrtmod.binary.reader import Revision
+    from pyrtmod.dso.private_pages import PrivatePages
 
-_MAX_CHECKED = 4096
-_lock = ForkSafeLock()
-_mappings: dict[str, Mapping] = {}
-_checked: dict[str, Signature] = {}  # files that were found sound
-_superseded: dict[str, list[Mapping]] = {}  # abandoned mappings whose file has been mapped afresh
-# What an mapping keeps alive, its library may use until the process ends.
-immortalize((_mappings, _superseded))
+    T = TypeVar("T")
 
 # Why a library stays mapped when its reference is dropped rather than closed.
 REACHABLE = "it can be reached in ways that no reference follows"
 NO_FUNCTION_TAKEN = "it is a plain C module that seems to be loaded for its effect"
 NO_SYMBOL_ASKED = "it is a DSOLibrary that seems to be loaded for its effect"
 
+_lock = ForkSafeLock()
+_by_name: dict[str, Mapping] = {}
+_by_source: dict[object, dict[Mapping, None]] = {}  # by inode, and private copies also by path and digest
+_unreferenced: list[Mapping] = []  # which are yet to be closed
+_closing: list[int] = []
+_is_busy = False
+_changes = 0
+# What a mapping keeps alive, its library may use until the process ends.
+immortalize(_by_name)
+
 if hasattr(os, "register_at_fork"):
     # The system loader's own state must not be copied halfway through a change.
     os.register_at_fork(before=lambda: _lock.held().acquire(), after_in_parent=lambda: _lock.held().release())
 
 
-class Request:
-    """Which library to open, and how. The flags are DSOLibrary's."""
+class Mapping:
+    """One build of a file, as it is mapped. It stays listed while the system keeps it, referenced or not."""
 
-    # The user's symbols must take effect. For the package's own, another runtime may stand in.
+    is_ours = False  # otherwise other code mapped it, such as ctypes or an import
+    is_copy = False
+    is_dependency = False  # whether it came with another library
+    digest: str | None = None  # of the private copy that it maps
+    pages: PrivatePages | None = None
+
+    # How it was linked.
+    deepbind: bool | None = False  # the option
+    is_bound = False  # whether all its imports were resolved as it loaded
     symbols: abc.Mapping[str, int] = {}
     services: abc.Mapping[str, int] = {}
-    symbol_owners: abc.Mapping[str, object] = {}
-    plan: LinkPlan | None = None  # once it has been prepared for
-    tree: Sequence[Node] = ()  # the files to use, where the system is not to choose them
 
-    def __init__(
-        self,
-        path: str,
-        symbols: abc.Mapping[str, object] | None = None,
-        search: tuple[str, ...] = (),
-        lazy: bool = True,
-        local: bool = True,
-        deepbind: bool = False,
-        keep_loaded: bool = False,
-        own_dependencies: bool = False,
-        copy: str | None = None,  # a private copy to map in the file's place
-    ) -> None:
-        self.path, self.copy, self.search = path, copy, search
-        self.lazy, self.local, self.deepbind = lazy, local, deepbind
-        self.keep_loaded, self.own_dependencies = keep_loaded, own_dependencies
-        if symbols is not None:
-            from pyrtmod.dso.misfits import addresses_of
-
-            self.symbols, self.symbol_owners = addresses_of(symbols), dict(symbols)
-
-    def replace(self, **changes: object) -> Request:
-        changed = Request(self.path)
-        vars(changed).update(vars(self), **changes)
-        return changed
-
-
-class Mapping:
-    """One mapped file. It stays listed while the system keeps it mapped, referenced or not."""
-
+    # How it is held.
     handle = 0
     scope = 0  # the handle in which its symbols are looked up
     is_abandoned = False  # a pinned reference was dropped, so it stays for good
-    is_global = is_copy = deepbind = False
-    search: tuple[str, ...] = ()  # the folders that it was linked with
-    own_files: Sequence[str] = ()  # dependencies that it has in place of loaded namesakes
-    unresolved: list[str] | None = None  # as last seen, should the file go
-    symbols: abc.Mapping[str, int] = {}
-    services: abc.Mapping[str, int] = {}
+    calls_back = False  # whether it may hold a Python callback
+    stop_cause: str | None = None  # why it must not be called any more
+    is_replaceable = True  # whether, once it is stopped, a load may map its file again
 
-    def __init__(self, file: str, signature: Signature | None) -> None:
+    def __init__(self, file: str, revision: Revision | None, tables: Tables | None = None) -> None:
         self.file = file
-        self.path = file  # as the system loader knows it, which differs for a successor
-        self.signature = signature
-        self.calls_back = False  # whether it may hold a Python callback
-        self.references: set[object] = set()
+        self.name = file  # as the system loader reports it
+        self.path = file  # by which the system loader can be asked for it
+        self.revision = revision  # of the file that was mapped, if that is known
+        self.dependencies: dict[str, Mapping] = {}  # by the names that it needs; known if it is ours
+        self.references: dict[object, Callable[[], Any] | None] = {}  # each with a weak reference to its user
         self.handles: list[int] = []  # its own, and those of its stubs
-        self.dependencies: dict[str, Signature] = {}  # their files when it was first linked
+        self.companions: list[LibraryReference] = []  # what was opened for it in loads of their own
         self.kept: dict[Any, Any] = {}
+        self._tables = tables
+
+    @property
+    def tables(self) -> Tables:
+        if self._tables is None:
+            binary = examine(self.file)[0]
+            self._tables = binary.tables if binary else Tables()
+        return self._tables
+
+    @property
+    def signature(self) -> object:
+        return self.revision
+
+    def is_mapped(self) -> bool:
+        return bool(self.handle) or not system.unloads or system.is_mapped(self.path)
+
+    def holds(self, file: str, revision: Revision | None) -> bool:
+        """Whether this is what mapping `file`, which now has that revision, would give."""
+        if revision is None:
+            return False
+        if self.revision is None and not self.is_ours and self._maps(file):
+            self.file, self.revision = file, revision
+            _index(self)
+        known = self.revision
+        if known and known != revision and known[:3] == revision[:3]:  # perhaps it was only touched
+            if is_installed(file) or (self.pages and self.pages.match_file(self.path)):
+                self.revision = revision
+        return self.revision == revision
+
+    def _maps(self, file: str) -> bool:
+        """The loader knows a file by its inode too, so it is asked under a name that it has not seen."""
+        spelling = system.respell(file)
+        if spelling is None:
+            return True  # there is no telling
+        if system.mapped_path(spelling) != self.name:
+            return False
+        binary = None if is_installed(file) else examine(file)[0]
+        return binary is None or not system.was_overwritten(self.path, binary.tables)
 
     def is_current(self) -> bool:
         """Whether the file on disk is still the one that is mapped."""
-        return os.path.exists(self.file) and signature_of(self.file) == self.signature
+        try:
+            return self.holds(self.file, revision_of(self.file))
+        except OSError:
+            return False
+
+    def dependency(self, name: str) -> Mapping | None:
+        """The library that it is bound to for a name that it needs."""
+        return self.dependencies.get(name) or mapping_named(name)
+
+    def with_dependencies(self) -> list[Mapping]:
+        """Itself, and those that it is known to be bound to at any depth."""
+        found = [self]
+        for mapping in found:
+            found += [other for other in dict.fromkeys(mapping.dependencies.values()) if other not in found]
+        return found
 
     def runs_by_itself(self) -> bool:
-        """`dependencies.runs_by_itself` for a library that was opened without reading its tree."""
-        files: list[str | None] = [self.file if self.is_current() else None]
-        for file in files:
-            binary = examine(file, read_with_symbols)[0] if file else None
-            if binary is None or binary.tables.runs_by_itself():
+        """Whether it or a dependency can run with no call from Python in progress."""
+        found = [self]
+        for mapping in found:
+            if mapping.tables.runs_by_itself():
                 return True
-            needed = [name for name in binary.tables.needed if not system.is_runtime(name)]
-            files += {system.mapped_path(name) for name in needed}.difference(files)
+            needed = (name for name in mapping.tables.needed if not system.is_passive(name))
+            found += {other for other in map(mapping.dependency, needed) if other}.difference(found)
         return False
 
-    def is_same_file(self, signature: Signature | None) -> bool:
-        """Whether it maps the very inode of `signature`, whatever that holds now."""
-        if self.is_copy or not signature or not self.signature:
-            return False
-        return signature[:2] == self.signature[:2]
+    def stop(self, cause: str, is_replaceable: bool = True) -> None:
+        """Make every later call into it, or into a library that needs it, raise ClosedError with this cause.
+
+        It is never unmapped. If it `is_replaceable`, the next load of its file maps a fresh copy.
+        """
+        for mapping in [self, *_by_name.values()]:
+            if mapping.stop_cause is None and self in mapping.with_dependencies():
+                mapping.stop_cause, mapping.is_replaceable, mapping.is_abandoned = cause, is_replaceable, True
+                for find_user in list(mapping.references.values()):
+                    if user := find_user and find_user():
+                        user.stop()
+
+
+def mapping_named(name: str) -> Mapping | None:
+    """The mapped library that the system loader would take for a name or a path, whoever loaded it."""
+    reported = system.mapped_path(name) if name else None
+    if not reported:
+        return None
+    return _by_name.get(reported) or _by_name.setdefault(reported, Mapping(reported, None))
+
+
+def is_name_taken(name: str) -> bool:
+    return name in _by_name and _by_name[name].is_mapped()
+
+
+def mappings_of(source: object) -> list[Mapping]:
+    """Those of a device and inode, or of a private copy's path and digest. The oldest comes first."""
+    return [mapping for mapping in list(_by_source.get(source, ())) if mapping.is_mapped()]
+
+
+def register(mapping: Mapping, aliases: Sequence[str] = ()) -> None:
+    """List one that was just mapped. `aliases` are the names of stubs that stand for it."""
+    global _changes
+    _changes += 1
+    if (gone := _by_name.get(mapping.name)) and gone is not mapping:
+        _forget(gone)
+    _by_name.update(dict.fromkeys([mapping.name, *aliases], mapping))
+    _index(mapping)
+
+
+def _sources(mapping: Mapping) -> list[object]:
+    inode = [mapping.revision[:2]] if mapping.revision else []
+    return [*inode, (mapping.file, mapping.digest)] if mapping.digest else [*inode]
+
+
+def _index(mapping: Mapping) -> None:
+    for source in _sources(mapping):
+        _by_source.setdefault(source, {})[mapping] = None
+
+
+def _forget(mapping: Mapping) -> None:
+    if mapping.pages:
+        mapping.pages.release_file()
+    for source in _sources(mapping):
+        if (listed := _by_source.get(source)) is not None:
+            listed.pop(mapping, None)
+            if not listed:
+                del _by_source[source]
+    if _by_name.get(mapping.name) is mapping:
+        del _by_name[mapping.name]
+
+
+def generation() -> int:
+    """A number that changes whenever this package maps or unmaps anything, which outdates a plan."""
+    return _changes
+
+
+def exclusively(act: Callable[..., T], *arguments: Any) -> T:
+    """Call `act` while this package maps and unmaps nothing else, not even for a finalizer on this thread."""
+    global _is_busy
+    with _lock.held():
+        was_busy = _is_busy
+        try:
+            _is_busy = True
+            return act(*arguments)
+        finally:
+            try:
+                if _unreferenced and not was_busy:
+                    finish(_close_unreferenced)
+            finally:
+                _is_busy = was_busy
 
 
 class LibraryReference(RepeatableReference):
-    """Keeps an mapping mapped while anything refers to it, and afterwards if it has `pins`."""
+    """Keeps a library mapped while anything refers to it, and afterwards if it has `pins`."""
 
-    __slots__ = ("mapping", "path", "kept", "pins", "is_stale")
+    __slots__ = ("mapping", "path", "kept", "pins", "token")
 
-    def __init__(self, mapping: Mapping, path: str, is_stale: bool) -> None:
+    is_stale = False
+
+    def __init__(self, mapping: Mapping, path: str, is_stale: bool = False) -> None:
         self.mapping = mapping
         self.path = path
-        self.is_stale = is_stale
         self.kept: dict[Any, Any] = {}
         self.pins: set[str] = set()
-        token = object()
-        super().__init__(_release, mapping, token, self.kept, self.pins, [])
-        mapping.references.add(token)
+        self.token = object()
+        super().__init__(exclusively, _release, mapping, self.token, self.kept, self.pins)
+        mapping.references[self.token] = None
 
     def find_symbol(self, name: str) -> int | None:
+        """The address of a name in the library or its dependencies, as `dlsym` gives it."""
         return system.symbol(self.mapping.scope, name)
 
     def keep_callback(self, key: object, callback: Any) -> Any:
@@ -145,142 +254,34 @@ class LibraryReference(RepeatableReference):
         return self.kept.setdefault(key, self.mapping.kept.get(key, callback))
 
     def keep_for_ever(self) -> None:
-        with _lock.held():
-            self.mapping.references.add("for ever")
+        self.mapping.is_abandoned = True
+        self.mapping.references["for ever"] = None
 
 
-def own_files_of(path: str) -> Sequence[str]:
-    mapping = _mappings.get(path)
-    return mapping.own_files if mapping else ()
+def _release(mapping: Mapping, token: object, kept: dict[Any, Any], pins: set[str]) -> None:
+    """A signal may cut this short anywhere, and it is then called again."""
+    for key, callback in kept.items():
+        if mapping.kept.setdefault(key, callback) is not callback:  # C may hold either one
+            mapping.kept[id(callback)] = callback
+    if pins:
+        mapping.is_abandoned = True
+    mapping.references.pop(token, None)
+    _unreferenced.append(mapping)
 
 
-def abandoned_builds(mapping: Mapping) -> list[Mapping]:
-    return [old for old in (*_superseded.get(mapping.file, ()), mapping) if old.is_abandoned]
-
-
-def check_file(path: str) -> tuple[str, Signature | None]:
-    """Follow a linker script, and refuse a file that would crash the system loader."""
-    try:
-        signature = signature_of(path)
-    except OSError:
-        return path, None  # the system loader will say why
-    if _checked.get(path) == signature:
-        return path, signature
-    binary, problem = examine(path)
-    if problem and problem.kind in DANGEROUS:
-        raise cannot_load(path, problem)
-    if problem or binary is None:
-        from pyrtmod.dso.search import follow_script
-
-        target = follow_script(path)
-        if target != path and follow_script(target) == target:
-            return check_file(target)
-        return path, signature
-    if len(_checked) >= _MAX_CHECKED:
-        _checked.clear()
-    _checked[path] = signature
-    return path, signature
-
-
-def reference_library(request: Request) -> LibraryReference:
-    mapped, signature = check_file(request.copy or request.path)
-    if request.copy is None and mapped in _mappings:
-        refuse_if_overwritten(mapped, signature)
-    path = request.path if request.copy else mapped
-    reference: LibraryReference | None
-    try:
-        with _lock.held():
-            mapping = _mapping_for(mapped, signature, request)
-            is_stale = signature not in (None, mapping.signature) and request.copy is None
-            if is_stale:
-                from pyrtmod.dso.misfits import warn_of_old_build
-
-                warn_of_old_build(path)
-            if request.symbols:
-                from pyrtmod.dso.misfits import require_effect
-
-                require_effect(request, mapping)
-            # Referenced first: a finalizer may give up the only other reference at any moment.
-            reference = LibraryReference(mapping, path, is_stale)
-            _open(mapping, request.replace(copy=mapping.path) if mapping.is_copy else request)
-            _mappings[mapped] = mapping
-            return reference
-    except LoadError:
-        raise
-    except OSError as error:
-        system_text = str(error)
-        reference = None
-    from pyrtmod.dso.diagnose import explain_failure
-    from pyrtmod.dso.plan import second_attempt
-
-    if retry := second_attempt(request, system_text):
-        return reference_library(retry)
-    raise explain_failure(request.replace(path=path), system_text)
-
-
-def _mapping_for(file: str, signature: Signature | None, request: Request) -> Mapping:
-    mapping = _mappings.get(file)
-    if mapping and mapping.is_abandoned and not mapping.references:
-        from pyrtmod.dso.misfits import gives_way
-
-        if gives_way(mapping, signature, request):
-            _superseded.setdefault(file, []).append(_mappings.pop(file))
-            mapping = None
-    if mapping and (mapping.references or system.is_mapped(mapping.path)):
-        return mapping
-    mapping = Mapping(file, signature)
-    if file in _superseded:
-        from pyrtmod.dso.misfits import name_successor
-
-        name_successor(mapping, _superseded[file])
-    return mapping
-
-
-def _open(mapping: Mapping, request: Request) -> None:
-    is_special = request.symbols or request.copy or request.tree
-    if (request.services and not mapping.services) or (is_special and not mapping.handle):
-        from pyrtmod.process.call_state import HeldSignals
-
-        with HeldSignals():  # a stub takes descriptors, and more than one step
-            stub = system.open_stub(mapping.path, request, mapping.handles)
-            if not mapping.handle:
-                _open_file(mapping, request)
-                mapping.own_files = [node.path for node in request.tree if node.path and node.conflicts_with]
-                if stub and mapping.own_files:  # its own handle leads to their namesakes
-                    mapping.scope = stub
-            if stub:
-                mapping.symbols, mapping.services = request.symbols or mapping.symbols, request.services
-    elif not mapping.handle:
-        _open_file(mapping, request)
-
-
-def _open_file(mapping: Mapping, request: Request) -> None:
-    mapping.deepbind, mapping.search, mapping.own_files = request.deepbind, request.search, ()
-    mapping.scope = mapping.handle = system.open(mapping.path, request, mapping.handles)
-
-
-def _release(mapping: Mapping, token: object, kept: dict[Any, Any], pins: set[str], closing: list[list[int]]) -> None:
-    """A signal may cut this short anywhere, and it is then called again with the same `closing`."""
-    with _lock.held():
-        for key, callback in kept.items():
-            if mapping.kept.setdefault(key, callback) is not callback:  # C may hold either one
-                mapping.kept[id(callback)] = callback
-        if pins:
-            mapping.is_abandoned = True
-        mapping.references.discard(token)
-        if mapping.references or mapping.is_abandoned or not (mapping.handles or closing):
-            return
-        closing.append(mapping.handles)  # apart from the mapping, which a destructor may open again
-        mapping.handle, mapping.services, mapping.handles = 0, {}, []
-        is_gone = system.close(closing[0])
-        if not mapping.references and (is_gone or not system.is_mapped(mapping.path)):
-            _mappings.pop(mapping.file, None)
-
-
-def refuse_if_overwritten(path: str, signature: Signature | None) -> None:
-    """To be asked before the system loader is: it crashes on a mapping that was overwritten."""
-    mapping = _mappings.get(path)
-    if mapping and signature != mapping.signature and mapping.is_same_file(signature):
-        from pyrtmod.dso.misfits import refuse_if_damaged
-
-        refuse_if_damaged(mapping, signature)
+def _close_unreferenced() -> None:
+    global _changes
+    while _unreferenced:
+        mapping = _unreferenced[0]
+        if not (mapping.references or mapping.is_abandoned) and (system.unloads or not mapping.handle):
+            _changes += 1
+            # The handles are set apart from the mapping, which a destructor may open again.
+            _closing[:], mapping.handles, mapping.handle = _closing + mapping.handles, [], 0
+            system.close(_closing)
+            for each in mapping.with_dependencies():
+                if not (each.references or system.is_runtime(each.name) or system.is_mapped(each.path)):
+                    each.companions.clear()
+                    _forget(each)
+            if not mapping.is_ours:  # the stub that served it is gone
+                mapping.services = {}
+        del _unreferenced[0]

@@ -7,7 +7,7 @@ import re
 import shlex
 import sys
 
-from pyrtmod.binary import open_regular
+from pyrtmod.binary.reader import open_regular
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

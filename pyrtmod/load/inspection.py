@@ -1,42 +1,29 @@
-"""Say what a library is and whether it would load, running none of its code.
-
-An installed package is checked file by file, as Python's own import would load each.
-"""
+"""Say what a library is and what a load would do with it, running none of its code."""
 
 from __future__ import annotations
 
 import dataclasses
-import functools
-import importlib.machinery
-import importlib.util
-import os
-import re
 from typing import TYPE_CHECKING
 
-from pyrtmod.binary import open_regular, read_with_symbols
 from pyrtmod.binary.library_file import LibraryFile
-from pyrtmod.dso import FOREIGN, diagnose, examine, normalize
-from pyrtmod.dso.dependencies import Node, dependency_tree, find_dependency, find_unresolved, names_of, relocated
-from pyrtmod.dso.plan import LinkPlan
-from pyrtmod.dso.search import follow_script, locate, not_found, search_folders
-from pyrtmod.dso.systems import system
-from pyrtmod.errors import LoadError, NotFoundError, Problem, did_you_mean
-from pyrtmod.load.library import choose_abi
+from pyrtmod.dso import diagnose
+from pyrtmod.dso.checks import FOREIGN, examine
+from pyrtmod.dso.dependencies import dependency_tree
+from pyrtmod.dso.link_plan import LinkPlan
+from pyrtmod.dso.nodes import ALREADY_LOADED, Node, search_as_the_system, search_given_folders
+from pyrtmod.dso.paths import is_same_file, normalize, search_folders
+from pyrtmod.dso.request import Request
+from pyrtmod.dso.search import follow_script, locate, not_found
+from pyrtmod.dso.unresolved import find_unresolved, names_of, relocated
+from pyrtmod.errors import LoadError, Problem, require_flags
+from pyrtmod.load.library import choose_abi, open_as_read
 
 if TYPE_CHECKING:
-    from importlib.metadata import Distribution
-
-    from pyrtmod.dso.search import Folders, Name
+    from pyrtmod.dso.paths import Folders, Name
 
 _LAZY = "unresolved-function"
-_SHARED = "shared-dependency"
 UNUSABLE = "unusable-function"
-_STILL_LOADABLE = (_LAZY, UNUSABLE, diagnose.REPLACED, _SHARED)
-_PYTHON_TAG = re.compile(r"\.(cpython-|cp\d|pypy)[^.]*\.(so|pyd)$")
-_SYMBOL_REMEDY = "install a build of the package that matches this Python and those libraries"
-_NATIVE = re.compile(r"\.(so(\.\d[\w.]*)?|pyd|dll|dylib)$", re.IGNORECASE)
-_PROJECT = re.compile(r"[\w.-]+")
-_EXTRA = re.compile(r";.*\bextra\b")
+_STILL_LOADABLE = (_LAZY, UNUSABLE)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,7 +38,11 @@ class Dependency:
 
 @dataclasses.dataclass
 class Report:
-    """`functions` is what a Module would offer: each name, and its inputs if it is a model's."""
+    """`functions` is what a Module would offer: each name, and its inputs if it is a model's.
+
+    `signatures` has a model's functions as text. `own_symbols` names the definitions that a load
+    would keep from being replaced by, or shared with, those of a library that is in the process.
+    """
 
     path: str
     format: str | None = None
@@ -62,6 +53,8 @@ class Report:
     dependencies: list[Dependency] = dataclasses.field(default_factory=list)
     unresolved: list[str] = dataclasses.field(default_factory=list)
     problems: list[Problem] = dataclasses.field(default_factory=list)
+    signatures: dict[str, str] = dataclasses.field(default_factory=dict)
+    own_symbols: list[str] = dataclasses.field(default_factory=list)
 
     @property
     def loadable(self) -> bool:
@@ -69,10 +62,12 @@ class Report:
         return all(problem.kind in _STILL_LOADABLE for problem in self.problems)
 
 
-def inspect_library(path: Name, *, search: Folders = None) -> Report:
+def inspect_library(
+    path: Name, *, search: Folders = None, deepbind: bool | None = None, own_dependencies: bool | None = None
+) -> Report:
     """A report on a library. A file that is missing or broken is reported, not raised.
 
-    `search` is the option of `load_module`.
+    The options are those of `load_module`.
 
     >>> report = inspect_library("z")
     >>> report.abi, "crc32" in report.exports, report.problems
@@ -80,23 +75,25 @@ def inspect_library(path: Name, *, search: Folders = None) -> Report:
     """
     name = normalize(path)
     folders = search_folders("inspect_library", search)
+    require_flags("inspect_library", deepbind=deepbind, own_dependencies=own_dependencies)
     found = locate(name, folders)
     if found is None:
         return Report(name, problems=[not_found(name, folders)])
     report = Report(follow_script(found))
-    binary, problem = examine(report.path, read_with_symbols)
+    binary, problem = examine(report.path)
     report.problems += filter(None, [problem])
     if binary is not None and binary.header is not None:
         report.format, report.processor = binary.header.format, binary.header.processor
+        request = Request(report.path, search=folders, deepbind=deepbind, own_dependencies=own_dependencies)
         try:
-            with open_regular(report.path) as stream:
-                _describe(report, LibraryFile(report.path, stream), folders)
+            with LibraryFile(report.path, binary, lambda: open_as_read(report.path, binary)) as file:
+                _describe(report, file, request)
         except LoadError as error:
             report.problems += error.problems
     return report
 
 
-def _describe(report: Report, file: LibraryFile, search: tuple[str, ...]) -> None:
+def _describe(report: Report, file: LibraryFile, request: Request) -> None:
     tables = file.tables
     report.exports = sorted(file.exports)
     abi = choose_abi(file, {})
@@ -106,33 +103,34 @@ def _describe(report: Report, file: LibraryFile, search: tuple[str, ...]) -> Non
         own = tables.soname or report.path
         report.dependencies = [Dependency(name, own) for name in tables.needed]
     else:
-        _report_plan(report, abi.plan(dependency_tree(report.path, tables, search=search)))
+        _report_plan(report, abi.plan(dependency_tree(request, file.binary, complete=True)))
     outline = sorted(abi.outline(file).items())
     report.functions = {name: None if inputs is None else list(inputs) for name, inputs in outline}
+    report.signatures = {name: str(inputs) for name, inputs in outline if inputs is not None}
     obstacles = sorted(abi.obstacles(file).items())
     report.problems += [Problem(UNUSABLE, f"{name} {reason}") for name, reason in obstacles]
 
 
-def _dependencies_in(tree: list[Node]) -> list[Dependency]:
-    return [_as_dependency(node, node.parent) for node in tree if node.parent]
+def dependencies_in(tree: list[Node]) -> list[Dependency]:
+    return [Dependency(node.name, node.parent.name, node.path, _found_by(node)) for node in tree if node.parent]
 
 
-def _as_dependency(node: Node, parent: Node) -> Dependency:
+def _found_by(node: Node) -> str | None:
     """A file is called already loaded only if a search would not have given it too."""
-    if node.is_loaded():
-        searched = find_dependency(node.name, parent, prefer_loaded=False)
-        if os.path.realpath(searched.path or "") == os.path.realpath(node.path or ""):
-            node = searched
-    return Dependency(node.name, parent.name, node.path, node.found_by)
+    if node.rule or not node.is_loaded():
+        return node.rule
+    searched = Node(node.name, node.request, node.parent)
+    is_found = search_given_folders(searched) or search_as_the_system(searched)
+    return searched.rule if is_found and is_same_file(searched.path or "", node.path or "") else ALREADY_LOADED
 
 
 def _report_plan(report: Report, plan: LinkPlan) -> None:
     """The plan's own problems, or else those that the system loader would meet in running it."""
     tree = plan.tree
-    report.dependencies = _dependencies_in(tree)
+    report.dependencies = dependencies_in(tree + plan.helpers)
+    report.own_symbols = sorted({*plan.clashes, *plan.statics})
     report.problems = report.problems or plan.problems or diagnose.structure_problems(tree)
     report.problems += diagnose.stack_problems(tree)
-    report.problems += [Problem(_SHARED, *text.split("\n  ")) for text in plan.warnings]
     if not report.loadable:  # every symbol of a missing library would be listed too
         return
     unresolved = find_unresolved(tree, set(plan.services))
@@ -142,190 +140,3 @@ def _report_plan(report: Report, plan: LinkPlan) -> None:
         if not is_fatal:
             problem.kind = _LAZY
         report.problems.append(problem)
-    if not plan.deepbind:
-        report.problems += diagnose.replacement_problems(tree[0])
-
-
-@dataclasses.dataclass
-class FileReport:
-    """A file is `skipped` if it is meant for another system or Python; its problem says which."""
-
-    path: str
-    dependencies: list[Dependency] = dataclasses.field(default_factory=list)
-    problems: list[Problem] = dataclasses.field(default_factory=list)
-    skipped: bool = False
-
-    @property
-    def fails(self) -> bool:
-        return bool(self.problems) and not self.skipped
-
-
-def inspect_package(name: str, search: tuple[str, ...] = ()) -> list[FileReport]:
-    package = _Package(name, search)
-    reports = [package.check(path) for path in package.files]
-    if all(report.skipped for report in reports):  # then the wrong build was installed
-        for report in reports:
-            report.skipped = False
-    return reports
-
-
-class _Package:
-    """Its files may count on one another, and on those of the distributions that it requires.
-
-    Its Python code can load any of them first, and only running that code would tell.
-    """
-
-    def __init__(self, name: str, search: tuple[str, ...]) -> None:
-        self._name = name
-        self._search = search
-        self.files = _native_files(name)
-
-    def check(self, path: str) -> FileReport:
-        report = FileReport(path)
-        binary, problem = examine(follow_script(path), read_with_symbols)
-        if problem := problem or _other_python(path):
-            report.problems = [problem]
-            report.skipped = problem.kind in (*FOREIGN, "wrong-python")
-        elif binary:
-            tree = self._as_imported(dependency_tree(path, binary.tables, search=self._search))
-            report.dependencies = _dependencies_in(tree)
-            try:
-                report.problems = self._problems(tree)
-            except LoadError as error:  # a symbol table turned out to be corrupt
-                report.problems = error.problems
-        return report
-
-    def _as_imported(self, tree: list[Node]) -> list[Node]:
-        """An import has none of this package's own ways to find a dependency."""
-        for node in tree[1:]:
-            is_ours = node.provider or (node.is_supplied and not node.is_chosen())
-            if node.path is None or is_ours:
-                node.candidates = [node.path] if node.path else node.candidates
-                node.path, node.found_by, node.problem = None, None, None
-                if companion := self._companions.get(system.canonical(node.name)):
-                    node.take(companion, "loaded by the package")
-        return tree
-
-    def _problems(self, tree: list[Node]) -> list[Problem]:
-        problems = diagnose.structure_problems(tree, for_import=True)
-        problems += diagnose.stack_problems(tree)
-        if problems:  # every symbol of a missing library would be listed too
-            return problems
-        unresolved = [(node, symbol) for node, symbol in find_unresolved(tree) if symbol.name not in self._offered]
-        return diagnose.symbol_problems(tree, unresolved, _SYMBOL_REMEDY)
-
-    @functools.cached_property
-    def _all_files(self) -> list[str]:
-        return [*_required_files(self._name), *self.files]
-
-    @functools.cached_property
-    def _companions(self) -> dict[str, str]:
-        """Files by the names under which the system loader would know them once loaded."""
-        companions = {}
-        for path in self._all_files:
-            binary, problem = examine(path)
-            if binary and not problem:
-                for name in filter(None, [os.path.basename(path), binary.tables.soname]):
-                    companions[system.canonical(name)] = path
-        return companions
-
-    @functools.cached_property
-    def _offered(self) -> set[str]:
-        """What those files and their dependencies export."""
-        names: set[str] = set()
-        seen = set()
-        for path in set(self._companions.values()):
-            binary, _ = examine(path, read_with_symbols)
-            for node in dependency_tree(path, binary.tables) if binary else ():
-                if node.path not in seen:
-                    seen.add(node.path)
-                    names.update(symbol.name for symbol in node.tables.exports())
-        return names
-
-
-def _other_python(path: str) -> Problem | None:
-    tag = _PYTHON_TAG.search(path)
-    if not tag or tag[0] in importlib.machinery.EXTENSION_SUFFIXES:
-        return None
-    cause = f"it is an extension for another Python ({tag[0]}), so this one does not import it"
-    return Problem("wrong-python", cause, "install the package again with this Python")
-
-
-def _native_files(name: str) -> list[str]:
-    """`name` is what one imports or what one installs. Links to one file count once."""
-    if not name:
-        raise ValueError("the name of a package must not be empty")
-    places = _import_places(name)
-    distributions = _owners(name)
-    if not distributions and not places:
-        from importlib import metadata
-
-        known = metadata.packages_distributions()
-        close = did_you_mean(name, {*known, *(n for names in known.values() for n in names if n)})
-        raise NotFoundError(f"no package {name!r} is installed for this Python{close}")
-    native = sorted(set(_native_among(places, distributions)))
-    return sorted({os.path.realpath(path): path for path in native}.values())
-
-
-def _required_files(name: str) -> list[str]:
-    """Those that importing it may load first: of its top package, and of all that that requires."""
-    top = name if _distributions(name) else name.partition(".")[0]
-    distributions = _owners(top)
-    seen = set()
-    for distribution in distributions:
-        for requirement in distribution.requires or ():
-            required = _PROJECT.match(requirement)
-            if required and required[0] not in seen and not _EXTRA.search(requirement):
-                seen.add(required[0])
-                distributions += _distributions(required[0])
-    return _native_among(_import_places(top), distributions)
-
-
-def _native_among(places: list[str], distributions: list[Distribution]) -> list[str]:
-    paths = list(filter(os.path.isfile, places))
-    for place in places:
-        paths += [os.path.join(at, name) for at, _, names in os.walk(place) for name in names]
-    for distribution in distributions:  # it also lists what lies beside the package: numpy.libs
-        paths += [str(distribution.locate_file(file)) for file in distribution.files or ()]
-    return [os.path.abspath(path) for path in paths if _NATIVE.search(path)]
-
-
-def _owners(name: str) -> list[Distribution]:
-    from importlib import metadata  # slow to import
-
-    return _distributions(name) or [found for found in metadata.distributions() if name in _top_names(found)]
-
-
-def _top_names(distribution: Distribution) -> set[str]:
-    """Before Python 3.11, `packages_distributions` knows only those that setuptools declares."""
-    paths = (distribution.read_text("RECORD") or "").splitlines()
-    recorded = {path.partition("/")[0].partition(".")[0] for path in paths}
-    return recorded.union((distribution.read_text("top_level.txt") or "").split())
-
-
-def _distributions(name: str) -> list[Distribution]:
-    from importlib import metadata  # slow to import
-
-    try:
-        return [metadata.distribution(name)]
-    except metadata.PackageNotFoundError:
-        return []
-
-
-def _import_places(name: str) -> list[str]:
-    """A package's folders or a module's file. `find_spec` would import a dotted name's parents."""
-    top, *parts = name.split(".")
-    if not all(part.isidentifier() for part in (top, *parts)):
-        return []
-    try:
-        spec = importlib.util.find_spec(top)
-    except ValueError:  # a module such as __main__, which has no spec
-        return []
-    if spec is None:
-        return []
-    places = list(spec.submodule_search_locations or [spec.origin or top])
-    endings = "", *importlib.machinery.all_suffixes()
-    for part in parts:
-        paths = (os.path.join(place, part + ending) for place in places for ending in endings)
-        places = list(filter(os.path.exists, paths))
-    return places

@@ -10,10 +10,11 @@ import sys
 
 from pyrtmod import registry
 from pyrtmod.arrays.staging import Policy
-from pyrtmod.binary import decode_name
-from pyrtmod.dso.dependencies import ALREADY_LOADED
-from pyrtmod.dso.library import LibraryHandle, open_library
-from pyrtmod.dso.plan import LinkPlan
+from pyrtmod.binary.reader import decode_name
+from pyrtmod.dso.library import LibraryHandle
+from pyrtmod.dso.link_plan import LinkPlan
+from pyrtmod.dso.nodes import ALREADY_LOADED
+from pyrtmod.dso.open import open_library
 from pyrtmod.dso.systems import system
 from pyrtmod.errors import LoadError, Problem
 from pyrtmod.tvm import backend_api
@@ -27,8 +28,9 @@ if TYPE_CHECKING:
     from typing import Any
 
     from pyrtmod.binary.library_file import LibraryFile
-    from pyrtmod.dso.dependencies import Node
-    from pyrtmod.dso.mappings import LibraryReference, Request
+    from pyrtmod.dso.mappings import LibraryReference
+    from pyrtmod.dso.nodes import Node
+    from pyrtmod.dso.request import Request
     from pyrtmod.module import Module
 
 

@@ -10,7 +10,7 @@ from pyrtmod import registry
 from pyrtmod.arrays.staging import Policy
 from pyrtmod.arrays.tensor import Tensor
 from pyrtmod.arrays.transient import TransientTensors
-from pyrtmod.binary import decode_name
+from pyrtmod.binary.reader import decode_name
 from pyrtmod.errors import NotFoundError, did_you_mean
 from pyrtmod.module import find_in
 from pyrtmod.process.c_api import immortalize

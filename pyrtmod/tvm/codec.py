@@ -11,7 +11,7 @@ from pyrtmod.arrays.dtypes import CPU, DataType, Device, dtype_of_numbers, is_fo
 from pyrtmod.arrays.pool import StoragePool
 from pyrtmod.arrays.staging import POOL_BYTES, Policy, Staging
 from pyrtmod.arrays.tensor import Tensor, as_tensor, copy_of, dltensor_of, may_overlap, view
-from pyrtmod.binary import decode_name
+from pyrtmod.binary.reader import decode_name
 from pyrtmod.errors import ARGUMENT_ERRORS, CallError, in_context
 from pyrtmod.process.call_state import thread
 from pyrtmod.process.references import Reference

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any
 from pyrtmod.arrays.allocator import Block
 from pyrtmod.arrays.driver import HOST
 from pyrtmod.arrays.tensor import Tensor, as_tensor, copy_of, transfer, view
-from pyrtmod.dso import normalize
 from pyrtmod.dso.formats import choose_loader
 from pyrtmod.dso.library import library_handle_of
+from pyrtmod.dso.paths import normalize
 from pyrtmod.errors import ARGUMENT_ERRORS, NotFoundError, in_context
 from pyrtmod.function import Function
 from pyrtmod.module import Module, find_in
@@ -31,7 +31,7 @@ from pyrtmod.tvm.signature import Annotation, ModelSignature
 from pyrtmod.tvm.values import is_number, scalar_tensor
 
 if TYPE_CHECKING:
-    from pyrtmod.dso.search import Name
+    from pyrtmod.dso.paths import Name
     from pyrtmod.tvm.serialization import Stream
 
 

@@ -10,7 +10,7 @@ from pyrtmod.arrays.buffers import bytes_at
 from pyrtmod.arrays.dlpack import MAX_DIMENSIONS
 from pyrtmod.arrays.dtypes import dtype_of_numbers
 from pyrtmod.arrays.tensor import allocate, size_of, view
-from pyrtmod.binary import Layout, decode_name
+from pyrtmod.binary.reader import Layout, decode_name
 from pyrtmod.errors import LoadError, refusal
 
 TYPE_CHECKING = False

@@ -4,6 +4,7 @@ import pytest
 
 from pyrtmod import load_module
 from pyrtmod.binary import elf_symbols
+from pyrtmod.binary.file_types import Binary
 from pyrtmod.binary.library_file import LibraryFile
 
 pytestmark = pytest.mark.linux
@@ -34,7 +35,7 @@ def listings(monkeypatch):
 def test_a_search_agrees_with_the_list(path, listings):
     def read():
         with open(path, "rb") as stream:
-            return LibraryFile(str(path), stream)
+            return LibraryFile(str(path), Binary(stream, str(path)), lambda: stream)
 
     def answers(file, name):
         symbols = file.exports.get(name), file.retired.get(name)

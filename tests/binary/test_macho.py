@@ -9,7 +9,7 @@ import apple
 import pytest
 
 from pyrtmod import LoadError, inspect_library
-from pyrtmod.binary import read_binary, read_with_symbols
+from pyrtmod.binary.file_types import read_binary
 from support import FIXTURES, run
 
 pytestmark = [pytest.mark.linux, pytest.mark.toolchain]
@@ -26,7 +26,7 @@ SAMPLE = """
 
 
 def assert_as_llvm_reads(path, arch):
-    tables = read_with_symbols(path).tables
+    tables = read_binary(path).tables
     assert {s.name: s.address for s in tables.exports()} == apple.exports(path, arch)
     functions, imports = apple.symbols(path, arch)
     assert {s.name for s in tables.exports() if s.is_function} == functions
@@ -87,7 +87,7 @@ def test_linked_here(tmp_path, arch, fixups, kind):
     flags = fixups, "-weak_library", weak, leaf, "-rpath", "@loader_path/a:b"
     path = apple.build(tmp_path / "sample.so", SAMPLE, *flags, arch=arch, kind=kind)
     assert_as_llvm_reads(path, arch)
-    tables = read_with_symbols(path).tables
+    tables = read_binary(path).tables
     assert {s.name for s in tables.exports() if s.weak} == {"replaceable"}
     assert {s.name: s.library for s in tables.imports()} == {"optional": str(weak), "required": str(leaf)}
     assert sorted(inspect_library(path).functions) == ["call", "call_twice", "replaceable"]
@@ -97,7 +97,7 @@ def test_exports_without_a_trie(tmp_path):
     path = apple.build(tmp_path / "sample.dylib", SAMPLE, "-no_fixup_chains")
 
     def exports():
-        found = read_with_symbols(path).tables.exports()
+        found = read_binary(path).tables.exports()
         return {(s.name, s.address, s.size, s.is_function, s.weak) for s in found}
 
     expected, data = exports(), path.read_bytes()
@@ -148,7 +148,7 @@ def test_a_trie_with_a_loop(tmp_path):
     data[data.index(b"\0\1_only\0") + 8] = 0  # the root is its own child
     path.write_bytes(data)
     with pytest.raises(LoadError, match="has a loop"):
-        read_with_symbols(str(path)).tables.exports()
+        read_binary(str(path)).tables.exports()
 
 
 def test_a_plugin_describes_itself(tmp_path):
@@ -177,4 +177,4 @@ def test_conventions_are_detected(tmp_path, text, abi):
 def test_runs_by_itself(tmp_path, name, expected):
     text = f'extern char taken[] __asm__("_{name}"); char *get(void) {{ return taken; }}'
     path = apple.build(tmp_path / "sample.dylib", text)
-    assert read_with_symbols(path).tables.runs_by_itself() is expected
+    assert read_binary(path).tables.runs_by_itself() is expected

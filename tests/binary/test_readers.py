@@ -6,8 +6,8 @@ import subprocess
 import pytest
 
 from pyrtmod import inspect_library
-from pyrtmod.binary import Binary, read_binary
 from pyrtmod.binary.elf import DT_RUNPATH
+from pyrtmod.binary.file_types import Binary, read_binary
 from pyrtmod.dso.systems import system
 from support import unavailable
 
@@ -46,7 +46,7 @@ def assert_agrees_with_pyelftools(file, tables):
 def test_the_machines_own_libraries(system_libraries):
     for path in system_libraries[:: len(system_libraries) // 60]:
         with open(path, "rb") as file:
-            assert_agrees_with_pyelftools(file, read_binary(path, with_symbols=True).tables)
+            assert_agrees_with_pyelftools(file, read_binary(path).tables)
 
 
 @pytest.mark.parametrize("tag", ["--enable-new-dtags", "--disable-new-dtags"])
@@ -66,13 +66,13 @@ def test_an_rpath_serves_the_subtree_and_a_runpath_does_not(cc, tmp_path, tag):
 @pytest.mark.parametrize("bits", [1, 2])
 @pytest.mark.parametrize(("data", "order"), [(1, "<"), (2, ">")])
 def test_every_word_size_and_byte_order(bits, data, order):
-    from pyrtmod.dso.systems.stubs import build_stub
+    from pyrtmod.binary.elf_writer import build_stub
 
     model = b"\x7fELF" + bytes([bits, data, 1]) + bytes(9) + struct.pack(order + "HHI", 2, 20, 1)  # a program
-    stub = build_stub(model + bytes(40), ["liba.so"], {"f": 16, "g": 32}, {DT_RUNPATH: "/x"})
+    stub = build_stub(model + bytes(40), ["liba.so"], {("f", None): 16, ("g", "V1"): 32}, names={DT_RUNPATH: "/x"})
     assert struct.unpack_from(order + "H", stub, 16) == (3,)  # a library
-    tables = Binary(io.BytesIO(stub), "stub", with_symbols=True).tables
-    assert [(s.name, s.address) for s in tables.exports()] == [("f", 16), ("g", 32)]
+    tables = Binary(io.BytesIO(stub), "stub").tables
+    assert [(s.name, s.version, s.address) for s in tables.exports()] == [("g", "V1", 32), ("f", None, 16)]
     assert_agrees_with_pyelftools(io.BytesIO(stub), tables)
 
 
@@ -95,7 +95,7 @@ def test_a_huge_library_costs_a_few_pages(cc):
             return super().read(size)
 
     with Counted(cc("const char weights[64 << 20] = {1};")) as file:
-        assert Binary(file, "big", with_symbols=True).tables.exports()[0].size == 64 << 20
+        assert Binary(file, "big").tables.exports()[0].size == 64 << 20
         assert file.total < 16 << 10
 
 
@@ -110,7 +110,7 @@ def test_pe_agrees_with_pefile(mingw):
     import pefile
 
     path = mingw("basics")
-    report, tables = inspect_library(path), read_binary(str(path), with_symbols=True).tables
+    report, tables = inspect_library(path), read_binary(str(path)).tables
     with pefile.PE(str(path)) as pe:
         assert report.exports == sorted(s.name.decode() for s in pe.DIRECTORY_ENTRY_EXPORT.symbols)
         imports = [(d.dll.decode(), i.name.decode()) for d in pe.DIRECTORY_ENTRY_IMPORT for i in d.imports]

@@ -137,7 +137,7 @@ if X86:
 
     @glibc
     def test_the_processor_level_in_the_notes(cc):
-        from pyrtmod.dso.misfits import x86_level
+        from pyrtmod.dso.requirements import x86_level
 
         loader = subprocess.run(["/lib64/ld-linux-x86-64.so.2", "--help"], capture_output=True)
         level = int(max(re.findall(rb"x86-64-v(\d) \(supported", loader.stdout)))

@@ -76,7 +76,7 @@ def test_no_read_permission(lib):
     path = lib("plugin")
     path.chmod(0)
     code = """
-        import pytest, pyrtmod.dso.diagnose, pyrtmod.dso.plan  # the other user may not read the clone
+        import pytest, pyrtmod.dso.diagnose  # the other user may not read the clone
         library = pyrtmod.DSOLibrary
         if os.geteuid() == 0:
             os.seteuid(65534)

@@ -8,7 +8,7 @@ import shutil
 import pytest
 
 from pyrtmod import DSOLibrary, inspect_library, load_module
-from pyrtmod.binary import read_with_symbols
+from pyrtmod.binary.file_types import read_binary
 from support import assert_flat, build, child, is_mapped, replace, unavailable
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -120,7 +120,7 @@ def test_the_imports_of_a_dll(tmp_path, monkeypatch, body, expected):
     source = tmp_path / "a.c"
     source.write_text(f"#include <windows.h>\n#include <process.h>\nvoid f(void) {{ {body} }}")
     path = str(build["compile_library"](source, tmp_path / "a.dll"))
-    assert read_with_symbols(path).tables.runs_by_itself() is expected
+    assert read_binary(path).tables.runs_by_itself() is expected
 
 
 @pytest.mark.parametrize("load", [load_module, DSOLibrary])

@@ -16,7 +16,7 @@ def inspect_as_macos(path, executable=None, env=None):
     code = """
         from pyrtmod.dso import systems
         from pyrtmod.dso.systems.macos import MacOS
-        pyrtmod.dso.system = systems.system = MacOS()
+        systems.system = MacOS()
         sys.executable = executable or sys.executable
         report = pyrtmod.inspect_library(path)
         files = [os.path.normpath(d.path) for d in report.dependencies if d.path]

@@ -51,7 +51,7 @@ def test_builds_for_processor_levels(cc, tmp_path, monkeypatch, tunables, rpath)
 
 def test_the_loader_cache_prefers_what_a_folder_would(cc, tmp_path):
     """A cache that ldconfig makes for a root of the test's own."""
-    from pyrtmod.dso.systems import glibc_search, system
+    from pyrtmod.dso.systems import ld_cache, system
 
     plain = cc("int level;", "-Wl,-soname,liblevel.so.1", name="root/opt/liblevel.so.1")
     for level in ("x86-64-v2", "x86-64-v3", "x86-64-v99"):
@@ -60,7 +60,7 @@ def test_the_loader_cache_prefers_what_a_folder_would(cc, tmp_path):
     root = tmp_path / "root"
     (root / "conf").write_text("/opt")
     subprocess.run(["/sbin/ldconfig", "-r", root, "-f", "/conf", "-C", "/cache"], check=True)
-    listed = glibc_search.read_cache(str(root / "cache"))["liblevel.so.1"]
+    listed = ld_cache.read_cache(str(root / "cache"))["liblevel.so.1"]
     folders = filter(os.path.isdir, system.with_variants(str(plain.parent)))
     assert [f"{root}{os.path.dirname(path)}" for path in listed] == list(folders)
 
@@ -101,9 +101,9 @@ def test_musl_sees_the_rpath_of_an_interpreter_that_is_not_position_independent(
     python = shutil.copy("/usr/bin/python3", tmp_path / "python")
     subprocess.run(["patchelf", "--set-rpath", "$ORIGIN/private", python], check=True)
     code = """
-        from pyrtmod.dso.dependencies import Node
+        from pyrtmod.binary.symbols import Tables
         from pyrtmod.dso.systems.musl import Musl
-        print(*dict(Musl().search_rules(Node("top")))["interpreter's RPATH"])
+        print(*dict(Musl().search_rules([("top", Tables())]))["interpreter's RPATH"])
     """
     assert child(code, {"PYTHONHOME": "/usr"}, python) == str(tmp_path / "private")
 
@@ -166,6 +166,6 @@ def test_nvidias_wheels(cc):
 
 
 def test_the_trial_of_packed_relocations_agrees_with_glibcs_version():
-    from pyrtmod.dso.systems import glibc, stubs, system
+    from pyrtmod.dso.systems import glibc, musl, system
 
-    assert stubs.applies_packed_relocations(system) == (glibc.GLIBC_VERSION >= (2, 36))
+    assert musl.applies_packed_relocations(system) == (glibc.GLIBC_VERSION >= (2, 36))

@@ -9,7 +9,7 @@ import pytest
 
 import pyrtmod
 from pyrtmod import DSOLibrary, LoadError, load_module
-from pyrtmod.binary import read_binary
+from pyrtmod.binary.file_types import read_binary
 from support import assert_flat, child, is_mapped
 
 Add = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int, ctypes.c_int)
@@ -44,7 +44,7 @@ def test_lazy_binding_loads_with_one_warning(lib):
 @linux
 def test_a_symbol_that_nothing_refers_to_is_no_alarm(cc):
     path = cc('__asm__(".globl never_used"); int f(void) { return 1; }')
-    assert "never_used" in [s.name for s in read_binary(str(path), True).tables.imports()]
+    assert "never_used" in [s.name for s in read_binary(str(path)).tables.imports()]
     assert load_module(path, lazy=False).library.unresolved_symbols() == []
 
 

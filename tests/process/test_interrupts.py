@@ -133,8 +133,9 @@ def test_declared_handles_are_all_released(lib):
 def test_opening_and_closing_leaks_no_mapping(lib, step):
     """No signal is held here. The reference has no pin, so it must go however the step ends."""
     code = f"""{STORM}
-        from pyrtmod.dso.mappings import Request
-        from pyrtmod.dso.library import LibraryHandle, library_on, open_library
+        from pyrtmod.dso.request import Request
+        from pyrtmod.dso.open import open_library
+        from pyrtmod.dso.library import LibraryHandle, library_on
         def step():
             library = library_on(LibraryHandle(path, None, open_library(Request(path))))
             {step}

@@ -4,10 +4,10 @@ import os
 import re
 from typing import NamedTuple
 
-from pyrtmod.binary import open_regular
+from pyrtmod.binary.reader import open_regular
 from pyrtmod.cabi.preprocess import BLANKS
 from pyrtmod.cabi.preprocess.built_in import compiler_header, libc_header
-from pyrtmod.dso import absolute
+from pyrtmod.dso.paths import absolute
 
 MAX_FILE_BYTES = 16 << 20
 _COMPILER = "<built-in>"

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from pyrtmod.arrays.buffers import address_of
-from pyrtmod.binary import relocated_names
+from pyrtmod.binary.file_types import relocated_names
 from pyrtmod.cabi.callbacks import Callback
 from pyrtmod.cabi.scope import Export, Unusable
 from pyrtmod.cabi.structures import alignment_of, layout_of, size_of

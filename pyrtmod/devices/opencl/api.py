@@ -8,7 +8,7 @@ from ctypes import byref, c_int32, c_size_t, c_uint32, c_void_p
 from typing import Any
 
 from pyrtmod.errors import CallError, LoadError, NotFoundError
-from pyrtmod.load import load_module
+from pyrtmod.load.entry import load_module
 from pyrtmod.process.locks import after_fork
 
 LIBRARY = "OpenCL"

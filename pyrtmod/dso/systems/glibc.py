@@ -4,46 +4,79 @@ from __future__ import annotations
 
 import os
 
-from pyrtmod.binary.elf import DT_STRTAB
-from pyrtmod.dso.systems.posix import ElfSystem, Words, dynamic_entries, file_at, link_map
+from pyrtmod.binary.elf import DT_RPATH, DT_RUNPATH
+from pyrtmod.dso.systems.elf import ElfSystem, interpreter, program_string, variable_at_start
 from pyrtmod.process.libc import GLIBC_VERSION
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from pyrtmod.dso.dependencies import Node
+    from pyrtmod.dso.systems.base import Users
 
 LOADER_CACHE = "/etc/ld.so.cache"
+# The first release for each processor, which names the oldest version of its symbols.
+_FIRST_RELEASES = ("2.2.5", "2.17", "2.0", "2.2", "2.3", "2.4", "2.27", "2.36")
 
 
 class Glibc(ElfSystem):
     c_library = "glibc"
+    can_deepbind = True
+    supplies_symbols = GLIBC_VERSION >= (2, 28)  # since when it honours absolute symbols
+    refuses_executable_stack = GLIBC_VERSION >= (2, 41)
 
     def __init__(self) -> None:
-        self.supplies_symbols = GLIBC_VERSION >= (2, 28)  # since when it honours absolute symbols
-        self.refuses_executable_stack = GLIBC_VERSION >= (2, 41)
+        versions = (f"GLIBC_{release}".encode() for release in _FIRST_RELEASES)
+        self._oldest = next((known for known in versions if self.address(self.global_scope, "getpid", known)), None)
 
-    def close(self, handles: list[int]) -> bool:
-        # Asking by name would open the file again. A handle is the address of its `link_map`.
-        inside = Words.from_address(handles[0])[2] if len(handles) == 1 else None
-        super().close(handles)
-        return inside is not None and file_at(inside) is None
+    def global_symbol(self, name: str, version: str | None = None) -> int | None:
+        scope = self.global_scope
+        newest = self.address(scope, name)
+        if version is None:  # which also matches what libc keeps only for old programs, such as `step`
+            return newest or (None if name.startswith("_Z") else self.address(scope, name, self._oldest))
+        exact = self.address(scope, name, os.fsencode(version))
+        if exact and newest and exact != newest and self.file_at(exact) != self.file_at(newest):
+            return newest  # a file without versions, such as an allocator, has come first
+        return exact or newest
 
     def default_places(self) -> list[str]:
         return [LOADER_CACHE, *system_folders()]
 
-    def search_rules(self, parent: Node) -> Iterator[tuple[str, list[str]]]:
-        from pyrtmod.dso.systems.glibc_search import search_rules
+    def library_path(self, value: str) -> list[str]:
+        folders = value.replace(";", ":")
+        return self.folders_in(folders, interpreter()) if "$" in folders else folders.split(":")
 
-        for rule, folders in search_rules(self, parent):
+    def search_rules(self, users: Users) -> Iterator[tuple[str, list[str]]]:
+        for rule, folders in self._plain_rules(users):
             yield rule, [variant for folder in folders for variant in self.with_variants(folder)]
+
+    def _plain_rules(self, users: Users) -> Iterator[tuple[str, list[str]]]:
+        path, tables = users[0]
+        if tables.runpath is None:  # an RPATH serves a whole subtree, unless a RUNPATH overrides it
+            for its_path, its_tables in users:
+                if its_tables.rpath and its_tables.runpath is None:
+                    yield "RPATH", self.folders_in(its_tables.rpath, its_path)
+            # The interpreter's RPATH ends every chain. Its RUNPATH serves only itself.
+            if (rpath := program_string(DT_RPATH)) and program_string(DT_RUNPATH) is None:
+                yield "interpreter's RPATH", self.folders_in(rpath, interpreter())
+        if variable := variable_at_start("LD_LIBRARY_PATH"):
+            yield "LD_LIBRARY_PATH", self.library_path(variable)
+        if tables.runpath:
+            yield "RUNPATH", self.folders_in(tables.runpath, path)
+        if not tables.no_default_folders:
+            yield "ld.so.cache", [LOADER_CACHE]
+            yield "system", list(filter(os.path.isdir, system_folders()))
+        else:  # the cache still serves for what lies elsewhere
+            listed = (file for files in (self.index(LOADER_CACHE) or {}).values() for file in files)
+            defaults = tuple(f"{folder}/" for folder in system_folders())
+            others = (os.path.dirname(file) for file in listed if not file.startswith(defaults))
+            yield "ld.so.cache", list(dict.fromkeys(others))
 
     def with_variants(self, folder: str) -> list[str]:
         builds = os.path.join(folder, "glibc-hwcaps")
         if not os.path.isdir(builds):
             return [folder]
-        from pyrtmod.dso.systems.glibc_search import searched_levels
+        from pyrtmod.dso.systems.hwcaps import searched_levels
 
         return [*(os.path.join(builds, level) for level in searched_levels()), folder]
 
@@ -54,14 +87,9 @@ class Glibc(ElfSystem):
     def index(self, place: str) -> dict[str, list[str]] | None:
         if place != LOADER_CACHE:
             return None
-        from pyrtmod.dso.systems.glibc_search import read_cache
+        from pyrtmod.dso.systems.ld_cache import read_cache
 
         return read_cache(place)
-
-    def lost_relocations(self, path: str) -> bool:
-        record = link_map(path)
-        # glibc had turned this offset into an address
-        return bool(record and dynamic_entries(record).get(DT_STRTAB, 0) < record.base)
 
 
 def system_folders() -> list[str]:

@@ -5,15 +5,15 @@ from __future__ import annotations
 import ctypes
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from pyrtmod.binary import Source
 from pyrtmod.binary.macho import MachOTables, read_header
+from pyrtmod.binary.reader import Source
 from pyrtmod.dso.systems.posix import Posix, bind
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from pyrtmod.dso.dependencies import Node
+    from pyrtmod.dso.systems.base import Users
 
 _PATH_MAX = 1024
 _in_shared_cache = bind("_dyld_shared_cache_contains_path", ctypes.c_bool, ctypes.c_char_p)
@@ -25,9 +25,6 @@ class MacOS(Posix):
     suffixes = (".dylib", ".so")
     symbol_remedy = "link the library that defines them, or load it first with local=False"
 
-    def deepbind_flag(self) -> int:
-        return 0  # Mach-O binds each name to its own library anyway
-
     def is_runtime(self, name: str) -> bool:
         return os.path.basename(name).startswith("libSystem.") or super().is_runtime(name)
 
@@ -37,14 +34,26 @@ class MacOS(Posix):
     def library_places(self) -> list[str]:
         return [*_folders("DYLD_LIBRARY_PATH"), "/usr/lib", "/usr/local/lib", "/opt/homebrew/lib"]
 
-    def candidates(self, name: str, parent: Node) -> Iterator[tuple[str, list[str]]]:
-        yield "DYLD_LIBRARY_PATH", _folders("DYLD_LIBRARY_PATH")
+    def frameworks(self, name: str, folders: Sequence[str]) -> list[str]:
+        name = name.removesuffix(".framework")
+        roots = [*folders, *_folders("DYLD_FRAMEWORK_PATH"), *_fallback_frameworks()]
+        return [os.path.join(root, f"{name}.framework", name) for root in roots]
+
+    def candidates(self, name: str, users: Users) -> Iterator[tuple[str, list[str]]]:
         folder = os.path.dirname(name)
+        # A framework is looked for by the end of its path: Name.framework/Versions/A.
+        start = f"/{folder}/".rfind(f"/{os.path.basename(name)}.framework/")
+        framework = folder[start:] if start >= 0 else None
+        if framework:
+            yield "DYLD_FRAMEWORK_PATH", [os.path.join(root, framework) for root in _folders("DYLD_FRAMEWORK_PATH")]
+        yield "DYLD_LIBRARY_PATH", _folders("DYLD_LIBRARY_PATH")
         token, _, rest = folder.partition("/")
         if token == "@rpath":
-            yield "LC_RPATH", [os.path.join(root, rest) for root in _run_paths(parent)]
+            yield "LC_RPATH", [os.path.join(root, rest) for root in _run_paths(users)]
         else:
-            yield "path", [_expand(folder, parent.path or "")]
+            yield "path", [_expand(folder, users[0][0])]
+        if framework:
+            yield "fallback", [os.path.join(root, framework) for root in _fallback_frameworks()]
         yield "fallback", _folders("DYLD_FALLBACK_LIBRARY_PATH") or ["/usr/local/lib", "/usr/lib"]
 
     def dependency_remedy(self, is_installed: bool, for_import: bool) -> str:
@@ -56,6 +65,11 @@ class MacOS(Posix):
 
 def _folders(variable: str) -> list[str]:
     return list(filter(None, os.environ.get(variable, "").split(":")))
+
+
+def _fallback_frameworks() -> list[str]:
+    defaults = [os.path.expanduser("~/Library/Frameworks"), "/Library/Frameworks", "/System/Library/Frameworks"]
+    return _folders("DYLD_FALLBACK_FRAMEWORK_PATH") or defaults
 
 
 def _executable() -> str:
@@ -74,17 +88,17 @@ def _expand(folder: str, library: str) -> str:
     return os.path.realpath(os.path.join(os.path.dirname(os.path.realpath(file)), rest))
 
 
-def _run_paths(library: Node) -> Iterator[str]:
-    """Its own, those of each library that led to it, and last the interpreter's."""
-    for node in library.ancestry():
-        if isinstance(node.tables, MachOTables):
-            yield from (_expand(folder, node.path or "") for folder in node.tables.run_paths)
+def _run_paths(users: Users) -> Iterator[str]:
+    """The library's own, those of each library that led to it, and last the interpreter's."""
+    for path, tables in users:
+        if isinstance(tables, MachOTables):
+            yield from (_expand(folder, path) for folder in tables.run_paths)
     executable = _executable()
     try:
         with open(executable, "rb") as file:
             source = Source(file, executable)
             header = read_header(source)
-            folders = MachOTables(source, header, with_symbols=False).run_paths if header else []
+            folders = MachOTables(source, header).run_paths if header else []
     except OSError:
         return
     yield from (_expand(folder, executable) for folder in folders)

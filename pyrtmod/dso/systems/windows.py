@@ -8,15 +8,14 @@ import os
 import sys
 from ctypes import c_char_p, c_int, c_uint32, c_void_p, c_wchar_p
 
-from pyrtmod.dso.systems import System
+from pyrtmod.dso.systems.base import System
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator, Sequence
     from typing import Any
 
-    from pyrtmod.dso.dependencies import Node
-    from pyrtmod.dso.mappings import Request
+    from pyrtmod.dso.systems.base import Users
 
 assert sys.platform == "win32"
 
@@ -31,6 +30,8 @@ _RUNTIMES = (
 )  # fmt: skip
 
 _kernel32 = ctypes.WinDLL("kernel32", use_last_error=True)
+_runtime = ctypes.CDLL("ucrtbase")
+_fegetenv, _fesetenv = _runtime["fegetenv"], _runtime["fesetenv"]
 
 
 def _bind(name: str, result: Any, *parameters: Any) -> Any:
@@ -54,29 +55,6 @@ def _exact(path: str) -> str:
     return path if "." in os.path.basename(path) else path + "."
 
 
-def _open(path: str, handles: list[int]) -> int:
-    count, previous_mode = len(handles), _get_error_mode()
-    try:
-        _set_error_mode(_NO_ERROR_DIALOGS, None)
-        handles += filter(None, map(_load, [_exact(path)], [None], [_SEARCH_DEFAULT_AND_OWN_FOLDER]))
-        code = ctypes.get_last_error()
-    finally:
-        _set_error_mode(previous_mode, None)
-    if len(handles) == count:
-        raise OSError(f"error {code}: {ctypes.FormatError(code).strip()}")
-    return handles[-1]
-
-
-def _leaves_first(tree: Sequence[Node], node: Node, seen: set[Node]) -> Iterator[str]:
-    """The files under `node` that are not loaded yet, each after those that it needs."""
-    for dependency in (tree[position] for position in node.links.values()):
-        if dependency not in seen and not dependency.is_loaded():
-            seen.add(dependency)
-            yield from _leaves_first(tree, dependency, seen)
-            if dependency.path and dependency.found_by != "system":
-                yield dependency.path
-
-
 def _added_folders() -> list[str]:
     """What `os.add_dll_directory` was given. Only the loader itself keeps the list."""
     ntdll = ctypes.WinDLL("ntdll")
@@ -95,27 +73,37 @@ class Windows(System):
     suffixes = (".dll",)
     symbol_remedy = "use the versions of these DLLs that it was built against"
 
-    def open(self, path: str, request: Request, handles: list[int]) -> int:
-        beside = os.path.dirname(request.path)  # where a private copy's dependencies lie
-        tree = request.tree
-        files = list(_leaves_first(tree, tree[0], {tree[0]})) if tree else []
-        # A loaded DLL answers to its name. The folders serve those that need each other.
-        folders = [beside] if request.copy else []
-        folders += map(os.path.dirname, files)
-        with contextlib.ExitStack() as undo:
-            for folder in filter(os.path.isdir, dict.fromkeys(folders)):
-                undo.enter_context(os.add_dll_directory(folder))
-            for file in files:
-                undo.callback(_free, _open(file, []))
-            return _open(path, handles)
+    def open(self, path: str, handles: list[int], lazy: bool = True, deep: bool = False) -> int:
+        count, previous_mode, environment = len(handles), _get_error_mode(), (c_uint32 * 16)()
+        _fegetenv(environment)
+        try:
+            _set_error_mode(_NO_ERROR_DIALOGS, None)
+            handles += filter(None, map(_load, [_exact(path)], [None], [_SEARCH_DEFAULT_AND_OWN_FOLDER]))
+            code = ctypes.get_last_error()
+        finally:
+            _fesetenv(environment)
+            _set_error_mode(previous_mode, None)
+        if len(handles) == count:
+            raise OSError(f"error {code}: {ctypes.FormatError(code).strip()}")
+        return handles[-1]
 
-    def close(self, handles: list[int]) -> bool:
+    def open_after(self, dependencies: Sequence[str], folder: str, path: str, handles: list[int], lazy: bool) -> int:
+        # A loaded DLL answers to its name. The folders serve those that need each other.
+        held: list[int] = []
+        with contextlib.ExitStack() as undo:
+            undo.callback(self.close, held)
+            for place in filter(os.path.isdir, dict.fromkeys([folder, *map(os.path.dirname, dependencies)])):
+                undo.enter_context(os.add_dll_directory(place))
+            for dependency in dependencies:
+                self.open(dependency, held)
+            return self.open(path, handles)
+
+    def close(self, handles: list[int]) -> None:
         # An OpenMP runtime's threads outlive the library that started them, so it has to stay.
         for name in _OPENMP_RUNTIMES:
             _handle_of_ex(_PIN, name, ctypes.byref(c_void_p()))
         while handles:
             next(map(_free, iter(handles.pop, None)))
-        return False
 
     def symbol(self, handle: int, name: str, version: str | None = None) -> int | None:
         return _address(handle, name.encode("utf-8", "surrogateescape")) if handle else None
@@ -123,8 +111,8 @@ class Windows(System):
     def pin(self, address: int) -> None:
         _handle_of_ex(_PIN | _FROM_ADDRESS, c_wchar_p(address), ctypes.byref(c_void_p()))
 
-    def is_mapped(self, path: str) -> bool:
-        return bool(_handle_of(_exact(path)))
+    def symbol_in(self, path: str, name: str, version: str | None = None) -> int | None:
+        return self.symbol(_handle_of(_exact(path)), name)
 
     def mapped_path(self, name: str) -> str | None:
         handle = _handle_of(_exact(name))
@@ -132,6 +120,7 @@ class Windows(System):
         return buffer.value if handle and _file_name(handle, buffer, len(buffer)) else None
 
     def is_runtime(self, name: str) -> bool:
+        name = os.path.basename(name)
         if self.has_builtin(name) or name.lower().startswith(_RUNTIMES):
             return True
         return any(os.path.exists(os.path.join(place, name)) for place in self.library_places())
@@ -146,9 +135,8 @@ class Windows(System):
     def library_places(self) -> list[str]:
         return [os.path.join(os.environ.get("SYSTEMROOT", r"C:\Windows"), "System32")]
 
-    def candidates(self, name: str, parent: Node) -> Iterator[tuple[str, list[str]]]:
-        *_, root = parent.ancestry()
-        yield "library folder", [os.path.dirname(root.path or "")]
+    def candidates(self, name: str, users: Users) -> Iterator[tuple[str, list[str]]]:
+        yield "library folder", [os.path.dirname(users[-1][0])]
         yield "application folder", [sys.base_prefix]
         yield "add_dll_directory", _added_folders()
         yield "system", self.library_places()

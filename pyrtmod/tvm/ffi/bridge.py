@@ -13,11 +13,12 @@ from ctypes import c_void_p, sizeof
 from typing import Any, NamedTuple
 
 from pyrtmod import registry
-from pyrtmod.binary import open_regular
-from pyrtmod.dso.dependencies import ALREADY_LOADED, Node
-from pyrtmod.dso.library import open_library
-from pyrtmod.dso.mappings import LibraryReference, Request
-from pyrtmod.dso.plan import LinkPlan
+from pyrtmod.binary.reader import open_regular
+from pyrtmod.dso.link_plan import LinkPlan
+from pyrtmod.dso.mappings import LibraryReference
+from pyrtmod.dso.nodes import ALREADY_LOADED, Node
+from pyrtmod.dso.open import open_library
+from pyrtmod.dso.request import Request
 from pyrtmod.dso.systems import system
 from pyrtmod.errors import Problem, cannot_load
 from pyrtmod.process.c_api import immortalize

@@ -10,9 +10,9 @@ from ctypes import byref, c_void_p
 from typing import Any
 
 from pyrtmod.arrays import loans
-from pyrtmod.dso.library import open_library
-from pyrtmod.dso.mappings import Request
-from pyrtmod.dso.search import folders_in
+from pyrtmod.dso.open import open_library
+from pyrtmod.dso.paths import folders_in
+from pyrtmod.dso.request import Request
 from pyrtmod.dso.systems import system
 from pyrtmod.errors import CallError, Problem, cannot_load
 from pyrtmod.process.locks import ForkSafeLock

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
 from pyrtmod.arrays.dlpack import MAX_DIMENSIONS
-from pyrtmod.binary import open_regular
-from pyrtmod.dso import access_problem
+from pyrtmod.binary.reader import open_regular
+from pyrtmod.dso.paths import access_problem
 from pyrtmod.errors import LoadError, cannot_load
 from pyrtmod.tvm.serialization import malformed
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from pyrtmod.arrays.tensor import Tensor
 from pyrtmod.binary.impostors import describe_other
-from pyrtmod.dso import normalize
+from pyrtmod.dso.paths import normalize
 from pyrtmod.errors import Problem, cannot_load
 from pyrtmod.tvm.params.checks import opened
 from pyrtmod.tvm.params.safetensors import is_safetensors, read_safetensors, read_safetensors_shards
@@ -18,7 +18,7 @@ from pyrtmod.tvm.params.weight_file import WeightFile
 from pyrtmod.tvm.serialization import PARAMS_MAGIC
 
 if TYPE_CHECKING:
-    from pyrtmod.dso.search import Name
+    from pyrtmod.dso.paths import Name
 
 _MAIN_FILES = ("tensor-cache.json", "ndarray-cache.json", "model.safetensors.index.json", "model.safetensors")
 

@@ -16,7 +16,7 @@ from pyrtmod.tvm.params.safetensors import safetensors_content
 from pyrtmod.tvm.params.tvm_format import params_content
 
 if TYPE_CHECKING:
-    from pyrtmod.dso.search import Name
+    from pyrtmod.dso.paths import Name
 
 _FORMATS = {".params": params_content, ".safetensors": safetensors_content}
 

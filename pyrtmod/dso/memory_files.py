@@ -1,0 +1,64 @@
+"""Files that only this process has, and the paths by which the system loader can open them."""
+
+from __future__ import annotations
+
+import io
+import os
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import IO
+
+DESCRIPTORS = "/proc/self/fd"
+_MAX_LABEL = 240
+
+
+class MemoryFiles:
+    """The files that it makes are closed at the end of its `with` block. What was mapped from them stays."""
+
+    def __init__(self) -> None:
+        self._files: list[IO[bytes]] = []
+
+    def __enter__(self) -> MemoryFiles:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for file in self._files:
+            file.close()
+
+    def new(self, label: str) -> IO[bytes]:
+        """An empty file, unbuffered. /proc/self/maps shows the label."""
+        try:
+            # In one step, so that no Ctrl-C can come between the descriptor and its owner.
+            self._files += map(io.FileIO, map(os.memfd_create, [os.fsencode(label)[-_MAX_LABEL:]]), ["r+"])
+        except (OSError, AttributeError):  # this system has no files in memory
+            from pyrtmod.dso.cache import temporary_file
+
+            self._files.append(temporary_file())
+        return self._files[-1]
+
+    def add(self, label: str, content: bytes | bytearray) -> str:
+        """The path of a new file with that content."""
+        if has_descriptor_paths():
+            file = self.new(label)
+        else:
+            from pyrtmod.dso.cache import temporary_file
+
+            self._files.append(file := temporary_file())
+        rest = memoryview(content)
+        while rest:
+            rest = rest[file.write(rest) :]
+        return path_of(file)
+
+    def hand_over(self) -> list[IO[bytes]]:
+        """The files so far, which now stay open."""
+        files, self._files = self._files, []
+        return files
+
+
+def has_descriptor_paths() -> bool:
+    return os.path.isdir(DESCRIPTORS)
+
+
+def path_of(file: IO[bytes]) -> str:
+    return f"{DESCRIPTORS}/{file.fileno()}" if has_descriptor_paths() else file.name
