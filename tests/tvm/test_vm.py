@@ -126,6 +126,16 @@ def test_a_lazy_weight_transform(model):
         )
 
 
+def test_a_result_that_nothing_reads_asks_for_no_new_plan(bytecode, monkeypatch):
+    weights, answers = [np.ones((2, 3), "float32"), X], iter(range(100))
+    pyrtmod.register_func("get_item", weights.__getitem__)
+    pyrtmod.register_func("set_item", lambda index, tensor: next(answers))
+    for _ in RUNS:
+        bytecode["transform_params"]()
+    monkeypatch.delattr(planner.Planner, "successor")
+    assert bytecode["transform_params"]() == ()
+
+
 def test_a_kernel_that_calls_by_name(model):
     assert model["largest"](np.stack([X, -X])).numpy().tolist() == [[3, 2, 1, 0], [0, -1, -2, -3]]
 

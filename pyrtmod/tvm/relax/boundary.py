@@ -58,10 +58,11 @@ class Inputs:
 
 
 def _admitted(value: Any, annotation: Annotation | None, stagings: list[Staging], label: str) -> Any:
-    if annotation is None:
+    if annotation is None or (type(value) is Tensor and len(stagings) == 1):
         return entering(value, stagings[0], label)
     if annotation.fields and isinstance(value, (tuple, list)) and len(value) == len(annotation.fields):
-        return tuple([_admitted(*field, stagings, label) for field in zip(value, annotation.fields, strict=True)])
+        fields = zip(value, annotation.fields, strict=True)
+        return tuple([_admitted(item, field, stagings, label) for item, field in fields])
     staging = stagings[-1 if annotation.target in _CPU_TARGETS else 0]
     if annotation.shape == () and annotation.dtype and is_number(value):
         return scalar_tensor(value, annotation.dtype, staging.policy.alignment, staging.pool.driver)

@@ -85,6 +85,8 @@ class Linker:
                     routine.frame.append({IMMEDIATE: value, CONTEXT: self.allocators}.get(kind))
             return literals[operand]
 
+        # The compiler gives most calls a register. One whose result is never read need not end a replay's trace.
+        read = {value for _, _, operands, _ in info.code for kind, value in operands if kind == REGISTER}
         for opcode, target, operands, destination in info.code:
             action: Any = opcode
             if opcode == CALL:
@@ -95,6 +97,6 @@ class Linker:
                     operands = operands[1:]  # without the context
                 else:
                     action = callee
-                target = routine.discard if destination is None else destination
+                target = destination if destination in read else routine.discard
             routine.steps.append((action, fetcher([*map(place, operands)]), target))
         return routine
