@@ -19,7 +19,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pyrtmod.arrays.dtypes import DataType, Device
     from pyrtmod.arrays.tensor import Tensor, empty, from_dlpack, tensor
-    from pyrtmod.cabi.callbacks import callback
+    from pyrtmod.cabi.ffi.callbacks import callback
+    from pyrtmod.cabi.ffi.casts import view
     from pyrtmod.dso.flags import dlopen_flags, reset_dlopen_flags, set_dlopen_flags
     from pyrtmod.dso.library import DSOLibrary
     from pyrtmod.dso.search import find_library
@@ -40,7 +41,7 @@ __all__ = [
     "DSOLibrary", "find_library", "dlopen_flags", "set_dlopen_flags", "reset_dlopen_flags",
     "register_func", "get_global_func", "list_global_func_names", "remove_global_func",
     "Module", "Function", "load_module", "load_graph_model", "inspect_library", "Problem",
-    "callback", "load_params", "save_params", "get_object_type",
+    "callback", "view", "load_params", "save_params", "get_object_type",
     "Tensor", "DataType", "Device", "empty", "tensor", "from_dlpack",
     "Plugin", "discover_plugins", "load_plugins",
     "Handle", "release_all", "ResourceManager", "default_resources",
@@ -55,7 +56,8 @@ _ON_FIRST_USE = [
     "pyrtmod.arrays.tensor:empty",
     "pyrtmod.arrays.tensor:from_dlpack",
     "pyrtmod.arrays.tensor:tensor",
-    "pyrtmod.cabi.callbacks:callback",
+    "pyrtmod.cabi.ffi.callbacks:callback",
+    "pyrtmod.cabi.ffi.casts:view",
     "pyrtmod.dso.flags:dlopen_flags",
     "pyrtmod.dso.flags:reset_dlopen_flags",
     "pyrtmod.dso.flags:set_dlopen_flags",

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 ABIS = {
     "ffi": ("tvm-ffi", "pyrtmod.tvm.detect:detect"),
     "packed": ("classic TVM", "pyrtmod.tvm.detect:detect"),
-    "c": ("plain C", "pyrtmod.cabi.module:PlainC"),
+    "c": ("plain C", "pyrtmod.cabi.library_module:PlainC"),
 }
 
 # For a dependency's name, who supplies it when the system cannot.

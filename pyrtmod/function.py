@@ -8,7 +8,6 @@ from pyrtmod.errors import warn
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    import inspect
     from collections.abc import Callable
     from typing import Any
 
@@ -74,14 +73,6 @@ class Function:
         if self._binder is None:
             raise TypeError(f"{self.__name__}() does not support bind()")
         return self._binder(*args)
-
-    @property
-    def __signature__(self) -> inspect.Signature:
-        """For `inspect.signature` and `help`."""
-        if self.declaration is None:
-            raise AttributeError("__signature__")
-        signature: inspect.Signature = self.declaration.signature.for_python()
-        return signature
 
     def __repr__(self) -> str:
         return f"<native function {self.__name__}>"

@@ -130,6 +130,24 @@ class Module:
         self._require_open()
         raise TypeError(f"{printable(self._label)} has no C types")
 
+    def cast(self, type: Any, value: object) -> Any:
+        """C's `(type)value`, where `type` is a spelling such as "const uint8_t *", or a ctypes class.
+
+        `value` may be a number, a pointer, an address, a Handle, a buffer, a text result or a callback.
+        Raises TypeError if C has no such cast, or if it would make read-only data writable.
+        """
+        self._require_open()
+        raise TypeError(f"{printable(self._label)} has no C types")
+
+    def own(self, pointer: object, *, release: Any) -> Any:
+        """A Handle for a pointer that you already have, such as one from an out-parameter. None for NULL.
+
+        `release` is the C function that frees it, or the name of that or of a variable that points to
+        it. Raises TypeError if its prototype takes neither this pointer nor a pointer to it.
+        """
+        self._require_open()
+        raise TypeError(f"{printable(self._label)} has no C functions to release a pointer with")
+
     def get_symbol(self, name: str | bytes) -> int | None:
         """`self.library.get_symbol(name)`."""
         if self.library is None:

@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
     from typing import Any
 
-    from pyrtmod.cabi.declaration import Declaration
-    from pyrtmod.cabi.scope import Definitions
+    from pyrtmod.cabi.definitions import Definitions
+    from pyrtmod.cabi.ffi.declaration import Declaration
     from pyrtmod.dso.cache import PrivateCopy
     from pyrtmod.load.options import Options
     from pyrtmod.module import Module
@@ -140,7 +140,7 @@ def restore(version: int, *fields: Any) -> Any:
         root = _load_portable(file, shared=selector is not None and not imports and not stored)
     module: Any = follow(root, route)
     if stored:
-        from pyrtmod.cabi.scope import Definitions
+        from pyrtmod.cabi.definitions import Definitions
 
         remedy = "load the library with its header on this platform"
         module.adopt(Definitions.from_stored(stored, "the pickled module's header", remedy))
@@ -199,7 +199,7 @@ def _load_portable(file: dict[str, Any], shared: bool) -> Module:
 
 
 def _declare(module: Any, record: tuple[Any, ...]) -> Any:
-    from pyrtmod.cabi.declaration import Declaration
+    from pyrtmod.cabi.ffi.declaration import Declaration
 
     return module.add_declared(Declaration.from_record(module.scope, record))
 

@@ -37,7 +37,7 @@ def loadfile_so(path: Name, fmt: str = "", **options: Unpack[Options]) -> Module
         copy = PrivateCopy.of_file(file)
     if options.keys().isdisjoint(HEADER_OPTIONS):
         return _open(file, copy, options)
-    from pyrtmod.cabi.headers import read_headers
+    from pyrtmod.cabi.header_cache import read_headers
     from pyrtmod.cabi.module import CModule
 
     headers, folders, defines = normalized(options)

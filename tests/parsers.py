@@ -21,7 +21,7 @@ with atheris.instrument_imports() if __name__ == "__main__" else contextlib.null
     from pyrtmod.binary.file_types import Binary
     from pyrtmod.binary.library_file import LibraryFile
     from pyrtmod.binary.macho import walk_trie
-    from pyrtmod.cabi.declaration import Declaration
+    from pyrtmod.cabi.ffi.declaration import Declaration
     from pyrtmod.cabi.scope import Scope
     from pyrtmod.load.library import choose_abi
     from pyrtmod.tvm.embedded import Payload as Window

@@ -4,7 +4,7 @@ import pytest
 
 import pyrtmod
 from pyrtmod import Module, catalog, inspect_library, load_module, register_func
-from pyrtmod.cabi.module import PlainC
+from pyrtmod.cabi.library_module import PlainC
 from pyrtmod.dso.link_plan import LinkPlan
 from support import ROOT, SUFFIX, is_mapped, need, replace, run
 

@@ -7,9 +7,9 @@ import sys
 from types import ModuleType
 
 from pyrtmod.bindings.stored import FORMAT_VERSION, definitions_from
+from pyrtmod.cabi.definitions import Definitions
 from pyrtmod.cabi.module import CModule
 from pyrtmod.cabi.namespace import resolve
-from pyrtmod.cabi.scope import Definitions
 from pyrtmod.dso.paths import is_bare
 from pyrtmod.errors import printable, refusal
 from pyrtmod.load.entry import load_module
@@ -22,18 +22,20 @@ if TYPE_CHECKING:
 
 def install(version: int, /, *arguments: Any, **fields: Any) -> None:
     """Make the module that is being imported stand for its library. A format chooses the rest."""
-    if version != FORMAT_VERSION:
+    if version not in (1, FORMAT_VERSION):
         cause = f"these bindings were written in format {version}"
         raise refusal("unsupported", cause, "upgrade pyrtmod to read them")
-    _install(*arguments, **fields)
+    _install(version, *arguments, **fields)
 
 
-def _install(namespace: dict[str, Any], library: str, platform: str, files: Any, search: Sequence[str] = ()) -> None:
+def _install(
+    version: int, namespace: dict[str, Any], library: str, platform: str, files: Any, search: Sequence[str] = ()
+) -> None:
     name = namespace["__name__"]
     bound = sys.modules.get(name)
     if bound is None or vars(bound) is not namespace:
         raise ImportError(f"put {name} in sys.modules before executing it, as `import` does")
-    definitions = definitions_from(platform, files, f"the module {name}")
+    definitions = definitions_from(platform, files, f"the module {name}", version)
     if not is_bare(library):
         library = _located(library, namespace)
     module = load_with(library, definitions, [_located(folder, namespace) for folder in search])

@@ -8,9 +8,11 @@ import re
 from collections.abc import Container, Iterable, Sequence
 from pathlib import Path
 
-from pyrtmod.cabi.preprocess import tokenize
-from pyrtmod.cabi.preprocess.macros import expand
-from pyrtmod.cabi.scope import Definitions, Export, Macros, Scope
+from pyrtmod.cabi.definitions import Definitions, Macros
+from pyrtmod.cabi.lexer import tokenize
+from pyrtmod.cabi.macros import expand
+from pyrtmod.cabi.scope import Scope
+from pyrtmod.cabi.symbol_table import Export
 
 # Those of C and POSIX, and the systems' usual additions. What they include is the system's too.
 _STANDARD = re.compile(

@@ -8,9 +8,8 @@ kept apart so that an addition to a header changes no other row.
 
 from __future__ import annotations
 
-from pyrtmod.cabi import scope
-from pyrtmod.cabi.preprocess.platform import predefined
-from pyrtmod.cabi.scope import BUILT_IN, Definitions, Source
+from pyrtmod.cabi.definitions import BUILT_IN, Definitions, SourceText, from_version_1
+from pyrtmod.cabi.preprocess.predefined import predefined
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,7 +19,7 @@ if TYPE_CHECKING:
     Row = tuple[Any, ...]
     File = tuple[str, str, Sequence[Row]]
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # version 1 has `{ }` in place of every function's body
 
 
 def files_from(
@@ -47,8 +46,8 @@ def files_from(
     return files
 
 
-def definitions_from(platform: str, files: Iterable[Any], what: str) -> Definitions:
-    empty = {"format": scope.FORMAT_VERSION, "platform": platform}
+def definitions_from(platform: str, files: Iterable[Any], what: str, version: int = FORMAT_VERSION) -> Definitions:
+    empty = {"format": version, "platform": platform}
     definitions = Definitions.from_stored(empty, what, "run `pyrtmod bind` on this platform")
     macros = definitions.macros.rows
     for file, lines, rows in files:
@@ -58,7 +57,9 @@ def definitions_from(platform: str, files: Iterable[Any], what: str) -> Definiti
                 macros[name] = definitions.table.row_of(file, line, 0, text)
             else:
                 keys, pack, text = row
-                position = definitions.add_source(Source(file, line, pack, text))
+                position = definitions.add_source(
+                    SourceText(file, line, pack, from_version_1(text) if version == 1 else text)
+                )
                 definitions.index.update(dict.fromkeys(keys.split(","), position))
     for name, text in predefined().items():  # for what `define` may read later
         if name not in macros and name not in definitions.index:

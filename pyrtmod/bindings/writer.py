@@ -6,15 +6,14 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from pyrtmod.binary.file_types import read_binary as read_with_symbols
 from pyrtmod.bindings.importing import load_with
 from pyrtmod.bindings.selection import needed_keys, needed_macros, own_files, short_names
 from pyrtmod.bindings.stored import FORMAT_VERSION, definitions_from, files_from
 from pyrtmod.bindings.type_hints import TypeHints
-from pyrtmod.cabi.headers import read_headers
+from pyrtmod.cabi.header_cache import read_headers
 from pyrtmod.cabi.pkg_config import include_folders
-from pyrtmod.cabi.preprocess.platform import header_folders
-from pyrtmod.cabi.scope import platform_name
+from pyrtmod.cabi.preprocess.folders import header_folders
+from pyrtmod.cabi.target import platform_name
 from pyrtmod.dso.checks import examine
 from pyrtmod.dso.paths import is_bare, is_same_file, normalize, search_folders, split_suffix
 from pyrtmod.dso.search import find_library, resolve
@@ -64,7 +63,7 @@ def _indented(line: str) -> str:
 def _stored_name(name: str, search: Sequence[str]) -> str:
     """The library's own name, if `name` is an alias: those come with a development package, which users may lack."""
     path = find_library(name, search=search)
-    binary = examine(path, read_with_symbols)[0] if path else None
+    binary = examine(path)[0] if path else None
     if not path or not binary:
         return name
     own, given = (split_suffix(file)[0].removeprefix("lib") for file in (binary.tables.soname or path, name))

@@ -2,14 +2,35 @@
 
 from __future__ import annotations
 
-from pyrtmod.cabi.scope import BUILT_IN, Export, Qualified, Unusable, class_of
+from pyrtmod.cabi.definitions import BUILT_IN
+from pyrtmod.cabi.ffi.convert import class_of
+from pyrtmod.cabi.symbol_table import Export, Qualified, Unusable
 from pyrtmod.errors import NotFoundError, did_you_mean, printable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from typing import Any, Protocol
 
-    from pyrtmod.cabi.module import CModule
+    from pyrtmod.cabi.scope import Scope
+
+    class Named(Protocol):
+        """What is needed of the module whose names these are."""
+
+        declared: set[str]
+        c_values: dict[str, Any]
+
+        @property
+        def label(self) -> str: ...
+        @property
+        def scope(self) -> Scope: ...
+        def __contains__(self, name: object) -> bool: ...
+        def __getitem__(self, name: str) -> Any: ...
+        def require_open(self) -> None: ...
+        def usable_names(self) -> list[str]: ...
+        def require_variable(self, name: str) -> None: ...
+        def variable(self, name: str) -> Any: ...
+        def type(self, spelling: str) -> Any: ...
+
 
 _UNKNOWN = object()
 
@@ -30,9 +51,9 @@ class Namespace:
     # Its __dict__ is the module's own table of resolved names, so a second look-up is a plain one.
     # The module does not refer back, or dropping it would wait for the cycle collector.
     __slots__ = ("__module", "__dict__")
-    __module: CModule
+    __module: Named
 
-    def __init__(self, module: CModule) -> None:
+    def __init__(self, module: Named) -> None:
         object.__setattr__(self, "_Namespace__module", module)
         object.__setattr__(self, "__dict__", module.c_values)
 
@@ -73,10 +94,10 @@ def _summary(value: Any) -> str:
         return f"a variable of type {value.export.type}"
     if isinstance(value, type):
         return "a type"
-    return str(value.__doc__) if callable(value) else repr(value)
+    return str(value.__doc__).partition("\n\n")[0] if callable(value) else repr(value)
 
 
-def usable_names(module: CModule) -> dict[str, Any]:
+def usable_names(module: Named) -> dict[str, Any]:
     """What `resolve` gives for each name that it can, less those reserved for the compiler."""
     found = {}
     for name in _candidates(module):
@@ -88,7 +109,7 @@ def usable_names(module: CModule) -> dict[str, Any]:
     return found
 
 
-def _candidates(module: CModule) -> list[str]:
+def _candidates(module: Named) -> list[str]:
     definitions = module.scope.definitions
     names = {key.removeprefix("typedef ") for key in definitions.index}
     names.update(name for name, macro in definitions.macros.items() if macro.file != BUILT_IN)
@@ -96,7 +117,7 @@ def _candidates(module: CModule) -> list[str]:
     return sorted(name for name in names if name.isidentifier() and not name.startswith("__"))
 
 
-def resolve(module: CModule, name: str) -> Any:
+def resolve(module: Named, name: str) -> Any:
     module.require_open()
     try:
         found = _meaning(module, name)
@@ -117,7 +138,7 @@ def resolve(module: CModule, name: str) -> Any:
     raise NameUnusableError(f"{printable(module.label)} has no C name {name!r}{hint}")
 
 
-def _meaning(module: CModule, name: str) -> Any:
+def _meaning(module: Named, name: str) -> Any:
     """A macro hides any other meaning, as in C, unless it only stands in for a real function."""
     macro = module.scope.definitions.macros.get(name)
     if (
@@ -134,11 +155,9 @@ def _meaning(module: CModule, name: str) -> Any:
         raise Unusable(f"{macro.file}:{macro.line}: the macro has no value here: {error}") from None
 
 
-def _of_macro(module: CModule, name: str) -> Any:
-    from pyrtmod.cabi.preprocess.macros import expand
-
+def _of_macro(module: Named, name: str) -> Any:
     scope = module.scope
-    tokens = expand([name], scope.definitions.macros)
+    tokens = scope.expanded([name])
     while tokens[:1] == ["("] and len(tokens) == 3:
         tokens = tokens[1:-1]
     is_name = len(tokens) == 1 and tokens[0].isidentifier()  # an alias, or the macro itself
@@ -146,12 +165,14 @@ def _of_macro(module: CModule, name: str) -> Any:
     is_callable = target is not None and target.parameters is not None
     if is_name and not is_callable and (found := _declared(module, tokens[0])) is not _UNKNOWN:
         return found
-    from pyrtmod.cabi.macros import callable_macro, constant_or_type
+    from pyrtmod.cabi.constants import constant_of
 
-    return callable_macro(tokens[0], module) if is_callable else constant_or_type(tokens, module)
+    if is_callable:
+        raise ValueError("it takes arguments")
+    return module.type(" ".join(tokens)) if tokens and scope.is_type(tokens[0]) else constant_of(tokens, scope)
 
 
-def _declared(module: CModule, name: str) -> Any:
+def _declared(module: Named, name: str) -> Any:
     scope = module.scope
     found = None
     if name not in module.declared:
@@ -162,7 +183,7 @@ def _declared(module: CModule, name: str) -> Any:
     if isinstance(found, Qualified):
         return class_of(found.type, name, may_be_opaque=True)
     if not isinstance(found, Export):
-        return found.as_python()
+        return found.value
     if found.type.is_function:
         return module[name]
     module.require_variable(name)

@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import pyrtmod
-from pyrtmod.cabi.macros import forwarded_types
+from pyrtmod.bindings.forwarding import forwarded_types
 from pyrtmod.cabi.module import CModule
-from pyrtmod.cabi.types import VOID, CType
+from pyrtmod.cabi.types.base import VOID, CType
 from pyrtmod.cli.npy import require_numpy, save_array
 from pyrtmod.cli.options import header_options
 from pyrtmod.cli.outputs import is_stream, require_writable, write_all
@@ -119,8 +119,8 @@ def _c_types(function: Any, module: Any, arguments: list[str]) -> tuple[list[tup
         return list(zip(types, labels, strict=False)), declaration.result
     name = getattr(function, "__name__", "")
     if isinstance(module, CModule) and name in module.scope.definitions.macros:
-        forwarded, result = forwarded_types(name, len(arguments), module.scope)
-        return [(type, f"{name}() argument {i}") for i, type in enumerate(forwarded, 1)], result
+        forwarded, called = forwarded_types(name, len(arguments), module.scope)
+        return [(type, f"{name}() argument {i}") for i, type in enumerate(forwarded, 1)], called and called.result.type
     return [], None
 
 

@@ -62,13 +62,13 @@ def _lines(report: Report) -> Iterator[str]:
     if report.abi:
         yield f"calling convention: {report.abi} ({ABIS[report.abi][0]})"
     if report.abi != "c":
-        functions = report.functions.items()
-        yield from _section("functions", [n if i is None else f"{n}({', '.join(i)})" for n, i in functions])
+        yield from _section("functions", [name + report.signatures.get(name, "") for name in report.functions])
     yield from _section("exports", report.exports)
     if report.dependencies:
         yield "dependencies:"
         is_foreign = any(p.kind in ("wrong-processor", "wrong-format") for p in report.problems)
         yield from _tree(report.dependencies, is_searched=not is_foreign)
+    yield from _section("own symbols, kept apart from those in the process", report.own_symbols)
     yield from _section("unresolved symbols", report.unresolved)
     for problem in report.problems:
         yield from f"problem [{problem.kind}]: {problem.message}".split("\n")

@@ -8,12 +8,14 @@ import os
 from typing import Any
 
 import pyrtmod
-from pyrtmod.cabi.macros import constant_or_type
+from pyrtmod.cabi.constants import constant_of
+from pyrtmod.cabi.ffi.function import NativeFunction
+from pyrtmod.cabi.lexer import tokenize
 from pyrtmod.cabi.module import CModule
-from pyrtmod.cabi.preprocess import tokenize
-from pyrtmod.cabi.preprocess.macros import expand
-from pyrtmod.cabi.types import VOID, Char, CType, Enum, Pointer, Record, WideChar
-from pyrtmod.cabi.types.functions import NativeFunction
+from pyrtmod.cabi.types.base import VOID, CType
+from pyrtmod.cabi.types.pointers import Pointer
+from pyrtmod.cabi.types.records import Record
+from pyrtmod.cabi.types.scalars import Char, Enum, WideChar
 from pyrtmod.cli.npy import load_array, require_numpy
 
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
@@ -77,7 +79,7 @@ def _constant(word: str, module: CModule, expected: str) -> Any:
     """The value of a C expression over the module's enumerators and macros."""
     macros = module.scope.definitions.macros
     try:
-        found = constant_or_type(expand(tokenize(word), macros), module)
+        found = constant_of(tokenize(word), module.scope)
     except ValueError as error:
         reason = f": {error}" if macros else ""  # without a header, it was hardly meant as C
         raise ValueError(f"{expected}, not {word!r}{reason}") from None
@@ -93,6 +95,10 @@ def format_result(value: Any, type: CType | None = None) -> str:
         return value.decode(errors="backslashreplace")
     if isinstance(value, pyrtmod.Tensor):
         return str(require_numpy().asarray(value))
+    if isinstance(type, Pointer) and type.is_text and isinstance(value, (ctypes._Pointer, pyrtmod.Handle)):
+        return format_result(bytes(value))  # type: ignore[arg-type]
+    if isinstance(value, pyrtmod.Handle) and hasattr(value, "__int__"):  # a pointer in a worker
+        return hex(int(value))
     if isinstance(value, (ctypes._Pointer, ctypes.c_void_p)):
         return hex(ctypes.cast(value, ctypes.c_void_p).value or 0)
     if isinstance(value, NativeFunction):

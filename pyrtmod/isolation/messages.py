@@ -1,21 +1,68 @@
 """What stands in a message for a value that cannot simply be pickled."""
 
+import ctypes
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from pyrtmod.cabi.ffi.ctypes_types import type_of_class
+from pyrtmod.cabi.ffi.stored_classes import flattened
+
 Route = tuple[int, ...]  # from the root through imports to a module
+
+
+class ClassName(NamedTuple):
+    """A ctypes class: by its C `spelling`, if the worker has that type, or else by its `layout`."""
+
+    spelling: str
+    layout: Any
+
+
+@functools.lru_cache(256)
+def name_of_class(cls: Any) -> ClassName:
+    is_from_c_text = hasattr(cls, "__c_type__") or issubclass(cls, ctypes.Array)
+    return ClassName(type_of_class(cls).name if is_from_c_text else "", flattened(cls, by_layout=True))
+
+
+# From the parent
 
 
 class SharedArray(NamedTuple):
     offset: int
     shape: tuple[int, ...]
     dtype: str
+    readonly: bool = False
 
 
 class SharedBytes(NamedTuple):
-    """Memory for a plain C pointer."""
+    """Memory for a pointer whose type the parent has checked."""
 
     offset: int
+
+
+class SharedData(NamedTuple):
+    """A ctypes object, or `ctypes.byref` of it with the offset `reference`."""
+
+    offset: int
+    cls: ClassName
+    reference: int | None
+
+
+class KeptList(NamedTuple):
+    """The present `items` of the list that the worker keeps under `key`."""
+
+    key: int
+    items: list[Any]
+
+
+# In both directions
+
+
+class CopiedData(NamedTuple):
+    """The bytes of a ctypes object. A structure that a prototype describes needs no `cls`."""
+
+    content: bytes
+    cls: ClassName | None = None
 
 
 class RemoteObject(NamedTuple):
@@ -24,8 +71,23 @@ class RemoteObject(NamedTuple):
     key: int
 
 
-class StructBytes(NamedTuple):
-    content: bytes
+# From the worker
+
+
+class RemoteData(NamedTuple):
+    """A C pointer to `address`, or else a structure or an array that lies there."""
+
+    key: int
+    address: int
+    spelling: str
+    is_pointer: bool
+
+
+class RemoteText(NamedTuple):
+    """A text result, whose address the worker remembers."""
+
+    key: int
+    content: bytes | str
 
 
 def map_leaves(convert: Callable[[Any], Any], value: Any) -> Any:

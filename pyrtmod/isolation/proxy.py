@@ -2,29 +2,29 @@
 
 from __future__ import annotations
 
-import ctypes
 import inspect
-import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from pyrtmod.arrays.staging import Policy
-from pyrtmod.cabi.declaration import Declaration
+from pyrtmod.cabi.definitions import Definitions
+from pyrtmod.cabi.ffi.casts import cast
+from pyrtmod.cabi.ffi.convert import conversion_of
+from pyrtmod.cabi.ffi.ctypes_types import UsersRecord
+from pyrtmod.cabi.ffi.declaration import Declaration
+from pyrtmod.cabi.ffi.function import CFunction
 from pyrtmod.cabi.module import CModule
-from pyrtmod.cabi.scope import Definitions, Export
-from pyrtmod.cabi.types import Array, Char, Float, Integer, Pointer, Record
+from pyrtmod.cabi.types.base import CType
+from pyrtmod.cabi.types.pointers import Pointer
+from pyrtmod.cabi.types.records import Record
 from pyrtmod.dso.cache import PrivateCopy
 from pyrtmod.function import Function
-from pyrtmod.isolation.marshal import Marshaller, refuse_typed_pointers
-from pyrtmod.isolation.messages import RemoteObject, Route, StructBytes, map_leaves
+from pyrtmod.isolation.marshal import Marshaller, holds_typed_pointers, refuse_typed_pointers
+from pyrtmod.isolation.messages import CopiedData, Route
+from pyrtmod.isolation.remote import PLAIN_NUMBERS, received, request_with_values
 from pyrtmod.isolation.supervisor import Supervisor
-from pyrtmod.isolation.worker import Worker
+from pyrtmod.isolation.worker import KeptObject, Worker
 from pyrtmod.module import Module, imports_of
-from pyrtmod.process.references import Reference
-from pyrtmod.resources.handle import Handle, InUse
-
-_NUMBERS = frozenset((int, float, bool, type(None)))
-_keys = itertools.count()
+from pyrtmod.resources.handle import Handle
 
 
 def open_isolated(path: str, copy: PrivateCopy | None, options: Mapping[str, Any]) -> Module:
@@ -33,120 +33,117 @@ def open_isolated(path: str, copy: PrivateCopy | None, options: Mapping[str, Any
 
 
 class _RemoteFunction:
-    def __init__(self, module: IsolatedModule, name: str, declaration: Declaration | None) -> None:
-        self._supervisor, self._route = module.supervisor, module.route
-        self._name, self._activity = name, f"{name}()"
-        self._key = next(_keys)
-        self._reference = Reference(self._supervisor.dropped.append, self._key)
-        self._selector = declaration.record(by_layout=True) if declaration else name
-        self._doc, self._details, record = self._fetch(self._supervisor.worker())
-        if record and not declaration:
-            declaration = Declaration.from_record(module.scope, record)
-        self._declaration = declaration
-        if declaration and isinstance(declaration.result, Record):
-            refuse_typed_pointers(declaration.result.ctype)
-        parameters = declaration.parameters if declaration else ()
-        self._takes_numbers = not any(isinstance(type, (Pointer, Record)) for type in parameters)
+    """A function of a module, by its name or its declaration. It finds it again in each fresh worker."""
 
-    def as_function(self) -> Function:
-        details = self._details | {"declaration": self._declaration}
-        if signature := details.pop("signature", None):
-            return _ModelFunction(self, signature, self._name, self.call, self.bind, self._doc, **details)
-        return Function(self._name, self.call, self.bind, self._doc, **details)
+    def __init__(self, module: IsolatedModule, name: str, selector: Any) -> None:
+        self._supervisor, self._route, self._selector = module.supervisor, module.route, selector
+        self.name, self._activity = name, f"{name}()"
+        self._kept, self.details = self._fetch(self._supervisor.worker())
 
-    def _fetch(self, worker: Worker) -> Any:
-        queue, activity = self._supervisor.dropped, f"looking up {self._name}"
-        with worker.lock.held():
-            dropped = [queue.popleft() for _ in range(len(queue))]
-            worker.fetched.difference_update(dropped)
-            details = worker.request(activity, "fetch", self._key, self._route, self._selector, dropped)
-        worker.fetched.add(self._key)
-        return details
+    def _fetch(self, worker: Worker) -> tuple[KeptObject, dict[str, Any]]:
+        key, details = worker.request(f"looking up {self.name}", "fetch", self._route, self._selector)
+        return worker.keep(key), details
 
-    def call(self, /, *values: Any, **named: Any) -> Any:
-        declaration = self._declaration
-        if declaration:
-            if named:
-                raise TypeError(f"{self._activity} takes its arguments by position, not by name")
-            declaration.require_count(values)
-        return self.run("call", values, named)
+    def key_in(self, worker: Worker) -> int | None:
+        """None if that is another module's worker."""
+        if self._kept.token is not worker.token:
+            if not self._supervisor.runs(worker):
+                return None
+            self._kept, _ = self._fetch(worker)
+        return self._kept.key
 
-    def run(self, method: str, values: Sequence[Any], named: Any) -> Any:
+    def run(self, method: str, numbers: Sequence[Any] | None, marshal: Callable[[Marshaller], Sequence[Any]]) -> Any:
+        """The arguments of `method` after the key are `numbers` if all are such, or else what `marshal` makes."""
         while True:
             worker = self._supervisor.worker()
             with worker.lock.held():
                 if worker.is_gone:  # another thread's call crashed it while this one waited
                     continue
-                if self._key not in worker.fetched:
-                    self._fetch(worker)
-                if self._takes_numbers and not named and _NUMBERS.issuperset(map(type, values)):
-                    return self._request(worker, method, values, named, None)
-                try:
-                    return self._call_with_memory(worker, method, values, named)
-                finally:
-                    worker.trim()
-
-    def _call_with_memory(self, worker: Worker, method: str, values: Sequence[Any], named: Any) -> Any:
-        activity = self._activity
-        with InUse() as in_use:
-            marshaller = Marshaller(worker, in_use, self._details["policy"] or Policy())
-            if self._declaration:
-                values = marshaller.for_c(self._declaration, values)
-            else:
-                values = [marshaller.for_any(v, f"{activity} argument {i}") for i, v in enumerate(values, 1)]
-                named = {k: marshaller.for_any(v, f"{activity} input {k!r}") for k, v in named.items()}
-            result = self._request(worker, method, values, named, worker.shared.size)
-            marshaller.finish()
-        return result
-
-    def _request(self, worker: Worker, method: str, values: Any, named: Any, shared_size: int | None) -> Any:
-        result, errno = worker.request(self._activity, method, self._key, values, named, shared_size)
-        if errno is not None:
-            ctypes.set_errno(errno)
-        if type(result) in _NUMBERS:
-            return result
-        if isinstance(result, StructBytes) and self._declaration:
-            return self._declaration.result.ctype.from_buffer_copy(result.content)
-        return map_leaves(lambda leaf: Handle(leaf.key, worker) if isinstance(leaf, RemoteObject) else leaf, result)
+                key = self.key_in(worker)
+                if numbers is not None:
+                    return received(worker, worker.request(self._activity, "run", method, (key, *numbers), None))
+                policy = self.details.get("policy")
+                return request_with_values(worker, self._activity, method, lambda m: (key, *marshal(m)), policy)  # noqa: B023
 
     def bind(self, *values: Any) -> Callable[[], Any]:
         raise ValueError(f"{self._activity} cannot be bound: an isolated call always copies its arguments")
 
 
-class _ModelFunction(Function):
-    def __init__(self, remote: _RemoteFunction, signature: inspect.Signature, *arguments: Any, **details: Any) -> None:
-        super().__init__(*arguments, **details)
-        self._remote, self._signature = remote, signature
+def _are_numbers(values: Sequence[Any]) -> bool:
+    return PLAIN_NUMBERS.issuperset(map(type, values))
 
+
+class _IsolatedCFunction(CFunction):
+    """A C function in a worker. It can be passed to that worker's functions as a function pointer."""
+
+    def __init__(self, remote: _RemoteFunction, declaration: Declaration) -> None:
+        super().__init__(remote.name, _c_caller(remote, declaration), remote.bind, declaration)
+        self._remote = remote
+
+    def __remote__(self, worker: Worker) -> int | None:
+        return self._remote.key_in(worker)
+
+
+def _c_caller(remote: _RemoteFunction, declaration: Declaration) -> Callable[..., Any]:
+    if isinstance(declaration.result, UsersRecord):  # the worker's likeness of the class has other fields
+        refuse_typed_pointers(declaration.result)
+    copies_result = not holds_typed_pointers(declaration.result)
+    takes_numbers = not any(isinstance(type, (Pointer, Record)) for type in declaration.parameters)
+
+    def call(*values: Any, **named: Any) -> Any:
+        if named:
+            raise TypeError(f"{remote.name}() takes its arguments by position, not by name")
+        declaration.require_count(values)
+        numbers = (values, copies_result) if takes_numbers and _are_numbers(values) else None
+        result = remote.run("call_declared", numbers, lambda m: (m.for_function(declaration, values), copies_result))
+        is_copy = isinstance(result, CopiedData)
+        return declaration.conversions.result.cls.from_buffer_copy(result.content) if is_copy else result
+
+    return call
+
+
+def _kernel_caller(remote: _RemoteFunction, method: str) -> Callable[..., Any]:
+    def call(*values: Any, **named: Any) -> Any:
+        def marshal(marshaller: Marshaller) -> Sequence[Any]:
+            return (
+                [marshaller.for_kernel(value, f"{remote.name}() argument {i}") for i, value in enumerate(values, 1)],
+                {key: marshaller.for_kernel(value, f"{remote.name}() input {key!r}") for key, value in named.items()},
+            )
+
+        return remote.run(method, (values, named) if not named and _are_numbers(values) else None, marshal)
+
+    return call
+
+
+class _IsolatedKernel(Function):
+    """A function in a worker that describes its own arguments."""
+
+    def __init__(self, remote: _RemoteFunction) -> None:
+        details = {name: remote.details[name] for name in ("doc", "policy", "input_names")}
+        super().__init__(remote.name, _kernel_caller(remote, "call_kernel"), remote.bind, **details)
+        self._remote = remote
+
+
+class _IsolatedModelFunction(_IsolatedKernel):
     @property
     def __signature__(self) -> inspect.Signature:
-        return self._signature
+        signature: inspect.Signature = self._remote.details["signature"]
+        return signature
 
     def profile(self, /, *inputs: Any, **named: Any) -> Any:
         """Run it once, and give the calls and the time of each kernel. The copying to the worker is not counted."""
-        return self._remote.run("profile", inputs, named)
+        return _kernel_caller(self._remote, "profile")(*inputs, **named)
 
 
 class _RemoteVariable:
-    """Only numbers and text cross: a change to a copy of a structure would be lost."""
-
-    def __init__(self, module: IsolatedModule, name: str, export: Export) -> None:
-        self._module, self._name, self._type = module, name, export.type
+    def __init__(self, module: IsolatedModule, name: str) -> None:
+        self._module, self._name = module, name
 
     def get(self) -> Any:
-        type = self._type
-        inner = type.element if isinstance(type, Array) else getattr(type, "target", None)
-        if not isinstance(type, (Integer, Float)) and not isinstance(inner, Char):
-            raise self._refusal()
-        return self._module.ask(f"reading {self._name}", "get_variable", self._name)
+        return self._module.run(f"reading {self._name}", "get_variable", self._name)
 
     def set(self, value: Any) -> None:
-        if not isinstance(self._type, (Integer, Float)):
-            raise self._refusal()
-        self._module.ask(f"setting {self._name}", "set_variable", self._name, self._type.check(value))
-
-    def _refusal(self) -> TypeError:
-        return TypeError(f"{self._name} ({self._type}) cannot leave an isolated module's process")
+        self._module.run(f"setting {self._name}", "set_variable", self._name, value)
 
 
 class IsolatedModule(CModule):
@@ -157,10 +154,19 @@ class IsolatedModule(CModule):
         imports_of(self).extend(IsolatedModule(supervisor, (*route, i), child) for i, child in enumerate(imports))
 
     def make_function(self, name: str) -> Function:
-        return _RemoteFunction(self, name, None).as_function()
+        remote = _RemoteFunction(self, name, name)
+        if record := remote.details.get("record"):
+            return _IsolatedCFunction(remote, Declaration.from_record(self.scope, record))
+        return _IsolatedModelFunction(remote) if "signature" in remote.details else _IsolatedKernel(remote)
 
     def make_declared(self, declaration: Declaration) -> Function:
-        return _RemoteFunction(self, declaration.name, declaration).as_function()
+        remote = _RemoteFunction(self, declaration.name, declaration.record(by_layout=True))
+        return _IsolatedCFunction(remote, declaration)
+
+    def add_declared(self, declaration: Declaration) -> Function:
+        function = super().add_declared(declaration)
+        self.supervisor.declare(self.route, declaration.name, declaration.record(by_layout=True))
+        return function
 
     def make_at(self, declaration: Declaration, address: object) -> Function:
         raise TypeError("declare(): an address means nothing to an isolated module")
@@ -169,14 +175,32 @@ class IsolatedModule(CModule):
         self.supervisor.adopt(self.route, definitions)
         super().adopt(definitions)
 
+    def make_cast(self, type: CType, value: object) -> Any:
+        if not isinstance(type, Pointer) and isinstance(value, (int, float, complex)):
+            return cast(type, value)
+        # Its spelling keeps what a class would lose, such as const. A class of the user's has none.
+        is_users = isinstance(type, Pointer) and isinstance(type.target, UsersRecord)
+        return self.run("a cast", "cast", conversion_of(type).cls if is_users else type.name, value)
+
+    def own(self, pointer: object, *, release: Any) -> Handle | None:
+        if type(pointer) is int:
+            raise TypeError("own(): a raw address means nothing to an isolated module")
+        handle: Handle | None = self.run("own()", "own", pointer, release)
+        return handle
+
     def require_variable(self, name: str) -> None:
-        self.ask(f"looking up {name}", "require_variable", name)
+        self.supervisor.worker().request(f"looking up {name}", "require_variable", self.route, name)
 
     def variable(self, name: str) -> _RemoteVariable:
-        return _RemoteVariable(self, name, self.scope.find(name))
+        return _RemoteVariable(self, name)
 
-    def ask(self, activity: str, method: str, *arguments: Any) -> Any:
-        return self.supervisor.worker().request(activity, method, self.route, *arguments)
+    def run(self, activity: str, method: str, *values: Any) -> Any:
+        """Have the worker run `method` for this module, on copies of `values`."""
+
+        def marshal(marshaller: Marshaller) -> Sequence[Any]:
+            return self.route, *marshaller.for_storing(values, activity)
+
+        return request_with_values(self.supervisor.worker(), activity, method, marshal)
 
     @property
     def closed(self) -> bool:

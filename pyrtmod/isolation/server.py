@@ -2,7 +2,6 @@
 
 import ctypes
 import inspect
-import itertools
 import os
 import pickle
 import sys
@@ -10,23 +9,24 @@ import warnings
 from io import FileIO
 from typing import Any
 
-from pyrtmod.arrays.dtypes import DataType, Device
-from pyrtmod.arrays.tensor import Tensor, view
-from pyrtmod.cabi.declaration import Declaration
+from pyrtmod.cabi.definitions import Definitions
+from pyrtmod.cabi.ffi.casts import memory_behind
+from pyrtmod.cabi.ffi.declaration import Declaration
 from pyrtmod.cabi.module import CModule
-from pyrtmod.cabi.scope import Definitions
-from pyrtmod.cabi.types import Pointer, Record
+from pyrtmod.cabi.types.records import Record
 from pyrtmod.dso.cache import PrivateCopy
 from pyrtmod.errors import CallError, NotFoundError
 from pyrtmod.isolation.channel import Channel, Disconnected
-from pyrtmod.isolation.messages import RemoteObject, Route, SharedArray, SharedBytes, StructBytes, map_leaves
+from pyrtmod.isolation.messages import CopiedData, Route
+from pyrtmod.isolation.objects import ObjectTable
+from pyrtmod.isolation.operations import OPERATIONS, as_read, require_storable
 from pyrtmod.isolation.shared_memory import SharedMemory
 from pyrtmod.load.library import open_module
 from pyrtmod.module import Module, NativeModule, follow
-from pyrtmod.resources.handle import Handle, release_all
+from pyrtmod.resources.handle import Handle
 
-_CROSSES_BY_VALUE = (type(None), int, float, complex, str, bytes, Tensor, Device)
 _ACCESS_VIOLATION = 0xC0000005
+_CALLS_OF_C = ("call_declared", "call_untyped")
 
 
 class _Unowned:
@@ -37,14 +37,12 @@ class _Unowned:
 
 
 class Server:
-    """Each public method is a request."""
+    """Each public method is a request. Those that take or give the user's values are made through `run`."""
 
     def __init__(self, shared: SharedMemory) -> None:
         self._shared = shared
         self._root = Module()
-        self._functions: dict[int, tuple[Any, Declaration | None]] = {}
-        self._objects: dict[int, Any] = {}
-        self._keys = itertools.count(1)
+        self.objects = ObjectTable(shared, lambda spelling: self._root.type(spelling))
 
     def open(self, path: str, copy: tuple[str, str] | None, options: Any) -> Any:
         with warnings.catch_warnings(record=True) as caught:
@@ -57,100 +55,108 @@ class Server:
         imports = [self._outline(child) for child in module.imported_modules]
         return names, module.entry_name if isinstance(module, NativeModule) else "main", imports
 
-    def fetch(self, key: int, route: Route, selector: Any, dropped: list[int]) -> Any:
-        for unused in dropped:
-            self._functions.pop(unused, None)
-        if isinstance(selector, str):
-            function = follow(self._root, route)[selector]
-        else:
-            module = self._c_module(route)
-            function = module.make_declared(Declaration.from_record(module.scope, selector))
-        # A plugin's module may hand out plain callables.
-        details = {name: getattr(function, name, None) for name in ("policy", "input_names")}
-        if hasattr(function, "profile"):  # a model's
-            details["signature"] = inspect.signature(function)
-        declaration = getattr(function, "declaration", None)
-        self._functions[key] = function, declaration
-        return function.__doc__, details, declaration and declaration.record(by_layout=True)
-
-    def adopt(self, route: Route, stored: dict[str, Any]) -> None:
-        self._c_module(route).adopt(Definitions(stored))
-
-    def require_variable(self, route: Route, name: str) -> None:
-        self._c_module(route).require_variable(name)
-
-    def get_variable(self, route: Route, name: str) -> Any:
-        value = self._c_module(route).variable(name).get()
-        return value if isinstance(value, _CROSSES_BY_VALUE) else ctypes.string_at(value)
-
-    def set_variable(self, route: Route, name: str, value: Any) -> None:
-        self._c_module(route).variable(name).set(value)
-
     def _c_module(self, route: Route) -> CModule:
         module = follow(self._root, route)
         if not isinstance(module, CModule):
             raise TypeError("the isolated module is a model, which has no C names")
         return module
 
-    def call(self, key: int, arguments: Any, named: Any, shared_size: int | None) -> Any:
-        """`shared_size` is None if the arguments are plain values."""
-        function, declaration = self._functions[key]
-        if shared_size is not None:
-            self._shared.map(shared_size)
-            arguments, named = map_leaves(self._incoming, (arguments, named))
-        if declaration is None:
-            return map_leaves(self._outgoing, function(*arguments, **named)), None
-        if shared_size is not None:
-            arguments = [
-                declaration.parameters[position].ctype.from_buffer_copy(value.content)
-                if isinstance(value, StructBytes)
-                else value
-                for position, value in enumerate(arguments)  # a variadic call has extra ones
-            ]
-        result = function(*arguments)
-        errno = ctypes.get_errno() if declaration.errno else None
-        if isinstance(declaration.result, Record):
-            return StructBytes(bytes(result)), errno
-        if isinstance(declaration.result, Pointer) and not isinstance(result, (Handle, bytes, str)):
-            result = result and Handle(result, _Unowned())
-        return self._outgoing(result), errno
+    def adopt(self, route: Route, stored: dict[str, Any]) -> None:
+        self._c_module(route).adopt(Definitions(stored))
 
-    def profile(self, key: int, arguments: Any, named: Any, shared_size: int | None) -> Any:
-        self._shared.map(shared_size or 0)
-        arguments, named = map_leaves(self._incoming, (arguments, named))
-        return self._functions[key][0].profile(*arguments, **named), None
+    def declare(self, route: Route, record: Any) -> None:
+        """For macros and release=, which find a declared function by its name."""
+        module = self._c_module(route)
+        module.add_declared(Declaration.from_record(module.scope, record))
+
+    def fetch(self, route: Route, selector: Any) -> Any:
+        """A function by its name or its declaration: its key, and what the parent must know to stand in for it."""
+        if isinstance(selector, str):
+            function = follow(self._root, route)[selector]
+        else:
+            module = self._c_module(route)
+            function = module.make_declared(Declaration.from_record(module.scope, selector))
+        if declaration := getattr(function, "declaration", None):
+            return self.objects.add(function), {"record": declaration.record(by_layout=True)}
+        # A plugin's module may hand out plain callables.
+        details = {name: getattr(function, name, None) for name in ("policy", "input_names")}
+        if hasattr(function, "profile"):  # a model's
+            details["signature"] = inspect.signature(function)
+        return self.objects.add(function), details | {"doc": function.__doc__}
+
+    def require_variable(self, route: Route, name: str) -> None:
+        self._c_module(route).require_variable(name)
+
+    def new_list(self) -> int:
+        return self.objects.add([])
 
     def release(self, keys: list[int]) -> None:
-        objects = [self._objects.pop(key, None) for key in keys]
-        release_all(item for item in objects if isinstance(item, Handle))
+        self.objects.release(keys)
 
     def read(self, key: int, size: int) -> bytes:
-        return self._pointer(key).read(size)
+        return self._handle(key).read(size)
 
     def write(self, key: int, data: bytes) -> None:
-        self._pointer(key).write(data)
+        self._handle(key).write(data)
 
-    def _pointer(self, key: int) -> Handle:
-        target = self._objects[key]
-        return target if isinstance(target, Handle) else Handle(target, _Unowned())
+    def _handle(self, key: int) -> Handle:
+        target = self.objects[key]
+        return target if isinstance(target, Handle) else Handle(memory_behind(target).address, _Unowned())
 
-    def _incoming(self, value: Any) -> Any:
-        shared = self._shared
-        if isinstance(value, SharedArray):
-            return view(shared.memory, shared.address + value.offset, value.shape, DataType(value.dtype))
-        if isinstance(value, SharedBytes):
-            return shared.address + value.offset
-        return self._objects[value.key] if isinstance(value, RemoteObject) else value
+    def run(self, method: str, arguments: Any, shared_size: int | None) -> tuple[Any, int | None]:
+        """The result of one of the methods below, and C's errno. `shared_size` is None for plain numbers."""
+        if shared_size is not None:
+            self._shared.map(shared_size)
+            arguments = self.objects.incoming(arguments)
+        result = getattr(self, method)(*arguments)
+        errno = ctypes.get_errno() if method in _CALLS_OF_C else None
+        # A profile is plain data. Only C's results can point into their arguments.
+        return result if method == "profile" else self.objects.outgoing(result, errno is not None and arguments), errno
 
-    def _outgoing(self, value: Any) -> Any:
-        if isinstance(value, _CROSSES_BY_VALUE):
-            return value
-        key = next(self._keys)
-        self._objects[key] = value
-        return RemoteObject(key)
+    def call_kernel(self, key: int, arguments: Any, named: Any) -> Any:
+        return self.objects[key](*arguments, **named)
 
-    def finish(self) -> None:
-        self.release(list(self._objects)[::-1])
+    def profile(self, key: int, arguments: Any, named: Any) -> Any:
+        return self.objects[key].profile(*arguments, **named)
+
+    def call_declared(self, key: int, arguments: Any, copies_result: bool) -> Any:
+        function = self.objects[key]
+        declaration = function.declaration
+        arguments = [
+            declaration.conversions.parameters[position].cls.from_buffer_copy(value.content)
+            if isinstance(value, CopiedData)
+            else value
+            for position, value in enumerate(arguments)
+        ]
+        result = function(*arguments)
+        if copies_result and isinstance(declaration.result, Record):
+            return CopiedData(bytes(result))
+        return as_read(result, declaration.result)
+
+    def call_untyped(self, function: Any, arguments: Any) -> Any:
+        if not callable(function):
+            raise TypeError("only a pointer to a function can be called")
+        return as_read(function(*arguments), function.declaration.result)
+
+    def apply(self, operation: str, data: Any, *operands: Any) -> Any:
+        return OPERATIONS[operation](data, *operands)
+
+    def get_variable(self, route: Route, name: str) -> Any:
+        module = self._c_module(route)
+        return as_read(module.variable(name).get(), module.scope.find(name).type)
+
+    def set_variable(self, route: Route, name: str, value: Any) -> None:
+        module = self._c_module(route)
+        require_storable(value, module.scope.find(name).type)
+        module.variable(name).set(value)
+
+    def cast(self, route: Route, type: Any, value: Any) -> Any:
+        module = self._c_module(route)
+        require_storable(value, target := module.c_type(type))
+        return as_read(module.make_cast(target, value), target)
+
+    def own(self, route: Route, pointer: Any, release: Any) -> Any:
+        return self._c_module(route).own(pointer, release=release)
 
 
 def _failure(error: Exception) -> bytes:
@@ -166,9 +172,11 @@ def _failure(error: Exception) -> bytes:
     return payload
 
 
-def _answer(server: Server, method: str, *arguments: Any) -> bytes:
+def _answer(server: Server, dropped: list[int], method: str, *arguments: Any) -> bytes:
     worker = os.getpid()
     try:
+        if dropped:
+            server.release(dropped)
         return pickle.dumps((True, getattr(server, method)(*arguments)), pickle.HIGHEST_PROTOCOL)
     except Exception as error:
         return _failure(error)
@@ -185,4 +193,4 @@ def serve(requests: int, replies: int, memory: int) -> None:
         while True:  # no variable holds a message, which may be large, until the next one
             channel.send(_answer(server, *channel.receive()))
     except Disconnected:
-        server.finish()
+        server.objects.release_everything()

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Mapping
 from typing import Any
 
-from pyrtmod.cabi.scope import Definitions
+from pyrtmod.cabi.definitions import Definitions
 from pyrtmod.dso.cache import PrivateCopy
 from pyrtmod.errors import ClosedError, warn
 from pyrtmod.isolation.messages import Route
@@ -15,15 +14,15 @@ from pyrtmod.process.locks import ForkSafeLock
 
 
 class Supervisor:
-    """Knows all that a fresh worker must be told: the file, the options and the C definitions."""
+    """Knows all that a fresh worker must be told: the file, the options, and the C definitions and declarations."""
 
     def __init__(self, path: str, copy: PrivateCopy | None, options: Mapping[str, Any]) -> None:
         self.path, self._copy, self._options = path, copy, options
         self.is_closed = False
-        self.dropped: deque[int] = deque()  # functions that the worker need no longer keep
         self._lock = ForkSafeLock()
         self._worker: Worker | None = None
         self._definitions: dict[Route, Any] = {}  # by route, for the next worker too
+        self._declarations: dict[tuple[Route, str], Any] = {}
 
     def start(self) -> Any:
         worker = Worker(self.path, self._options.get("timeout"))
@@ -36,6 +35,8 @@ class Supervisor:
                 warn(message, category)
             for route, stored in self._definitions.items():
                 worker.request("defining", "adopt", route, stored)
+            for (route, _), record in self._declarations.items():
+                worker.request("declaring", "declare", route, record)
         except BaseException:
             worker.stop()
             raise
@@ -51,10 +52,18 @@ class Supervisor:
             assert self._worker
             return self._worker
 
+    def runs(self, worker: Worker) -> bool:
+        return worker is self._worker
+
     def adopt(self, route: Route, definitions: Definitions) -> None:
         with self._lock.held():
             self.worker().request("defining", "adopt", route, definitions.stored())
             self._definitions[route] = definitions.stored()
+
+    def declare(self, route: Route, name: str, record: Any) -> None:
+        with self._lock.held():
+            self.worker().request(f"declaring {name}", "declare", route, record)
+            self._declarations[route, name] = record
 
     def close(self) -> None:
         with self._lock.held():

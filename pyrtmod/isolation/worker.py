@@ -18,7 +18,7 @@ from pyrtmod.isolation.descriptors import when_consumed
 from pyrtmod.isolation.process import EXIT_SECONDS, WorkerProcess
 from pyrtmod.isolation.shared_memory import KEPT_BYTES, SharedMemory
 from pyrtmod.process.locks import ForkSafeLock
-from pyrtmod.process.references import RepeatableReference
+from pyrtmod.process.references import Reference, RepeatableReference
 from pyrtmod.resources.handle import RemoteOwner
 
 _START_SECONDS = 120
@@ -31,6 +31,15 @@ _ILLEGAL_INSTRUCTION = (
 )
 
 
+class KeptObject:
+    """Its worker keeps the object under `key` for as long as this lives, which does not keep that worker running."""
+
+    def __init__(self, key: int, token: object, dropped: deque[int]) -> None:
+        self.key = key
+        self.token = token
+        self._reference = Reference(dropped.append, key)
+
+
 class Worker(RemoteOwner):
     """One life of a worker. It is the owner of the Handles to objects inside it."""
 
@@ -40,10 +49,10 @@ class Worker(RemoteOwner):
         self.timeout = timeout
         self.lock = ForkSafeLock()
         self.token = object()  # stands for this worker without keeping it running
-        self.fetched: set[int] = set()
         self.snapshots = StoragePool(ALIGNMENT, KEPT_BYTES)
         self._is_busy = False
         self._to_release: deque[int] = deque()
+        self._dropped: deque[int] = deque()  # released with the next request, whatever that is
         self._process = process = WorkerProcess()
         self._stopper = RepeatableReference(process.stop)
         try:
@@ -67,12 +76,13 @@ class Worker(RemoteOwner):
         return not self.is_gone
 
     def request(self, activity: str, *message: Any) -> Any:
-        payload = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
         with self.lock.held():
             if self.is_gone:
                 raise ClosedError(f"the worker process of {self.label} is gone")
             if self._is_busy:
                 raise RuntimeError(f"{self.label} was called from a finalizer or signal handler in mid-call")
+            dropped = [self._dropped.popleft() for _ in range(len(self._dropped))]
+            payload = pickle.dumps((dropped, *message), pickle.HIGHEST_PROTOCOL)
             try:
                 return self._exchange(payload, activity, self.timeout)
             finally:
@@ -80,6 +90,9 @@ class Worker(RemoteOwner):
                     self._flush()
                 except Exception as error:
                     log_failure(f"{self.label} failed to release handles", error)
+
+    def keep(self, key: int) -> KeptObject:
+        return KeptObject(key, self.token, self._dropped)
 
     def stop(self, patience: float = EXIT_SECONDS) -> None:
         with self.lock.held():
@@ -124,7 +137,7 @@ class Worker(RemoteOwner):
     def _flush(self) -> None:
         if self._to_release and not self._is_busy and not self.is_gone:
             keys = [self._to_release.popleft() for _ in range(len(self._to_release))]
-            self._exchange(pickle.dumps(("release", keys)), "releasing handles", self.timeout)
+            self._exchange(pickle.dumps(([], "release", keys)), "releasing handles", self.timeout)
 
     def _exchange(self, payload: bytes | None, activity: str, timeout: float | None) -> Any:
         try:

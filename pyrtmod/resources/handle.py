@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 
-from pyrtmod.errors import ClosedError
+from pyrtmod.errors import ClosedError, plural
 from pyrtmod.process.finalizers import finalizer
 from pyrtmod.process.locks import ForkSafeLock
 from pyrtmod.process.signals import finish, log_unless_interruption
@@ -35,16 +35,32 @@ class RemoteOwner:
         raise NotImplementedError
 
 
-class _Resource:
-    """A handle's state, apart from it so that its finalizer can have it too."""
+class Resource:
+    """A handle's state, apart from it so that its finalizer can have it too.
 
-    __slots__ = ("value", "owner", "users", "closed")
+    A call takes no lock to use it. It adds an item to `users` and only then reads `closed`, while
+    closing does the two in the other order. Afterwards it pops the item, and settles if it is closed.
+    """
+
+    __slots__ = ("value", "owner", "users", "closed", "is_claimed", "size", "argument", "kind")
 
     def __init__(self, value: Any, owner: Owner) -> None:
         self.value = value
         self.owner: Any = owner  # None once nothing is left to release
-        self.users = 0
-        self.closed = False
+        self.users: list[None] = []
+        self.closed = self.is_claimed = False
+        # Of a pointer that C returned: the bytes behind it, what ctypes passes, and what its checks depend on.
+        self.size: int | None = None
+        self.argument: Any = None
+        self.kind: object = None
+
+    def settle(self) -> None:
+        """It is closed, so release it, unless a call still uses it or another thread does so."""
+        with _lock.held():
+            is_due = not (self.is_claimed or self.users)
+            self.is_claimed |= is_due
+        if is_due:
+            self.release()
 
     def release(self) -> None:
         """For the one caller that may: the last user of a closed handle, or its finalizer."""
@@ -64,56 +80,57 @@ class Handle:
     handle when it is closed, the release waits for that call to return.
     """
 
-    __slots__ = ("_resource", "_finalizer", "__weakref__")
+    # Dunders, which C reserves, since the handle of a structure also has that structure's fields.
+    __slots__ = ("__resource__", "__finalizer__", "__weakref__")
 
     def __init__(self, value: Any, owner: Owner) -> None:
         if not callable(getattr(owner, "release", None)):
             raise TypeError(f"Handle(): owner must have a release(values) method, and {owner!r} has none")
-        self._resource = _Resource(value, owner)
-        self._finalizer = finalizer(self._resource.release)
+        self.__resource__ = Resource(value, owner)
+        self.__finalizer__ = finalizer(self.__resource__.release)
 
     @property
     def value(self) -> Any:
         self._require_open()
-        return self._resource.value
+        return self.__resource__.value
 
     @property
     def closed(self) -> bool:
-        owner = self._resource.owner
-        return self._resource.closed or (isinstance(owner, RemoteOwner) and owner.is_gone)
+        owner = self.__resource__.owner
+        return self.__resource__.closed or (isinstance(owner, RemoteOwner) and owner.is_gone)
 
     def close(self) -> None:
         """Release the resource now, or when the calls that are using it return. Closing again does nothing."""
-        resource = self._resource
-        with _lock.held():
-            is_due, resource.closed = not (resource.closed or resource.users), True
-        if is_due:
-            resource.release()
+        self.__resource__.closed = True
+        self.__resource__.settle()
 
     def detach(self) -> Any:
         """Give up ownership and return the value, which is now the caller's to free."""
         with _lock.held():
-            self._require_open()
-            self._resource.closed, self._resource.owner = True, None
-        return self._resource.value
+            value = self.value
+            self.__resource__.closed, self.__resource__.owner = True, None
+        return value
 
     def read(self, size: int) -> bytes:
-        """The `size` bytes that a pointer handle points to. As in C, the size is not checked."""
+        """The `size` bytes that a pointer handle points to.
+
+        Raises ValueError if that is more than was allocated, where the header says how much that is.
+        """
         if not isinstance(size, int) or size < 0:
             raise ValueError(f"read(): size must be an int of 0 or more, not {size!r}")
         with InUse() as in_use:
             if isinstance(owner := in_use.add(self), RemoteOwner):
-                return owner.read(self._resource.value, size)
-            return ctypes.string_at(local_address(self), size)
+                return owner.read(self.__resource__.value, size)
+            return ctypes.string_at(_address_with_room(self, size, "read"), size)
 
     def write(self, data: Any) -> None:
-        """Copy a buffer to where a pointer handle points. As in C, the size is not checked."""
+        """Copy a buffer to where a pointer handle points. Its size is checked as for `read`."""
         content = memoryview(data).tobytes()
         with InUse() as in_use:
             if isinstance(owner := in_use.add(self), RemoteOwner):
-                owner.write(self._resource.value, content)
+                owner.write(self.__resource__.value, content)
             else:
-                ctypes.memmove(local_address(self), content, len(content))
+                ctypes.memmove(_address_with_room(self, len(content), "write"), content, len(content))
 
     def __enter__(self) -> Handle:
         self._require_open()
@@ -123,7 +140,7 @@ class Handle:
         self.close()
 
     def __repr__(self) -> str:
-        return "<Handle (released)>" if self.closed else f"<Handle {self._resource.value!r}>"
+        return "<Handle (released)>" if self.closed else f"<Handle {self.value!r}>"
 
     def __reduce__(self) -> str:
         raise TypeError("a Handle cannot be pickled or copied: its resource has one owner")
@@ -133,26 +150,32 @@ class Handle:
         return ctypes.c_void_p(local_address(self))
 
     def _require_open(self) -> None:
-        if self._resource.closed:
+        if self.__resource__.closed:
             raise ClosedError("the handle was released")
         if self.closed:
             raise ClosedError("the handle's worker process is gone")
 
 
 def owner_of(handle: Handle) -> object:
-    return handle._resource.owner
+    return handle.__resource__.owner
 
 
 def local_address(handle: Handle) -> int:
     """The handle as a pointer in this process."""
     value = handle.value
-    if isinstance(handle._resource.owner, RemoteOwner):
+    if isinstance(handle.__resource__.owner, RemoteOwner):
         raise TypeError("the handle belongs to an isolated module's process")
     if isinstance(value, (ctypes.c_void_p, ctypes._Pointer)):
         value = ctypes.cast(value, ctypes.c_void_p).value
     if not isinstance(value, int) or value <= 0:
         raise TypeError(f"the handle holds {value!r}, which is not a pointer")
     return value
+
+
+def _address_with_room(handle: Handle, size: int, method: str) -> int:
+    if (room := handle.__resource__.size) is not None and size > room:
+        raise ValueError(f"{method}(): the handle has {plural(room, 'byte')}, not {size}")
+    return local_address(handle)
 
 
 class InUse(list[Handle]):
@@ -162,23 +185,22 @@ class InUse(list[Handle]):
 
     def add(self, handle: Handle) -> object:
         """Gives its owner."""
-        with _lock.held():
-            handle._require_open()
-            handle._resource.users += 1
-            self.append(handle)
-            return handle._resource.owner
+        resource = handle.__resource__
+        self += (handle,)  # no signal's handler runs between this and the next line's effect
+        resource.users.append(None)
+        owner = resource.owner
+        handle._require_open()
+        return owner
 
     def __enter__(self) -> InUse:
         return self
 
     def __exit__(self, *exception: object) -> None:
         for handle in self:
-            with _lock.held():
-                resource = handle._resource
-                resource.users -= 1
-                if resource.users or not resource.closed:
-                    continue
-            resource.release()
+            resource = handle.__resource__
+            resource.users.pop()
+            if resource.closed:
+                resource.settle()
 
 
 def release_all(handles: Iterable[Handle]) -> None:
@@ -195,12 +217,12 @@ def _release_in_batches(handles: list[Handle], batches: dict[int, tuple[Owner, l
     """If this is interrupted, each value is still its handle's, or in `batches`, or with its owner."""
     with _lock.held():
         for handle in handles:
-            resource = handle._resource
-            if not resource.closed and not resource.users:
-                _, values = batches.setdefault(id(resource.owner), (resource.owner, []))
-                resource.owner, resource.closed = None, True
-                values.append(resource.value)
+            resource = handle.__resource__
             resource.closed = True
+            if resource.owner is not None and not (resource.is_claimed or resource.users):
+                _, values = batches.setdefault(id(resource.owner), (resource.owner, []))
+                resource.owner = None
+                values.append(resource.value)
     for key, (owner, values) in list(batches.items()):
         del batches[key]
         try:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pyrtmod.arrays.staging import Policy
-from pyrtmod.cabi.module import LibraryModule
+from pyrtmod.cabi.library_module import LibraryModule
 from pyrtmod.dso.library import LibraryHandle
 from pyrtmod.module import imports_of
 from pyrtmod.tvm.conventions import CONVENTIONS

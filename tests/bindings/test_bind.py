@@ -12,7 +12,7 @@ from unittest import mock
 import pytest
 
 import pyrtmod
-from pyrtmod.cabi.scope import platform_name
+from pyrtmod.cabi.target import platform_name
 from pyrtmod.cli.main import main
 from support import ROOT, child, need, run
 

@@ -185,7 +185,7 @@ def test_a_callback_outlives_its_library_while_the_user_keeps_it(hand_on, make, 
 def test_thunks_do_not_pile_up(hand_on):
     def thunks():
         gc.collect()
-        return sum(type(item).__name__ == "_Target" for item in gc.get_objects())  # one each
+        return sum(type(item).__name__ == "EntryPoint" for item in gc.get_objects())  # one each
 
     function = doubling_function()
     for _ in range(3):

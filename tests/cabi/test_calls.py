@@ -99,8 +99,8 @@ def test_buffers_are_not_copied(basics):
         (np.zeros(4, "float32"), "not float32"),
         (np.zeros(4, "int64"), "not int64"),
         (bytearray(32), "not uint8"),
-        ((ctypes.c_float * 4)(), "not c_float"),
-        (ctypes.pointer(ctypes.c_float()), "pointer to double"),
+        ((ctypes.c_float * 4)(), "not float$"),
+        (ctypes.pointer(ctypes.c_float()), r"expected double \*, not float \*"),
         (np.zeros(8)[::2], "not contiguous"),
         (np.zeros((2, 2)).T[:, ::-1], "not contiguous"),
         (np.frombuffer(bytes(32)), "read-only"),
@@ -131,8 +131,9 @@ def test_structures(basics):
     for spelling in (point, ctypes.byref(point), ctypes.pointer(point)):
         shift(spelling)
     assert (point.x, point.y) == (5, 1.5)
+    assert middle((1, 1), {"x": 3}).x == 2
     with pytest.raises(TypeError, match="Point"):
-        middle((0, 1), point)
+        middle(5, point)
     with pytest.raises(TypeError, match="Point"):
         shift(ctypes.c_int())
     shift(records := np.zeros(1, np.dtype([("a", "i4"), ("b", "f8")], align=True)))
@@ -202,4 +203,4 @@ def python_frames(function, *arguments):
 )
 def test_usual_arguments_take_the_fast_path(basics, prototype, arguments):
     assert python_frames(basics.declare(prototype), *arguments) == 1
-    assert python_frames(basics.declare(prototype, errno=True), *arguments) > 1
+    assert python_frames(basics.declare(prototype, errno=True), *arguments) == 1

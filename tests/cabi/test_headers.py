@@ -8,9 +8,10 @@ import subprocess
 import pytest
 
 import pyrtmod
-from pyrtmod.cabi.parse.prototype import parse_type
-from pyrtmod.cabi.structures import layout_of
-from pyrtmod.cabi.types import Record, Signature, Unsupported, Void
+from pyrtmod.cabi.prototype import parse_type
+from pyrtmod.cabi.types.base import Unsupported, Void
+from pyrtmod.cabi.types.functions import Signature
+from pyrtmod.cabi.types.records import Record
 from support import unavailable
 
 pytestmark = [pytest.mark.linux, pytest.mark.toolchain]
@@ -97,7 +98,7 @@ def measures(module, spelling):
         return {}
     ctype = module.type(spelling)
     found = {f"sizeof({spelling})": ctypes.sizeof(ctype)}
-    for member, _ in layout_of(type).named() if isinstance(type, Record) else ():
+    for member, _ in Record.require_layout(type).named() if isinstance(type, Record) else ():
         # A member may share its name with a macro, such as `sa_handler`.
         if member.bits is None and member.name not in module.scope.definitions.macros:
             found[f"__builtin_offsetof({spelling}, {member.name})"] = getattr(ctype, member.name).offset

@@ -65,7 +65,9 @@ def test_text_is_held_to_its_length(either, bound, text):
     assert write(-1, text, 3) == -1
     with pytest.raises(ValueError, match=r"given as 4, .* declare it as const char \*"):
         write(-1, text, 4)
-    assert either.declare(f"size_t strnlen(const char s[{bound}], size_t n)")(text, 4000) == 2
+    with pytest.raises(ValueError, match="given as 4000"):  # whatever the function's name suggests
+        either.declare(f"size_t strnlen(const char s[{bound}], size_t n)")(text, 4000)
+    assert either.declare("size_t strnlen(const char *s, size_t n)")(text, 4000) == 2
 
 
 @pytest.mark.parametrize("kind", ["void", "unsigned char", "uint8_t"])

@@ -7,10 +7,11 @@ import re
 import pytest
 
 from pyrtmod import NotFoundError
-from pyrtmod.cabi.preprocess import located_tokens, tokenize
+from pyrtmod.cabi.lexer import located_tokens, tokenize
+from pyrtmod.cabi.macros import MAX_ARGUMENT_DEPTH, MAX_LINE_EXPANSION, Macro, expand
 from pyrtmod.cabi.preprocess.files import MAX_FILE_BYTES
-from pyrtmod.cabi.preprocess.macros import MAX_ARGUMENT_DEPTH, MAX_LINE_EXPANSION, Macro, expand
-from pyrtmod.cabi.preprocess.platform import header_folders, predefined
+from pyrtmod.cabi.preprocess.folders import header_folders
+from pyrtmod.cabi.preprocess.predefined import predefined
 from pyrtmod.cabi.preprocess.reader import MAX_INCLUDE_DEPTH, MAX_INCLUDES, MAX_TOTAL_CHARACTERS, Preprocessor
 from support import FIXTURES, run
 

@@ -3,8 +3,8 @@ import tracemalloc
 
 import pytest
 
-from pyrtmod.cabi.declaration import Declaration
-from pyrtmod.cabi.parse.prototype import GivenTypes, parse_prototype
+from pyrtmod.cabi.ffi.declaration import Declaration, GivenTypes
+from pyrtmod.cabi.prototype import parse_prototype
 from pyrtmod.cabi.scope import Scope
 
 TYPES = {

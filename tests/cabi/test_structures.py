@@ -9,48 +9,42 @@ import weakref
 import pytest
 
 import pyrtmod
+from pyrtmod.cabi.ffi.convert import conversion_of
+from pyrtmod.cabi.ffi.ctypes_types import type_of_class
+from pyrtmod.cabi.ffi.variables import Variable
 from pyrtmod.cabi.scope import Scope
-from pyrtmod.cabi.structures import Member, alignment_of, lay_out, offset_of, size_of
-from pyrtmod.cabi.structures.access import Variable
-from pyrtmod.cabi.structures.classes import class_for
-from pyrtmod.cabi.types import (
-    STANDARD_TYPES,
-    VOID,
-    Array,
-    Complex,
-    Parameter,
-    Record,
-    Signature,
-    Unsupported,
-    pointer_to,
-)
+from pyrtmod.cabi.types.base import VOID, Unsupported
+from pyrtmod.cabi.types.functions import Parameter, Signature
+from pyrtmod.cabi.types.layout import lay_out
+from pyrtmod.cabi.types.pointers import Array, Pointer
+from pyrtmod.cabi.types.records import Member, Record
+from pyrtmod.cabi.types.scalars import Complex
+from pyrtmod.cabi.types.standard import STANDARD_TYPES
 
 CHAR, BYTE, SHORT, INT, UNSIGNED, DOUBLE, WIDE = (
     STANDARD_TYPES[name] for name in ("char", "unsigned char", "short", "int", "unsigned int", "double", "wchar_t")
 )
 
 
-def pointer(target, const=False):
-    return pointer_to(target, const, typed=True)
-
-
 def record(name, /, *members, is_union=False, options=None, library_handle=None, **types):
-    made = Record(f"struct {name}")
-    members = [*members, *(Member(*item) for item in types.items())]
-    made.ctype = class_for(made, lay_out(members, is_union, **(options or {})), Scope(library_handle=library_handle))
-    return made
+    layout = lay_out([*members, *(Member(*item) for item in types.items())], is_union, **(options or {}))
+    return Record(f"struct {name}", lambda: layout, Scope(library_handle=library_handle))
+
+
+def class_of(type):
+    return conversion_of(type).cls
 
 
 def job_record(library_handle=None):
-    run = pointer(Signature(Parameter(INT), [Parameter(INT)]))
+    run = Pointer(Signature(Parameter(INT), [Parameter(INT)]))
     return record("job", library_handle=library_handle, run=run, argument=INT, result=INT)
 
 
-STREAM = record("stream", next=pointer(BYTE), count=UNSIGNED)
-MESSAGE = record("message", count=INT, items=Array(SHORT, 0))
-BOX = record("box", p=pointer(VOID))
-OUTER = record("outer", tag=INT, inner=BOX, boxes=Array(BOX, 2), slots=Array(pointer(VOID), 2))
-stream, message, box, outer = STREAM.ctype, MESSAGE.ctype, BOX.ctype, OUTER.ctype
+STREAM = record("stream", next=Pointer(BYTE), count=UNSIGNED)
+MESSAGE = record("message", count=INT, items=Array(SHORT, None))
+BOX = record("box", p=Pointer(VOID))
+OUTER = record("outer", tag=INT, inner=BOX, boxes=Array(BOX, 2), slots=Array(Pointer(VOID), 2))
+stream, message, box, outer = class_of(STREAM), class_of(MESSAGE), class_of(BOX), class_of(OUTER)
 
 
 @pytest.fixture
@@ -69,7 +63,7 @@ def is_alive(reference):
 
 
 def test_construction_and_misspellings():
-    point = record("point", x=INT, y=DOUBLE, self=SHORT).ctype
+    point = class_of(record("point", x=INT, y=DOUBLE, self=SHORT))
     assert repr(point(1, 2.5)) == "point(x=1, y=2.5, self=0)"
     assert point(1, self=3).self == 3
     with pytest.raises(TypeError, match="stream has no field 'cuont'; did you mean 'count'"):
@@ -85,7 +79,7 @@ def test_construction_and_misspellings():
 
 
 def test_numbers_are_checked_and_an_error_changes_nothing():
-    flags = record("flags", Member("low", UNSIGNED, 3), Member("sign", INT, 2), small=BYTE).ctype
+    flags = class_of(record("flags", Member("low", UNSIGNED, 3), Member("sign", INT, 2), small=BYTE))
     value = flags(7, -2, 255)
     for name, wrong in [("low", 8), ("low", -1), ("sign", 2), ("small", 256)]:
         with pytest.raises(OverflowError, match=f"flags.{name}: {wrong} is out of range"):
@@ -97,7 +91,7 @@ def test_numbers_are_checked_and_an_error_changes_nothing():
 
 @pytest.mark.parametrize("options", [{}, {"packed": True}, {"alignment": 64}])
 def test_it_is_a_ctypes_class(options):
-    cls = record("pair", options=options, a=BYTE, b=INT).ctype
+    cls = class_of(record("pair", options=options, a=BYTE, b=INT))
     value = cls(1, 2)
     assert isinstance(value, ctypes.Structure)
     assert ctypes.cast(ctypes.byref(value), ctypes.POINTER(cls))[0].b == 2
@@ -136,28 +130,28 @@ def test_a_users_class_can_extend_it_or_be_its_member():
     assert (Named("x").name, Named("x").count, Anonymous(count=3).inner.count) == ("x", 2, 3)
     with pytest.raises(TypeError, match="cannot add fields"):
         type(stream)("Longer", (stream,), {"_fields_": [("more", ctypes.c_int)]})
-    holder = record("holder", flag=BYTE, users=Record("Anonymous", Anonymous))
+    holder = record("holder", flag=BYTE, users=type_of_class(Anonymous))
     data, reference = watched()
-    value = holder.ctype(users=Anonymous(5, stream(data)))
+    value = class_of(holder)(users=Anonymous(5, stream(data)))
     del data
     assert value.users.first == 5 and is_alive(reference)
-    assert offset_of(Record("Anonymous", Anonymous), "inner")[0] == Anonymous.inner.offset
+    assert type_of_class(Anonymous).member("inner").offset == Anonymous.inner.offset
 
 
 def test_anonymous_members_and_unions():
     either = record("", is_union=True, number=UNSIGNED, raw=Array(BYTE, 4))
-    tagged = record("tagged", Member("tag", INT), Member("", either)).ctype
+    tagged = class_of(record("tagged", Member("tag", INT), Member("", either)))
     value = tagged(tag=1, number=0x04030201)
     assert list(value.raw) == [1, 2, 3, 4] and tagged.raw.offset == 4
     assert tagged(1, (5,)).number == 5
-    assert issubclass(either.ctype, ctypes.Union)
+    assert issubclass(class_of(either), ctypes.Union)
 
 
 def test_arrays():
-    cls = record(
+    cls = class_of(record(
         "arrays", name=Array(CHAR, 4), wide=Array(WIDE, 4), grid=Array(Array(SHORT, 2), 2),
-        raw=Array(BYTE, 3), names=Array(Array(CHAR, 3), 2), argv=Array(pointer(CHAR, True), 2),
-    ).ctype  # fmt: skip
+        raw=Array(BYTE, 3), names=Array(Array(CHAR, 3), 2), argv=Array(Pointer(CHAR, True), 2),
+    ))  # fmt: skip
     value = cls("é", "éa", [[1, 2], [3]], b"\1\2", ["a", b"bc"], ["one", None])
     assert (value.name, value.wide, bytes(value.raw)) == ("é".encode(), "éa", b"\1\2\0")
     assert [list(row) for row in value.grid] == [[1, 2], [3, 0]]
@@ -179,9 +173,9 @@ def test_arrays():
 
 def test_complex_and_unsupported_members():
     wide = Unsupported("__int128", "Python cannot hold an __int128", 16, 16)
-    made = record("odd", flag=BYTE, big=wide, z=Complex("double complex", DOUBLE))
-    value = made.ctype(z=1 + 2j)
-    assert (size_of(made), alignment_of(made), value.z) == (48, 16, 1 + 2j)
+    made = record("odd", flag=BYTE, big=wide, z=Complex(DOUBLE))
+    value = class_of(made)(z=1 + 2j)
+    assert (made.size, made.alignment, value.z) == (48, 16, 1 + 2j)
     assert repr(value) == "odd(flag=0, big=<__int128>, z=(1+2j))"
     with pytest.raises(TypeError, match="cannot hold"):
         _ = value.big
@@ -191,9 +185,9 @@ def test_an_unknown_layout_names_its_reason():
     with pytest.raises(ValueError, match="layout of struct hidden is unknown"):
         record("holder", inner=Array(Record("struct hidden"), 2))
     with pytest.raises(ValueError, match="no idea"):
-        size_of(Unsupported("odd", "no idea"))
+        _ = Unsupported("odd", "no idea").size
     with pytest.raises(ValueError, match="did you mean 'count'"):
-        offset_of(STREAM, "cuont")
+        STREAM.member("cuont")
     with pytest.raises(ValueError, match="cannot have 9 bits"):
         record("wide", Member("a", BYTE, 9))
     with pytest.raises(ValueError, match="two members named 'a'"):
@@ -202,12 +196,12 @@ def test_an_unknown_layout_names_its_reason():
 
 def test_a_pointers_target_is_not_laid_out_and_may_be_the_record_itself():
     def members():
-        return [Member("next", pointer(node)), Member("others", Array(pointer(other), 2)), *rest]
+        return [Member("next", Pointer(node)), Member("others", Array(Pointer(other), 2)), *rest]
 
-    rest = [Member("data", pointer(VOID))]
-    other = Record("struct other", layout=lambda: pytest.fail("it was laid out"))
-    node = Record("struct node", layout=lambda: class_for(node, lay_out(members()), Scope()))
-    head = node.ctype(next=node.ctype())
+    rest = [Member("data", Pointer(VOID))]
+    other = Record("struct other", lambda: pytest.fail("it was laid out"))
+    node = Record("struct node", lambda: lay_out(members()))
+    head = class_of(node)(next=class_of(node)())
     data, reference = watched()
     head.next.contents.data = data
     del data
@@ -217,7 +211,7 @@ def test_a_pointers_target_is_not_laid_out_and_may_be_the_record_itself():
 
 
 def test_pointers_are_checked_as_arguments_are():
-    cls = record("pointers", numbers=pointer(DOUBLE), stream=pointer(STREAM)).ctype
+    cls = class_of(record("pointers", numbers=Pointer(DOUBLE), stream=Pointer(STREAM)))
     assert cls(array.array("d", [1.5])).numbers[0] == 1.5
     with pytest.raises(TypeError, match=r"pointers.numbers: expected elements of type double"):
         cls(array.array("i", [1]))
@@ -261,7 +255,7 @@ class Users(ctypes.Structure):
         (list, "root.append(copy.copy(outer(slots=[data])))"),
         (list, "root.append(outer(inner=Users(box(data)).inner))"),
         (list, "root.append(stream(data).next)"),
-        (record("far", options={"alignment": 64}, inner=BOX).ctype, "root.inner.p = data"),
+        (class_of(record("far", options={"alignment": 64}, inner=BOX)), "root.inner.p = data"),
     ],
 )
 def test_a_pointers_target_lives_as_long_as_the_structure(make, statement):
@@ -287,14 +281,14 @@ def test_setting_a_field_again_lets_go_also_in_memory_that_is_not_pythons():
 
 def test_a_copy_keeps_what_the_pointers_of_a_flexible_array_point_to():
     data, reference = watched()
-    value = copy.copy(record("table", count=INT, rows=Array(BOX, 0)).ctype(2, [(), (data,)]))
+    value = copy.copy(class_of(record("table", count=INT, rows=Array(BOX, None)))(2, [(), (data,)]))
     del data
     assert is_alive(reference) and ctypes.string_at(value.rows[1].p, 4) == b"data"
 
 
 def test_text_and_handles_in_fields(mod, tmp_path):
-    text = pointer(CHAR)
-    cls = record("texts", text=text, argv=pointer(text), message=pointer(MESSAGE)).ctype
+    text = Pointer(CHAR)
+    cls = class_of(record("texts", text=text, argv=Pointer(text), message=Pointer(MESSAGE)))
     value = cls("é" * 3, ["a", tmp_path])
     other = cls(value.text)
     assert bytes(other)[:8] == bytes(value)[:8]
@@ -321,11 +315,11 @@ def test_flexible_arrays(mod):
     made.contents.items = [7]
     assert made.contents.items[:5] == [7, 1, 2, 3, 4]
     mod.declare("void free_message(message *)", types=types)(made)
-    assert record("text", size=INT, text=Array(CHAR, 0)).ctype(text="hello").text == b"hello"
+    assert class_of(record("text", size=INT, text=Array(CHAR, None)))(text="hello").text == b"hello"
 
 
 def test_callbacks_in_fields(mod, caplog):
-    job = job_record(mod.library_handle).ctype
+    job = class_of(job_record(mod.library_handle))
     run = mod.declare("int run_job(job *)", types={"job": job})
     value = job(lambda number: 2 * number, 21)
     gc.collect()
@@ -345,7 +339,7 @@ def test_callbacks_in_fields(mod, caplog):
 
 
 def test_a_c_function_in_a_field_is_a_checked_callable(mod):
-    job = job_record(mod.library_handle).ctype
+    job = class_of(job_record(mod.library_handle))
     value = job(argument=4)
     mod.declare("void fill_job(job *)", types={"job": job})(value)
     negate = value.run
@@ -362,17 +356,17 @@ def test_variables(mod):
     def variable(name, type, const=False):
         return Variable(type, mod.address_of(name), mod.library_handle, const)
 
-    counter, label = variable("counter", INT), variable("label", pointer(CHAR, const=True))
+    counter, label = variable("counter", INT), variable("label", Pointer(CHAR, const=True))
     assert (counter.get(), label.get()) == (3, b"first")
     counter.set(4)
-    variable("label", pointer(CHAR, const=True)).set("x" * counter.get())
+    variable("label", Pointer(CHAR, const=True)).set("x" * counter.get())
     gc.collect()
     assert mod.declare("int describe(void)")() == 404
     with pytest.raises(OverflowError):
         counter.set(2**31)
     frozen, primes = variable("frozen", job_record(), True), variable("primes", Array(INT, 3), True)
     assert (frozen.get().result, list(primes.get())) == (6, [2, 3, 5])
-    assert variable("primes", Array(INT, 0), True).get()[:3] == [2, 3, 5]
+    assert variable("primes", Array(INT, None), True).get()[:3] == [2, 3, 5]
     for write in ("frozen.set(())", "frozen.get().result = 1", "primes.get()[0] = 1"):
         with pytest.raises(TypeError, match="const"):
             exec(write, {"frozen": frozen, "primes": primes})

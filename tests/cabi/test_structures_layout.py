@@ -8,21 +8,17 @@ import sys
 import pytest
 
 import pyrtmod
-from pyrtmod.cabi.scope import Scope
-from pyrtmod.cabi.structures import Member, alignment_of, lay_out, offset_of, size_of
-from pyrtmod.cabi.structures.classes import class_for
-from pyrtmod.cabi.types import VOID, Array, Bool, Char, Float, Integer, Record, pointer_to
+from pyrtmod.cabi.ffi.convert import conversion_of
+from pyrtmod.cabi.ffi.ctypes_types import type_of_class
+from pyrtmod.cabi.types.base import VOID
+from pyrtmod.cabi.types.layout import lay_out
+from pyrtmod.cabi.types.pointers import Array, Pointer
+from pyrtmod.cabi.types.records import Member, Record
+from pyrtmod.cabi.types.standard import STANDARD_TYPES
 from support import FIXTURES
 
 generator = runpy.run_path(str(FIXTURES / "structures.py"))
-INTEGERS = {
-    "signed char": ctypes.c_byte, "unsigned char": ctypes.c_ubyte, "short": ctypes.c_short,
-    "unsigned short": ctypes.c_ushort, "int": ctypes.c_int, "unsigned int": ctypes.c_uint,
-    "long": ctypes.c_long, "long long": ctypes.c_longlong, "unsigned long long": ctypes.c_ulonglong,
-}  # fmt: skip
-TYPES = {name: Integer(name, ctype) for name, ctype in INTEGERS.items()}
-TYPES |= {"float": Float("float", ctypes.c_float), "double": Float("double", ctypes.c_double)}
-TYPES |= {"char": Char(), "_Bool": Bool("_Bool"), "void *": pointer_to(VOID)}
+TYPES = STANDARD_TYPES | {"void *": Pointer(VOID)}
 
 
 def records_of(descriptions, probe):
@@ -42,10 +38,9 @@ def records_of(descriptions, probe):
         return Member(member.name, type, member.bits, member.packed, member.alignment, natural)
 
     def record_of(made):
-        record, members = Record(made.name), [member_of(member) for member in made.members]
+        members = [member_of(member) for member in made.members]
         options = made.is_union, made.pack, made.packed, made.alignment, styles.get(made.style)
-        record.ctype = class_for(record, lay_out(members, *options), Scope())
-        return record
+        return Record(made.name, lambda: lay_out(members, *options))
 
     for description in descriptions:
         known[description.tag] = record_of(description)
@@ -66,9 +61,9 @@ def test_sizes_alignments_and_offsets_are_the_compilers(probe, records):
     for made, record in records:
         names = [member.name for member in made.named() if member.bits is None]
         expected = list((ctypes.c_longlong * (2 + len(names))).in_dll(probe, f"facts_{made.tag}"))
-        offsets = [offset_of(record, name)[0] for name in names]
-        assert [size_of(record), alignment_of(record), *offsets] == expected, made
-        cls = record.ctype
+        offsets = [record.member(name).offset for name in names]
+        assert [record.size, record.alignment, *offsets] == expected, made
+        cls = conversion_of(record).cls
         assert [getattr(cls, name).offset for name in names] == offsets
         assert ctypes.sizeof(cls) == expected[0]
         if expected[1] <= 16 or sys.version_info >= (3, 13):
@@ -85,7 +80,7 @@ def test_c_text_gives_the_compilers_layout(lib, probe):
         cls = mod.type(made.name)
         offsets = [getattr(cls, m.name).offset for m in made.named() if m.bits is None]
         expected = list((ctypes.c_longlong * (2 + len(offsets))).in_dll(probe, f"facts_{made.tag}"))
-        assert [ctypes.sizeof(cls), cls.__layout__.alignment, *offsets] == expected, made
+        assert [ctypes.sizeof(cls), type_of_class(cls).alignment, *offsets] == expected, made
 
 
 def test_bit_fields_hold_the_same_bits_as_the_compilers(probe, records):
@@ -97,8 +92,8 @@ def test_bit_fields_hold_the_same_bits_as_the_compilers(probe, records):
         for index, member in enumerate(made.named()):
             if not member.bits:
                 continue
-            noise = rng.randbytes(size_of(record))
-            ours, theirs = (record.ctype.from_buffer_copy(noise) for _ in range(2))
+            noise = rng.randbytes(record.size)
+            ours, theirs = (conversion_of(record).cls.from_buffer_copy(noise) for _ in range(2))
             before = getattr(ours, member.name)
             assert (before - bits(ctypes.byref(theirs), index, False, 0)) % 2**64 == 0, made
             value = not before if member.type == "_Bool" else ~before
@@ -126,11 +121,11 @@ def test_passing_by_value_is_right_or_refused(lib, records):
     for made, record in records:
         prototype = f"T echo_{made.tag}(int, T, double, void *)"
         try:
-            echo = mod.declare(prototype, types={"T": record.ctype})
+            echo = mod.declare(prototype, types={"T": conversion_of(record).cls})
         except ValueError as error:
             assert "by value" in str(error)
             continue
-        assert_echoes(echo, made, record.ctype, rng)
+        assert_echoes(echo, made, conversion_of(record).cls, rng)
         passed += 1
     assert passed > len(records) / 2
 
@@ -148,8 +143,8 @@ def is_plain(made):
 def test_ctypes_itself_passes_plain_structures_by_value(probe, records):
     rng, passed = random.Random(0), 0
     for made, record in records:
-        cls = record.ctype
-        if cls.__not_by_value__ or not is_plain(made):
+        cls = conversion_of(record).cls
+        if conversion_of(record).why_not_passable() or not is_plain(made):
             continue
         echo = probe[f"echo_{made.tag}"]
         echo.argtypes, echo.restype = (ctypes.c_int, cls, ctypes.c_double, ctypes.c_void_p), cls

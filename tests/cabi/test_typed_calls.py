@@ -109,9 +109,9 @@ def test_pointers_keep_their_type(anywhere):
     owned = anywhere.declare("door *door_new(void)", release="door_free")()
     for door in (c.door_new(), out, owned):
         assert c.door_number(door) == 7
-        with pytest.raises(TypeError, match=r"expected .*key \*, not door \*.*ctypes.cast"):
+        with pytest.raises(TypeError, match=r"expected .*key \*, not struct door \*.*mod.cast"):
             c.key_number(door)
-    with pytest.raises(TypeError, match=r"door \*\*, not key \*"):
+    with pytest.raises(TypeError, match=r"door \*\*, not struct key \*"):
         c.door_open(anywhere.type("key *")())
     with pytest.raises(TypeError, match="not bytearray"):
         c.door_number(bytearray(8))

@@ -121,8 +121,8 @@ def test_callbacks_keep_running_after_an_interrupt(check, where, number, error):
         def time_out(number, frame):
             raise TimeoutError
         signal.signal(15, time_out)
-        from pyrtmod.cabi import callbacks
-        callbacks._SKIP_SECONDS = 1000
+        from pyrtmod.cabi.ffi import entry_points
+        entry_points._SKIP_SECONDS = 1000
         calls = []
         def done():
             calls.append(1)

@@ -1,90 +1,21 @@
-"""Finding headers and cutting them into lines, with a record of every path that was tried."""
+"""Finding and reading headers, with a record of every path that was tried.
+
+`include/compiler` has the headers that come with a compiler. The other folders there stand in for a C library
+whose headers are not installed: they give its scalar types and no functions, and leave its structures opaque.
+"""
 
 import os
+import pkgutil
 import re
 from typing import NamedTuple
 
 from pyrtmod.binary.reader import open_regular
-from pyrtmod.cabi.preprocess import BLANKS
-from pyrtmod.cabi.preprocess.built_in import compiler_header, libc_header
 from pyrtmod.dso.paths import absolute
 
 MAX_FILE_BYTES = 16 << 20
 _COMPILER = "<built-in>"
 _STAND_INS = "<stand-in>"
-# Stands for a line break within a logical line. Real carriage returns are gone by then.
-_HIDDEN_BREAK = "\r"
-_SPLICE = re.compile(r"\\[ \t]*\n")
-# Literals and header names are matched only so that nothing in them is taken for a comment.
-_COMMENT_OR_LITERAL = re.compile(
-    r"/\r*\*(?s:.*?\*\r*/|(?P<unended>.*))|/\r*/.*"
-    r"""|"[^"\\\n]*(?:\\\r*.[^"\\\n]*)*"?|'[^'\\\n]*(?:\\\r*.[^'\\\n]*)*'?"""
-    r"|\#[ \t\r]*include[ \t\r]*<[^<>\n]*>"
-)
-_DIRECTIVE = re.compile(rf"(?:#(?!#)|%:)[{BLANKS}]*(\w*)[{BLANKS}]*")
-OPENING = ("if", "ifdef", "ifndef")
-CONTINUING = ("elif", "elifdef", "elifndef", "else")
-
-
-class LocatedError(ValueError):
-    """Its message starts with the file and line."""
-
-
-class SourceLine(NamedTuple):
-    number: int
-    directive: str | None
-    text: str  # after the directive's name, if there is one
-
-
-class Source:
-    """The lines of one text that are not blank, without comments."""
-
-    def __init__(self, text: str, label: str) -> None:
-        self.lines: list[SourceLine] = []
-        # From each #if, #elif and #else to the next of its group, as indexes into `lines`. So a
-        # false branch, and with it a guarded file's second inclusion, is skipped in one step.
-        self.branch_ends: dict[int, int] = {}
-        self._label = label
-        self._open_branches: list[int] = []
-
-        text = _SPLICE.sub(_HIDDEN_BREAK, text.replace("\r\n", "\n").replace("\r", "\n"))
-        number = 1
-        for line in _COMMENT_OR_LITERAL.sub(self._without_comment, text).split("\n"):
-            if content := line.strip(BLANKS):
-                leading_breaks = line.count(_HIDDEN_BREAK, 0, line.index(content[0]))
-                self._add(number + leading_breaks, content.replace(_HIDDEN_BREAK, ""))
-            number += 1 + line.count(_HIDDEN_BREAK)
-        if self._open_branches:
-            unclosed = self.lines[self._open_branches[-1]]
-            raise self._error(unclosed.number, f"#{unclosed.directive} has no #endif")
-
-    def _without_comment(self, match: re.Match[str]) -> str:
-        found = match[0]
-        if not found.startswith("/"):
-            return found
-        if match["unended"] is not None:
-            raise self._error(1 + _breaks_in(match.string[: match.start()]), "a comment has no end")
-        return " " + _HIDDEN_BREAK * _breaks_in(found)
-
-    def _add(self, number: int, content: str) -> None:
-        match = _DIRECTIVE.match(content)
-        if match is None:
-            self.lines.append(SourceLine(number, None, content))
-            return
-        directive = match[1]
-        if directive in CONTINUING or directive == "endif":
-            if not self._open_branches:
-                raise self._error(number, f"#{directive} has no #if")
-            previous = self._open_branches.pop()
-            if self.lines[previous].directive == "else" and directive != "endif":
-                raise self._error(number, f"#{directive} follows #else")
-            self.branch_ends[previous] = len(self.lines)
-        if directive in OPENING or directive in CONTINUING:
-            self._open_branches.append(len(self.lines))
-        self.lines.append(SourceLine(number, directive, content[match.end() :]))
-
-    def _error(self, number: int, cause: str) -> ValueError:
-        return LocatedError(f"{self._label}:{number}: {cause}")
+_INTRINSICS = re.compile(r"[^\W_]+intrin\.h|arm_(neon|acle|fp16|sve)\.h|cpuid\.h|mm3dnow\.h")
 
 
 class Header(NamedTuple):
@@ -121,9 +52,9 @@ class Search:
     def find(self, name: str, places: list[tuple[str, int]]) -> Header | None:
         for folder, next_index in places:
             if folder == _COMPILER:
-                text = compiler_header(name)
+                text = _of_the_compiler(name)
             elif folder == _STAND_INS:
-                text = libc_header(name, self._is_windows)
+                text = _built_in(name, "libc", "windows" if self._is_windows else "posix")
             else:
                 path = absolute(os.path.join(folder, name))
                 if (text := self._read(path)) is not None:
@@ -149,8 +80,21 @@ class Search:
         return self._texts.get(path)
 
 
-def _breaks_in(text: str) -> int:
-    return text.count("\n") + text.count(_HIDDEN_BREAK)
+def _built_in(name: str, *folders: str) -> str | None:
+    for folder in folders if re.fullmatch(r"[a-z0-9_/]+\.h", name) else ():
+        try:
+            return (pkgutil.get_data("pyrtmod.cabi", f"include/{folder}/{name}") or b"").decode()
+        except OSError:
+            continue
+    return None
+
+
+def _of_the_compiler(name: str) -> str | None:
+    if not _INTRINSICS.fullmatch(name):  # plain intrin.h belongs to Windows' C library
+        return _built_in(name, "compiler")
+    if name.endswith("intrin.h"):  # headers test these guards to learn which intrinsics they have
+        return f"#define _{name.removesuffix('.h').upper()}_H_INCLUDED\n#include <intrinsics.h>"
+    return "#include <intrinsics.h>" if name.startswith("arm_") else ""
 
 
 def is_path(name: str) -> bool:

@@ -10,24 +10,17 @@ from dataclasses import dataclass
 from functools import cache, partial
 from typing import TYPE_CHECKING, NamedTuple
 
-from pyrtmod.cabi.parse.constants import is_true
-from pyrtmod.cabi.preprocess import BLANKS, built_in, is_name, spaced_tokens, tokenize
-from pyrtmod.cabi.preprocess.files import (
-    CONTINUING,
-    MAX_FILE_BYTES,
-    OPENING,
-    Header,
-    LocatedError,
-    Search,
-    Source,
-    SourceLine,
-    is_path,
-)
-from pyrtmod.cabi.preprocess.macros import Expander, Macro, parenthesized, plain
+from pyrtmod.cabi.lexer import BLANKS, is_name, spaced_tokens, tokenize
+from pyrtmod.cabi.macros import Expander, Macro, parenthesized, plain, string_literal
+from pyrtmod.cabi.preprocess import features
+from pyrtmod.cabi.preprocess.conditions import is_true
+from pyrtmod.cabi.preprocess.files import MAX_FILE_BYTES, Header, Search, is_path
+from pyrtmod.cabi.preprocess.lines import CONTINUING, OPENING, LocatedError, SourceLine, SourceLines
+from pyrtmod.cabi.preprocess.pragmas import LayoutPragmas
 from pyrtmod.errors import NotFoundError
 
 if TYPE_CHECKING:
-    from pyrtmod.cabi.preprocess.macros import Unread
+    from pyrtmod.cabi.macros import Unread
 
 # Far above what real headers need. They count over one header with all that it includes.
 MAX_INCLUDE_DEPTH = 200
@@ -39,10 +32,11 @@ _HEADER_NAME = re.compile(r'<[^>]+>|"[^"]+"')
 _BLANKS_TO_SPACES = str.maketrans(dict.fromkeys(BLANKS, " "))
 _PRAGMA_OPERATORS = frozenset(["_Pragma", "__pragma"])
 _IGNORED = frozenset(["endif", "warning", "ident", "sccs", "assert", "unassert"])
-_ALIGNMENTS = {spelling: size for size in (0, 1, 2, 4, 8, 16) for spelling in (str(size), hex(size))}
 
 
 class Line(NamedTuple):
+    """C text; or `redefine_extname old new`, for that pragma."""
+
     tokens: list[str]
     file: str
     line: int
@@ -52,7 +46,7 @@ class Line(NamedTuple):
 @dataclass
 class _OpenFile:
     header: Header
-    source: Source
+    source: SourceLines
     label: str  # its path, unless #line has changed it
     position: int = 0  # the index of the next line
     number: int = 0  # of the line being read
@@ -71,16 +65,16 @@ class Preprocessor:
         self.once = once
         self._search = Search(folders, is_windows="_WIN32" in macros)
         self.files, self.absent = self._search.files, self._search.absent
-        self._source = cache(Source)
-        self._pack = 0
-        self._pushed_packs: list[tuple[str | None, int]] = []
+        self._source = cache(SourceLines)
+        self._layout = LayoutPragmas(is_apple="__APPLE__" in macros)
+        self._renamings: list[Line] = []  # not yet handed out
         self._pushed_macros: dict[str, list[Macro | None]] = {}
         counter = itertools.count()
-        has_attribute = partial(built_in.has_attribute, macros)
+        has_attribute = partial(features.has_attribute, macros)
         self._operators: dict[str, Callable[[Unread], str]] = {
-            "__FILE__": lambda _: _literal(self._file.label),
-            "__FILE_NAME__": lambda _: _literal(os.path.basename(self._file.label)),
-            "__BASE_FILE__": lambda _: _literal(self._open[0].label),
+            "__FILE__": lambda _: string_literal(self._file.label),
+            "__FILE_NAME__": lambda _: string_literal(os.path.basename(self._file.label)),
+            "__BASE_FILE__": lambda _: string_literal(self._open[0].label),
             "__LINE__": lambda _: str(self._file.number),
             "__INCLUDE_LEVEL__": lambda _: str(len(self._open) - 1),
             "__COUNTER__": lambda _: str(next(counter)),
@@ -88,8 +82,8 @@ class Preprocessor:
             "__has_include_next": partial(self._has_include, True),
             "__has_attribute": partial(self._has_feature, has_attribute),
             "__has_cpp_attribute": partial(self._has_feature, has_attribute),
-            "__has_c_attribute": partial(self._has_feature, built_in.has_c_attribute),
-            "__has_builtin": partial(self._has_feature, built_in.has_builtin),
+            "__has_c_attribute": partial(self._has_feature, features.has_c_attribute),
+            "__has_builtin": partial(self._has_feature, features.has_builtin),
         }
         self._condition_operators = {**self._operators, "defined": self._defined}
 
@@ -129,6 +123,8 @@ class Preprocessor:
                     self._open.pop()
                 else:
                     yield from self._expanded_lines(tokens)
+                while self._renamings:
+                    yield self._renamings.pop(0)
         except ValueError as error:
             if self._open:
                 error = _located(error, self._file.label, self._file.number)
@@ -172,10 +168,10 @@ class Preprocessor:
             for position, token in enumerate(tokens):
                 if token in _PRAGMA_OPERATORS and position >= start:
                     if position > start:
-                        yield Line(tokens[start:position], label, number, self._pack)
+                        yield Line(self._layout.applied(tokens[start:position]), label, number, self._layout.pack)
                     start = self._pragma_operator(tokens, position)
         if start < len(tokens):
-            yield Line(tokens[start:], label, number, self._pack)
+            yield Line(self._layout.applied(tokens[start:]), label, number, self._layout.pack)
 
     def _obey(self, directive: str, text: str) -> None:
         if directive == "define":
@@ -319,7 +315,7 @@ class Preprocessor:
                 if "__APPLE__" in self.macros or "_MSC_VER" in self.macros:
                     # Their compilers replace macros here. gcc takes any name for a label.
                     operands = self._expander.expand(operands)
-                self._set_pack([word for word in plain(operands) if word != ","])
+                self._layout.set_pack([word for word in plain(operands) if word != ","])
             case ["push_macro", "(", literal, ")", *_]:
                 name = _unquoted(literal)
                 pushed.setdefault(name, []).append(self.macros.get(name))
@@ -330,24 +326,12 @@ class Preprocessor:
                     self.macros[name] = macro
             case ["GCC", "error", message, *_]:
                 raise ValueError(f"#pragma GCC error {message}")
-
-    def _set_pack(self, operands: list[str]) -> None:
-        """As in gcc, a malformed pragma changes nothing."""
-        action, *others = operands = operands or ["0"]
-        label, pushed = next(filter(is_name, others), None), self._pushed_packs
-        sizes = [_ALIGNMENTS.get(word.lower().rstrip("ul")) for word in operands if not is_name(word)]
-        match sizes:
-            case [] if action == "pop" and pushed:
-                if label and label in dict(pushed):
-                    while pushed[-1][0] != label:
-                        pushed.pop()
-                _, self._pack = pushed.pop()
-            case [] if action == "push":
-                pushed.append((label, self._pack))
-            case [int(size)] if action == "push" or not is_name(action):
-                if action == "push":
-                    pushed.append((label, self._pack))
-                self._pack = size
+            case ["redefine_extname", *names]:
+                names = plain(self._expander.expand(names))
+                if len(names) == 2 and all(map(is_name, names)):
+                    self._renamings.append(Line([tokens[0], *names], self._file.label, self._file.number, 0))
+            case _:
+                self._layout.obey(tokens)
 
 
 def _located(error: ValueError, label: str, number: int) -> LocatedError:
@@ -359,10 +343,6 @@ def _macro_name(directive: str, text: str) -> str:
     if match is None:
         raise ValueError(f"#{directive} needs the name of a macro")
     return match[0]
-
-
-def _literal(text: str) -> str:
-    return '"' + re.sub(r'(["\\])', r"\\\1", text) + '"'
 
 
 def _unquoted(literal: str) -> str:

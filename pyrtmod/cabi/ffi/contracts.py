@@ -1,0 +1,137 @@
+"""What is known of a function beyond its prototype: from the shape of its parameters, and of C's own by name.
+
+A compiler knows C's own functions too, which is why their headers often do not say it.
+"""
+
+from __future__ import annotations
+
+from pyrtmod.cabi.types.base import VOID, CType
+from pyrtmod.cabi.types.functions import Parameter, Signature
+from pyrtmod.cabi.types.pointers import Pointer
+from pyrtmod.cabi.types.scalars import Bool, Char, Character, Enum, Integer
+
+_PRINTF = set("printf fprintf sprintf snprintf dprintf asprintf wprintf fwprintf swprintf syslog".split())
+_SCANF = set("scanf fscanf sscanf wscanf fwscanf swscanf".split())
+_SENTINELS = {"execl": 0, "execlp": 0, "execle": 1}
+_ALLOCATORS = {
+    "malloc": (0,), "calloc": (0, 1), "realloc": (1,), "reallocarray": (1, 2), "aligned_alloc": (1,),
+    "memalign": (1,), "valloc": (0,),
+}  # fmt: skip
+# Each buffer of these has the length that comes last.
+_ON_MEMORY = set("memcpy memmove mempcpy memset memcmp memchr memrchr bcopy bzero bcmp explicit_bzero".split())
+_ON_MEMORY |= set("wmemcpy wmemmove wmempcpy wmemset wmemcmp wmemchr".split())
+_ON_STRINGS = set(
+    "strlen strcpy stpcpy strncpy strcat strncat strcmp strncmp strcasecmp strchr strrchr strstr strdup strspn "
+    "strcspn strpbrk wcslen atoi atol atof puts".split()
+)
+_LENGTH_WORDS = ("n", "nb", "count", "cnt", "len", "length", "size", "sz", "bytes", "nbytes", "nbyte", "nmemb")
+_SIZE_TYPES = ("size_t", "ssize_t")
+# Their count is a new size, a limit, or that of other memory.
+_NOT_COUNTED_IN = ("realloc", "mmap", "mremap", "strn", "stpn", "alloc", "resize")
+
+
+def is_count(type: CType) -> bool:
+    """Whether it is an integer that could say how many of something there are."""
+    return isinstance(type, Integer) and not isinstance(type, (Bool, Character, Enum)) and not type.is_byte
+
+
+def _is_text(type: CType) -> bool:
+    return isinstance(type, Pointer) and type.is_text
+
+
+def text_result_is_pointer(signature: Signature) -> bool:
+    """A function that also gives back an integer may be returning binary data with its length."""
+    types = (parameter.type for parameter in signature.parameters)
+    return any(isinstance(type, Pointer) and not type.const and is_count(type.target) for type in types)
+
+
+def text_argument_is_pointer(signature: Signature, position: int) -> bool:
+    """Whether a callback's `char *` may be binary data, or there to be filled."""
+    parameters = signature.parameters
+    pointer = parameters[position].type
+    if not isinstance(pointer, Pointer) or not pointer.const:
+        return True
+    if any(is_count(following.type) for following in parameters[position + 1 : position + 2]):
+        return True
+    follows_size = position > 0 and parameters[position - 1].type.name in _SIZE_TYPES
+    return follows_size and not (position > 1 and _is_text(parameters[position - 2].type))
+
+
+def with_known_attributes(name: str, signature: Signature) -> Signature:
+    """`signature` with those that a compiler would add for one of C's own functions."""
+    parameters, changes = signature.parameters, dict[str, object]()
+    pointers = {position for position, parameter in enumerate(parameters) if isinstance(parameter.type, Pointer)}
+    if signature.variadic and parameters and _is_text(parameters[-1].type):
+        if name in _PRINTF or name in _SCANF:
+            changes["format"] = "printf" if name in _PRINTF else "scanf", len(parameters) - 1
+        elif name in _SENTINELS:
+            changes["sentinel"] = _SENTINELS[name]
+    factors = _ALLOCATORS.get(name, ())
+    if factors and factors[-1] == len(parameters) - 1 and all(is_count(parameters[i].type) for i in factors):
+        changes["alloc_size"] = factors
+    if name in _ON_STRINGS:
+        changes["nonnull"] = {*signature.nonnull, *pointers}
+    if name in _ON_MEMORY and parameters and is_count(parameters[-1].type):
+        changes["parameters"] = [
+            Parameter(own.type, own.name, counted_by=[len(parameters) - 1]) if i in pointers and not own.length else own
+            for i, own in enumerate(parameters)
+        ]
+    return signature.but(**changes) if changes else signature
+
+
+def evident_length(name: str, signature: Signature, position: int) -> tuple[int, ...]:
+    """The positions of the factors of a buffer's size, if its length plainly follows it.
+
+    Taking any integer after a pointer for its length is wrong for one function in ten.
+    """
+    parameters = signature.parameters
+    pointer, after = parameters[position], parameters[position + 1 :]
+    if not (after and _is_buffer(pointer.type) and _is_length_of(pointer.name, after[0])):
+        return ()
+    assert isinstance(pointer.type, Pointer)
+    is_string = pointer.type.const and isinstance(pointer.type.target, Char)  # whose count is often only a limit
+    before = parameters[position - 1].type if position else None
+    is_for_callback = isinstance(before, Pointer) and before.target.is_function
+    if is_string or is_for_callback or any(word in name.lower() for word in _NOT_COUNTED_IN):
+        return ()
+    if len(after) > 1 and _is_buffer(after[1].type) and not (len(after) > 2 and _is_length_of(after[1].name, after[2])):
+        return ()  # the count may be that buffer's
+    # As in fread and qsort: how many there are, and the size of each.
+    pair = {_bare(parameter.name) for parameter in after[:2] if is_count(parameter.type)}
+    has_two_factors = len(pair) == 2 and "size" in pair and not pair.isdisjoint(("n", "nmemb", "nitems", "count"))
+    return (position + 1, position + 2) if has_two_factors else (position + 1,)
+
+
+def may_limit_text(signature: Signature, position: int) -> list[int]:
+    """The positions of the integers that may say how much of a `const char *` is read."""
+    return [
+        index
+        for index, parameter in enumerate(signature.parameters)
+        if _is_named_like_a_length(parameter) or (index > position and parameter.type.name in _SIZE_TYPES)
+    ]
+
+
+def _is_named_like_a_length(parameter: Parameter) -> bool:
+    name = _bare(parameter.name).rstrip("0123456789")
+    return is_count(parameter.type) and (name in _LENGTH_WORDS or name.endswith(("len", "length", "size", "bytes")))
+
+
+def is_start_of_range(signature: Signature, position: int) -> bool:
+    """Whether the next parameter points to the end of this one's text."""
+    after = signature.parameters[position + 1 : position + 2]
+    return any(_is_text(end.type) and _bare(end.name).endswith(("end", "last", "limit", "stop")) for end in after)
+
+
+def _bare(name: str) -> str:
+    return name.lower().replace("_", "")
+
+
+def _is_buffer(type: CType) -> bool:
+    return isinstance(type, Pointer) and (type.target is VOID or type.target.is_byte)
+
+
+def _is_length_of(buffer_name: str, parameter: Parameter) -> bool:
+    name = _bare(parameter.name)
+    return is_count(parameter.type) and (
+        name in _LENGTH_WORDS or name.removeprefix(_bare(buffer_name)) in _LENGTH_WORDS
+    )

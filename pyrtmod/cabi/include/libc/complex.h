@@ -1,0 +1,4 @@
+#ifndef __STAND_IN_COMPLEX_H
+#define __STAND_IN_COMPLEX_H
+#define complex _Complex
+#endif

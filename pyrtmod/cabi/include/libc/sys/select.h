@@ -1,0 +1,6 @@
+#ifndef __STAND_IN_SYS_SELECT_H
+#define __STAND_IN_SYS_SELECT_H
+#include <sys/types.h>
+struct timeval;
+typedef struct __opaque_fd_set fd_set;
+#endif

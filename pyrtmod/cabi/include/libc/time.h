@@ -1,0 +1,6 @@
+#ifndef __STAND_IN_TIME_H
+#define __STAND_IN_TIME_H
+#include <sys/types.h>
+struct tm;
+struct timespec;
+#endif

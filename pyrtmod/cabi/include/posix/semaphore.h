@@ -1,0 +1,5 @@
+#ifndef __STAND_IN_SEMAPHORE_H
+#define __STAND_IN_SEMAPHORE_H
+#include <sys/types.h>
+typedef struct __opaque_sem_t sem_t;
+#endif

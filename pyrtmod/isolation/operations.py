@@ -1,0 +1,122 @@
+"""Inside the worker: what the parent's stand-in for a pointer, a structure or an array can ask of the real one."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from pyrtmod.cabi.ffi.ctypes_types import CTYPES_DATA, POINTERS, type_of_class
+from pyrtmod.cabi.types.base import CType
+from pyrtmod.cabi.types.pointers import Array, Pointer
+from pyrtmod.cabi.types.records import Record
+from pyrtmod.resources.handle import Handle
+
+
+class Address(int):
+    """A `void *`, which Python holds as an int, but which the parent must get as a pointer."""
+
+
+def as_read(value: Any, type: CType | None) -> Any:
+    """`value`, or each in its list, marked as an Address if it was read from a pointer's place."""
+    if isinstance(value, list):
+        return [as_read(item, type) for item in value]
+    return Address(value) if isinstance(type, Pointer) and isinstance(value, int) else value
+
+
+def require_storable(value: Any, type: CType | None) -> None:
+    """A pointer to the worker's copy of an object would not follow the parent's original."""
+    is_copy = isinstance(value, CTYPES_DATA) and getattr(value, "__is_copy__", False)
+    if isinstance(type, Pointer) and is_copy and not isinstance(value, POINTERS):
+        raise TypeError(f"an isolated module cannot keep a pointer to this process's {value.__class__.__name__}")
+
+
+def _element_type(data: Any) -> CType | None:
+    """What a pointer points to, or an array holds. A structure gives its own type."""
+    data = data.value if isinstance(data, Handle) else data
+    own = type_of_class(type(data)) if isinstance(data, CTYPES_DATA) else None
+    return own.target if isinstance(own, Pointer) else own.element if isinstance(own, Array) else own
+
+
+def _field_type(data: Any, name: str) -> CType | None:
+    if isinstance(record := _element_type(data), Record):
+        with contextlib.suppress(ValueError):
+            return record.member(name).member.type
+        if alias := record.layout and record.scope and record.scope.member_alias(record, name):
+            return alias.member.type
+    return None
+
+
+def _get_field(data: Any, name: str) -> Any:
+    if (type := _field_type(data, name)) is None and hasattr(data.__class__, name) and name != "contents":
+        raise AttributeError(f"a pointer of an isolated module has no field {name!r}")
+    return as_read(getattr(data, name), type)
+
+
+def _set_field(data: Any, name: str, value: Any) -> None:
+    if name == "contents":
+        raise AttributeError("a pointer of an isolated module cannot be pointed elsewhere")
+    require_storable(value, _field_type(data, name))
+    setattr(data, name, value)
+
+
+def _typed(data: Any) -> Any:
+    if isinstance(data, int):
+        raise TypeError("the pointer has no type; mod.cast() gives it one")
+    return data
+
+
+def _index(index: Any) -> Any:
+    return slice(*index) if isinstance(index, tuple) else index
+
+
+def _get_element(data: Any, index: Any) -> Any:
+    return as_read(_typed(data)[_index(index)], _element_type(data))
+
+
+def _set_element(data: Any, index: Any, value: Any) -> None:
+    require_storable(value, _element_type(data))
+    _typed(data)[_index(index)] = value
+
+
+def _elements(data: Any) -> list[Any]:
+    if not isinstance(data, ctypes.Array):
+        raise TypeError("only an array has an end; p[:n] gives n elements of a pointer")
+    elements: list[Any] = as_read(list(data), _element_type(data))
+    return elements
+
+
+def _pointer_of(data: Any) -> Any:
+    pointer = data.value if isinstance(data, Handle) else data
+    return Address(pointer) if isinstance(pointer, int) else pointer
+
+
+def _value(data: Any) -> Any:
+    has_field = not isinstance(data, Handle) and _field_type(data, "value")
+    return _get_field(data, "value") if has_field else _pointer_of(data)
+
+
+def _detach(data: Any) -> Any:
+    pointer = _pointer_of(data)
+    if isinstance(data, Handle):
+        data.detach()
+    return pointer
+
+
+OPERATIONS: dict[str, Callable[..., Any]] = {
+    "getattr": _get_field,
+    "setattr": _set_field,
+    "getitem": _get_element,
+    "setitem": _set_element,
+    "list": _elements,
+    "len": len,
+    "add": lambda data, count: _typed(data) + count,
+    "subtract": lambda data, other: _typed(_pointer_of(data)) - (other if type(other) is int else _pointer_of(other)),
+    "equals": lambda data, text: operator.eq(_pointer_of(data), text),
+    "bytes": lambda data: bytes(_typed(_pointer_of(data))),
+    "decode": lambda data, *how: _typed(_pointer_of(data)).decode(*how),
+    "value": _value,
+    "detach": _detach,
+}

@@ -1,0 +1,195 @@
+"""Requests that take and give values, and the parent's stand-ins for C values that stay in the worker."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from pyrtmod.arrays.staging import Policy
+from pyrtmod.isolation.marshal import Marshaller
+from pyrtmod.isolation.messages import RemoteData, RemoteObject, RemoteText, map_leaves
+from pyrtmod.isolation.worker import KeptObject, Worker
+from pyrtmod.resources.handle import Handle, InUse
+
+PLAIN_NUMBERS = frozenset((int, float, bool, type(None)))
+
+
+def request_with_values(
+    worker: Worker, activity: str, method: str, marshal: Callable[[Marshaller], Any], policy: Policy | None = None
+) -> Any:
+    """Have the worker run `method` on the arguments that `marshal` makes, and give its result."""
+    with worker.lock.held():
+        try:
+            with InUse() as in_use:
+                marshaller = Marshaller(worker, in_use, policy or Policy())
+                arguments = marshal(marshaller)
+                reply = worker.request(activity, "run", method, arguments, worker.shared.size)
+                result = received(worker, reply)
+                marshaller.finish()
+        finally:
+            worker.trim()
+    return result
+
+
+def received(worker: Worker, reply: tuple[Any, int | None]) -> Any:
+    """The result in the reply to a "run". If C ran, its errno becomes this thread's."""
+    result, errno = reply
+    if errno is not None:
+        ctypes.set_errno(errno)
+    return result if type(result) in PLAIN_NUMBERS else map_leaves(lambda leaf: _stand_in(worker, leaf), result)
+
+
+def _stand_in(worker: Worker, leaf: Any) -> Any:
+    if isinstance(leaf, RemoteData):
+        return RemotePointer(worker, leaf)
+    if isinstance(leaf, RemoteText):
+        text = (_RemoteBytes if isinstance(leaf.content, bytes) else _RemoteStr)(leaf.content)
+        text.kept = worker.keep(leaf.key)
+        return text
+    return Handle(leaf.key, worker) if isinstance(leaf, RemoteObject) else leaf
+
+
+class _RemoteText:
+    """Passed back to its worker, it stands for its address there, as for `free`. Anywhere else it is text."""
+
+    kept: KeptObject
+
+    def __remote__(self, worker: Worker) -> int | None:
+        return self.kept.key if self.kept.token is worker.token else None
+
+
+class _RemoteBytes(bytes, _RemoteText):
+    def __reduce__(self) -> tuple[Any, ...]:
+        return bytes, (bytes(self),)
+
+
+class _RemoteStr(str, _RemoteText):
+    def __reduce__(self) -> tuple[Any, ...]:
+        return str, (str(self),)
+
+
+class RemotePointer(Handle):
+    """A C pointer in a worker, or a structure or an array that lies there. It is dead once its worker is.
+
+    It has the fields, elements, text and arithmetic that it would have in process, and each use is a request.
+    """
+
+    __slots__ = ("__data__",)  # a dunder, which no field can be called
+    __data__: RemoteData
+
+    def __init__(self, worker: Worker, data: RemoteData) -> None:
+        super().__init__(data.key, worker)
+        self.__data__ = data
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") or name in ("_as_parameter_", "dtype"):  # asked of every argument
+            raise AttributeError(f"{name!r} means nothing to a pointer of an isolated module")
+        return _apply(self, "getattr", name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name.startswith("__"):
+            super().__setattr__(name, value)
+        else:
+            _apply(self, "setattr", name, value)
+
+    def __getitem__(self, index: Any) -> Any:
+        return _apply(self, "getitem", _plain_index(index))
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        _apply(self, "setitem", _plain_index(index), value)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(_apply(self, "list"))
+
+    def __len__(self) -> int:
+        return int(_apply(self, "len"))
+
+    def __bool__(self) -> bool:
+        return bool(self.__data__.address)
+
+    def __int__(self) -> int:
+        return self.__data__.address
+
+    def __hash__(self) -> int:
+        return hash(self.__data__.address)
+
+    def __eq__(self, other: object) -> Any:
+        own = self.__data__
+        if isinstance(other, (bytes, bytearray, str)):
+            return _apply(self, "equals", other if isinstance(other, str) else bytes(other))
+        if not own.is_pointer:
+            return self is other
+        if isinstance(other, RemotePointer):
+            return other.__data__.is_pointer and _place_of(self) == _place_of(other)
+        return own.address == (other or 0) if other is None or type(other) is int else NotImplemented
+
+    def __lt__(self, other: RemotePointer) -> bool:
+        return int(self) < int(other)
+
+    def __le__(self, other: RemotePointer) -> bool:
+        return int(self) <= int(other)
+
+    def __add__(self, count: int) -> Any:
+        return _apply(self, "add", count)
+
+    __radd__ = __add__
+
+    def __sub__(self, other: Any) -> Any:
+        return _apply(self, "subtract", other)
+
+    def __bytes__(self) -> bytes:
+        return bytes(_apply(self, "bytes"))
+
+    def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
+        """The text up to the first NUL."""
+        return str(_apply(self, "decode", encoding, errors))
+
+    def __call__(self, *values: Any) -> Any:
+        label = self.__data__.spelling
+
+        def marshal(marshaller: Marshaller) -> Any:
+            arguments = [marshaller.for_untyped(value, f"{label} argument {i}") for i, value in enumerate(values, 1)]
+            return marshaller.for_storing(self, label), arguments
+
+        return request_with_values(_worker_of(self), f"a call through {label}", "call_untyped", marshal)
+
+    @property
+    def value(self) -> Any:
+        """The field of that name if it has one and owns nothing. Otherwise a pointer that owns nothing."""
+        return _apply(self, "value")
+
+    def detach(self) -> Any:
+        """Give up ownership and return the pointer, which is now the caller's to free."""
+        pointer = _apply(self, "detach")
+        self.close()
+        return pointer
+
+    def __repr__(self) -> str:
+        data = self.__data__
+        return "<Handle (released)>" if self.closed else f"<{data.spelling} {data.address:#x} in a worker>"
+
+
+def _worker_of(pointer: RemotePointer) -> Worker:
+    """Raises ClosedError if the pointer is closed or its worker is gone."""
+    with InUse() as in_use:
+        worker = in_use.add(pointer)
+    assert isinstance(worker, Worker)
+    return worker
+
+
+def _place_of(pointer: RemotePointer) -> tuple[int, int]:
+    return id(pointer.__resource__.owner), pointer.__data__.address
+
+
+def _plain_index(index: Any) -> Any:
+    return (index.start, index.stop, index.step) if isinstance(index, slice) else index
+
+
+def _apply(pointer: RemotePointer, operation: str, *operands: Any) -> Any:
+    label = pointer.__data__.spelling
+
+    def marshal(marshaller: Marshaller) -> Any:
+        return operation, *marshaller.for_storing((pointer, *operands), label)
+
+    return request_with_values(_worker_of(pointer), f"a use of {label}", "apply", marshal)
