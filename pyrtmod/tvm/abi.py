@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
-import functools
-import os
 import struct
 import sys
 
@@ -13,10 +10,9 @@ from pyrtmod.arrays.staging import Policy
 from pyrtmod.binary.reader import decode_name
 from pyrtmod.dso.library import LibraryHandle
 from pyrtmod.dso.link_plan import LinkPlan
-from pyrtmod.dso.nodes import ALREADY_LOADED
 from pyrtmod.dso.open import open_library
 from pyrtmod.dso.systems import system
-from pyrtmod.errors import LoadError, Problem
+from pyrtmod.errors import Problem
 from pyrtmod.tvm import backend_api
 from pyrtmod.tvm.conventions import CONVENTIONS
 from pyrtmod.tvm.module import KernelModule
@@ -44,14 +40,12 @@ _CHECK_SIGNALS = "TVMFFIEnvCheckSignals"
 _SET_ERROR = "TVMFFIErrorSetRaisedFromCStr"
 _ALWAYS_THERE = {"__tvm_set_device", "runtime.TVMTensorCreateView"}  # though not in the registry
 _EXPECTS_UINT1 = b', 0, 6, "uint8") == T.uint8(1) and '  # a kernel's check of a dtype's bits
-_SANITIZER_MARKS = ("__asan_init", "__tsan_init", "__msan_init", "__hwasan_init")
 _GENERATED_MARKS = (_CONTEXT, "__truncsfhf2", *BLOB_SYMBOLS.values())
 
 
 class TvmAbi:
     def __init__(self, name: str, file: LibraryFile, options: Mapping[str, Any]) -> None:
         self.name = name
-        self.needs_current_build = BLOB_SYMBOLS[name] in file.exports
         imports = [symbol.name for symbol in file.tables.imports()]
         of_runtime = [symbol for symbol in imports if symbol.startswith(_RUNTIME_PREFIXES)]
         links_runtime = any(needed in RUNTIME_NAMES for needed in file.tables.needed)
@@ -80,8 +74,7 @@ class TvmAbi:
             return LinkPlan(tree, problems=[Problem("unsupported", cause)])
         supplied = self._from_python + self._from_runtime if system.supplies_symbols else []
         # Without deepbind, a real TVM in the process would get this library's calls for help.
-        is_served_here = bool(supplied) and (self._looks_up or not self._uses_runtime)
-        deepbind = is_served_here and _may_deepbind()
+        deepbind = bool(supplied) and (self._looks_up or not self._uses_runtime)
         if not self._uses_runtime:
             return LinkPlan(tree, services=supplied, deepbind=deepbind)
         from pyrtmod.tvm.ffi.bridge import foreseen_clashes
@@ -99,8 +92,6 @@ class TvmAbi:
 
     def link(self, plan: LinkPlan, request: Request) -> LibraryReference:
         own = {name: backend_api.address_of(name) for name in plan.services if name in self._from_python}
-        if plan.deepbind:
-            own = _replacements_of_libc(plan.tree) | own
         if self._uses_runtime:
             from pyrtmod.tvm.ffi.bridge import connect
             from pyrtmod.tvm.ffi.hooks import InterruptibleScope
@@ -114,10 +105,8 @@ class TvmAbi:
                 bridge.fill_context(slot)
             if self._checks_signals or _CHECK_SIGNALS in _new_imports(plan.tree):
                 ObjectHost.scope_type = InterruptibleScope  # which costs every call a little
-        elif plan.deepbind:
-            reference = open_library(request.replace(services=own))
         else:
-            reference = _open_eagerly(request.replace(services=own))
+            reference = open_library(request.replace(services=own))
         backend_api.fill_slots(reference, self._slots)
         return reference
 
@@ -165,16 +154,6 @@ class TvmAbi:
         return obstacles
 
 
-def _open_eagerly(request: Request) -> LibraryReference:
-    """Bind the services now if that can be done, before a real TVM is imported."""
-    if request.services:
-        try:
-            return open_library(request.replace(lazy=False))
-        except LoadError:  # perhaps only for a function that is never called
-            pass
-    return open_library(request)
-
-
 def _called_by_kernels(file: LibraryFile) -> set[str]:
     """LLVM names a local symbol after each. Those follow the segments, unless they are stripped."""
     file.stream.seek(max((part.offset + part.size for part in file.tables.segments), default=0))
@@ -183,29 +162,6 @@ def _called_by_kernels(file: LibraryFile) -> set[str]:
 
 
 def _new_imports(tree: list[Node]) -> set[str]:
-    """The symbols that the files which are not loaded yet import."""
-    newcomers = (node for node in tree if node.found_by != ALREADY_LOADED)
+    """The symbols that the library imports, and those of its dependencies that are not loaded yet."""
+    newcomers = (node for node in tree if node.parent is None or node.is_new())
     return {symbol.name for node in newcomers for symbol in node.tables.imports()}
-
-
-def _may_deepbind() -> bool:
-    """A sanitizer ends the process when it sees RTLD_DEEPBIND."""
-    marks = (system.symbol(system.global_scope, name) for name in _SANITIZER_MARKS)
-    return hasattr(os, "RTLD_DEEPBIND") and not any(marks)
-
-
-@functools.cache
-def _libc() -> ctypes.CDLL:
-    """Made once, since each CDLL has a class of its own, which only the collector frees."""
-    return ctypes.CDLL("libc.so.6")
-
-
-def _replacements_of_libc(tree: list[Node]) -> dict[str, int]:
-    """What the process uses in libc's place, such as a preloaded malloc. Deepbind would skip it."""
-    replacements = {}
-    for name in _new_imports(tree):
-        original = system.symbol(_libc()._handle, name)
-        current = original and system.symbol(system.global_scope, name)
-        if current and current != original:
-            replacements[name] = current
-    return replacements

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from pyrtmod.arrays.allocator import Block
 from pyrtmod.arrays.driver import HOST
 from pyrtmod.arrays.tensor import Tensor, as_tensor, copy_of, transfer, view
-from pyrtmod.dso.formats import choose_loader
+from pyrtmod.dso.formats import load_file
 from pyrtmod.dso.library import library_handle_of
 from pyrtmod.dso.paths import normalize
 from pyrtmod.errors import ARGUMENT_ERRORS, NotFoundError, in_context
@@ -51,11 +51,7 @@ def load_graph_model(library: Name | Module, graph_json: Name, params: Name | No
     """
     weights = {} if params is None else _read(params, read_params)
     graph = _read(graph_json, lambda stream: read_graph(stream, weights))
-    if isinstance(library, Module):
-        code = library
-    else:
-        loader, fmt = choose_loader(name := normalize(library), "")
-        code = loader(name, fmt, abi="packed")
+    code = library if isinstance(library, Module) else load_file(normalize(library), "", abi="packed")
     model = _module_of(LoadContext(library_handle_of(code.library) if code.library else None), graph, "default")
     model.import_module(code)
     return model["default"]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from time import perf_counter
 
+from pyrtmod.arrays.driver import HOST
 from pyrtmod.errors import printable
 from pyrtmod.process.threads import ThreadLocal
 
@@ -67,45 +68,54 @@ def _duration(seconds: float) -> str:
     return f"{seconds * 1e3:.2f} ms" if seconds < 1 else f"{seconds:.2f} s"
 
 
-class _Recording(ThreadLocal):  # type: ignore[misc]
-    rows: dict[str, Row] | None = None  # None unless a run on this thread is being timed
-    accounted = 0.0  # seconds that a row has, or that do not count; a row around them leaves them out
-    untimed = 0.0
+class _Recording:
+    def __init__(self) -> None:
+        self.rows: dict[str, Row] = {}
+        self.untimed = 0.0  # seconds that do not count, such as those of the timing itself
+        self.accounted = 0.0  # those, and the ones that rows have; a row around them leaves them out
 
 
-_recording = _Recording()
+class _Current(ThreadLocal):  # type: ignore[misc]
+    recording: _Recording | None = None
+
+
+_current = _Current()
 
 
 def record(run: Callable[[], object]) -> Profile:
-    """Call `run`, and give a row for each `timed` function that it calls."""
-    outer, untimed_before = _recording.rows, _recording.untimed
-    rows: dict[str, Row] = {}
+    """Call `run`, and give a row for each `timed` function that it calls on this thread."""
+    outer, recording = _current.recording, _Recording()
     try:
-        _recording.rows = rows
+        _current.recording = recording
         started = perf_counter()
         run()
         seconds = perf_counter() - started
     finally:
-        _recording.rows = outer
-    return Profile(list(rows.values()), seconds - (_recording.untimed - untimed_before))
+        _current.recording = outer
+    return Profile(list(recording.rows.values()), seconds - recording.untimed)
 
 
 def timed(name: str | None, function: Callable[..., Any], driver: Driver) -> Callable[..., Any]:
     """`function`, which counts for the row `name` until `driver` has done its work. None is outside all rows."""
+    is_queued = driver is not HOST
 
     def call(*arguments: Any) -> Any:
-        rows = _recording.rows
-        if rows is None:
+        entered = perf_counter()
+        recording = _current.recording
+        if recording is None:
             return function(*arguments)
-        before, started = _recording.accounted, perf_counter()
+        before, started = recording.accounted, perf_counter()
         result = function(*arguments)
-        driver.synchronize()
+        if is_queued:
+            driver.synchronize()
         seconds = perf_counter() - started
         if name is not None:
-            row = rows.get(name) or rows.setdefault(name, Row(name))
+            row = recording.rows.get(name) or recording.rows.setdefault(name, Row(name))
             row.calls += 1
-            row.seconds += seconds - (_recording.accounted - before)
-        _recording.accounted = before + seconds
+            row.seconds += seconds - (recording.accounted - before)
+        whole = perf_counter() - entered
+        recording.untimed += whole - seconds
+        recording.accounted = before + whole
         return result
 
     return call
@@ -113,15 +123,15 @@ def timed(name: str | None, function: Callable[..., Any], driver: Driver) -> Cal
 
 def untimed(function: Callable[..., Any], *arguments: Any) -> Any:
     """Call `function` with the clock stopped, since later runs will not need it."""
-    rows = _recording.rows
-    if rows is None:
+    recording = _current.recording
+    if recording is None:
         return function(*arguments)
     started = perf_counter()
     try:
-        _recording.rows = None
+        _current.recording = None
         return function(*arguments)
     finally:
-        _recording.rows = rows
+        _current.recording = recording
         seconds = perf_counter() - started
-        _recording.untimed += seconds
-        _recording.accounted += seconds
+        recording.untimed += seconds
+        recording.accounted += seconds

@@ -13,13 +13,11 @@ from ctypes import c_void_p, sizeof
 from typing import Any, NamedTuple
 
 from pyrtmod import registry
-from pyrtmod.binary.reader import open_regular
 from pyrtmod.dso.link_plan import LinkPlan
 from pyrtmod.dso.mappings import LibraryReference
-from pyrtmod.dso.nodes import ALREADY_LOADED, Node
+from pyrtmod.dso.nodes import Node
 from pyrtmod.dso.open import open_library
 from pyrtmod.dso.request import Request
-from pyrtmod.dso.systems import system
 from pyrtmod.errors import Problem, cannot_load
 from pyrtmod.process.c_api import immortalize
 from pyrtmod.process.locks import ForkSafeLock
@@ -80,20 +78,21 @@ class Bridge:
             for name in list(self._mirrors):
                 self._withdraw(name)
             try:
-                return self._open_unless_clashing(_newcomers(plan.tree, request.copy), request)
+                plan.renew()  # another thread may have loaded it meanwhile
+                return self._open_unless_clashing(_newcomers(plan.tree), request)
             finally:
                 self.update_all()
 
-    def _open_unless_clashing(self, files: dict[Node, str], request: Request) -> LibraryReference:
-        if not files:
+    def _open_unless_clashing(self, nodes: list[Node], request: Request) -> LibraryReference:
+        if not nodes:
             return open_library(request)
         before = self.taken()
-        if problems := _clashes(files, before):
+        if problems := _clashes(nodes, before):
             raise cannot_load(request.path, *problems)
         reference = open_library(request)
         added = self.taken() - before
-        for node, file in files.items():
-            names = _mentioned(file, added)
+        for node in nodes:
+            names = _mentioned(node, added)
             _registrars.append(_Registrar(node.path, node.tables.soname, _exports(node), names))
         return reference
 
@@ -144,12 +143,12 @@ def connect() -> Bridge:
 
 
 def foreseen_clashes(tree: list[Node]) -> list[Problem]:
-    """For a plan. It does not know of private copies, so it leaves a known file to the load."""
+    """For a plan. A file that has registered names already is left to the load, which holds the lock."""
     if not _connected:
         return []
     known = {registrar.path for registrar in _registrars}
-    files = {node: file for node, file in _newcomers(tree).items() if node.path not in known}
-    return _clashes(files, _connected[0].taken()) if files else []
+    nodes = [node for node in _newcomers(tree) if node.path not in known]
+    return _clashes(nodes, _connected[0].taken()) if nodes else []
 
 
 class _Registrar(NamedTuple):
@@ -166,33 +165,26 @@ class _Registrar(NamedTuple):
         return bool(self.exports) and _exports(node) == self.exports
 
 
-def _newcomers(tree: list[Node], copy: str | None = None) -> dict[Node, str]:
-    """The libraries that define global functions and are yet to be mapped, with their files."""
-    files = {}
-    for node in tree:
-        file = node.path if node.parent else copy or node.path
-        if file and node.found_by != ALREADY_LOADED:
-            imports = {symbol.name for symbol in node.tables.imports()}
-            if _DEFINES in imports and _OVERRIDES not in imports and not system.is_mapped(file):
-                files[node] = file
-    return files
+def _newcomers(tree: list[Node]) -> list[Node]:
+    """The libraries that define global functions and are yet to be mapped."""
+    imports = {node: {symbol.name for symbol in node.tables.imports()} for node in tree if node.is_new()}
+    return [node for node, names in imports.items() if _DEFINES in names and _OVERRIDES not in names]
 
 
-def _clashes(files: dict[Node, str], taken: Collection[str]) -> list[Problem]:
+def _clashes(nodes: list[Node], taken: Collection[str]) -> list[Problem]:
     """The names that a library registers are strings in its file.
 
     So are those that it looks up, so only two plain cases count.
     """
     problems = []
-    for node, file in files.items():
-        mentioned = _mentioned(file, taken) - _exports(node)
+    for node in nodes:
+        mentioned = _mentioned(node, taken) - _exports(node)
         imports = (symbol.name for symbol in node.tables.imports())
         if any(name.startswith(_OTHER_USES_OF_A_NAME) for name in imports):
             builds = [registrar for registrar in _registrars if registrar.is_build_of(node)]
             mentioned &= {name for registrar in builds for name in registrar.names}
         if mentioned:
-            problem = _problem(mentioned)
-            problems.append(node.as_dependency(problem) if node.parent else problem)
+            problems.append(node.blame(_problem(mentioned)))
     return problems
 
 
@@ -212,7 +204,7 @@ def _exports(node: Node) -> set[str]:
     return {symbol.name for symbol in node.tables.exports()}
 
 
-def _mentioned(file: str, names: Collection[str]) -> set[str]:
-    with open_regular(file) as stream:
+def _mentioned(node: Node, names: Collection[str]) -> set[str]:
+    with node.open() as stream:
         texts = (match[0].decode() for match in _TEXT.finditer(stream.read()))
         return set(names).intersection(texts)
