@@ -38,10 +38,6 @@ class SourceFile:
         self._signature = self._signature_now()
         self._digest = copy.digest if copy else None
 
-    def disown(self) -> None:
-        """The code that runs is an older build, which the file's hash would not describe."""
-        self._signature = None
-
     def _signature_now(self) -> object:
         return signature_of(self.path) if os.path.exists(self.path) else None
 
@@ -55,15 +51,9 @@ class SourceFile:
         if self._digest is None and self._signature and self._signature == self._signature_now():
             self._digest = cache.digest_of_file(self.path)
         content = self.copy.content() if self.copy and self.options.get("portable") else None
-        fields = {
-            "path": self.path,
-            "sha256": self._digest,
-            # The definitions travel in place of the headers. A flag of None is left out, which means the same.
-            "options": {
-                k: v for k, v in self.options.items() if k not in HEADER_OPTIONS and not (k in FLAGS and v is None)
-            },
-            "content": content,
-        }
+        # The definitions travel in place of the headers. An option of None is left out, which means the same.
+        options = {k: v for k, v in self.options.items() if k not in HEADER_OPTIONS and v is not None}
+        fields = {"path": self.path, "sha256": self._digest, "options": options, "content": content}
         return dict, (fields,)
 
 
@@ -119,9 +109,6 @@ def record_origin(
     """What `open` gives, now able to reload and pickle."""
     file = SourceFile(path, copy, options)  # first, so that a change during the load is noticed
     root = open(path, copy, options)
-    reference = library_handle_of(root.library).reference if root.library else None
-    if reference and reference.is_stale:
-        file.disown()
     set_origins(root, lambda route: FileOrigin(file, route))
     return root
 
@@ -132,7 +119,7 @@ def restore(version: int, *fields: Any) -> Any:
         raise LoadError(f"this module was pickled in format {version}; upgrade pyrtmod to read it")
     file, route, records, imports, selector = fields[:5]
     stored = fields[5] if version > 1 else None
-    # Release 0.1.0 took any value for a flag, text included.
+    # Release 0.1.0 took any value for a flag, text included. A None that was stored meant False.
     file["options"] |= {name: bool(value) for name, value in file["options"].items() if name in FLAGS}
     if file["content"] is None:
         root = _load_unchanged(file)
@@ -193,7 +180,7 @@ def _load_portable(file: dict[str, Any], shared: bool) -> Module:
         module = arrival.shared if shared else None
         if module is None:
             module = _load(arrival.copy, file["options"])
-            arrival.reference = arrival.reference or (module.library and library_handle_of(module.library).acquire())
+            arrival.reference = arrival.reference or (module.library and library_handle_of(module.library).opened())
             arrival.shared = module if shared else arrival.shared
     return module
 

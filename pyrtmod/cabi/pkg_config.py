@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import os
 
-from pyrtmod.binary.file_types import read_binary as read_with_symbols
-from pyrtmod.dso.checks import examine
-from pyrtmod.dso.dependencies import dependency_tree
+from pyrtmod.dso.dependencies import libraries_of
 from pyrtmod.dso.pkg_config import package_of, with_requirements
 from pyrtmod.errors import NotFoundError
 
@@ -75,7 +73,6 @@ def include_folders(library: str) -> list[str]:
 
 def _related_packages(library: str) -> list[Package]:
     """Its own, one that lists it among others, and those of its direct dependencies."""
-    binary = examine(library, read_with_symbols)[0]
-    tree = dependency_tree(library, binary.tables) if binary else []
+    tree = libraries_of(library)
     needed = [node.path for node in tree if node.parent is tree[0] and node.path]
     return list(filter(None, [package_of(library), package_of(library, thorough=True), *map(package_of, needed)]))

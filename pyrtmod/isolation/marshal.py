@@ -18,6 +18,7 @@ from pyrtmod.arrays.staging import Policy, Staging, identity
 from pyrtmod.arrays.tensor import Tensor, as_tensor, view
 from pyrtmod.cabi.ffi.conversion import Conversion
 from pyrtmod.cabi.ffi.convert import conversion_of
+from pyrtmod.cabi.ffi.copies import copies_of
 from pyrtmod.cabi.ffi.ctypes_types import (
     BY_REFERENCE,
     CTYPES_DATA,
@@ -36,7 +37,6 @@ from pyrtmod.cabi.ffi.text import CString
 from pyrtmod.cabi.types.base import VOID, CType
 from pyrtmod.cabi.types.pointers import Pointer, innermost
 from pyrtmod.cabi.types.records import Record
-from pyrtmod.dso.wheels import copies_of
 from pyrtmod.errors import ARGUMENT_ERRORS, ClosedError, in_context
 from pyrtmod.function import Function
 from pyrtmod.isolation.messages import (

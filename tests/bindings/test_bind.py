@@ -14,7 +14,7 @@ import pytest
 import pyrtmod
 from pyrtmod.cabi.target import platform_name
 from pyrtmod.cli.main import main
-from support import ROOT, child, need, run
+from support import FIXTURES, ROOT, build, child, need, run
 
 HEADER = """
 #include <stdio.h>
@@ -129,7 +129,7 @@ def test_format_1_keeps_opening(frozen, imported):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("install(1, globals(),", "install(2, novelty=1,", "(?s)format 2.*upgrade pyrtmod"),
+        ("install(1, globals(),", "install(3, novelty=1,", "(?s)format 3.*upgrade pyrtmod"),
         (platform_name(), "plan9 libc mips", "(?s)frozen has the types.* of plan9.*pyrtmod bind"),
     ],
 )
@@ -264,7 +264,7 @@ def test_it_has_all_that_the_header_gives(imported, library, header, prefixes):
         found = {name: getattr(names, name) for name in dir(names) if name.startswith(prefixes)}
         return {
             name: (ctypes.sizeof(value), value.__doc__) if isinstance(value, type)
-            else value.__doc__ if callable(value) else value
+            else value.__doc__.partition("\n\n")[0] if callable(value) else value
             for name, value in found.items()
         }  # fmt: skip
 
@@ -274,7 +274,10 @@ def test_it_has_all_that_the_header_gives(imported, library, header, prefixes):
 
 PROGRAM = """
 import ctypes
+import pyrtmod
 import awkward_c
+import scene_c as one
+import scene_too as two
 import sqlite3_c as sql
 import zlib_c as z
 
@@ -310,12 +313,30 @@ assert sql.sqlite3_step(statement) == sql.SQLITE_ROW
 sql.sqlite3_temp_directory = None
 awkward_c.pyrtmod += awkward_c.ctypes(1, 2, "", awkward_c.os(4, self=1, str="x"))
 assert awkward_c._Record(b=1.5).b == 1.5 and z.__pyrtmod__.type("uInt")().value == 0
+
+scene, size = one.scene_new(), ctypes.c_int()
+assert scene and (pixels := two.pixels_of(scene)) and (blob := one.blob(size))
+scene.width, scene.title, scene.rate, scene.next = 3, "name", two.ratio_twice(one.ratio(1, 2)), two.scene_new()
+(pixels + 1)[0] = two.ratio_twice((1, 2)).num + one.ratio_twice({"num": 1}).num + one.total([1, 2], 2)
+assert two.scene_area(scene) == one.scene_area(two.scene(width=2, rate=(1, 3)))
+assert one.scene_area((two.scene * 1)(scene[0])) == 6
+assert scene.title == b"name" and scene.title.decode() == "name" and bytes(blob) == b"a" and pixels[:2] == [0, 7]
+assert int(pixels + 1) - int(pixels) == (pixels + 1) - pixels == one.checksum("\\x01", 1)
+assert pyrtmod.view(pixels, 4)[1] == 7 and one.apply(two.triple, 1) == 3
+two.scene_area(one.__pyrtmod__.own(scene.next, release="scene_free"))
 print(sql.sqlite3_column_int(statement, 0), compress(b"hello" * 99).hex())
 """
 MISTAKES = [
     "sql.sqlite3_step(db)",
     "z.crc32('0', b'', 0)",
-    "z.crc32(0, 'text', 4)",
+    "z.crc32(0, 1.5, 4)",
+    "scene.widht = 1",
+    "scene.width = 'wide'",
+    "scene.rate = two.span()",
+    "two.ratio_twice(one.span())",
+    "two.opaque_close(scene)",
+    "pixels.width",
+    "blob + b'text'",
     "z.crc32(0, b'')",
     "z.crc33",
     "z.z_stream().avail",
@@ -329,6 +350,10 @@ MISTAKES = [
 
 @pytest.fixture
 def program(awkward):
+    header = FIXTURES / "c" / "scene.h"
+    build["compile_library"](header.with_suffix(".c"), Path("libscene.so").absolute())
+    bind("./libscene.so", header, output="scene_c.py")
+    bind("./libscene.so", header, output="scene_too.py")
     bind("z", "zlib.h", output="zlib_c.py")
     bind("sqlite3", "sqlite3.h", output="sqlite3_c.py")
     Path("program.py").write_text(PROGRAM)
@@ -350,7 +375,7 @@ def test_mypy_accepts_the_right_and_catches_the_wrong(program):
     sdl = bind("SDL2", "SDL2/SDL.h", output="sdl_c.py")
     Path("wrong.py").write_text(PROGRAM + "\n".join(MISTAKES))
     options = "--config-file=", "--strict", "--follow-imports=silent", "--no-error-summary"
-    files = program, "wrong.py", sdl, "zlib_c.py", "sqlite3_c.py", "awkward_c.py"
+    files = program, "wrong.py", sdl, "zlib_c.py", "sqlite3_c.py", "awkward_c.py", "scene_c.py"
     done = run("-m", "mypy", *options, *files, env={"MYPYPATH": ROOT, "PYTHONPATH": ""})
     found = {line.split(": ")[0] for line in done.stdout.splitlines() if ": error:" in line}
     first = PROGRAM.count("\n") + 1

@@ -82,7 +82,7 @@ def test_arrays(command, lib, tmp_path):
 @pytest.mark.peers
 def test_a_model(command, compiled):
     np.save("x.npy", np.ones((5, 8), "float32"))
-    assert "  main(x)" in command("inspect", compiled / "mlp.so")[1]
+    assert '  main(x: R.Tensor((n, 8), dtype="float32")) -> ' in command("inspect", compiled / "mlp.so")[1]
     assert command("call", compiled / "mlp.so", "main", "x=x.npy", "-o", "y.npy", "-o", "z.npy")[0] == 0
     assert (np.load("y.npy").shape, np.load("z.npy").shape) == ((5, 4), (80,))
 
