@@ -151,8 +151,8 @@ class TypeHints:
 
     def _declaration(self, name: str, value: Any) -> str:
         if isinstance(value, Variable):
-            type, hint = value.export.type, self._read(value.export.type)
-            takes_more = isinstance(type, (Pointer, Array, Record)) and not value.export.const
+            type, hint = value.type, self._read(value.type)
+            takes_more = isinstance(type, (Pointer, Array, Record)) and not value.is_const
             return f"{name}: {hint} | {_ANY}" if takes_more else f"{name}: {hint}"
         if inspect.isclass(value):
             alias = self._class(value)

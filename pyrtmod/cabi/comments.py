@@ -21,23 +21,45 @@ _MAX_LINES_BETWEEN = 2
 
 
 def comment_above(file: str, line: int) -> str:
-    """The comment that ends just above that line, or else the one at its end. It is empty if there is none."""
+    """The comment above the declaration at that line; or else the one at its end, or the one that follows it.
+
+    It is empty if there is none, or if the file is not here, as for text that was given to `define`.
+    """
     try:
         status = os.stat(file)
-        lines = _lines_of(file, status.st_mtime_ns, status.st_size)
-    except OSError:  # it was text given to define(), or the definitions came from another machine
+        lines = _lines_of(file, status.st_mtime_ns, status.st_size) if os.path.isabs(file) else []
+    except OSError:
         return ""
     if not 0 < line <= len(lines):
         return ""
-    end = line - 1
-    while end > max(0, line - 1 - _MAX_LINES_BETWEEN) and _LONE_MACRO.fullmatch(lines[end - 1]):
-        end -= 1
-    if end > 1 and not lines[end - 1].strip() and lines[end - 2].strip() in ("*/", "**/"):
-        end -= 1
-    beside = _AT_THE_END.search(lines[line - 1])
-    comment = "\n".join(lines[_start_of_comment(lines, end) : end]) or (beside[0] if beside else "")
-    first, _, rest = _FRAME.sub("", comment).partition("\n")
+    beside = _AT_THE_END.findall(lines[line - 1])
+    first, _, rest = _FRAME.sub("", "\n".join(_above(lines, line - 1) or beside or _below(lines, line - 1))).partition(
+        "\n"
+    )
     return f"{first.strip()}\n{textwrap.dedent(rest)}".strip()
+
+
+def _above(lines: list[str], index: int) -> list[str]:
+    end = index
+    while end > max(0, index - _MAX_LINES_BETWEEN) and _LONE_MACRO.fullmatch(lines[end - 1]):
+        end -= 1
+    if end < 2 or lines[end - 1].strip():
+        return lines[_start_of_comment(lines, end) : end]
+    # Across a blank line, only a block that does not hang on the declaration before it.
+    start = _start_of_comment(lines, end - 1)
+    is_own = lines[end - 2].strip() in ("*/", "**/") and start > 0 and not lines[start - 1].strip()
+    return lines[start : end - 1] if is_own else []
+
+
+def _below(lines: list[str], index: int) -> list[str]:
+    """As in zlib.h, where each comment follows its declaration, and a blank line follows the comment."""
+    start = next(
+        (i + 1 for i in range(index, len(lines)) if lines[i].rstrip().endswith(";") or not lines[i].strip()), 0
+    )
+    if not 0 < start < len(lines) or not lines[start - 1].strip() or not lines[start].lstrip().startswith("/*"):
+        return []
+    end = next((i + 1 for i in range(start, len(lines)) if "*/" in lines[i]), start)
+    return [] if "".join(lines[end : end + 1]).strip() else lines[start:end]
 
 
 def _start_of_comment(lines: list[str], end: int) -> int:

@@ -11,7 +11,8 @@ from pyrtmod.cabi.ffi.pointer_objects import is_marker
 from pyrtmod.cabi.ffi.text import CString
 from pyrtmod.cabi.ffi.variables import Variable
 from pyrtmod.cabi.symbol_table import Export, Unusable
-from pyrtmod.cabi.types.functions import Signature
+from pyrtmod.cabi.types.base import VOID
+from pyrtmod.cabi.types.functions import Parameter, Signature
 from pyrtmod.cabi.types.pointers import Pointer
 from pyrtmod.cabi.types.scalars import Number
 from pyrtmod.dso.own_symbols import address_in_use
@@ -51,10 +52,10 @@ def function_at(
     return function
 
 
-def variable_in(library_handle: LibraryHandle, export: Export) -> Variable:
-    """The one that the library's own code uses by that name."""
+def variable_in(library_handle: LibraryHandle, export: Export, address: int | None = None) -> Variable:
+    """The one that the library's own code uses by that name, unless it is translated and has an `address`."""
     reference = library_handle.opened()
-    address = address_in_use(reference.mapping, export.symbol)  # each time, since it may be thread-local
+    address = address or address_in_use(reference.mapping, export.symbol)  # each time: it may be thread-local
     if not address:
         raise NotFoundError(f"{reference.path} has no variable {export.symbol!r}")
     try:
@@ -89,6 +90,11 @@ def release_by_value(name: str, read: Callable[[], Any], signature: Signature, p
         return ReleaseFunction(name, memory.address, by_reference, (function, memory.owner))
 
     return find
+
+
+def release_by_macro(name: str, macro: Callable[[Any], Any], pointer: Pointer) -> FindRelease:
+    signature = Signature(Parameter(VOID), [Parameter(VOID_POINTER if pointer.is_text else pointer)])
+    return release_by_value(name, lambda: macro, signature, pointer)
 
 
 def type_to_own(pointer: object) -> Pointer:

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from pyrtmod.cabi.exports import FindRelease
     from pyrtmod.cabi.ffi.declaration import Declaration
     from pyrtmod.cabi.module import Place
+    from pyrtmod.cabi.symbol_table import Export
+    from pyrtmod.cabi.translate.linker import Linker
     from pyrtmod.cabi.types.base import CType
     from pyrtmod.cabi.types.pointers import Pointer
     from pyrtmod.dso.mappings import LibraryReference
@@ -50,10 +52,24 @@ class LibraryModule(CModule):
     def make_declared(self, declaration: Declaration) -> Function:
         from pyrtmod.cabi.ffi.calls import make_function
 
-        address = self._address_of_function(declaration.symbol, is_from_header=declaration.source is not None)
-        function = make_function(self.library_handle, declaration, address, self._release_for(declaration))
+        if export := self._defined_by_text(declaration.name):
+            from pyrtmod.cabi.translate.inline import translated_function
+
+            function = translated_function(self.linker, export, declaration, self._release_for(declaration))
+        else:
+            address = self._address_of_function(declaration.symbol, is_from_header=declaration.source is not None)
+            function = make_function(self.library_handle, declaration, address, self._release_for(declaration))
         self.library_handle.opened().pins.discard(NO_FUNCTION_TAKEN)
         return function
+
+    def make_linker(self) -> Linker:
+        from pyrtmod.cabi.translate.linker import Linker
+
+        return Linker(self.scope, self.library_handle, self.is_function)
+
+    def _defined_by_text(self, name: str) -> Export | None:
+        """A function or a variable that a header defines, and that the library does not export."""
+        return self.scope.defined_by_text(name, self.is_function)
 
     def _address_of_function(self, symbol: str, is_from_header: bool) -> int:
         """A header's function may be a dependency's, as it would be for a program that links both."""
@@ -97,13 +113,19 @@ class LibraryModule(CModule):
         return self._release_named(declaration.release, pointer, declaration.symbol) if declaration.release else None
 
     def _release_named(self, name: str, pointer: Pointer, producer: str) -> FindRelease:
-        """A function, by its prototype if one is known, or a variable that points to one."""
-        from pyrtmod.cabi.exports import release_by_symbol, release_by_value
+        """A function, by its prototype if one is known, a macro, or a variable that points to a function."""
+        from pyrtmod.cabi.exports import release_by_macro, release_by_symbol, release_by_value
 
         known: Any = getattr(self[name], "declaration", None) if name in self.declared else self._described.get(name)
         if known:
             return release_by_symbol(self.library_handle, known.symbol, known.signature, pointer, producer)
         type: Any = getattr(self.scope.find(name), "type", None)
+        if self._defined_by_text(name) and type.is_function:
+            function = self[name]
+            return release_by_value(name, lambda: function, type, pointer)
+        macro = self.scope.definitions.macros.get(name)
+        if type is None and macro and macro.parameters is not None:  # as OPENSSL_free is
+            return release_by_macro(name, self.make_macro(name, is_setter=False), pointer)
         if hasattr(type, "target") and type.target.is_function:
             return release_by_value(name, self.variable(name).get, type.target, pointer)
         if self.is_function.get(symbol := self.scope.symbol_for(name)) is False:
@@ -112,6 +134,9 @@ class LibraryModule(CModule):
         return release_by_symbol(self.library_handle, symbol, signature, pointer, producer)
 
     def require_variable(self, name: str) -> None:
+        if defined := self._defined_by_text(name):
+            self.linker.address_of(defined)
+            return
         export = self.scope.find(name)
         if not self._knows_exports or self.is_function.get(export.symbol) is False:
             return
@@ -122,7 +147,9 @@ class LibraryModule(CModule):
     def variable(self, name: str) -> Place:
         from pyrtmod.cabi.exports import variable_in
 
-        return variable_in(self.library_handle, self.scope.find(name))
+        export = self.scope.find(name)
+        address = self.linker.address_of(export) if self._defined_by_text(name) else None
+        return variable_in(self.library_handle, export, address)
 
     def make_undeclared(self, name: str) -> Function:
         def refuse(*arguments: Any, **keywords: Any) -> Any:

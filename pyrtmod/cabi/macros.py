@@ -28,6 +28,10 @@ MAX_TOTAL_EXPANSION = 40_000_000  # those of one header, with all that it includ
 _PLACEMARKER = ""  # an empty argument, while `##` may still need it
 
 
+class PasteError(ValueError):
+    """`##` makes no token of these operands, though it may of others."""
+
+
 class Macro:
     """One #define, made from its text after the name: `(a, b) a + b`, or ` 42`.
 
@@ -272,7 +276,7 @@ class Expander:
         self._spend(len(left), name)  # a chain of pastes reads its start again each time
         tokens = spaced_tokens(left + right)
         if len(tokens) != 1 or tokens[0] in (SPACE, "/*"):
-            raise ValueError(f"pasting {left} and {right} in the macro {name} gives no valid token")
+            raise PasteError(f"pasting {left} and {right} in the macro {name} gives no valid token")
         return tokens[0]
 
     def _spend(self, count: int, name: str) -> None:

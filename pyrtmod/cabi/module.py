@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from pyrtmod.cabi.definitions import Definitions
     from pyrtmod.cabi.ffi.declaration import Declaration
     from pyrtmod.cabi.scope import Scope
+    from pyrtmod.cabi.translate.linker import Linker
     from pyrtmod.cabi.types.base import CType
     from pyrtmod.dso.library import DSOLibrary
 
@@ -36,7 +37,9 @@ class CModule(NativeModule):
         self.include_dirs: Sequence[str] = ()
         self.declared: set[str] = set()  # by declare(), which overrides a header
         self.c_values: dict[str, Any] = {}  # what `c` has resolved
+        self.c_variables: dict[str, Any] = {}  # and what it has found must be read anew each time
         self._scope: Scope | None = None
+        self._linker: Linker | None = None
         self._from_headers: dict[str, Function] = {}
         self._errchecks: dict[str, Any] = {}  # of such functions, which are made anew after define()
         self._types: dict[str, CType] = {}  # by spelling, since a cast is often in a loop
@@ -54,6 +57,18 @@ class CModule(NativeModule):
     def variable(self, name: str) -> Place:
         raise NotImplementedError
 
+    def make_macro(self, name: str, is_setter: bool) -> Callable[..., Any]:
+        """What calls a macro; or what reads or sets one without parameters. Raises ValueError if it is no use."""
+        from pyrtmod.cabi.translate.callees import Callees
+        from pyrtmod.cabi.translate.macros import macro_function
+
+        return macro_function(Callees(self, self.linker), name, is_setter)
+
+    def make_linker(self) -> Linker:
+        from pyrtmod.cabi.translate.linker import Linker
+
+        return Linker(self.scope, None, ())
+
     def make_cast(self, type: CType, value: object) -> Any:
         raise TypeError("this module has no pointers in this process")
 
@@ -66,6 +81,15 @@ class CModule(NativeModule):
             with _lock.held():
                 self._scope = self._scope or Scope(library_handle=library_handle)
         return self._scope
+
+    @property
+    def linker(self) -> Linker:
+        """That of the C code which is translated to Python."""
+        if self._linker is None:
+            linker = self.make_linker()
+            with _lock.held():
+                self._linker = self._linker or linker
+        return self._linker
 
     @property
     def c(self) -> Any:
@@ -99,7 +123,7 @@ class CModule(NativeModule):
     def add_declared(self, declaration: Declaration) -> Function:
         function = self.add_function(self.make_declared(declaration))
         self.declared.add(declaration.name)
-        self.c_values.clear()  # macros may forward to it
+        self._forget_names()  # macros may forward to it
         return function
 
     def define(self, text: str) -> None:
@@ -118,7 +142,7 @@ class CModule(NativeModule):
         self.scope.adopt(definitions)
         self._types.clear()
         self._errchecks.update((name, getattr(known, "errcheck", None)) for name, known in self._from_headers.items())
-        self.c_values.clear()
+        self._forget_names()
         self._from_headers.clear()
         if self.origin:
             self.origin.definitions = definitions
@@ -169,7 +193,11 @@ class CModule(NativeModule):
             function.errcheck = errcheck
         return self._from_headers.setdefault(name, function)
 
+    def _forget_names(self) -> None:
+        self.c_values.clear()
+        self.c_variables.clear()
+
     def close(self) -> None:
         super().close()
-        self.c_values.clear()
+        self._forget_names()
         self._from_headers.clear()

@@ -9,15 +9,18 @@ from pyrtmod.errors import NotFoundError, did_you_mean, printable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any, Protocol
 
     from pyrtmod.cabi.scope import Scope
+    from pyrtmod.cabi.types.base import CType
 
     class Named(Protocol):
         """What is needed of the module whose names these are."""
 
         declared: set[str]
         c_values: dict[str, Any]
+        c_variables: dict[str, Any]
 
         @property
         def label(self) -> str: ...
@@ -29,7 +32,7 @@ if TYPE_CHECKING:
         def usable_names(self) -> list[str]: ...
         def require_variable(self, name: str) -> None: ...
         def variable(self, name: str) -> Any: ...
-        def type(self, spelling: str) -> Any: ...
+        def make_macro(self, name: str, is_setter: bool) -> Callable[..., Any]: ...
 
 
 _UNKNOWN = object()
@@ -42,9 +45,11 @@ class NameUnusableError(NotFoundError, AttributeError):
 class Variable:
     """Stands in `resolve`'s answer for what must be read anew each time."""
 
-    def __init__(self, name: str, export: Export) -> None:
+    def __init__(self, name: str, type: CType, is_const: bool, compute: Callable[[], Any] | None = None) -> None:
         self.name = name
-        self.export = export
+        self.type = type
+        self.is_const = is_const
+        self.compute = compute  # if it is a macro
 
 
 class Namespace:
@@ -59,16 +64,20 @@ class Namespace:
 
     def __getattr__(self, name: str) -> Any:
         module = self.__module
-        found = resolve(module, name)
+        found = module.c_variables.get(name) or resolve(module, name)
         if isinstance(found, Variable):
-            return module.variable(found.name).get()
+            module.c_variables[name] = found
+            return found.compute() if found.compute else module.variable(found.name).get()
         return module.c_values.setdefault(name, found)
 
     def __setattr__(self, name: str, value: object) -> None:
         found = resolve(self.__module, name)
-        if not isinstance(found, Variable):
+        if not isinstance(found, Variable) or (found.compute and found.is_const):
             raise AttributeError(f"{name} is not a variable, so it cannot be set")
-        self.__module.variable(found.name).set(value)
+        if found.compute:
+            self.__module.make_macro(name, is_setter=True)(value)
+        else:
+            self.__module.variable(found.name).set(value)
 
     def __delattr__(self, name: str) -> None:
         raise AttributeError(f"{name} cannot be deleted")
@@ -91,7 +100,7 @@ class Namespace:
 
 def _summary(value: Any) -> str:
     if isinstance(value, Variable):
-        return f"a variable of type {value.export.type}"
+        return f"a variable of type {value.type}"
     if isinstance(value, type):
         return "a type"
     return str(value.__doc__).partition("\n\n")[0] if callable(value) else repr(value)
@@ -152,7 +161,7 @@ def _meaning(module: Named, name: str) -> Any:
     except Unusable:
         raise
     except ValueError as error:
-        raise Unusable(f"{macro.file}:{macro.line}: the macro has no value here: {error}") from None
+        raise Unusable(f"{macro.file}:{macro.line}: {error}") from None
 
 
 def _of_macro(module: Named, name: str) -> Any:
@@ -165,11 +174,14 @@ def _of_macro(module: Named, name: str) -> Any:
     is_callable = target is not None and target.parameters is not None
     if is_name and not is_callable and (found := _declared(module, tokens[0])) is not _UNKNOWN:
         return found
-    from pyrtmod.cabi.constants import constant_of
-
     if is_callable:
-        raise ValueError("it takes arguments")
-    return module.type(" ".join(tokens)) if tokens and scope.is_type(tokens[0]) else constant_of(tokens, scope)
+        return module.make_macro(tokens[0], is_setter=False)
+    from pyrtmod.cabi.translate.names import Computed, value_of_macro
+
+    if not isinstance(value := value_of_macro(name, scope), Computed):
+        return value
+    compute = module.make_macro(name, is_setter=False)
+    return compute() if value.type is None else Variable(name, value.type, not value.can_be_set, compute)
 
 
 def _declared(module: Named, name: str) -> Any:
@@ -187,4 +199,4 @@ def _declared(module: Named, name: str) -> Any:
     if found.type.is_function:
         return module[name]
     module.require_variable(name)
-    return Variable(name, found)
+    return Variable(name, found.type, found.const)

@@ -19,7 +19,7 @@ from pyrtmod.cabi.types.records import Placed, Record, layout_lock
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Container
     from typing import Any
 
     from pyrtmod.cabi.parse.syntax import Attributes
@@ -94,6 +94,11 @@ class Scope(SymbolTable):
         found = self.find(name)
         return found.symbol if isinstance(found, Export) else name
 
+    def defined_by_text(self, name: str, exports: Container[str]) -> Export | None:
+        """A function or a variable that must be translated, since a library with those `exports` lacks it."""
+        found = self.find(name)
+        return found if isinstance(found, Export) and found.is_only_in_text(exports) else None
+
     def knows_tag(self, spelling: str) -> bool:
         return spelling in self.definitions.index
 
@@ -107,6 +112,13 @@ class Scope(SymbolTable):
         if reason := found.type.why_not_callable():
             raise Unusable(f"{found.source.where}: {name}() cannot be called: {reason}")
         return found.symbol, found.type, found.source.shown
+
+    def comment_on(self, record: Record) -> str:
+        """What its header says above its typedef, or else above its body."""
+        from pyrtmod.cabi.comments import comment_above
+
+        sources = filter(None, map(self.definitions.source_of, (f"typedef {record.short_name}", record.tag)))
+        return next(filter(None, (comment_above(source.file, source.line) for source in sources)), "")
 
     def member_alias(self, record: Record, name: str) -> Placed | None:
         """What a macro such as `st_mtime`, for `st_mtim.tv_sec`, names inside `record`."""

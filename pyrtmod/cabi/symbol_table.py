@@ -10,7 +10,7 @@ from pyrtmod.cabi.types.standard import STANDARD_TYPES
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
+    from collections.abc import Callable, Container, Sequence
     from typing import Any
 
     from pyrtmod.cabi.definitions import SourceText
@@ -73,6 +73,10 @@ class Export:
         self.type = type
         self.const = const
         self.source = source
+
+    def is_only_in_text(self, exports: Container[str]) -> bool:
+        """Whether the text's own definition counts, beside a library that has those `exports`."""
+        return self.is_defined and (self.is_static or self.symbol not in exports)
 
 
 class SymbolTable:

@@ -28,7 +28,7 @@ API point midpoint(point, point);
 void shift(point *);
 size_t length(const char *text);
 int sum_of_two(int, int) __asm__("" "add");
-static inline int helper(int x) { struct { int y; } z = {x}; return z.y; }
+static inline int helper(int x) { struct { int y; } z = {x}; __asm__("nop"); return z.y; }
 extern int a_variable;
 int absent(void);
 mystery process_id(void);
@@ -65,11 +65,11 @@ def test_every_kind_of_name(lib, header, isolated):
 @pytest.mark.parametrize(
     ("name", "line", "reason"),
     [
-        ("helper", 16, "static"),
+        ("helper", 16, "inline assembly"),
         ("absent", 18, "has no function 'absent'"),
         ("process_id", 19, "'mystery' is not defined"),
         ("fire", 20, "unexpected 'garbage'"),
-        ("API", 5, "empty"),
+        ("API", 5, "only qualifies"),
     ],
 )
 def test_an_unusable_name_spoils_nothing_else(lib, header, name, line, reason):
@@ -127,8 +127,6 @@ def test_function_like_macros(basics):
         #define X_OF(p) ((p)->x)
         #define FORWARD(...) add(__VA_ARGS__)
         #define GUARDED(x) ((x) ? 100 / (x) : 0)
-        #define NAME(x) #x
-        #define STATEMENT(x) do { add(x, x); } while (0)
         #define RUNS_CODE crash()
     """)
     c = basics.c
@@ -138,7 +136,7 @@ def test_function_like_macros(basics):
         c.PACK(1)
     with pytest.raises(OverflowError, match=r"add\(\) argument 1"):
         c.FORWARD(1 << 40, 1)
-    assert not any(hasattr(c, name) for name in ("NAME", "STATEMENT", "RUNS_CODE"))
+    assert "RUNS_CODE" in dir(c)  # which does not run it
 
 
 def test_declare_sees_what_was_defined(basics):

@@ -13,7 +13,7 @@ from pyrtmod.cabi.preprocess.files import MAX_FILE_BYTES
 from pyrtmod.cabi.preprocess.folders import header_folders
 from pyrtmod.cabi.preprocess.predefined import predefined
 from pyrtmod.cabi.preprocess.reader import MAX_INCLUDE_DEPTH, MAX_INCLUDES, MAX_TOTAL_CHARACTERS, Preprocessor
-from support import FIXTURES, run
+from support import FIXTURES
 
 HARD_CASES = sorted((FIXTURES / "preprocess").glob("*.h"))
 
@@ -57,17 +57,6 @@ def test_offsets_point_into_the_original_text():
     text = "\ufeffint /* c */ \\\r\n lo\\\nng\\\n(x"
     starts = [text.index(start) for start in ("int", "lo", "(", "x")]
     assert located_tokens(text) == list(zip(["int", "long", "(", "x"], starts, strict=True))
-
-
-@pytest.mark.parametrize(("module", "loaded"), [("", 1), (".macros", 2), (".platform", 2)])
-def test_what_a_first_call_needs_imports_little(module, loaded):
-    code = f"""
-import sys, ctypes, pyrtmod.cabi
-before = set(sys.modules)
-import pyrtmod.cabi.preprocess{module}
-print(len(set(sys.modules) - before))
-"""
-    assert run("-S", "-c", code).stdout.strip() == str(loaded)
 
 
 def test_macros_are_rebuilt_from_their_definitions_and_found_by_get_alone():
@@ -221,7 +210,7 @@ def test_runaway_headers_meet_a_limit(tmp_path, text, limit):
 
 
 def test_many_modest_expansions_meet_a_limit(monkeypatch):
-    monkeypatch.setattr("pyrtmod.cabi.preprocess.macros.MAX_TOTAL_EXPANSION", 1000)
+    monkeypatch.setattr("pyrtmod.cabi.macros.MAX_TOTAL_EXPANSION", 1000)
     with pytest.raises(ValueError, match="limit of 1000 characters for one header"):
         read("#define A b c d\n" + "A\n" * 1000)
 

@@ -5,12 +5,12 @@ import os
 import re
 import shutil
 import subprocess
-import sys
 
 import pytest
 
 from pyrtmod.cabi.lexer import is_name, tokenize
 from pyrtmod.cabi.macros import Macro, expand
+from pyrtmod.cabi.preprocess import features
 from pyrtmod.cabi.preprocess.folders import header_folders
 from pyrtmod.cabi.preprocess.predefined import predefined
 from pyrtmod.cabi.preprocess.reader import Preprocessor
@@ -130,7 +130,7 @@ def test_built_in_headers_define_the_same_constants(compiler):
 @pytest.mark.parametrize("compiler", TARGETS)
 def test_features_are_claimed_only_if_gcc_has_them(compiler):
     kinds = ("_ATTRIBUTES", "_BUILTINS")
-    lists = [value for name, value in vars(sys.modules[predefined.__module__]).items() if name.endswith(kinds)]
+    lists = [value for name, value in vars(features).items() if name.endswith(kinds)]
     names = [name for listed in lists for name in listed if name.islower()]
     text = "".join(f"{n} __has_attribute(__{n}__) __has_builtin(__builtin_{n})\n" for n in names)
     ours, theirs = our_tokens(compiler, text), gcc_tokens(compiler, text)

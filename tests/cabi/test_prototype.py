@@ -6,6 +6,7 @@ import pytest
 from pyrtmod.cabi.ffi.declaration import Declaration, GivenTypes
 from pyrtmod.cabi.prototype import parse_prototype
 from pyrtmod.cabi.scope import Scope
+from pyrtmod.cabi.types.pointers import Pointer
 
 TYPES = {
     "uLong": "unsigned long",
@@ -20,22 +21,22 @@ TYPES = {
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        ("int f()", "int (*)()"),
+        ("int f()", "int (*)(void)"),
         ("int f(va_list, ...)", "int (*)(va_list *, ...)"),
-        ("\ufeffextern int\r\nf(void); // note", "int (*)()"),
+        ("\ufeffextern int\r\nf(void); // note", "int (*)(void)"),
         ("#include <x.h>\nlong unsigned int f(signed, unsigned)", "unsigned long (*)(int, unsigned int)"),
         ("long long int f(short int a, signed char b)", "long long (*)(short, signed char)"),
         ("_Bool f(long double, uint_least8_t)", "_Bool (*)(long double, uint_least8_t)"),
-        ("char *f(char const *restrict s /* in */, char *const *v)", "char * (*)(const char *, char **)"),
-        ("void f(double x[], const int y[2][3], int (*z)[4])", "void (*)(double *, const int *, int *)"),
-        ("void *f(void d[restrict .n], const void *_Nullable s)", "void * (*)(void *, const void *)"),
+        ("char *f(char const *restrict s /* in */, char *const *v)", "char *(*)(const char *, char *const *)"),
+        ("void f(double x[], const int y[2][3], int (*z)[4])", "void (*)(double *, const int (*)[3], int (*)[4])"),
+        ("void *f(void d[restrict .n], const void *_Nullable s)", "void *(*)(void *, const void *)"),
         ("void f(size_t n; char b[n], size_t n)", "void (*)(char *, size_t)"),
-        ("struct foo *f(FILE *, enum mode m)", "struct foo * (*)(FILE *, enum mode)"),
+        ("struct foo *f(FILE *, enum mode m)", "struct foo *(*)(FILE *, enum mode)"),
         (
             "void f(int (*c)(const void [.n], void *), int g(int))",
             "void (*)(int (*)(const void *, void *), int (*)(int))",
         ),
-        ("void (*f(int, void (*)(int)))(int)", "void (*)(int) (*)(int, void (*)(int))"),
+        ("void (*f(int, void (*)(int)))(int)", "void (*(*)(int, void (*)(int)))(int)"),
         ('[[noreturn]] extern "C" void (f)(int) __THROW __nonnull ((1))', "void (*)(int)"),
         ("ZEXTERN uLong ZEXPORT f(const Bytef *b)", "unsigned long (*)(const unsigned char *)"),
         ("int\u00a0f(\u2003int\u200b x,\\\n long \\ \r\n y)", "int (*)(int, long)"),
@@ -46,7 +47,7 @@ TYPES = {
 )
 def test_as_pasted(text, expected):
     name, _, signature = parse_prototype(text, Scope(), GivenTypes(TYPES))
-    assert (name, str(signature)) == ("f", expected)
+    assert (name, str(Pointer(signature))) == ("f", expected)
 
 
 @pytest.mark.parametrize(
@@ -89,7 +90,7 @@ def test_a_declaration_keeps_only_the_types_that_it_used():
     scope = Scope()
     declaration = Declaration(scope, "int WINAPI f(const Bytef *)", TYPES)
     assert set(declaration.types) == {"WINAPI", "Bytef", "Byte"}
-    assert Declaration.from_record(scope, declaration.record()).labels == declaration.labels
+    assert Declaration.from_record(scope, declaration.record()).label(0) == declaration.label(0)
     with pytest.raises(ValueError, match="unknown type 'Bytef'"):
         Declaration(scope, "int g(Bytef)")
 

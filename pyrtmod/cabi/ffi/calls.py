@@ -47,7 +47,7 @@ def make_function(
     find_release: Callable[[], ReleaseFunction] | None = None,
 ) -> NativeFunction:
     """`find_release` gives what frees a result, if the prototype has a `release`."""
-    caller = _Caller(library_handle or _unknown_library(), prototype, address, find_release)
+    caller = Caller(library_handle or _unknown_library(), prototype, address, find_release)
     function = NativeFunction(prototype.name, caller.call, caller.bind, prototype)
     caller.function = ref(function)
     return function.at(address, prototype.signature, caller.library_handle)
@@ -60,7 +60,9 @@ def _unknown_library() -> LibraryHandle:
     return LibraryHandle(_NO_LIBRARY, lambda: reference)
 
 
-class _Caller:
+class Caller:
+    """Makes the calls of one function, whose code is `native`."""
+
     function: Callable[[], NativeFunction | None]  # weak, or dropping it would wait for the cycle collector
 
     def __init__(
@@ -71,37 +73,37 @@ class _Caller:
         find_release: Callable[[], ReleaseFunction] | None,
     ) -> None:
         self.library_handle = library_handle
-        self._prototype = prototype
+        self.prototype = prototype
         self._address = address
         self._find_release = find_release
         self._result = result = prototype.conversions.result
         # No argtypes: every argument arrives converted, and ctypes would only do it again.
         returned = ctypes.c_void_p if find_release else result.raw_class
-        self._native: Any = ctypes.CFUNCTYPE(returned, use_errno=True)(address)
+        self.native: Any = ctypes.CFUNCTYPE(returned, use_errno=True)(address)
         if prototype.signature.variadic:  # some processors pass the fixed ones differently
-            self._native.argtypes = [_CONVERTED] * len(prototype.parameters)
+            self.native.argtypes = [_CONVERTED] * len(prototype.parameters)
         is_copied_text = isinstance(result, PointerConversion) and result.gives_text and result.type.const
         gives_address = prototype.result.holds_pointers() and not (find_release or is_copied_text)
         self._gives_addresses = gives_address or any(map(_may_give_addresses, prototype.parameters))
         is_split = record_in_last_register(prototype.parameters, prototype.result) is not None
         is_regular = not (prototype.signature.variadic or is_split or in_subinterpreter)
-        self._fast_call = FastCall(prototype, library_handle, self._native) if is_regular else None
+        self._fast_call = FastCall(prototype, library_handle, self.native) if is_regular else None
 
     def call(self, *values: Any) -> Any:
         reference = self.library_handle.reference or self.library_handle.acquire()
         if len(values) == 1 and self._releases_by_reference(values[0]):
             values = (values[0].detach().__copy__(),)
         arguments = self._convert(reference, values)
-        self._learn(arguments, values)
+        self.learn(arguments, values)
         return self._run(reference, arguments)
 
     def bind(self, *values: Any) -> Callable[[], Any]:
-        library_handle, native, result = self.library_handle, self._native, self._result
+        library_handle, native, result = self.library_handle, self.native, self._result
         arguments = self._convert(library_handle.acquire(), values, are_kept=True)
         needs_care = any(memory.handle or memory.loan or memory.callback for memory in arguments.memories.values())
-        if needs_care or self._find_release or self._prototype.errno or result.reading != "{raw}" or in_subinterpreter:
+        if needs_care or self._find_release or self.prototype.errno or result.reading != "{raw}" or in_subinterpreter:
             return lambda: self._run(library_handle.reference or library_handle.acquire(), arguments)
-        converted = arguments.for_ctypes()
+        converted = self.for_native(arguments)
 
         def bound() -> Any:
             _kept = library_handle.reference or library_handle.acquire(), arguments
@@ -115,7 +117,7 @@ class _Caller:
 
     def _convert(self, reference: LibraryReference, values: Sequence[Any], are_kept: bool = False) -> Arguments:
         """The library also keeps the callbacks among them, and is pinned if an address may come out of it."""
-        arguments = Arguments(self._prototype, values, are_kept)
+        arguments = Arguments(self.prototype, values, are_kept)
         must_pin = self._gives_addresses
         for position, memory in arguments.memories.items():
             pointer: Any = arguments.conversions[position].type
@@ -127,7 +129,11 @@ class _Caller:
             self.library_handle.pin()
         return arguments
 
-    def _learn(self, arguments: Arguments, values: Sequence[Any]) -> None:
+    def for_native(self, arguments: Arguments) -> list[Any]:
+        return arguments.for_ctypes()
+
+    def learn(self, arguments: Arguments, values: Sequence[Any]) -> None:
+        """Give the function a fast path for such arguments, if there is one."""
         if self._fast_call is None or any(map(self._is_released_here, values)):
             return
         are_direct = all(taken is value for taken, value in zip(arguments.taken, values, strict=True))
@@ -137,7 +143,10 @@ class _Caller:
     def _is_released_here(self, value: Any) -> bool:
         """Whether it is a handle that is given by hand to its own release function."""
         owner = owner_of(value) if isinstance(value, PointerHandle) else None
-        return isinstance(owner, Releaser) and owner.function.address == self._address
+        return isinstance(owner, Releaser) and self.is_at(owner.function.address)
+
+    def is_at(self, address: int) -> bool:
+        return address == self._address
 
     def _releases_by_reference(self, value: Any) -> bool:
         owner: Any = self._is_released_here(value) and owner_of(value)
@@ -152,7 +161,7 @@ class _Caller:
                         if memory.handle is not None:
                             in_use.add(memory.handle)
                     except ClosedError as error:
-                        raise in_context(error, self._prototype.label(position)) from None
+                        raise in_context(error, self.prototype.label(position)) from None
                 callbacks = [memory.callback for memory in memories.values() if memory.callback]
                 if not callbacks and not in_subinterpreter:
                     return self._invoke(reference, arguments)
@@ -170,20 +179,20 @@ class _Caller:
     def _invoke(self, reference: LibraryReference, arguments: Arguments) -> Any:
         if arguments.taken and self._is_released_here(arguments.taken[0]):
             arguments.taken[0].detach()  # or it would be released a second time
-        converted = arguments.for_ctypes()
+        converted = self.for_native(arguments)
         if self._find_release:
             return self._call_for_handle(reference, converted, arguments.taken)
-        if self._prototype.errno:
+        if self.prototype.errno:
             ctypes.set_errno(0)
-        return self._result.from_c(invoke(self._native, converted), self.library_handle)
+        return self._result.from_c(invoke(self.native, converted), self.library_handle)
 
     def _call_for_handle(self, reference: LibraryReference, converted: Sequence[Any], values: Sequence[Any]) -> Any:
         assert self._find_release
-        releaser, factors = releaser_for(reference, self._find_release()), self._prototype.signature.alloc_size
-        size = self._prototype.conversions.count_for(factors, values) if factors else None
-        if self._prototype.errno:
+        releaser, factors = releaser_for(reference, self._find_release()), self.prototype.signature.alloc_size
+        size = self.prototype.conversions.count_for(factors, values) if factors else None
+        if self.prototype.errno:
             ctypes.set_errno(0)
-        return call_for_handle(self._native, converted, self._result.pointer_class, releaser, size)
+        return call_for_handle(self.native, converted, self._result.pointer_class, releaser, size)
 
 
 def _may_give_addresses(parameter: CType) -> bool:

@@ -114,7 +114,6 @@ class RecordConversion(ByValue):
         self.setter = _setter(numbers)
         namespace = {
             "__module__": "pyrtmod",
-            "__doc__": _describe(self.type, layout),
             "__c_type__": self.type,
             "__conversion__": self,
             "__setattr__": self.setter,
@@ -255,8 +254,11 @@ def _native_field(cls: Any, offset: int) -> Any:
     return vars(type("placed", (ctypes.Structure,), {"_pack_": 1, "_layout_": "ms", "_fields_": fields}))["number"]
 
 
-def _describe(record: Record, layout: Layout) -> str:
+def _describe(record: Record) -> str:
+    layout = record.require_layout()
     lines = [f"{record}: {layout.size} bytes, aligned to {layout.alignment}.", ""]
+    if comment := record.scope and record.scope.comment_on(record):
+        lines += comment, ""
     for placed in layout.named():
         member = placed.member
         width = f":{member.bits}" if member.bits else ""
@@ -277,6 +279,11 @@ class _OpaqueClass(type(ctypes.Structure)):  # type: ignore[misc]
 @functools.cache
 def _metaclass_for(base: Any) -> Any:
     class RecordClass(type(base)):  # type: ignore[misc]
+        @property
+        def __doc__(cls: Any) -> str:
+            """Written when it is asked for, since that reads the header."""
+            return vars(cls).get("__doc__") or _describe(cls.__c_type__)
+
         def __mul__(cls: Any, length: int) -> Any:
             """An array whose elements are aligned, and are set as fields are."""
             is_own = cls is cls.__conversion__.cls

@@ -35,6 +35,13 @@ def single_of_integer(number: int) -> float:
     return single(-size if number < 0 else size)
 
 
+def exactly(number: int) -> float:
+    """As a `long double` would hold it, which a Python float can only up to 53 bits."""
+    if float(number) != number:
+        raise OverflowError(f"{number} needs the precision of a long double, which Python lacks")
+    return float(number)
+
+
 def truncated(number: float, low: int, high: int) -> int:
     """Beyond these limits C does not define the result, and processors differ."""
     if not low - 1 < number < high + 1:

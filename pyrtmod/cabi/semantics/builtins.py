@@ -10,7 +10,7 @@ import sys
 
 from pyrtmod.cabi.semantics import operations
 from pyrtmod.cabi.semantics.operations import assigned, binary, converted, once, pointee, value_of
-from pyrtmod.cabi.semantics.typed import Builtin, Constant, Steps, Typed
+from pyrtmod.cabi.semantics.typed import Allocate, Builtin, Constant, Steps, Typed
 from pyrtmod.cabi.types.base import VOID, CType
 from pyrtmod.cabi.types.pointers import Pointer
 from pyrtmod.cabi.types.scalars import Float, Integer
@@ -166,6 +166,7 @@ BUILTINS: dict[str, Expansion] = {
     # The answers for an object of which nothing is known.
     "object_size": lambda pointer, kind: Constant(SIZE, 0 if kind.as_integer() & 2 else SIZE.high),
     "dynamic_object_size": lambda pointer, kind: Constant(SIZE, 0 if kind.as_integer() & 2 else SIZE.high),
+    "alloca": lambda size: Allocate(_MEMORY, converted(size, SIZE)),
     "memcpy": _typed(_MEMORY, [_MEMORY, _MEMORY, SIZE], _copy, is_pure=False),
     "memmove": _typed(_MEMORY, [_MEMORY, _MEMORY, SIZE], _copy, is_pure=False),
     "memset": _typed(_MEMORY, [_MEMORY, INT, SIZE], _fill, is_pure=False),

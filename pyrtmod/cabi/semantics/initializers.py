@@ -116,8 +116,8 @@ def _designated(outermost: _Aggregate, indexes: list[str | int]) -> list[_Aggreg
 
 def _select(aggregate: _Aggregate, name: str) -> bool:
     """Go to that member, or else to the anonymous one that holds it and give False."""
-    for aggregate.index, placed in enumerate(aggregate.members):  # noqa: B020
-        type = placed.member.type
+    for index, placed in enumerate(aggregate.members):
+        aggregate.index, type = index, placed.member.type
         if placed.member.name == name:
             return True
         if placed.member.is_anonymous and isinstance(type, Record):

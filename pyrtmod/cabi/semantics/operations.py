@@ -200,8 +200,10 @@ def _operation(type: CType, symbol: str, left: Typed, right: Typed) -> Typed:
 
 def _on_pointers(symbol: str, left: Typed, right: Typed) -> Typed:
     if symbol in COMPARISONS:
-        left, right = (converted(converted(side, Pointer(VOID)), ADDRESS) for side in (left, right))
-        return _operation(INT, symbol, left, right)
+        pointers = (
+            side if isinstance(side.type, Pointer) else converted(side, Pointer(VOID)) for side in (left, right)
+        )
+        return _operation(INT, symbol, *(converted(pointer, ADDRESS) for pointer in pointers))
     if symbol == "+" and isinstance(left.type, Integer):
         left, right = right, left
     if not isinstance(left.type, Pointer) or isinstance(right.type, Float) or symbol not in "+-":

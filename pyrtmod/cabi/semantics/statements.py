@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+
 from pyrtmod.cabi.definitions import BUILT_IN, SourceText
 from pyrtmod.cabi.parse import syntax
 from pyrtmod.cabi.parse.declarations import has
@@ -24,6 +26,7 @@ class Analyzer(ExpressionAnalyzer):
         super().__init__(symbols, function_name)
         self._result = result
         self._labels: dict[str, Label] = {}  # with those of the innermost `break` and `continue`
+        self._static_numbers = itertools.count()
         self._placed: set[str] = set()
         self._cases: list[tuple[syntax.Label, Label]] | None = None  # of the innermost switch
 
@@ -153,14 +156,14 @@ class Analyzer(ExpressionAnalyzer):
         variable.alignment = self.types.alignment_in(attributes) or declared.alignment
         self.symbols.define(declarator.name, variable)
         if declared.problem:
-            return Refusal(VOID, f"{declarator.name} is an array of variable length")
+            raise ValueError(f"{declarator.name} is an array of variable length")
         for name in ("cleanup", "asm", "thread", "Thread_local", "thread_local"):
             if has(attributes, name):
                 return Refusal(VOID, f"its variable {declarator.name} is declared with {name}")
         start = initialization(variable, declarator.initializer, self.expression) if declarator.initializer else NOTHING
         if not has(attributes, "static"):
             return start
-        variable.start = start
+        variable.start, variable.number = start, next(self._static_numbers)
         return NOTHING
 
 

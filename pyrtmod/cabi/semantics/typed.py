@@ -72,6 +72,7 @@ class Variable(Place):
 
     is_addressed = False
     start: Typed | None = None
+    number = 0  # of a static one, among those of its function
 
     def __init__(self, type: CType, const: bool = False) -> None:
         self.type = type
@@ -150,6 +151,14 @@ class Builtin(Typed):
         self.type = type
         self.function = function
         self.arguments = arguments
+
+
+class Allocate(Typed):
+    """`alloca`: the address of `size` bytes that last until the function returns."""
+
+    def __init__(self, type: CType, size: Typed) -> None:
+        self.type = type
+        self.size = size
 
 
 class Call(Typed):

@@ -17,6 +17,9 @@ if TYPE_CHECKING:
         def library_handle(self) -> Any:
             """That of the library whose functions its fields point to, or None."""
 
+        def comment_on(self, record: Record) -> str:
+            """What its header says of it."""
+
         def member_alias(self, record: Record, name: str) -> Placed | None:
             """What a macro such as `st_mtime`, for `st_mtim.tv_sec`, names inside `record`."""
 
