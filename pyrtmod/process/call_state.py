@@ -201,8 +201,10 @@ class CallScope:
     def __exit__(self, *exception: object) -> None:
         try:
             # Greenlets that switch inside their blocks end them in any order.
-            self.active, outer = False, self._outer
-            thread.scope = outer if outer is not None and outer.active else None
+            thread.scope = outer = self._outer  # before any branch, where Python 3.10 runs handlers too
+            self.active = False
+            if outer is not None and not outer.active:
+                thread.scope = None
         finally:
             self.error = self.context = None
             self.kept.clear()

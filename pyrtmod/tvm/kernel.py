@@ -186,7 +186,11 @@ class Kernel:
         outer, thread.reported = thread.scope, None
         with host.scope_type((host, reference)) as scope:
             scope.kept[_GIVEN] = outer.given if isinstance(outer, ModelScope) else arrays
-            return self.conclude(scope, self.native(*arguments), result, reference, outgoing)
+            if not self.native(*arguments):
+                return self.conclude(scope, 0, result, reference, outgoing)
+            errors = [self._failure_in(scope)]
+        # Out here, since on Python 3.10 a signal can skip the end of a block that raises.
+        raise errors.pop()  # a variable would form a cycle with the traceback
 
     def conclude(
         self,
@@ -198,10 +202,7 @@ class Kernel:
     ) -> Any:
         """The value or the exception of the call that has just returned `status`."""
         if status:
-            if scope is _NO_SCOPE:
-                raise self.failure()
-            scope.fail(self.failure())  # a callback's own exception, if any, came first
-            raise scope.error  # type: ignore[misc]
+            raise self.failure() if scope is _NO_SCOPE else self._failure_in(scope)
         none = self._none
         value = None if result[0] == none else self.finish(result, reference, outgoing)
         result[0] = none
@@ -212,6 +213,11 @@ class Kernel:
 
     def failure(self) -> BaseException:
         return self.host.take_error() or CallError(f"{self.name}() failed without giving a reason")
+
+    def _failure_in(self, scope: CallScope) -> BaseException:
+        scope.fail(self.failure())  # a callback's own exception, if any, came first
+        assert scope.error is not None
+        return scope.error
 
     def finish(self, result: Any, reference: LibraryReference | None, outgoing: Outgoing | None = None) -> Any:
         code, word = self.host.convention.incoming(result[0]), result[1]
