@@ -1,7 +1,5 @@
 """Hooks that PyInstaller finds through the `pyinstaller40` entry point."""
 
-import os
+from pyrtmod._pyinstaller.folders import hook_folders
 
-
-def hook_folders() -> list[str]:
-    return [os.path.dirname(__file__)]
+__all__ = ["hook_folders"]

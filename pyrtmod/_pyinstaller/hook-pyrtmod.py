@@ -1,4 +1,4 @@
-"""Collect what PyInstaller cannot see: modules that are imported by name, and entry points."""
+"""Collect what PyInstaller cannot see: modules that are imported by name, the built-in headers, and entry points."""
 
 from PyInstaller.utils.hooks import collect_data_files, collect_entry_point, collect_submodules
 

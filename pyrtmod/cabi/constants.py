@@ -27,6 +27,12 @@ def constant_of(tokens: list[str], scope: Scope) -> Any:
     return python_constant(Analyzer(scope).expression(expression))
 
 
+def static_constant(name: str, scope: Scope) -> float | None:
+    """The value of a `static const` number, if folding finds it. Raises ValueError."""
+    value = value_of(Analyzer(scope).named(name))
+    return value.value if isinstance(value, Constant) else None
+
+
 def python_constant(typed: Typed) -> Any:
     """A number; an address, or None for NULL; or text. Raises NotConstant."""
     value = value_of(typed)
@@ -43,11 +49,12 @@ def python_constant(typed: Typed) -> Any:
 
 
 def literal_in(pointer: Typed) -> Text | None:
-    """The string that it points to, unless a cast has made it a pointer to anything but its characters."""
+    """The string that it points to, unless a cast has made it a pointer to anything but characters."""
     type = pointer.type
     while isinstance(pointer, Convert) and isinstance(pointer.type, Pointer):
         pointer = pointer.operand
     if not (isinstance(type, Pointer) and isinstance(pointer, Address) and isinstance(text := pointer.place, Text)):
         return None
     assert isinstance(text.type, Array)
-    return text if type.target is text.type.element else None
+    is_bytes = type.const and type.target.is_byte and text.type.element.is_byte
+    return text if is_bytes or type.target is text.type.element else None

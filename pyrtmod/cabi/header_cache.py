@@ -1,13 +1,13 @@
 """Read headers and C text into Definitions, through a cache.
 
-An entry of the cache has a checksum of every file that went into it. It is two lines of JSON: the
-checksum of the second, and the second. The sums are CRCs, since importing hashlib takes longer than
-all the rest of a look-up.
+An entry of the cache has a checksum of every file that went into it. It is a line with its own
+checksum, and then plain data in `marshal`'s format. That and CRCs stand in for json and hashlib, either of
+which takes longer to import than all the rest of a look-up.
 """
 
 from __future__ import annotations
 
-import json
+import marshal
 import os
 import sys
 import zlib
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from pyrtmod.cabi.preprocess.reader import Preprocessor
 
 
+_KIND = "header"
 _OWN_TEXT = "<define>"
 
 
@@ -37,8 +38,8 @@ def read_headers(
     usual, target = header_folders(library), this_target(library)
     release = sys.modules["pyrtmod"].__version__  # another may parse the same files differently
     packages = [(folder, os.stat(folder).st_mtime_ns) for folder in pkg_config_folders(library)]
-    compiler = FORMAT_VERSION, release, platform_name(), target.is_msvc
-    key = json.dumps([compiler, library, names, include_dirs, usual, defines, packages])
+    compiler = FORMAT_VERSION, marshal.version, release, platform_name(), target.is_msvc
+    key = ascii([compiler, library, list(names), list(include_dirs), usual, dict(defines), packages])
     if definitions := _fetch(key):
         return definitions
     from pyrtmod.cabi.indexing import add_declarations
@@ -88,17 +89,13 @@ def _checksum(content: bytes) -> str:
     return f"{len(content):x}{zlib.crc32(content):08x}"
 
 
-def _first_line(content: bytes) -> bytes:
-    return json.dumps(_checksum(content)).encode()
-
-
 def _fetch(key: str) -> Definitions | None:
     """None if there is no entry, or it is damaged or out of date."""
     try:
-        checksum, _, content = cache.read_record(_checksum(key.encode())).partition(b"\n")
-        if checksum != _first_line(content):
+        checksum, _, content = cache.read_record(_checksum(key.encode()), _KIND).partition(b"\n")
+        if checksum != _checksum(content).encode():
             return None
-        entry = json.loads(content)
+        entry = marshal.loads(content)
         # A file that appears where a search found nothing would now be included instead.
         if entry["key"] != key or any(map(os.path.isfile, entry["absent"])):
             return None
@@ -118,8 +115,8 @@ def _store(key: str, definitions: Definitions, reader: Preprocessor, pc_files: M
         "absent": sorted(reader.absent),
         "definitions": definitions.stored(),
     }
-    content = json.dumps(entry, separators=(",", ":")).encode()
+    content = marshal.dumps(entry)
     try:
-        cache.write_record(_checksum(key.encode()), _first_line(content) + b"\n" + content)
+        cache.write_record(_checksum(key.encode()), f"{_checksum(content)}\n".encode() + content, _KIND)
     except OSError:
         pass  # without a cache, as on a read-only system, headers are only slower

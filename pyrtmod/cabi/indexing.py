@@ -7,6 +7,7 @@ from pyrtmod.cabi.parse.declarations import has
 from pyrtmod.cabi.parse.keywords import ASSERTIONS, ATTRIBUTES, SPECIFIERS, TAGS
 from pyrtmod.cabi.parse.statements import Parser
 from pyrtmod.cabi.scope import RENAME, Scope, SourceReader
+from pyrtmod.cabi.semantics.declarations import PACK
 from pyrtmod.cabi.symbol_table import Qualified
 from pyrtmod.cabi.types.scalars import Enum
 
@@ -42,9 +43,9 @@ def _index(scope: Scope, source: SourceText, tokens: list[str]) -> object:
     try:
         declaration = parser.declaration()
     except (ValueError, RecursionError) as error:
-        keys, position = _likely_keys(tokens), definitions.add_source(source)
+        keys, place = _likely_keys(tokens), definitions.add_source(source)
         for key in keys:
-            definitions.index.setdefault(key, position)
+            definitions.index.setdefault(key, place)
         is_hopeless = not keys or any(tokens.count(left) != tokens.count(right) for left, right in _BRACKETS)
         return error if is_hopeless else None
 
@@ -137,6 +138,8 @@ def _split(lines: Iterable[Line]) -> Iterator[tuple[Line, Line, list[str]]]:
                 braces -= 1
             if braces or token != ";":
                 tokens.append(token)
+            if in_body and line.pack and token in ("struct", "union"):
+                tokens += "__declspec", "(", PACK, "(", str(line.pack), ")", ")"
             if tokens and not braces and (in_body or token == ";"):
                 yield first, line, tokens
                 tokens, in_body = [], False

@@ -304,7 +304,9 @@ def expand(tokens: list[str], macros: Mapping[str, Macro], file: str = "", line:
     expander, counter = Expander(macros), itertools.count()
 
     def drop_pragma(unread: Unread) -> str:
-        expander.operand(unread, "_Pragma")
+        operand = "".join(expander.operand(unread, "_Pragma"))
+        if operand.lstrip('" ').startswith(("pack", "scalar_storage_order")):
+            raise ValueError("it changes the layout of structures with a pragma")
         return SPACE
 
     expander.operators = {

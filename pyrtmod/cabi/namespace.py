@@ -5,6 +5,7 @@ from __future__ import annotations
 from pyrtmod.cabi.definitions import BUILT_IN
 from pyrtmod.cabi.ffi.convert import class_of
 from pyrtmod.cabi.symbol_table import Export, Qualified, Unusable
+from pyrtmod.cabi.types.scalars import Number
 from pyrtmod.errors import NotFoundError, did_you_mean, printable
 
 TYPE_CHECKING = False
@@ -198,5 +199,10 @@ def _declared(module: Named, name: str) -> Any:
         return found.value
     if found.type.is_function:
         return module[name]
+    if found.is_static and found.const and isinstance(found.type, Number):
+        from pyrtmod.cabi.constants import static_constant
+
+        if (number := static_constant(name, scope)) is not None:
+            return number
     module.require_variable(name)
     return Variable(name, found.type, found.const)

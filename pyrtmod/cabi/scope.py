@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import weakref
+from _weakref import ref
 
 from pyrtmod.cabi.definitions import Definitions, SourceText
 from pyrtmod.cabi.lexer import tokenize
@@ -36,7 +36,7 @@ class Scope(SymbolTable):
     def __init__(self, definitions: Definitions | None = None, library_handle: LibraryHandle | None = None) -> None:
         super().__init__()
         # Weak, since types refer to each other and would keep the library until a collection.
-        self._library_handle = weakref.ref(library_handle) if library_handle else lambda: None
+        self._library_handle = ref(library_handle) if library_handle else lambda: None
         self.definitions = definitions or Definitions()
         self._being_read: set[int] = set()
 

@@ -28,7 +28,7 @@ MAX_FILES = 256
 _SUFFIX = ".dll" if sys.platform == "win32" else ".so"
 _PARTIAL = ".partial"
 _ABANDONED_AFTER_SECONDS = 3600
-_ENTRY_NAME = r"[0-9a-f]{64}\.(so|dll)|[0-9a-f]+\.json"
+_ENTRY_NAME = r"[0-9a-f]{64}\.(so|dll)|[0-9a-f]+\.(json|header)"
 
 
 def folder() -> str:
@@ -93,16 +93,16 @@ def temporary_file() -> IO[bytes]:
     return tempfile.NamedTemporaryFile(buffering=0, suffix=_PARTIAL, dir=place)
 
 
-def read_record(key: str) -> bytes:
+def read_record(key: str, kind: str = "json") -> bytes:
     """`key` is hexadecimal. Raises OSError if there is no such record."""
     place = folder()
     _require_private(place)
-    with open(os.path.join(place, f"{key}.json"), "rb") as file:
+    with open(os.path.join(place, f"{key}.{kind}"), "rb") as file:
         return file.read()
 
 
-def write_record(key: str, content: bytes) -> None:
-    path = os.path.join(folder(), f"{key}.json")
+def write_record(key: str, content: bytes, kind: str = "json") -> None:
+    path = os.path.join(folder(), f"{key}.{kind}")
     _prepare(os.path.dirname(path))
     _write(path, digest_of([content]), [content]).close()
 

@@ -234,7 +234,7 @@ def test_the_cache_notices_changed_and_shadowing_includes(lib, tmp_path):
     assert read() == "2 True"
     (folders[0] / "inner.h").write_text("#define N 3")
     assert read() == "3 True"
-    (entry,) = (tmp_path / "cache").rglob("*.json")
+    (entry,) = (tmp_path / "cache").rglob("*.header")
     entry.write_bytes(entry.read_bytes().replace(b" 3", b" 4"))
     assert [read(), read()] == ["3 True", "3 False"]
 

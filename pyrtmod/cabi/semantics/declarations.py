@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
     Members = list[tuple[Qualified, syntax.Declarator, Attributes]]
 
+PACK = "pragma_pack"  # the attribute that stands for that pragma inside a function
 _LARGEST_ALIGNMENT = 16
 _MAX_SPELLING = 1 << 16  # nested function types could double in length with each typedef
 _NAMELESS = "{...}"
@@ -182,9 +183,11 @@ class TypeResolver:
             return Parameter(_PASSED_VA_LIST if type is VA_LIST else decayed(type), name, declared.const)
         target, length, counted_by = type.element, type.length or 1, []
         if isinstance(target, Array) and declared.factors and not target.has_size:
-            while isinstance(target, Array) and not target.has_size:
-                target, length = target.element, length * (target.length or 1)
-            target = Array(target, None)
+            row: CType = target
+            while isinstance(row, Array) and not row.has_size:
+                length *= row.length or 1
+                row = row.element
+            target = Array(row, None)
         try:
             for factor in declared.factors:
                 if isinstance(factor, syntax.Name) and factor.name in counts:
@@ -241,11 +244,12 @@ class TypeResolver:
             if problem := refused_attribute(attributes):
                 raise ValueError(problem)
             members = [self._member(*each) for each in declared]
+            packs = [self._argument(given[0]) for given in arguments_of(attributes, PACK) if given]
             rules = {"ms_struct": True, "gcc_struct": False}
             return lay_out(
                 members,
                 tagged.keyword == "union",
-                self._source.pack if self._source else 0,
+                packs[-1] if packs else self._source.pack if self._source else 0,
                 has(attributes, "packed"),
                 self.alignment_in(attributes),
                 next((rules[name] for name, _ in reversed(attributes) if name in rules), None),

@@ -130,7 +130,8 @@ class Analyzer(ExpressionAnalyzer):
     def _declaration(self, node: syntax.Declaration) -> Typed:
         if node.body:
             raise ValueError("it defines a function")
-        types, steps = self.types, []
+        types = self.types
+        steps: list[Typed] = []
         is_inferred = node.specifiers.type == ["__auto_type"]
         base = Qualified(VOID) if is_inferred else types.specified(node.specifiers)
         for declarator in node.declarators:

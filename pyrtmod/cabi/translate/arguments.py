@@ -23,7 +23,7 @@ from pyrtmod.resources.handle import Handle
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Hashable, Iterator
+    from collections.abc import Iterator
     from typing import Any
 
     from pyrtmod.cabi.scope import Scope
@@ -84,7 +84,7 @@ class Meaning:
         self.is_character = is_character
 
 
-def kind_of(value: Any) -> Hashable:
+def kind_of(value: Any) -> object:
     """Objects of one kind have the same meanings, but for those that are their spelling."""
     if isinstance(value, int):
         return type(value), type_of_integer(value)

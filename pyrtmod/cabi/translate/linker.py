@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import itertools
 import sys
 
 from pyrtmod.cabi.semantics.atomics import LIBATOMIC
@@ -73,15 +74,14 @@ class Linker:
 
     def _translate(self, export: Export, key: Hashable) -> None:
         finished: list[Callable[..., Any]] = []
-        before = set(self._functions), set(self._addresses)
+        functions, addresses = len(self._functions), len(self._addresses)
         self._functions[key] = lambda *values: finished[0](*values)  # for the calls that lead back to it
         try:
             finished.append(translated(export, self.scope, self, key))
         except BaseException as error:
             # What was made meanwhile may call it.
-            for table, kept in zip((self._functions, self._addresses), before, strict=True):
-                for made in table.keys() - kept:
-                    del table[made]
+            self._functions = dict(itertools.islice(self._functions.items(), functions))
+            self._addresses = dict(itertools.islice(self._addresses.items(), addresses))
             if isinstance(error, (ValueError, RecursionError)):
                 raise Unusable(f"{export.source.where}: {export.name}() cannot be translated: {error}") from None
             raise

@@ -123,7 +123,9 @@ class MacroCaller:
 
     def require_usable(self) -> None:
         """Raises ValueError, with the reason, if no arguments could make it work."""
-        count = len(self._parameters)
+        if not (count := len(self._parameters)):
+            self._variants[()] = self.by_classes[()] = self.variant([])
+            return
         try:
             tokens = self._with_placeholders(count)
         except ValueError as error:

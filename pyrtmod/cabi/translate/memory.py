@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
+MAX_SIZE = 1 << 30  # of one variable
 ALLOCATOR_ALIGNMENT = ctypes.sizeof(ctypes.c_void_p)  # of a ctypes object
 _INTEGERS: dict[tuple[int, bool], Any] = {
     (1, True): ctypes.c_int8, (2, True): ctypes.c_int16, (4, True): ctypes.c_int32, (8, True): ctypes.c_int64,
@@ -35,6 +36,8 @@ def scalar_class(type: CType) -> Any:
 
 
 def buffer_class(size: int) -> Any:
+    if size > MAX_SIZE:
+        raise ValueError(f"it has an object beyond the limit of {MAX_SIZE} bytes")
     return ctypes.c_char * size
 
 
