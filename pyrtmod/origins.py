@@ -23,7 +23,8 @@ if TYPE_CHECKING:
     from pyrtmod.load.options import Options
     from pyrtmod.module import Module
 
-PICKLE_VERSION = 2  # version 1 lacks the last field, the definitions
+# Version 1 lacks the last field, the definitions. In version 2 those have no bodies, and no selector names a macro.
+PICKLE_VERSION = 3
 _lock = ForkSafeLock()
 _arrived: dict[object, _Arrival] = {}  # portable libraries, which a process loads once
 
@@ -92,8 +93,8 @@ class FileOrigin:
             module.adopt(self.definitions)
 
     def reduce(self, selector: Any) -> tuple[Any, ...]:
-        """`selector` is None for the module itself, else a function's name or declaration."""
-        if selector is not None and not isinstance(selector, str):
+        """`selector` is None for the module itself, a function's name or declaration, or `{"macro": name}`."""
+        if selector is not None and not isinstance(selector, (str, dict)):
             selector = selector.record()
         stored = self.definitions.stored() if self.definitions else None
         fields = self.file, self.route, self._records(), self.imports, selector, stored
@@ -115,7 +116,7 @@ def record_origin(
 
 def restore(version: int, *fields: Any) -> Any:
     """Stored pickles call this by name."""
-    if version not in (1, PICKLE_VERSION):
+    if version not in (1, 2, PICKLE_VERSION):
         raise LoadError(f"this module was pickled in format {version}; upgrade pyrtmod to read it")
     file, route, records, imports, selector = fields[:5]
     stored = fields[5] if version > 1 else None
@@ -134,6 +135,8 @@ def restore(version: int, *fields: Any) -> Any:
     _furnish(module, records if selector is None else (), imports)
     if isinstance(selector, tuple):
         return _declare(module, selector)
+    if isinstance(selector, dict):
+        return module.macro(selector["macro"])
     return module if selector is None else module[selector]
 
 

@@ -38,6 +38,20 @@ def test_options_and_imports_travel(lib):
         again(module)["address"](np.zeros(4)[::2])
 
 
+@pytest.mark.glibc
+@pytest.mark.toolchain
+@pytest.mark.parametrize("isolated", [False, True])
+@pytest.mark.parametrize("options", [{}, {"deepbind": None, "own_dependencies": None}], ids=["absent", "None"])
+def test_the_choice_that_is_left_to_the_load_stays_so(cc, isolated, options):
+    """With False in its place, the library would get libc's `random`."""
+    path = cc("long random(void) { return -7; } long f(void) { return random(); }", "-O0", "-fno-builtin")
+    with load_module(path, isolated=isolated, **options) as module:
+        function = module.declare("long f(void)")
+        assert function() == -7
+        (stored := path.with_suffix(".pickle")).write_bytes(pickle.dumps(function))
+    assert child("import pickle; print(pickle.loads(open(stored, 'rb').read())())", stored=stored) == "-7"
+
+
 def test_a_changed_or_missing_file_is_an_error_on_arrival(lib, built):
     path = lib("plugin")
     data = pickle.dumps(load_module(path)["version"])
@@ -81,7 +95,7 @@ def test_format_1_stays_readable(lib):
         assert pickle.loads(stored("pyrtmod.origins", "restore", 1, *fields, None))["undescribed"]() == 100
         assert pickle.loads(stored("pyrtmod.origins", "restore", 1, *fields, "twice"))(2) == 4
     with pytest.raises(LoadError, match="upgrade"):
-        pickle.loads(stored("pyrtmod.origins", "restore", 3))
+        pickle.loads(stored("pyrtmod.origins", "restore", 4))
     tensor = pickle.loads(stored("pyrtmod.arrays.tensor", "restore_tensor", 1, (2,), "uint8", b"\1\2"))
     assert np.asarray(tensor).tolist() == [1, 2]
 

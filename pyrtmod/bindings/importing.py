@@ -9,7 +9,7 @@ from types import ModuleType
 from pyrtmod.bindings.stored import FORMAT_VERSION, definitions_from
 from pyrtmod.cabi.definitions import Definitions
 from pyrtmod.cabi.module import CModule
-from pyrtmod.cabi.namespace import resolve
+from pyrtmod.cabi.namespace import Variable, resolve, usable_names
 from pyrtmod.dso.paths import is_bare
 from pyrtmod.errors import printable, refusal
 from pyrtmod.load.entry import load_module
@@ -84,7 +84,9 @@ class _Bindings(ModuleType):
     def __getattr__(self, name: str) -> Any:
         module = self.__pyrtmod__
         if name == "__all__":
-            return dir(module.c)
+            # `import *` reads each of these, which must not call into the library.
+            named = usable_names(module).items()
+            return [name for name, value in named if not (isinstance(value, Variable) and value.compute)]
         if _is_pythons(name):  # tools ask every module for these, even once the library is closed
             raise AttributeError(f"module {self.__name__!r} has no attribute {name!r}")
         value = getattr(module.c, name)

@@ -58,10 +58,10 @@ def needed_keys(definitions: Definitions, own: Container[str], pending: list[str
             continue
         found.add(key)
         tokens = tokenize(sources[key].text)
-        # A parameter called `read` does not need libc's function, though `typeof (read)` does.
-        inspects = any("typeof" in token or token == "sizeof" for token in tokens)
+        # A parameter called `read` does not need libc's function, though a body, an initializer or `typeof` may.
+        evaluates = any(token in ("=", "sizeof") or "typeof" in token for token in tokens) or ") {" in sources[key].text
         unseen = (token for token in tokens if token not in found)
-        pending += [t for t in unseen if inspects or not isinstance(scope.find(t), Export)]
+        pending += [t for t in unseen if evaluates or not isinstance(scope.find(t), Export)]
         pending += _type_keys(tokens)
     return found
 

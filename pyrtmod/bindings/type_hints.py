@@ -151,6 +151,8 @@ class TypeHints:
 
     def _declaration(self, name: str, value: Any) -> str:
         if isinstance(value, Variable):
+            if value.compute and (isinstance(value.type, Array) or getattr(value.type, "is_text", False)):
+                return f"{name}: {_ANY}"  # text or a pointer, as the macro has it
             type, hint = value.type, self._read(value.type)
             takes_more = isinstance(type, (Pointer, Array, Record)) and not value.is_const
             return f"{name}: {hint} | {_ANY}" if takes_more else f"{name}: {hint}"
@@ -212,7 +214,7 @@ class TypeHints:
 
     def _class(self, cls: Any) -> str | None:
         """None for a class that has no name in Python."""
-        if getattr(ctypes, cls.__name__, None) is cls:
+        if cls in vars(ctypes).values():
             return f"@ctypes.{cls.__name__}"
         type = type_of_class(cls)
         if isinstance(type, Record):

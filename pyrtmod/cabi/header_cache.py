@@ -17,7 +17,7 @@ from pyrtmod.cabi.definitions import BUILT_IN, FORMAT_VERSION, Definitions
 from pyrtmod.cabi.preprocess.folders import header_folders
 from pyrtmod.cabi.target import Target, platform_name, this_target
 from pyrtmod.dso import cache
-from pyrtmod.dso.pkg_config import search_path as pkg_config_folders
+from pyrtmod.dso.pkg_config_path import search_path as pkg_config_folders
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 from pyrtmod.dso.library import library_handle_of
 from pyrtmod.errors import ARGUMENT_ERRORS, NotFoundError, in_context
 from pyrtmod.function import Function
@@ -27,6 +29,17 @@ if TYPE_CHECKING:
 
 _MOST_TYPES = 1024
 _lock = ForkSafeLock()
+
+
+class MacroFunction(Function):
+    """A function-like macro, which pickles as its module's functions do."""
+
+    def __init__(self, call: Callable[..., Any]) -> None:
+        super().__init__(call.__name__, call, doc=call.__doc__)
+        vars(self).update(vars(call))  # such as its signature
+
+    def __repr__(self) -> str:
+        return f"<macro {self.__name__}>"
 
 
 class CModule(NativeModule):
@@ -63,6 +76,13 @@ class CModule(NativeModule):
         from pyrtmod.cabi.translate.macros import macro_function
 
         return macro_function(Callees(self, self.linker), name, is_setter)
+
+    def macro(self, name: str) -> Function:
+        """A function-like macro as `c` gives it. Raises ValueError if it is no use."""
+        macro = MacroFunction(self.make_macro(name, is_setter=False))
+        if self.origin:
+            macro.source = functools.partial(self.origin.reduce, {"macro": name})
+        return macro
 
     def make_linker(self) -> Linker:
         from pyrtmod.cabi.translate.linker import Linker

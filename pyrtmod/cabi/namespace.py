@@ -33,6 +33,7 @@ if TYPE_CHECKING:
         def usable_names(self) -> list[str]: ...
         def require_variable(self, name: str) -> None: ...
         def variable(self, name: str) -> Any: ...
+        def macro(self, name: str) -> Callable[..., Any]: ...
         def make_macro(self, name: str, is_setter: bool) -> Callable[..., Any]: ...
 
 
@@ -176,7 +177,7 @@ def _of_macro(module: Named, name: str) -> Any:
     if is_name and not is_callable and (found := _declared(module, tokens[0])) is not _UNKNOWN:
         return found
     if is_callable:
-        return module.make_macro(tokens[0], is_setter=False)
+        return module.macro(tokens[0])
     from pyrtmod.cabi.translate.names import Computed, value_of_macro
 
     if not isinstance(value := value_of_macro(name, scope), Computed):

@@ -8,6 +8,8 @@ import shlex
 import sys
 
 from pyrtmod.binary.reader import open_regular
+from pyrtmod.dso.paths import folders_in
+from pyrtmod.dso.pkg_config_path import search_path
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,7 +17,6 @@ if TYPE_CHECKING:
 
 _MAX_TEXT = 1 << 20  # of a file, and of all that its variables expand to
 _FEW = 16  # .pc files in a folder, as under the prefix of a single project
-# Not compiled here, since reading a cached header needs only `search_path` of this file.
 _LINE = r"\s*([\w.]+)\s*([:=])\s*(.*)"
 _COMMENT = r"(?<!\\)#.*"
 _VARIABLE = r"\$\$|\$\{([^{}]*)\}"
@@ -103,33 +104,7 @@ def _read(path: str) -> Package | None:
         return None
 
 
-# Where the files are
-
-
-def search_path(library: str | None = None) -> list[str]:
-    """The folders of .pc files: PKG_CONFIG_PATH's, those beside `library`, the environment's and the system's."""
-    folders = _folders_in("PKG_CONFIG_PATH")
-    if library:
-        beside = os.path.dirname(library)
-        folders += [os.path.join(beside, "pkgconfig"), os.path.join(os.path.dirname(beside), "lib", "pkgconfig")]
-    folders += _folders_in("PKG_CONFIG_LIBDIR") if "PKG_CONFIG_LIBDIR" in os.environ else _default_folders()
-    return [folder for folder in dict.fromkeys(folders) if os.path.isdir(folder)]
-
-
-def _folders_in(variable: str) -> list[str]:
-    return [os.path.abspath(folder) for folder in os.environ.get(variable, "").split(os.pathsep) if folder.strip()]
-
-
-def _default_folders() -> list[str]:
-    prefixes = [p for p in (sys.prefix, sys.base_prefix, os.environ.get("CONDA_PREFIX")) if p and p != "/usr"]
-    if sys.platform == "win32":
-        prefixes = [os.path.join(prefix, "Library") for prefix in prefixes]
-    else:
-        prefixes += ["/opt/homebrew", "/opt/local"] if sys.platform == "darwin" else []
-        prefixes += ["/usr/local", "/usr"]
-    multiarch = getattr(sys.implementation, "_multiarch", "")
-    places = (os.path.join("lib", multiarch), "lib64", "lib", "share")
-    return [os.path.join(prefix, place, "pkgconfig") for prefix in prefixes for place in places]
+# Finding packages
 
 
 def _named(name: str, folders: Iterable[str]) -> Iterator[Package]:
@@ -143,7 +118,7 @@ def _candidates(stem: str, folders: Sequence[str], thorough: bool) -> Iterator[P
     count only in a `thorough` search.
     """
     beginning = re.split(r"(?<=.)[\W\d_]", stem.lower())[0]  # hdf5-serial.pc is like libhdf5_serial.so
-    chosen = _folders_in("PKG_CONFIG_PATH")
+    chosen = folders_in("PKG_CONFIG_PATH")
     unlike: list[str] = []
     for folder in folders:
         try:
@@ -162,7 +137,7 @@ def _candidates(stem: str, folders: Sequence[str], thorough: bool) -> Iterator[P
 def with_requirements(packages: Iterable[Package], library: str | None = None) -> list[Package]:
     """These, and then all that they require. One that is not installed is left out."""
     found = {package.path: package for package in packages}
-    chosen, others = _folders_in("PKG_CONFIG_PATH"), search_path(library)
+    chosen, others = folders_in("PKG_CONFIG_PATH"), search_path(library)
     pending, names = list(found.values()), set()
     for package in pending:
         for name in package.requirements():

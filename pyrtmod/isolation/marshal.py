@@ -1,7 +1,7 @@
 """What of a call's arguments can cross to a worker, and in which form.
 
-A value that stands for something in a worker, and is no Handle, has a method `__remote__(worker)`. That gives its key
-in this worker, or None.
+A value that stands for something in a worker, and is no Handle, has a method `__remote__(marshaller)`. That gives
+its form in a message to the marshaller's worker, or None if it is not of that one.
 """
 
 from __future__ import annotations
@@ -44,6 +44,7 @@ from pyrtmod.isolation.messages import (
     KeptList,
     RemoteObject,
     SharedArray,
+    SharedBuffer,
     SharedBytes,
     SharedData,
     map_leaves,
@@ -53,6 +54,7 @@ from pyrtmod.isolation.worker import Worker
 from pyrtmod.resources.handle import Handle, InUse, owner_of
 
 _TERMINATOR = 8  # zero bytes after each buffer, since C may rely on those that end a bytes object
+_NATIVE_FORMATS = frozenset("cbBhHiIlLqQfd?")
 _ISSUED = "__issued__"  # set on a user's pointer: the worker that filled it, and with what
 _NO_ADDRESSES = "a raw address means nothing to an isolated module; pass the object itself, or a Handle"
 _NO_CALLBACKS = "a callback cannot cross into an isolated module's process"
@@ -62,7 +64,7 @@ class Marshaller:
     """For one request. It copies memory to the shared one, and writes back only in `finish`, after a success."""
 
     def __init__(self, worker: Worker, in_use: InUse, policy: Policy) -> None:
-        self._worker = worker
+        self.worker = worker
         self._in_use = in_use
         self._policy = policy
         self._staging = Staging(Policy(policy.alignment), worker.snapshots)
@@ -75,7 +77,7 @@ class Marshaller:
     def finish(self) -> None:
         self._staging.finish()
         for pointer in self._out_pointers:  # it now holds an address that this worker gave out
-            setattr(pointer, _ISSUED, (self._worker.token, address_in(pointer)))
+            setattr(pointer, _ISSUED, (self.worker.token, address_in(pointer)))
 
     # For a kernel or a model
 
@@ -160,7 +162,7 @@ class Marshaller:
         """C may keep an array of pointers, as it does argv. So the worker keeps its list while this one lives."""
         if isinstance(items, dict):
             return self._copy(items)
-        copied, kept, worker = self._copy(list(items)), copies_of(items, 0), self._worker
+        copied, kept, worker = self._copy(list(items)), copies_of(items, 0), self.worker
         if worker.token not in kept:
             kept[worker.token] = worker.keep(worker.request("passing a list", "new_list"))
         return KeptList(kept[worker.token].key, copied)
@@ -185,12 +187,18 @@ class Marshaller:
             offset = self._share_memory(Memory(start, ctypes.sizeof(data), data), label)
             return SharedData(offset, name_of_class(type(data)), reference)
         if not isinstance(value, bytes) and (tensor := as_tensor(value)) is not None:
-            conversion_of(Pointer(VOID, const=True)).memory_of(value)  # refuses what it would in this process
-            order = tensor if tensor.byte_strides is None else _in_memory_order(tensor)
-            return SharedArray(self._share(order, label), order.shape, str(order.dtype), tensor.readonly)
+            return self._buffer(value, tensor, label)
         if hasattr(value, "_as_parameter_") and not callable(value):
             return self._untyped(value._as_parameter_, label)
         return self._copy(value)
+
+    def _buffer(self, value: Any, tensor: Tensor, label: str) -> SharedBuffer | SharedArray:
+        """Its bytes cross in the order that they have, which is what C sees."""
+        memory = conversion_of(Pointer(VOID, const=True)).memory_of(value)
+        offset, own = self._share_memory(memory, label), memory.owner
+        if isinstance(own, memoryview) and own.c_contiguous and own.nbytes and own.format in _NATIVE_FORMATS:
+            return SharedBuffer(offset, own.nbytes, own.format, own.readonly)
+        return SharedArray(offset, tensor.shape, str(tensor.dtype), tensor.byte_strides, tensor.readonly)
 
     # For what outlasts the request: a field, a variable, or a cast
 
@@ -233,15 +241,14 @@ class Marshaller:
 
     # What all of them share
 
-    def _remote(self, value: Any) -> RemoteObject | None:
+    def _remote(self, value: Any) -> Any:
         if isinstance(value, Handle):
             return self._handle(value)
-        key = value.__remote__(self._worker) if hasattr(type(value), "__remote__") else None
-        return None if key is None else RemoteObject(key)
+        return value.__remote__(self) if hasattr(type(value), "__remote__") else None
 
     def _handle(self, handle: Handle) -> RemoteObject:
         self._in_use.add(handle)
-        if owner_of(handle) is not self._worker:
+        if owner_of(handle) is not self.worker:
             raise TypeError("the handle does not belong to this module's worker process")
         return RemoteObject(handle.__resource__.value)
 
@@ -264,7 +271,7 @@ class Marshaller:
         token, address = getattr(pointer, _ISSUED, (None, None))
         if token is None or address != address_in(pointer):
             raise TypeError(_NO_ADDRESSES)
-        if token is not self._worker.token:
+        if token is not self.worker.token:
             raise ClosedError("the pointer is from another worker process, or one that is gone")
 
     def _share_memory(self, memory: Memory, label: str) -> int:
@@ -274,7 +281,7 @@ class Marshaller:
     def _share(self, tensor: Tensor, label: str) -> int:
         key = identity(tensor)
         if key not in self._offsets:
-            shared = self._worker.shared
+            shared = self.worker.shared
             offset = self._offsets[key] = self._end + -self._end % self._step
             self._end = offset + tensor.nbytes + _TERMINATOR
             shared.grow(self._end)
@@ -297,12 +304,6 @@ def _tensor_of(value: Any) -> Tensor:
     return tensor
 
 
-def _in_memory_order(tensor: Tensor) -> Tensor:
-    """The elements of an array that has its columns one after another, in the order in which C sees them."""
-    count = tensor.nbytes // tensor.dtype.itemsize
-    return view(tensor, tensor.data_ptr, (count,), tensor.dtype, None, tensor.readonly)
-
-
 def _marker_for(function: Any) -> int:
     """Of all this process's functions, only those such as SQLITE_TRANSIENT mean something over there."""
     if isinstance(function, NativeFunction) and is_marker(function.address):
@@ -315,7 +316,7 @@ def _marker_for(function: Any) -> int:
 def _without_address(value: Any) -> Any:
     """Text that stands for an address of this process crosses as text."""
     if isinstance(value, CString):
-        return bytes(value) if isinstance(value, bytes) else str.__str__(value)  # type: ignore[arg-type]
+        return bytes(value) if isinstance(value, bytes) else str.__str__(value)
     if isinstance(value, ctypes.c_char_p) and value.value is not None:
         whole = value._objects  # the bytes that it was made of, which may hold NULs
         is_whole = isinstance(whole, bytes) and address_of(memoryview(whole)) == address_in(value)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from pyrtmod.cabi.ffi.ctypes_types import type_of_class
-from pyrtmod.cabi.ffi.stored_classes import flattened
+from pyrtmod.cabi.ffi.stored_classes import flattened, rebuilt
 
 Route = tuple[int, ...]  # from the root through imports to a module
 
@@ -18,20 +18,54 @@ class ClassName(NamedTuple):
     layout: Any
 
 
-@functools.lru_cache(256)
-def name_of_class(cls: Any) -> ClassName:
+def _name_of_class(cls: Any) -> ClassName:
     is_from_c_text = hasattr(cls, "__c_type__") or issubclass(cls, ctypes.Array)
     return ClassName(type_of_class(cls).name if is_from_c_text else "", flattened(cls, by_layout=True))
 
 
+name_of_class: Callable[[Any], ClassName] = functools.lru_cache(256)(_name_of_class)
+
+
+def class_named(name: ClassName, class_of: Callable[[str], Any]) -> Any:
+    """`class_of` gives the module's class for a spelling, or raises TypeError or ValueError."""
+    try:
+        if name.spelling and name_of_class(own := class_of(name.spelling)).layout == name.layout:
+            return own
+    except (TypeError, ValueError):  # it is another module's type, or has no name
+        pass
+    return rebuilt(name.layout)
+
+
 # From the parent
+
+
+class MacroName(NamedTuple):
+    name: str
+    is_setter: bool
+
+
+class MacroCall(NamedTuple):
+    """Stands for what the macro under `key` gives for `arguments`."""
+
+    key: int
+    arguments: Any
 
 
 class SharedArray(NamedTuple):
     offset: int
     shape: tuple[int, ...]
     dtype: str
+    strides: tuple[int, ...] | None = None
     readonly: bool = False
+
+
+class SharedBuffer(NamedTuple):
+    """It arrives as a memoryview of `size` bytes."""
+
+    offset: int
+    size: int
+    format: str
+    readonly: bool
 
 
 class SharedBytes(NamedTuple):
@@ -75,12 +109,16 @@ class RemoteObject(NamedTuple):
 
 
 class RemoteData(NamedTuple):
-    """A C pointer to `address`, or else a structure or an array that lies there."""
+    """A C pointer to `address`, or else a structure or an array that lies there.
+
+    `hiding` has those of its fields that go before the attributes of the same name that a Handle has.
+    """
 
     key: int
     address: int
     spelling: str
     is_pointer: bool
+    hiding: tuple[str, ...] = ()
 
 
 class RemoteText(NamedTuple):
@@ -88,6 +126,10 @@ class RemoteText(NamedTuple):
 
     key: int
     content: bytes | str
+
+
+class RemoteInitializer(NamedTuple):
+    """Says that a macro stands for braces, which have no value until it is known what they initialize."""
 
 
 def map_leaves(convert: Callable[[Any], Any], value: Any) -> Any:

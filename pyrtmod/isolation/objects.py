@@ -12,27 +12,41 @@ from pyrtmod.arrays.tensor import Tensor, view
 from pyrtmod.cabi.ffi.ctypes_types import CTYPES_DATA, POINTERS, address_in, type_of_class
 from pyrtmod.cabi.ffi.function import NativeFunction
 from pyrtmod.cabi.ffi.handles import PointerHandle
-from pyrtmod.cabi.ffi.stored_classes import rebuilt
 from pyrtmod.cabi.ffi.text import CString
 from pyrtmod.cabi.types.pointers import Pointer
 from pyrtmod.isolation.messages import (
     ClassName,
     CopiedData,
     KeptList,
+    MacroCall,
     RemoteData,
+    RemoteInitializer,
     RemoteObject,
     RemoteText,
     SharedArray,
+    SharedBuffer,
     SharedBytes,
     SharedData,
+    class_named,
     map_leaves,
-    name_of_class,
 )
-from pyrtmod.isolation.operations import Address
+from pyrtmod.isolation.operations import Address, hiding_fields
 from pyrtmod.isolation.shared_memory import SharedMemory
 from pyrtmod.resources.handle import Handle, release_all
 
-_CROSSES_BY_VALUE = (type(None), int, float, complex, str, bytes, Tensor, Device, CopiedData)
+_CROSSES_BY_VALUE = (
+    type(None),
+    int,
+    float,
+    complex,
+    str,
+    bytes,
+    Tensor,
+    Device,
+    CopiedData,
+    ClassName,
+    RemoteInitializer,
+)
 
 
 class ObjectTable:
@@ -69,7 +83,13 @@ class ObjectTable:
             return self._objects[value.key]
         if isinstance(value, SharedArray):
             address = shared.address + value.offset
-            return view(shared.memory, address, value.shape, DataType(value.dtype), None, value.readonly)
+            return view(shared.memory, address, value.shape, DataType(value.dtype), value.strides, value.readonly)
+        if isinstance(value, SharedBuffer):
+            content = memoryview((ctypes.c_char * value.size).from_address(shared.address + value.offset)).cast("B")
+            typed: memoryview = content.cast(value.format)  # type: ignore[call-overload]
+            return typed.toreadonly() if value.readonly else typed
+        if isinstance(value, MacroCall):
+            return self._objects[value.key](*self.incoming(value.arguments))
         if isinstance(value, SharedBytes):
             return shared.address + value.offset
         if isinstance(value, SharedData):
@@ -87,12 +107,7 @@ class ObjectTable:
         return self._class_of(value) if isinstance(value, ClassName) else value
 
     def _class_of(self, name: ClassName) -> Any:
-        try:
-            if name.spelling and name_of_class(own := self._class_named(name.spelling)).layout == name.layout:
-                return own
-        except (TypeError, ValueError):  # it is another module's type, or has no name
-            pass
-        return rebuilt(name.layout)
+        return class_named(name, self._class_named)
 
     def outgoing(self, value: Any, arguments: object) -> Any:
         return map_leaves(lambda leaf: self._outgoing_leaf(leaf, arguments), value)
@@ -101,7 +116,7 @@ class ObjectTable:
         if isinstance(value, Address):
             return RemoteData(self.add(int(value), arguments), int(value), "void *", is_pointer=True)
         if isinstance(value, CString):
-            text: Any = bytes(value) if isinstance(value, bytes) else str.__str__(value)  # type: ignore[arg-type]
+            text: Any = bytes(value) if isinstance(value, bytes) else str.__str__(value)
             is_shared = 0 <= address_in(value._as_parameter_) - self._shared.address < self._shared.size
             return text if is_shared else RemoteText(self.add(value, arguments), text)
         if isinstance(value, _CROSSES_BY_VALUE):
@@ -114,5 +129,5 @@ class ObjectTable:
         if isinstance(data, CTYPES_DATA):
             is_pointer = isinstance(data, POINTERS)
             address = address_in(data) if is_pointer else ctypes.addressof(data)
-            return RemoteData(key, address, type_of_class(type(data)).name, is_pointer)
+            return RemoteData(key, address, type_of_class(type(data)).name, is_pointer, hiding_fields(value))
         return RemoteObject(key)

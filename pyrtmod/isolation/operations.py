@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import operator
 from collections.abc import Callable
@@ -13,6 +12,8 @@ from pyrtmod.cabi.types.base import CType
 from pyrtmod.cabi.types.pointers import Array, Pointer
 from pyrtmod.cabi.types.records import Record
 from pyrtmod.resources.handle import Handle
+
+_OF_A_HANDLE = frozenset(("value", "closed", "close", "detach", "read", "write", "decode"))
 
 
 class Address(int):
@@ -41,12 +42,21 @@ def _element_type(data: Any) -> CType | None:
 
 
 def _field_type(data: Any, name: str) -> CType | None:
-    if isinstance(record := _element_type(data), Record):
-        with contextlib.suppress(ValueError):
-            return record.member(name).member.type
-        if alias := record.layout and record.scope and record.scope.member_alias(record, name):
-            return alias.member.type
-    return None
+    record = _element_type(data)
+    if not isinstance(record, Record) or record.layout is None:
+        return None
+    placed = next((placed for placed in record.layout.named() if placed.member.name == name), None)
+    placed = placed or (record.scope.member_alias(record, name) if record.scope else None)
+    return placed.member.type if placed else None
+
+
+def hiding_fields(data: Any) -> tuple[str, ...]:
+    """In process, only a pointer that owns its memory is a Handle. The others have all their fields."""
+    record = None if isinstance(data, Handle) else _element_type(data)
+    names = (
+        (placed.member.name for placed in record.layout.named()) if isinstance(record, Record) and record.layout else ()
+    )
+    return tuple(name for name in names if name in _OF_A_HANDLE)
 
 
 def _get_field(data: Any, name: str) -> Any:
@@ -93,11 +103,6 @@ def _pointer_of(data: Any) -> Any:
     return Address(pointer) if isinstance(pointer, int) else pointer
 
 
-def _value(data: Any) -> Any:
-    has_field = not isinstance(data, Handle) and _field_type(data, "value")
-    return _get_field(data, "value") if has_field else _pointer_of(data)
-
-
 def _detach(data: Any) -> Any:
     pointer = _pointer_of(data)
     if isinstance(data, Handle):
@@ -117,6 +122,6 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "equals": lambda data, text: operator.eq(_pointer_of(data), text),
     "bytes": lambda data: bytes(_typed(_pointer_of(data))),
     "decode": lambda data, *how: _typed(_pointer_of(data)).decode(*how),
-    "value": _value,
+    "value": _pointer_of,
     "detach": _detach,
 }

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from pyrtmod.arrays.staging import Policy
+from pyrtmod.errors import ClosedError
 from pyrtmod.isolation.marshal import Marshaller
 from pyrtmod.isolation.messages import RemoteData, RemoteObject, RemoteText, map_leaves
 from pyrtmod.isolation.worker import KeptObject, Worker
@@ -23,20 +24,18 @@ def request_with_values(
         try:
             with InUse() as in_use:
                 marshaller = Marshaller(worker, in_use, policy or Policy())
-                arguments = marshal(marshaller)
-                reply = worker.request(activity, "run", method, arguments, worker.shared.size)
-                result = received(worker, reply)
+                result = request_run(worker, activity, method, marshal(marshaller), has_only_numbers=False)
                 marshaller.finish()
         finally:
             worker.trim()
     return result
 
 
-def received(worker: Worker, reply: tuple[Any, int | None]) -> Any:
-    """The result in the reply to a "run". If C ran, its errno becomes this thread's."""
-    result, errno = reply
-    if errno is not None:
-        ctypes.set_errno(errno)
+def request_run(worker: Worker, activity: str, method: str, arguments: Any, has_only_numbers: bool) -> Any:
+    """The same for `arguments` that are in the form of a message. errno goes there and back, as if C ran here."""
+    shared_size = None if has_only_numbers else worker.shared.size
+    result, errno = worker.request(activity, "run", method, arguments, shared_size, ctypes.get_errno())
+    ctypes.set_errno(errno)
     return result if type(result) in PLAIN_NUMBERS else map_leaves(lambda leaf: _stand_in(worker, leaf), result)
 
 
@@ -44,7 +43,7 @@ def _stand_in(worker: Worker, leaf: Any) -> Any:
     if isinstance(leaf, RemoteData):
         return RemotePointer(worker, leaf)
     if isinstance(leaf, RemoteText):
-        text = (_RemoteBytes if isinstance(leaf.content, bytes) else _RemoteStr)(leaf.content)
+        text = _RemoteBytes(leaf.content) if isinstance(leaf.content, bytes) else _RemoteStr(leaf.content)
         text.kept = worker.keep(leaf.key)
         return text
     return Handle(leaf.key, worker) if isinstance(leaf, RemoteObject) else leaf
@@ -55,8 +54,8 @@ class _RemoteText:
 
     kept: KeptObject
 
-    def __remote__(self, worker: Worker) -> int | None:
-        return self.kept.key if self.kept.token is worker.token else None
+    def __remote__(self, marshaller: Marshaller) -> RemoteObject | None:
+        return RemoteObject(self.kept.key) if self.kept.token is marshaller.worker.token else None
 
 
 class _RemoteBytes(bytes, _RemoteText):
@@ -82,8 +81,13 @@ class RemotePointer(Handle):
         super().__init__(data.key, worker)
         self.__data__ = data
 
+    def __getattribute__(self, name: str) -> Any:
+        if name.startswith("_") or name not in self.__data__.hiding:
+            return super().__getattribute__(name)
+        return _apply(self, "getattr", name)
+
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("__") or name in ("_as_parameter_", "dtype"):  # asked of every argument
+        if name.startswith("__") or name == "_as_parameter_":  # ctypes and NumPy ask for such names
             raise AttributeError(f"{name!r} means nothing to a pointer of an isolated module")
         return _apply(self, "getattr", name)
 
@@ -100,7 +104,7 @@ class RemotePointer(Handle):
         _apply(self, "setitem", _plain_index(index), value)
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(_apply(self, "list"))
+        return iter(list(_apply(self, "list")))
 
     def __len__(self) -> int:
         return int(_apply(self, "len"))
@@ -156,7 +160,7 @@ class RemotePointer(Handle):
 
     @property
     def value(self) -> Any:
-        """The field of that name if it has one and owns nothing. Otherwise a pointer that owns nothing."""
+        """The same pointer, which owns nothing."""
         return _apply(self, "value")
 
     def detach(self) -> Any:
@@ -167,7 +171,16 @@ class RemotePointer(Handle):
 
     def __repr__(self) -> str:
         data = self.__data__
-        return "<Handle (released)>" if self.closed else f"<{data.spelling} {data.address:#x} in a worker>"
+        return "<Handle (released)>" if super().closed else f"<{data.spelling} {data.address:#x} in a worker>"
+
+    def __exit__(self, *exception: object) -> None:
+        super().close()
+
+    def _require_open(self) -> None:
+        """Handle's own would ask for `closed`, which may be a field."""
+        if super().closed:
+            is_released = self.__resource__.closed
+            raise ClosedError("the handle was released" if is_released else "the handle's worker process is gone")
 
 
 def _worker_of(pointer: RemotePointer) -> Worker:

@@ -11,13 +11,15 @@ from typing import Any
 
 from pyrtmod.cabi.definitions import Definitions
 from pyrtmod.cabi.ffi.casts import memory_behind
+from pyrtmod.cabi.ffi.ctypes_types import RECORDS, type_of_class
 from pyrtmod.cabi.ffi.declaration import Declaration
+from pyrtmod.cabi.ffi.keep_alive import is_initializer
 from pyrtmod.cabi.module import CModule
 from pyrtmod.cabi.types.records import Record
 from pyrtmod.dso.cache import PrivateCopy
 from pyrtmod.errors import CallError, NotFoundError
 from pyrtmod.isolation.channel import Channel, Disconnected
-from pyrtmod.isolation.messages import CopiedData, Route
+from pyrtmod.isolation.messages import CopiedData, MacroName, RemoteInitializer, Route, name_of_class
 from pyrtmod.isolation.objects import ObjectTable
 from pyrtmod.isolation.operations import OPERATIONS, as_read, require_storable
 from pyrtmod.isolation.shared_memory import SharedMemory
@@ -26,7 +28,6 @@ from pyrtmod.module import Module, NativeModule, follow
 from pyrtmod.resources.handle import Handle
 
 _ACCESS_VIOLATION = 0xC0000005
-_CALLS_OF_C = ("call_declared", "call_untyped")
 
 
 class _Unowned:
@@ -70,7 +71,10 @@ class Server:
         module.add_declared(Declaration.from_record(module.scope, record))
 
     def fetch(self, route: Route, selector: Any) -> Any:
-        """A function by its name or its declaration: its key, and what the parent must know to stand in for it."""
+        """A macro, or a function by its name or its declaration: its key, and what its stand-in must know."""
+        if isinstance(selector, MacroName):
+            macro = self._c_module(route).make_macro(*selector)
+            return self.objects.add(macro), {"doc": macro.__doc__, "signature": inspect.signature(macro)}
         if isinstance(selector, str):
             function = follow(self._root, route)[selector]
         else:
@@ -103,15 +107,18 @@ class Server:
         target = self.objects[key]
         return target if isinstance(target, Handle) else Handle(memory_behind(target).address, _Unowned())
 
-    def run(self, method: str, arguments: Any, shared_size: int | None) -> tuple[Any, int | None]:
-        """The result of one of the methods below, and C's errno. `shared_size` is None for plain numbers."""
+    def run(self, method: str, arguments: Any, shared_size: int | None, errno: int) -> tuple[Any, int]:
+        """The result of one of the methods below, and errno after it. `shared_size` is None for plain numbers."""
         if shared_size is not None:
             self._shared.map(shared_size)
             arguments = self.objects.incoming(arguments)
+        ctypes.set_errno(errno)
         result = getattr(self, method)(*arguments)
-        errno = ctypes.get_errno() if method in _CALLS_OF_C else None
-        # A profile is plain data. Only C's results can point into their arguments.
-        return result if method == "profile" else self.objects.outgoing(result, errno is not None and arguments), errno
+        errno = ctypes.get_errno()
+        if method == "profile":  # which is plain data
+            return result, errno
+        # What C returns may point into the arguments. A model's results keep what they need by themselves.
+        return self.objects.outgoing(result, None if method == "call_kernel" else arguments), errno
 
     def call_kernel(self, key: int, arguments: Any, named: Any) -> Any:
         return self.objects[key](*arguments, **named)
@@ -137,6 +144,20 @@ class Server:
         if not callable(function):
             raise TypeError("only a pointer to a function can be called")
         return as_read(function(*arguments), function.declaration.result)
+
+    def call_macro(self, key: int, arguments: Any) -> Any:
+        result, type = self.objects[key].call_typed(*arguments)
+        if is_initializer(result):
+            return RemoteInitializer()
+        if inspect.isclass(result):
+            return name_of_class(result)
+        is_own_value = isinstance(result, RECORDS) and result._b_base_ is None  # and no view of C's memory
+        if is_own_value and isinstance(type, Record) and not type.holds_pointers():
+            return CopiedData(bytes(result), name_of_class(result.__class__))
+        return as_read(result, type)
+
+    def initialize(self, key: int, arguments: Any, cls: Any) -> Any:
+        return self.objects[key](*arguments).__initialize__(type_of_class(cls))
 
     def apply(self, operation: str, data: Any, *operands: Any) -> Any:
         return OPERATIONS[operation](data, *operands)

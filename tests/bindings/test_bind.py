@@ -23,6 +23,7 @@ HEADER = """
 #define PASTE(a, b) a ## b
 #define PASTED PASTE(UINT8, _MAX)
 #define plus_one(x) add(x, 1)
+#define BUMPED bump()
 typedef struct { int16_t x, y; } point;
 struct untold { int n; };
 extern int counter;
@@ -124,6 +125,8 @@ def test_format_1_keeps_opening(frozen, imported):
     assert (ctypes.sizeof(c.pair), c.pair(value=7).value) == (5, 7)
     with pytest.raises(AttributeError, match=r"basics\.h:10 declares absent"):
         _ = c.absent
+    with pytest.raises(AttributeError, match="inline_one"):  # whose body that format did not keep
+        _ = c.inline_one
 
 
 @pytest.mark.parametrize(
@@ -175,7 +178,7 @@ def test_names_and_variables(demo, imported):
     assert not {"printf", "FILE", "EOF", "uint64_t", "install", "TYPE_CHECKING"} & set(dir(c))
     everything = {}
     exec("from bound import *", everything)
-    assert everything["add"] is c.add
+    assert everything["add"] is c.add and c.counter + 1 == 22 == c.BUMPED  # which `import *` did not run
     with mock.patch("bound.add", return_value=0):
         assert c.add(1, 2) == 0
     assert c.add(1, 2) == pickle.loads(pickle.dumps(c.add))(1, 2) == 3
@@ -263,7 +266,7 @@ def test_it_has_all_that_the_header_gives(imported, library, header, prefixes):
     def described(names):
         found = {name: getattr(names, name) for name in dir(names) if name.startswith(prefixes)}
         return {
-            name: (ctypes.sizeof(value), value.__doc__) if isinstance(value, type)
+            name: (ctypes.sizeof(value), str(value.__doc__).rpartition("\n\n")[2]) if isinstance(value, type)
             else value.__doc__.partition("\n\n")[0] if callable(value) else value
             for name, value in found.items()
         }  # fmt: skip
@@ -322,6 +325,7 @@ assert two.scene_area(scene) == one.scene_area(two.scene(width=2, rate=(1, 3)))
 assert one.scene_area((two.scene * 1)(scene[0])) == 6
 assert scene.title == b"name" and scene.title.decode() == "name" and bytes(blob) == b"a" and pixels[:2] == [0, 7]
 assert int(pixels + 1) - int(pixels) == (pixels + 1) - pixels == one.checksum("\\x01", 1)
+assert one.scene_grow(scene) + one.SUM([1, 2]) + one.ALIVE + one.ratio(one.RATIO_INIT).den > one.primes[0]
 assert pyrtmod.view(pixels, 4)[1] == 7 and one.apply(two.triple, 1) == 3
 two.scene_area(one.__pyrtmod__.own(scene.next, release="scene_free"))
 print(sql.sqlite3_column_int(statement, 0), compress(b"hello" * 99).hex())

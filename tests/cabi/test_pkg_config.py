@@ -13,7 +13,8 @@ import pyrtmod
 from pyrtmod import LoadError, load_module
 from pyrtmod.cabi.pkg_config import CompilerFlags
 from pyrtmod.cli.main import main
-from pyrtmod.dso.pkg_config import Package, search_path, with_requirements
+from pyrtmod.dso.pkg_config import Package, with_requirements
+from pyrtmod.dso.pkg_config_path import search_path
 from support import child, unavailable
 
 pytestmark = [pytest.mark.linux, pytest.mark.toolchain]

@@ -109,6 +109,14 @@ def test_inspect(command, lib):
     assert set(report["exports"]) - {"_init", "_fini"} == {"top"}  # musl's start-up files export those
 
 
+@pytest.mark.glibc
+@pytest.mark.toolchain
+def test_a_library_keeps_its_own_symbols(command, cc):
+    path = cc("long random(void) { return -7; } long f(void) { return random(); }", "-O0", "-fno-builtin")
+    assert "in the process (1):\n  random\n" in command("inspect", path)[1]
+    assert command("call", path, "long f(void)") == command("call", path, "long f(void)", "--isolated") == (0, "-7")
+
+
 def test_control_characters_are_escaped(command, lib):
     path = lib("top")
     path.write_bytes(path.read_bytes().replace(b"libmid", b"\x1b[2J\nx"))

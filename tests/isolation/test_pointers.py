@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import importlib
+import inspect
 import pickle
 import shutil
 import sys
@@ -12,7 +13,7 @@ import pytest
 
 import pyrtmod
 from pyrtmod.cli.main import main
-from support import FIXTURES, build
+from support import FIXTURES, build, child
 
 pytestmark = [pytest.mark.linux, pytest.mark.toolchain]
 HEADER = FIXTURES / "c" / "scene.h"
@@ -84,9 +85,10 @@ def test_fields(c, scene):
         scene.width = 1 << 40
 
 
-def test_a_field_called_value(module, c):
+def test_fields_with_the_names_of_a_handles_attributes(module, c):
     with module.own(pointer := c.scene_new(), release="scene_free") as handle:
-        pointer.value = 5
+        pointer.value, pointer.closed = 5, 6
+        assert (pointer.closed, handle[0].closed, handle.closed) == (6, 6, False)
         assert pointer.value == handle.value.value == 5 and handle.value == pointer
 
 
@@ -175,7 +177,7 @@ def test_checks(module, c):
     ):
         with pytest.raises(error, match=message):
             call()
-    with module.declare("bytes_new", release="bytes_free")(4) as block:
+    with module.declare("block_new", release="bytes_free")(4) as block:
         block.write(b"abcd")
         with pytest.raises(ValueError, match="has 4 bytes"):
             block.read(5)
@@ -189,6 +191,53 @@ def test_errno_and_errcheck(c):
     del c.fail_with.errcheck
     with pytest.raises(TypeError, match="disagrees"):
         c.fail_with.argtypes = [ctypes.c_double]
+
+
+def test_inline_functions(c, scene):
+    scene.title = "four"
+    assert (c.scene_grow(scene), scene.width, c.title_length(scene), c.ratio_inverse((1, 2)).num) == (1, 1, 4, 2)
+    assert (c.apply(c.negated, 3), list(c.primes), c.NEXT_ID + 1 == c.next_id()) == (-3, [2, 3, 5], True)
+    scene.scale = c.negated
+    assert scene.scale(4) == -4
+    with pytest.raises(ValueError, match="NULL"):
+        c.scene_grow(None)
+
+
+def test_macros_on_the_librarys_memory(module, c, scene):
+    c.current, alive = scene, c.ALIVE
+    c.CURRENT_WIDTH, c.SCENE_RATE(scene).den = 6, 2
+    assert (c.SCENE_WIDTH(scene), c.CURRENT_WIDTH, c.scene_area(scene)) == (6, 6, 12)
+    c.current = None
+    c.OPEN(opaque := module.type("opaque *")())
+    assert alive + 1 == c.ALIVE
+    c.opaque_close(opaque)
+    for ratios in (c.NEW(c.ratio, 2), c.NEW("ratio", 2), module.cast("ratio *", c.NEW_BYTES(16))):
+        ratios[0], ratios[1] = c.RATIO_INIT, c.RATIO_OF(3)
+        assert (ratios.den, ratios[1].num) == (50, 3)
+        c.bytes_free(ratios)
+
+
+def test_macros_on_pythons_objects(module, c):
+    c.SWAP(a := ctypes.c_int(1), b := ctypes.c_int(2))
+    c.FILL(values := np.zeros(3, "int32"))
+    assert (a.value, b.value, values.tolist(), c.SUM(values), c.SUM([1, 2])) == (2, 1, [7, 7, 0], 14, 3)
+    twice = c.TWICE(c.ratio(c.RATIO_INIT))
+    assert isinstance(twice, c.ratio) and (twice.num, c.ratio_twice(c.RATIO_OF(4)).num) == (2, 8)
+    assert (c.NAME_OF("x"), c.POINTER_TO("ratio"), c.fail_with(9), c.LAST_ERROR) == (
+        b"x", module.type("ratio *"), -1, 9
+    )  # fmt: skip
+    ctypes.set_errno(0)
+    assert c.LAST_ERROR == 0 and "(a, b, /)" in str(inspect.signature(c.SWAP))
+    with pytest.raises((IndexError, ValueError)):
+        c.FILL(np.zeros(1, "int32"))
+    with pytest.raises(TypeError, match="takes 2 arguments"):
+        c.SWAP(a)
+
+
+def test_translated_code_in_a_pickle(c, tmp_path):
+    (stored := tmp_path / "stored").write_bytes(pickle.dumps((c.negated, c.SUM)))
+    code = "import pickle; negated, total = pickle.loads(open(stored, 'rb').read()); print(negated(total([1, 2])))"
+    assert child(code, stored=stored) == "-3"
 
 
 def test_what_a_worker_could_not_keep_or_show_is_refused(remote):
@@ -211,9 +260,10 @@ def test_what_a_worker_could_not_keep_or_show_is_refused(remote):
 
 
 def test_a_wild_pointer_ends_only_the_worker(remote):
-    text, scene = remote.c.text_new(), remote.c.scene_new()
+    text, scene, start = remote.c.text_new(), remote.c.scene_new(), remote.c.RATIO_INIT
     with pytest.raises(pyrtmod.WorkerCrashedError):
         _ = remote.cast("scene *", 8192).width
     with pytest.raises(pyrtmod.ClosedError):
         _ = scene.width
     assert (remote.c.is_the_text(text), remote.c.apply(remote.c.triple, 1)) == (0, 3)
+    assert remote.c.ratio_twice(start).den == 50
