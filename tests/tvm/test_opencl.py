@@ -494,8 +494,7 @@ def test_threads_share_a_model(check):
 def test_ten_thousand_runs_leak_nothing(check):
     """PoCL's device memory is this process's own."""
     check("""
-        from pyrtmod.devices.opencl.program import options_for
-from support import assert_flat
+        from support import assert_flat
         forward, x = load_module("opencl/mlp.so")["forward"], np.ones((8, 16), "float32")
         assert_flat(lambda: forward(x).numpy(), 10000)
         reverse, row = load_module("opencl/state.so")["twice_reversed"], np.ones(4096, "float32")
