@@ -60,7 +60,7 @@ class RemoteFunction:
                     continue
                 key = self.key_in(worker)
                 if numbers is not None:
-                    return request_run(worker, self._activity, method, (key, *numbers), has_only_numbers=True)
+                    return request_run(worker, self._activity, method, (key, *numbers))
                 policy = self.details.get("policy")
                 return request_with_values(worker, self._activity, method, lambda m: (key, *marshal(m)), policy)  # noqa: B023
 

@@ -57,6 +57,7 @@ class ObjectTable:
         self._class_named = class_named
         self._objects: dict[int, Any] = {}
         self._sources: dict[int, object] = {}  # by the same keys, the arguments that a result may point into
+        self._passed: dict[int, int] = {}  # the pointers among the latest arguments, and their addresses then
         self._keys = itertools.count(1)
 
     def __getitem__(self, key: int) -> Any:
@@ -80,7 +81,9 @@ class ObjectTable:
     def _incoming_leaf(self, value: Any) -> Any:
         shared = self._shared
         if isinstance(value, RemoteObject):
-            return self._objects[value.key]
+            if isinstance(own := self._objects[value.key], POINTERS):
+                self._passed[value.key] = address_in(own)
+            return own
         if isinstance(value, SharedArray):
             address = shared.address + value.offset
             return view(shared.memory, address, value.shape, DataType(value.dtype), value.strides, value.readonly)
@@ -105,6 +108,12 @@ class ObjectTable:
                 kept[:] = items
             return kept
         return self._class_of(value) if isinstance(value, ClassName) else value
+
+    def moved(self) -> dict[int, int]:
+        """The new addresses of the pointers that C was given by reference, and has changed."""
+        passed, self._passed = self._passed, {}
+        now = {key: address_in(self._objects[key]) for key in passed if key in self._objects}
+        return {key: address for key, address in now.items() if address != passed[key]}
 
     def _class_of(self, name: ClassName) -> Any:
         return class_named(name, self._class_named)

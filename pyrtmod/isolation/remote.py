@@ -24,18 +24,24 @@ def request_with_values(
         try:
             with InUse() as in_use:
                 marshaller = Marshaller(worker, in_use, policy or Policy())
-                result = request_run(worker, activity, method, marshal(marshaller), has_only_numbers=False)
+                result = request_run(worker, activity, method, marshal(marshaller), in_use)
                 marshaller.finish()
         finally:
             worker.trim()
     return result
 
 
-def request_run(worker: Worker, activity: str, method: str, arguments: Any, has_only_numbers: bool) -> Any:
-    """The same for `arguments` that are in the form of a message. errno goes there and back, as if C ran here."""
-    shared_size = None if has_only_numbers else worker.shared.size
-    result, errno = worker.request(activity, "run", method, arguments, shared_size, ctypes.get_errno())
+def request_run(worker: Worker, activity: str, method: str, arguments: Any, in_use: InUse | None = None) -> Any:
+    """The same for `arguments` that are plain numbers, or that a marshaller made with the handles `in_use`.
+
+    errno goes there and back, as if C ran here.
+    """
+    shared_size = None if in_use is None else worker.shared.size
+    result, errno, moved = worker.request(activity, "run", method, arguments, shared_size, ctypes.get_errno())
     ctypes.set_errno(errno)
+    for handle in in_use or ():
+        if isinstance(handle, RemotePointer) and handle.__data__.key in moved:
+            handle.__data__ = handle.__data__._replace(address=moved[handle.__data__.key])
     return result if type(result) in PLAIN_NUMBERS else map_leaves(lambda leaf: _stand_in(worker, leaf), result)
 
 

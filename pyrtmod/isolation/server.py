@@ -19,7 +19,7 @@ from pyrtmod.cabi.types.records import Record
 from pyrtmod.dso.cache import PrivateCopy
 from pyrtmod.errors import CallError, NotFoundError
 from pyrtmod.isolation.channel import Channel, Disconnected
-from pyrtmod.isolation.messages import CopiedData, MacroName, RemoteInitializer, Route, name_of_class
+from pyrtmod.isolation.messages import CopiedData, MacroName, RemoteInitializer, Reply, Route, name_of_class
 from pyrtmod.isolation.objects import ObjectTable
 from pyrtmod.isolation.operations import OPERATIONS, as_read, require_storable
 from pyrtmod.isolation.shared_memory import SharedMemory
@@ -107,18 +107,18 @@ class Server:
         target = self.objects[key]
         return target if isinstance(target, Handle) else Handle(memory_behind(target).address, _Unowned())
 
-    def run(self, method: str, arguments: Any, shared_size: int | None, errno: int) -> tuple[Any, int]:
-        """The result of one of the methods below, and errno after it. `shared_size` is None for plain numbers."""
+    def run(self, method: str, arguments: Any, shared_size: int | None, errno: int) -> Reply:
+        """Run one of the methods below. `shared_size` is None for plain numbers."""
         if shared_size is not None:
             self._shared.map(shared_size)
             arguments = self.objects.incoming(arguments)
         ctypes.set_errno(errno)
         result = getattr(self, method)(*arguments)
         errno = ctypes.get_errno()
-        if method == "profile":  # which is plain data
-            return result, errno
-        # What C returns may point into the arguments. A model's results keep what they need by themselves.
-        return self.objects.outgoing(result, None if method == "call_kernel" else arguments), errno
+        if method != "profile":  # which is plain data
+            # What C returns may point into the arguments. A model's results keep what they need by themselves.
+            result = self.objects.outgoing(result, None if method == "call_kernel" else arguments)
+        return result, errno, {} if shared_size is None else self.objects.moved()
 
     def call_kernel(self, key: int, arguments: Any, named: Any) -> Any:
         return self.objects[key](*arguments, **named)

@@ -134,6 +134,11 @@ def test_ownership_of_out_parameters(module, c):
     module.own(pointer, release="scene_free").close()
 
 
+def test_a_pointer_that_c_changes(c):
+    c.scene_free(pointer := c.scene_new())
+    assert not pointer and int(pointer) == 0
+
+
 def test_variables(c, scene):
     c.current, c.default_rate.den = scene, 30
     c.current.width = 8
