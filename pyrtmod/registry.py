@@ -6,7 +6,7 @@ runtime), and last found among pyrtmod's own defaults. So any other source wins 
 
 from __future__ import annotations
 
-from pyrtmod.catalog import ABIS, DEFAULTS, ENTRY_POINTS, PROVIDERS, SO_LOADER, imported  # noqa: F401
+from pyrtmod.catalog import DEFAULTS, ENTRY_POINTS, SO_LOADER, imported
 from pyrtmod.errors import NotFoundError, did_you_mean, require_flags
 from pyrtmod.process.locks import ForkSafeLock
 
@@ -128,9 +128,6 @@ def register_missing(functions: Mapping[str, AnyFunction]) -> None:
     with _lock.held():
         _entries.update({name: function for name, function in functions.items() if name not in _entries})
     _announce(functions)
-
-
-register_defaults = register_missing
 
 
 def registered_names() -> list[str]:

@@ -4,7 +4,7 @@ import pytest
 
 from support import child
 
-pytestmark = [pytest.mark.stress, pytest.mark.linux]
+pytestmark = [pytest.mark.stress, pytest.mark.glibc]
 
 
 def test_16_threads_load_call_reload_and_close(lib):
@@ -166,22 +166,23 @@ def test_ctrl_c(lib):
 @pytest.mark.parametrize("attempt", range(3))
 def test_exit_with_everything_alive(lib, attempt):
     code = """
-        import numpy as np, threading, time
+        import numpy as np, threading
         plain, kernels = pyrtmod.load_module(basics), pyrtmod.load_module(path, reloadable=True)
         idle, busy = (pyrtmod.load_module(basics, isolated=True) for _ in range(2))
         boxes = [m.declare("int *box_new(int)", release="box_free")(1) for m in (plain, idle, busy)]
         tensors = pyrtmod.empty(5), np.from_dlpack(pyrtmod.empty(5)), pyrtmod.from_dlpack(np.ones(3))
-        pyrtmod.register_func("test.callback", lambda: time.sleep(100))
+        begun = threading.Semaphore(0)
+        pyrtmod.register_func("test.callback", lambda: (begun.release(), threading.Event().wait()))
         apply = plain.declare("int apply(int (*)(int), int)")
         for call in (
             plain.declare("void hang(void)"),
             busy.declare("void hang(void)"),
-            kernels["forward"],
             lambda: kernels["parallel"](2, -1, 0, 1 << 40),
             lambda: any(apply(abs, 0) for _ in iter(int, 1)),
+            kernels["forward"],
         ):
             threading.Thread(target=call, daemon=True).start()
-        time.sleep(0.3)
+        begun.acquire()
         print("done")
     """
     warnings = {"PYTHONWARNINGS": "default::ResourceWarning"}

@@ -1,7 +1,8 @@
 """Living with signal handlers that raise, without touching the handlers.
 
 Python runs a handler at three kinds of place: on entry to a function, after a call of a built-in,
-and at a loop's jump back. Code that has none of these cannot be interrupted.
+and at a loop's jump back (on Python 3.10, at any branch that is taken). Code that has none of
+these cannot be interrupted.
 """
 
 from __future__ import annotations

@@ -37,8 +37,8 @@ in_subinterpreter = (
 def start_thread(serve: Callable[[], None]) -> None:
     """Run `serve` on a thread that nothing waits for, or raise OSError."""
     routine = _Routine(lambda _: serve())
-    _start(routine)
     immortalize(routine)
+    _start(routine)
 
 
 if sys.platform == "win32":

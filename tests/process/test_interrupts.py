@@ -129,9 +129,10 @@ def test_declared_handles_are_all_released(lib):
     assert child(code, kind="KeyboardInterrupt", path=lib("basics")) == "0"
 
 
+@pytest.mark.glibc
 @pytest.mark.parametrize("step", ["library.close()", "library.cycle = library"])
 def test_opening_and_closing_leaks_no_mapping(lib, step):
-    """No signal is held here. The reference has no pin, so it must go however the step ends."""
+    """The reference has no pin, so it must go however the step ends."""
     code = f"""{STORM}
         from pyrtmod.dso.request import Request
         from pyrtmod.dso.open import open_library

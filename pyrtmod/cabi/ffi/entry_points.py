@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 from sys import _getframe
 from time import monotonic
 
@@ -12,6 +11,7 @@ from pyrtmod.cabi.types.base import VOID
 from pyrtmod.errors import ARGUMENT_ERRORS, in_context, log_failure
 from pyrtmod.function import specialize
 from pyrtmod.process.call_state import CallScope, native_entry, run_callback
+from pyrtmod.process.closures import Closure
 from pyrtmod.process.failures import scope_of
 from pyrtmod.process.signals import is_interruption
 
@@ -58,8 +58,8 @@ class EntryPoint:
         # For each call in which it has raised: how often, and until when it is skipped.
         self.failures: dict[CallScope, tuple[int, float]] = {}
         self._texts: dict[tuple[type, str | bytes], str | bytes] = {}
-        self._thunk = signature.callback_class(native_entry(self._straight_run(), self._report, on_error))
-        self.address: int = ctypes.c_size_t.from_buffer(self._thunk).value
+        self._closure = Closure(signature.callback_class(native_entry(self._straight_run(), self._report, on_error)))
+        self.address = self._closure.address
 
     def _straight_run(self) -> Callable[..., Any]:
         """`run` for this one signature, in the usual case."""
@@ -82,6 +82,8 @@ class EntryPoint:
         )
 
     def run(self, caller: FrameType | None, raw: Sequence[Any]) -> Any:
+        if caller is None:
+            self._closure.note_c_thread()
         for ended in [scope for scope in list(self.failures) if not scope.active]:
             self.failures.pop(ended, None)
         if self.failures and (scope := self._scope_for(caller)):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import itertools
+import sys
 from _thread import get_ident
 from collections.abc import Callable, Mapping, Sequence
 from ctypes import c_void_p
@@ -17,8 +18,10 @@ from pyrtmod.arrays.tensor import Tensor, lend
 from pyrtmod.dso.mappings import LibraryReference
 from pyrtmod.dso.systems import system
 from pyrtmod.errors import CallError, NotFoundError, did_you_mean
+from pyrtmod.process.call_state import native_entry
+from pyrtmod.process.closures import Closure
 from pyrtmod.tvm import conventions as codes
-from pyrtmod.tvm.backend_api import entry_point
+from pyrtmod.tvm.backend_api import report
 from pyrtmod.tvm.callbacks import SafeCall, serve_ffi
 from pyrtmod.tvm.codec import ObjectReference, Outgoing
 from pyrtmod.tvm.conventions import OBJECT_HEADER, byte_array, header_at, read_values
@@ -75,7 +78,7 @@ class ObjectHost(RuntimeHost):
         """An owned native function that calls `function`."""
         address = c_void_p()  # the function's `self`: where its own address is written
         pointer = ctypes.byref(address)
-        self.runtime.call("TVMFFIFunctionCreate", pointer, c_void_p(_CALL_PROXY), None, pointer)
+        self.runtime.call("TVMFFIFunctionCreate", pointer, c_void_p(_CALL_PROXY.address), None, pointer)
         assert address.value
         self.retain(address.value)
         Proxy(self.runtime, address.value, function, (self, reference, address))
@@ -161,6 +164,8 @@ def get_object_type(type_key: str) -> type[Any]:
 def _call_proxy(cell: int, *call: int) -> int:
     proxy = loaded_runtime().proxies[c_void_p.from_address(cell).value or 0]
     host, reference, _ = proxy.context
+    if sys._getframe(1).f_back is None:
+        _CALL_PROXY.note_c_thread()
     try:
         serve_ffi(proxy.value, (host, reference or current_caller()[1]), *call)
     except BaseException as error:
@@ -169,4 +174,5 @@ def _call_proxy(cell: int, *call: int) -> int:
     return 0
 
 
-_CALL_PROXY = entry_point(SafeCall, _call_proxy)
+# A library may keep a Python function for good, and call it from a destructor or a thread of its own.
+_CALL_PROXY = Closure(SafeCall(native_entry(_call_proxy, report, -1)))
