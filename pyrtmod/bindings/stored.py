@@ -9,6 +9,7 @@ kept apart so that an addition to a header changes no other row.
 from __future__ import annotations
 
 from pyrtmod.cabi.definitions import BUILT_IN, Definitions, SourceText, from_version_1
+from pyrtmod.cabi.macros import string_literal
 from pyrtmod.cabi.preprocess.predefined import predefined
 
 TYPE_CHECKING = False
@@ -33,7 +34,8 @@ def files_from(
     for _, defined in sorted(by_position.items()):
         source = definitions.source_of(defined[0])
         assert source is not None
-        row = ",".join(defined), source.pack, source.text
+        text = source.text.replace(string_literal(source.file), string_literal(names[source.file]))  # from __FILE__
+        row = ",".join(defined), source.pack, text
         rows.setdefault(names[source.file], []).append((source.line, row))
     for name in sorted(macros):
         macro = definitions.macros[name]

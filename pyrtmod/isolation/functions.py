@@ -18,6 +18,7 @@ from pyrtmod.cabi.types.records import Record
 from pyrtmod.function import Function
 from pyrtmod.isolation.marshal import Marshaller, holds_typed_pointers, refuse_typed_pointers
 from pyrtmod.isolation.messages import (
+    PLAIN_NUMBERS,
     ClassName,
     CopiedData,
     MacroCall,
@@ -26,7 +27,7 @@ from pyrtmod.isolation.messages import (
     Route,
     class_named,
 )
-from pyrtmod.isolation.remote import PLAIN_NUMBERS, request_run, request_with_values
+from pyrtmod.isolation.remote import request_run, request_with_values
 from pyrtmod.isolation.supervisor import Supervisor
 from pyrtmod.isolation.worker import KeptObject, Worker
 
@@ -51,18 +52,23 @@ class RemoteFunction:
             self._kept, _ = self._fetch(worker)
         return self._kept.key
 
-    def run(self, method: str, numbers: Sequence[Any] | None, marshal: Callable[[Marshaller], Sequence[Any]]) -> Any:
-        """The arguments of `method` after the key are `numbers` if all are such, or else what `marshal` makes."""
+    def run(self, method: str, *numbers: Any, marshal: Callable[[Marshaller], Sequence[Any]] | None = None) -> Any:
+        """The arguments of `method` after the key are what `marshal` makes, or else plain `numbers`."""
         while True:
             worker = self._supervisor.worker()
             with worker.lock.held():
                 if worker.is_gone:  # another thread's call crashed it while this one waited
                     continue
-                key = self.key_in(worker)
-                if numbers is not None:
+                key = self._kept.key if self._kept.token is worker.token else self.key_in(worker)
+                if marshal is None:
                     return request_run(worker, self._activity, method, (key, *numbers))
-                policy = self.details.get("policy")
-                return request_with_values(worker, self._activity, method, lambda m: (key, *marshal(m)), policy)  # noqa: B023
+                return self._run_marshalled(worker, method, key, marshal)
+
+    def _run_marshalled(
+        self, worker: Worker, method: str, key: int | None, marshal: Callable[[Marshaller], Sequence[Any]]
+    ) -> Any:
+        policy = self.details.get("policy")
+        return request_with_values(worker, self._activity, method, lambda m: (key, *marshal(m)), policy)
 
     def bind(self, *values: Any) -> Callable[[], Any]:
         raise ValueError(f"{self._activity} cannot be bound: an isolated call always copies its arguments")
@@ -88,14 +94,17 @@ def _c_caller(remote: RemoteFunction, declaration: Declaration) -> Callable[...,
     if isinstance(declaration.result, UsersRecord):  # the worker's likeness of the class has other fields
         refuse_typed_pointers(declaration.result)
     copies_result = not holds_typed_pointers(declaration.result)
-    takes_numbers = not any(isinstance(type, (Pointer, Record)) for type in declaration.parameters)
+    is_on_numbers = not any(
+        isinstance(type, (Pointer, Record)) for type in (declaration.result, *declaration.parameters)
+    )
 
     def call(*values: Any, **named: Any) -> Any:
         if named:
             raise TypeError(f"{remote.name}() takes its arguments by position, not by name")
+        if is_on_numbers and PLAIN_NUMBERS.issuperset(map(type, values)):
+            return remote.run("call_with_numbers", values)
         declaration.require_count(values)
-        numbers = (values, copies_result) if takes_numbers and _are_numbers(values) else None
-        result = remote.run("call_declared", numbers, lambda m: (m.for_function(declaration, values), copies_result))
+        result = remote.run("call_declared", marshal=lambda m: (m.for_function(declaration, values), copies_result))
         is_copy = isinstance(result, CopiedData)
         return declaration.conversions.result.cls.from_buffer_copy(result.content) if is_copy else result
 
@@ -113,7 +122,7 @@ def macro_caller(remote: RemoteFunction, scope: Scope, is_setter: bool) -> Calla
             cross = marshaller.for_storing if is_setter else marshaller.for_untyped
             return ([cross(value, f"{remote.name}() argument {i}") for i, value in enumerate(values, 1)],)
 
-        result = remote.run("call_macro", (values,) if _are_numbers(values) else None, marshal)
+        result = remote.run("call_macro", values, marshal=None if _are_numbers(values) else marshal)
         if isinstance(result, CopiedData) and result.cls:
             return class_for(result.cls).from_buffer_copy(result.content)
         if isinstance(result, RemoteInitializer):
@@ -136,7 +145,7 @@ class _Initializer:
     def __initialize__(self, type: CType) -> bytes:
         refuse_typed_pointers(type)
         values = self._arguments, conversion_of(type).cls
-        return bytes(self._remote.run("initialize", None, lambda m: m.for_storing(values, self._remote.name)))
+        return bytes(self._remote.run("initialize", marshal=lambda m: m.for_storing(values, self._remote.name)))
 
     def __repr__(self) -> str:
         return f"<initializer {self._remote.name}>"
@@ -150,7 +159,7 @@ def _kernel_caller(remote: RemoteFunction, method: str) -> Callable[..., Any]:
                 {key: marshaller.for_kernel(value, f"{remote.name}() input {key!r}") for key, value in named.items()},
             )
 
-        return remote.run(method, (values, named) if not named and _are_numbers(values) else None, marshal)
+        return remote.run(method, values, named, marshal=None if not named and _are_numbers(values) else marshal)
 
     return call
 

@@ -107,15 +107,15 @@ class Marshaller:
 
     def for_function(self, prototype: Prototype, values: Sequence[Any]) -> list[Any]:
         """The worker gets bare addresses for buffers, so their types and lengths are checked here. It does the rest."""
-        conversions = prototype.conversions.parameters
+        conversions, labels = prototype.conversions.parameters, list(map(prototype.label, range(len(values))))
         crossed = [
-            _labelled(prototype.label(position), self._argument, conversion, value, prototype.label(position), position)
-            for position, (conversion, value) in enumerate(zip(conversions, values, strict=False))
+            _labelled(label, self._argument, conversion, value, label, position)
+            for position, (conversion, value, label) in enumerate(zip(conversions, values, labels, strict=False))
         ]
         for position, memory in self._memories.items():
-            _labelled(prototype.label(position), prototype.require_length, position, memory, crossed)
-        extra = range(len(conversions), len(values))
-        return crossed + [self.for_untyped(values[position], prototype.label(position)) for position in extra]
+            _labelled(labels[position], prototype.require_length, position, memory, crossed)
+        fixed = len(conversions)
+        return [*crossed, *map(self.for_untyped, values[fixed:], labels[fixed:])]
 
     def _argument(self, conversion: Conversion, value: Any, label: str, position: int) -> Any:
         if remote := self._remote(value):

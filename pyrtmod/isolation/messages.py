@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from pyrtmod.cabi.ffi.ctypes_types import type_of_class
 from pyrtmod.cabi.ffi.stored_classes import flattened, rebuilt
 
+PLAIN_NUMBERS = frozenset((int, float, bool, type(None)))
 Route = tuple[int, ...]  # from the root through imports to a module
 Reply = tuple[Any, int, dict[int, int]]  # a result, errno, and by their keys the new addresses of changed pointers
 

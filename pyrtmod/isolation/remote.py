@@ -9,11 +9,9 @@ from typing import Any
 from pyrtmod.arrays.staging import Policy
 from pyrtmod.errors import ClosedError
 from pyrtmod.isolation.marshal import Marshaller
-from pyrtmod.isolation.messages import RemoteData, RemoteObject, RemoteText, map_leaves
+from pyrtmod.isolation.messages import PLAIN_NUMBERS, RemoteData, RemoteObject, RemoteText, map_leaves
 from pyrtmod.isolation.worker import KeptObject, Worker
 from pyrtmod.resources.handle import Handle, InUse
-
-PLAIN_NUMBERS = frozenset((int, float, bool, type(None)))
 
 
 def request_with_values(
@@ -39,7 +37,7 @@ def request_run(worker: Worker, activity: str, method: str, arguments: Any, in_u
     shared_size = None if in_use is None else worker.shared.size
     result, errno, moved = worker.request(activity, "run", method, arguments, shared_size, ctypes.get_errno())
     ctypes.set_errno(errno)
-    for handle in in_use or ():
+    for handle in in_use if in_use and moved else ():
         if isinstance(handle, RemotePointer) and handle.__data__.key in moved:
             handle.__data__ = handle.__data__._replace(address=moved[handle.__data__.key])
     return result if type(result) in PLAIN_NUMBERS else map_leaves(lambda leaf: _stand_in(worker, leaf), result)

@@ -19,7 +19,15 @@ from pyrtmod.cabi.types.records import Record
 from pyrtmod.dso.cache import PrivateCopy
 from pyrtmod.errors import CallError, NotFoundError
 from pyrtmod.isolation.channel import Channel, Disconnected
-from pyrtmod.isolation.messages import CopiedData, MacroName, RemoteInitializer, Reply, Route, name_of_class
+from pyrtmod.isolation.messages import (
+    PLAIN_NUMBERS,
+    CopiedData,
+    MacroName,
+    RemoteInitializer,
+    Reply,
+    Route,
+    name_of_class,
+)
 from pyrtmod.isolation.objects import ObjectTable
 from pyrtmod.isolation.operations import OPERATIONS, as_read, require_storable
 from pyrtmod.isolation.shared_memory import SharedMemory
@@ -115,7 +123,7 @@ class Server:
         ctypes.set_errno(errno)
         result = getattr(self, method)(*arguments)
         errno = ctypes.get_errno()
-        if method != "profile":  # which is plain data
+        if type(result) not in PLAIN_NUMBERS and method != "profile":  # which is plain data too
             # What C returns may point into the arguments. A model's results keep what they need by themselves.
             result = self.objects.outgoing(result, None if method == "call_kernel" else arguments)
         return result, errno, {} if shared_size is None else self.objects.moved()
@@ -125,6 +133,10 @@ class Server:
 
     def profile(self, key: int, arguments: Any, named: Any) -> Any:
         return self.objects[key].profile(*arguments, **named)
+
+    def call_with_numbers(self, key: int, arguments: Any) -> Any:
+        """For a C function that takes and returns nothing else, which is the call that must cost least."""
+        return self.objects[key](*arguments)
 
     def call_declared(self, key: int, arguments: Any, copies_result: bool) -> Any:
         function = self.objects[key]
@@ -193,7 +205,7 @@ def _failure(error: Exception) -> bytes:
     return payload
 
 
-def _answer(server: Server, dropped: list[int], method: str, *arguments: Any) -> bytes:
+def _answer(server: Server, dropped: list[int] | None, method: str, *arguments: Any) -> bytes:
     worker = os.getpid()
     try:
         if dropped:

@@ -81,7 +81,7 @@ class Worker(RemoteOwner):
                 raise ClosedError(f"the worker process of {self.label} is gone")
             if self._is_busy:
                 raise RuntimeError(f"{self.label} was called from a finalizer or signal handler in mid-call")
-            dropped = [self._dropped.popleft() for _ in range(len(self._dropped))]
+            dropped = [self._dropped.popleft() for _ in range(len(self._dropped))] if self._dropped else None
             payload = pickle.dumps((dropped, *message), pickle.HIGHEST_PROTOCOL)
             try:
                 return self._exchange(payload, activity, self.timeout)
@@ -137,7 +137,7 @@ class Worker(RemoteOwner):
     def _flush(self) -> None:
         if self._to_release and not self._is_busy and not self.is_gone:
             keys = [self._to_release.popleft() for _ in range(len(self._to_release))]
-            self._exchange(pickle.dumps(([], "release", keys)), "releasing handles", self.timeout)
+            self._exchange(pickle.dumps((None, "release", keys)), "releasing handles", self.timeout)
 
     def _exchange(self, payload: bytes | None, activity: str, timeout: float | None) -> Any:
         try:

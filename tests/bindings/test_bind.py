@@ -23,6 +23,7 @@ HEADER = """
 #define PASTE(a, b) a ## b
 #define PASTED PASTE(UINT8, _MAX)
 #define plus_one(x) add(x, 1)
+static inline const char *where(void) { return __FILE__; }
 #define BUMPED bump()
 typedef struct { int16_t x, y; } point;
 struct untold { int n; };
@@ -164,7 +165,7 @@ def test_it_moves_with_its_library_and_needs_no_header(lib, tmp_path):
 @on_this_machine
 def test_names_and_variables(demo, imported):
     c = imported(demo)
-    assert "add" not in vars(c)
+    assert "add" not in vars(c) and c.where() == b"demo.h"
     assert (c.add(1, 2), c.plus_one(4), c.LIMIT, c.PASTED, c.point(1, 2).y) == (3, 5, 32767, 255, 2)
     assert (c.counter, c.bump(), c.counter) == (3, 4, 4)
     c.counter = 20
