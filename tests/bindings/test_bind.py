@@ -262,7 +262,8 @@ def test_the_rules_for_output(demo, capsys):
 def test_it_has_all_that_the_header_gives(imported, library, header, prefixes):
     path = bind(library, header)
     bound, direct = imported(path), pyrtmod.load_module(library, header=header).c
-    assert "/usr/" not in path.read_text() and f"library={library!r}" in path.read_text()
+    own_name = {"SDL2": "SDL2-2.0"}.get(library, library)  # libSDL2.so is only in the development package
+    assert "/usr/" not in path.read_text() and f"library={own_name!r}" in path.read_text()
 
     def described(names):
         found = {name: getattr(names, name) for name in dir(names) if name.startswith(prefixes)}
