@@ -179,7 +179,8 @@ def test_real_libraries():
 
 def python_frames(function, *arguments):
     events, previous = [], sys.getprofile()
-    function(*arguments)  # the first call may pin the library
+    for _ in range(2):  # the first call writes the fast path, which then remembers a str
+        function(*arguments)
     gc.collect()  # so that no finalizer adds its own
     sys.setprofile(lambda frame, event, argument: events.append(event))
     try:
@@ -199,8 +200,27 @@ def python_frames(function, *arguments):
         ("void *echo_pointer(void *)", (4096,)),
         ("size_t length(const char *)", (b"text",)),
         ("void fill(double *, long, double)", (np.zeros(2), 2, 1.0)),
+        ("void *echo_pointer(void *)", (None,)),
+        ("size_t length(const char *)", ("text",)),
+        ("size_t length(const char *)", (ctypes.create_string_buffer(b"text"),)),
+        ("int box_get(const int *)", (ctypes.c_int(),)),
+        ("int box_get(const int *)", (ctypes.pointer(ctypes.c_int()),)),
     ],
 )
 def test_usual_arguments_take_the_fast_path(basics, prototype, arguments):
     assert python_frames(basics.declare(prototype), *arguments) == 1
     assert python_frames(basics.declare(prototype, errno=True), *arguments) == 1
+
+
+def test_what_was_accepted_before_lets_nothing_wrong_through(basics):
+    total = basics.declare("double sum(const double values[n], long n)")
+    frozen = np.frombuffer(np.ones(2).tobytes())
+    for _ in range(2):
+        for values in (np.ones(2), frozen, [1, 1], (ctypes.c_double * 2)(1, 1)):
+            assert total(values, 2) == total(values, np.int64(2)) == 2
+            for count in (3, np.int64(1 << 61)):
+                with pytest.raises(ValueError, match="room for 2"):
+                    total(values, count)
+        for values in (np.ones(4, "f4"), np.ones(4)[::2], ["1", "1"], (ctypes.c_float * 4)()):
+            with pytest.raises((TypeError, ValueError), match="argument 1"):
+                total(values, 2)

@@ -28,6 +28,7 @@ void with_callback(void (*f)(void), void *data, int count);
 void *my_realloc(void *p, size_t size);
 void copy_to(void *context, size_t len, char *out);
 void fill(unsigned char *key, unsigned key_len);
+void queue_push_nth(void *data, int n), grab(void *opaque, size_t size);
 typedef struct { unsigned char *next; } stream;
 """
 BODIES = r"""
@@ -50,6 +51,8 @@ void with_callback(void (*f)(void), void *data, int count) {}
 void *my_realloc(void *p, size_t size) { return 0; }
 void copy_to(void *context, size_t len, char *out) {}
 void fill(unsigned char *key, unsigned key_len) {}
+void queue_push_nth(void *data, int n) {}
+void grab(void *opaque, size_t size) {}
 """
 
 
@@ -82,7 +85,8 @@ def test_nonnull(own, libc):
 )
 def test_a_format_decides_the_types(own, libc, form, values, expected):
     out = bytearray(64)
-    assert out[: own.c.say(out, form, *values)].decode() == expected
+    for _ in range(2):  # the second time, the shape of the call is known
+        assert out[: own.c.say(out, form, *values)].decode() == expected
     snprintf = libc.declare("int snprintf(char *, size_t, const char *, ...)")
     assert out[: snprintf(out, 64, form.encode(), *values)].decode() == expected
 
@@ -103,6 +107,22 @@ def test_a_format_decides_the_types(own, libc, form, values, expected):
 def test_arguments_that_a_format_refuses(own, form, values, error, message):
     with pytest.raises(error, match=message):
         own.c.say(bytearray(64), form, *values)
+
+
+def test_a_known_shape_of_call_is_still_checked(own, libc):
+    snprintf, out = libc.declare("int snprintf(char *, size_t, const char *, ...)"), bytearray(8)
+    width = ctypes.c_uint32()
+    for _ in range(2):
+        assert snprintf(out, 8, "%d%s", 1, "a") == own.c.count_words("a", "b", None) == 2
+        assert own.c.get_field(1, ctypes.pointer(width)) == 1
+    with pytest.raises(OverflowError, match=r"\(%d\)"):
+        snprintf(out, 8, "%d%s", 2**31, "a")
+    with pytest.raises(TypeError, match=r"\(%s\)"):
+        snprintf(out, 8, "%s%d", 1, "a")
+    with pytest.raises(ValueError, match="room for 8"):
+        snprintf(out, 9, "%d%s", 1, "a")
+    with pytest.raises(TypeError, match="byref"):
+        own.c.get_field(1, type(ctypes.pointer(width))())
 
 
 def test_scanf(libc):
@@ -146,7 +166,8 @@ def test_a_length_that_plainly_follows_its_buffer(own, libc):
 def test_an_integer_that_is_no_length(own):
     data = bytearray(1)
     results = own.c.set_data(data, 99), own.c.with_callback(None, data, 99), own.c.my_realloc(data, 99)
-    assert results == (None, None, None) and own.c.copy_to(data, 99, bytearray(99)) is None
+    results += own.c.queue_push_nth(data, 99), own.c.grab(data, 99)
+    assert results == (None,) * 5 and own.c.copy_to(data, 99, bytearray(99)) is None
 
 
 @pytest.mark.parametrize(
@@ -155,6 +176,7 @@ def test_an_integer_that_is_no_length(own):
         ("void *memset(void *, int, size_t)", (bytearray(4), 0)),
         ("void *memcpy(void *, const void *, size_t)", (bytearray(8), b"abcd")),
         ("void *memmove(void *, const void *, size_t)", (bytearray(4), np.zeros(1))),
+        ("char *strncpy(char *, const char *, size_t)", (bytearray(4), "a")),
         ("int memcmp(const void *, const void *, size_t)", (b"abcdefgh", ctypes.c_int())),
     ],
 )
@@ -176,6 +198,8 @@ def test_a_slice_as_a_string_ends_where_the_slice_does(own, libc):
     assert own.c.where(part, 3) == start and own.c.span(part, start + 3) == 3  # these need no copy
     with pytest.raises(ValueError, match="no NUL"):
         strlen.bind(part)
+    strlen(memoryview(growing := bytearray(b"abc"))[:2])
+    growing.extend(b"no view of it is kept")
 
 
 def test_rows_are_not_read_transposed(own):

@@ -87,15 +87,16 @@ def test_asyncio_keeps_its_flags_and_gets_each_signal_once(check):
     code = """
         import asyncio
         async def main():
-            seen = []
-            asyncio.get_running_loop().add_signal_handler(15, seen.append, "term")
+            seen, loop = asyncio.Queue(), asyncio.get_running_loop()
+            loop.add_signal_handler(15, seen.put_nowait, "term")
+            loop.add_signal_handler(signal.SIGUSR2, seen.put_nowait, "end")
             assert_untouched()
             apply(lambda: 0, 15)
-            await asyncio.sleep(0.05)
-            print(seen)
+            signal.raise_signal(signal.SIGUSR2)
+            print([await seen.get(), await seen.get()])
         asyncio.run(main())
     """
-    assert check(code) == "['term']"
+    assert check(code) == "['term', 'end']"
 
 
 def test_a_chained_faulthandler(check, tmp_path):
@@ -115,12 +116,13 @@ def test_a_chained_faulthandler(check, tmp_path):
 
 
 @pytest.mark.parametrize("where", ["in C", "in the callback"])
-@pytest.mark.parametrize(("number", "error"), [(2, "KeyboardInterrupt"), (15, "TimeoutError")])
+@pytest.mark.parametrize(("number", "error"), [(2, "KeyboardInterrupt"), (15, "TimeoutError"), (10, "TimeoutError")])
 def test_callbacks_keep_running_after_an_interrupt(check, where, number, error):
     code = f"""
         def time_out(number, frame):
             raise TimeoutError
         signal.signal(15, time_out)
+        signal.signal(10, time_out)
         from pyrtmod.cabi.ffi import entry_points
         entry_points._SKIP_SECONDS = 1000
         calls = []

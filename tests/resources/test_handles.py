@@ -2,13 +2,12 @@ import copy
 import ctypes
 import gc
 import gzip
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import pyrtmod
 from pyrtmod import ClosedError, Handle, release_all
-from support import is_mapped, wait_until
+from support import is_mapped
 
 
 class Owner(list):
@@ -79,14 +78,17 @@ def test_bad_release(basics):
         basics.declare("int add(int, int)", release="box_free")
 
 
-def test_release_waits_for_a_call_in_progress(basics):
-    box, flags = basics.declare("int *box_new(int)", release="box_free")(5), (ctypes.c_int * 2)()
-    with ThreadPoolExecutor() as threads:
-        result = threads.submit(basics.declare("int box_get_later(int *, int *)"), box, flags)
-        wait_until(lambda: flags[0])
-        box.close()
-        flags[1] = 1
-    assert (result.result(), basics.declare("int boxes_alive(void)")()) == (5, 0)
+@pytest.mark.parametrize("is_first_call", [True, False])
+def test_release_waits_for_a_call_in_progress(basics, is_first_call):
+    box, alive = basics.declare("int *box_new(int)", release="box_free")(5), basics.declare("int boxes_alive(void)")
+    get_after, store = basics.declare("int box_get_after_firing(int *)"), basics.declare("void store(int (*)(int))")
+    if not is_first_call:
+        store(abs)
+        get_after(box)
+    store(lambda _: box.close() or alive())
+    assert (get_after(box), alive()) == (5 + 1, 0)
+    with pytest.raises(pyrtmod.ClosedError, match="argument 1"):
+        get_after(box)
 
 
 @pytest.mark.linux

@@ -148,6 +148,10 @@ class Arguments:
             if pointer.type.is_text and pointer.type.const and not expected.is_limited:
                 self._terminate(position)
 
+    def has_targets_of_format(self) -> bool:
+        """Whether the format has C write through any of them."""
+        return any(expected.length for expected in self._expected.values())
+
     def _sentinel_position(self) -> int | None:
         after = self._prototype.signature.sentinel
         return None if after is None else len(self._values) - 1 - after

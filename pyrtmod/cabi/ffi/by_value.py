@@ -25,7 +25,7 @@ class ByValue(Conversion):
         return stand_in_for(self.type) or self.cls
 
     @property
-    def raw_class(self) -> Any:  # type: ignore[override]
+    def raw_class(self) -> Any:
         return getattr(self.stand_in, "returned_as", None) or self.stand_in
 
     @property

@@ -12,6 +12,7 @@ from pyrtmod.cabi.ffi.arguments import Arguments
 from pyrtmod.cabi.ffi.callbacks import Hold
 from pyrtmod.cabi.ffi.ctypes_types import FUNCTION_POINTER
 from pyrtmod.cabi.ffi.fast_call import FastCall
+from pyrtmod.cabi.ffi.fast_variadic import FastVariadic
 from pyrtmod.cabi.ffi.function import NativeFunction
 from pyrtmod.cabi.ffi.handles import PointerHandle, ReleaseFunction, Releaser, call_for_handle, releaser_for
 from pyrtmod.cabi.ffi.memory import gives_addresses
@@ -50,6 +51,10 @@ def make_function(
     caller = Caller(library_handle or _unknown_library(), prototype, address, find_release)
     function = NativeFunction(prototype.name, caller.call, caller.bind, prototype)
     caller.function = ref(function)
+    if prototype.signature.variadic and not in_subinterpreter:
+        fast = FastVariadic(prototype, caller.library_handle, caller.native, caller.call, caller.call_for_handle)
+        caller.fast_variadic = ref(fast)
+        function.use(fast.call)
     return function.at(address, prototype.signature, caller.library_handle)
 
 
@@ -64,6 +69,7 @@ class Caller:
     """Makes the calls of one function, whose code is `native`."""
 
     function: Callable[[], NativeFunction | None]  # weak, or dropping it would wait for the cycle collector
+    fast_variadic: ref[FastVariadic] | None = None
 
     def __init__(
         self,
@@ -92,7 +98,7 @@ class Caller:
     def call(self, *values: Any) -> Any:
         reference = self.library_handle.reference or self.library_handle.acquire()
         if len(values) == 1 and self._releases_by_reference(values[0]):
-            values = (values[0].detach().__copy__(),)
+            values = (ctypes.byref(ctypes.c_void_p(int(values[0].detach()))),)
         arguments = self._convert(reference, values)
         self.learn(arguments, values)
         return self._run(reference, arguments)
@@ -134,11 +140,14 @@ class Caller:
 
     def learn(self, arguments: Arguments, values: Sequence[Any]) -> None:
         """Give the function a fast path for such arguments, if there is one."""
-        if self._fast_call is None or any(map(self._is_released_here, values)):
-            return
+        has_callback = any(memory.callback for memory in arguments.memories.values())
         are_direct = all(taken is value for taken, value in zip(arguments.taken, values, strict=True))
-        if are_direct and self._fast_call.learn(values) and (function := self.function()):
-            function.use(self._fast_call.write(self.call, self._call_for_handle))
+        if has_callback or not are_direct or any(map(self._is_released_here, values)):
+            return
+        if self.fast_variadic and (fast_variadic := self.fast_variadic()):
+            fast_variadic.learn(arguments, values)
+        elif self._fast_call and self._fast_call.learn(values) and (function := self.function()):
+            function.use(self._fast_call.write(self.call, self.call_for_handle))
 
     def _is_released_here(self, value: Any) -> bool:
         """Whether it is a handle that is given by hand to its own release function."""
@@ -150,7 +159,7 @@ class Caller:
 
     def _releases_by_reference(self, value: Any) -> bool:
         owner: Any = self._is_released_here(value) and owner_of(value)
-        return bool(owner and owner.function.takes_reference and not isinstance(value.value, int))
+        return bool(owner and owner.function.takes_reference)
 
     def _run(self, reference: LibraryReference, arguments: Arguments) -> Any:
         memories = arguments.memories
@@ -181,12 +190,12 @@ class Caller:
             arguments.taken[0].detach()  # or it would be released a second time
         converted = self.for_native(arguments)
         if self._find_release:
-            return self._call_for_handle(reference, converted, arguments.taken)
+            return self.call_for_handle(reference, converted, arguments.taken)
         if self.prototype.errno:
             ctypes.set_errno(0)
         return self._result.from_c(invoke(self.native, converted), self.library_handle)
 
-    def _call_for_handle(self, reference: LibraryReference, converted: Sequence[Any], values: Sequence[Any]) -> Any:
+    def call_for_handle(self, reference: LibraryReference, converted: Sequence[Any], values: Sequence[Any]) -> Any:
         assert self._find_release
         releaser, factors = releaser_for(reference, self._find_release()), self.prototype.signature.alloc_size
         size = self.prototype.conversions.count_for(factors, values) if factors else None

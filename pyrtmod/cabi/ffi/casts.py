@@ -19,7 +19,7 @@ from pyrtmod.cabi.types.pointers import Array, Pointer, innermost
 from pyrtmod.cabi.types.scalars import Bool, Complex, Float, Integer
 from pyrtmod.cabi.types.standard import CHAR, INTEGERS
 from pyrtmod.errors import ARGUMENT_ERRORS, in_context, plural
-from pyrtmod.resources.handle import Handle
+from pyrtmod.resources.handle import Handle, RemoteOwner, owner_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ def _cast_to_pointer(pointer: Pointer, value: Any) -> Any:
         raise TypeError(f"the data is read-only and {pointer} is not const")
     if (cls := conversion_of(pointer).pointer_class) is None:
         return memory.address or None
-    return pointer_at(cls, memory.address, Kept((value, memory.owner), memory.address, memory.room or 0))
+    return pointer_at(cls, memory.address, Kept(memory.owner, memory.address, memory.room or 0))
 
 
 def _cast_to_function(pointer: Pointer, value: Any, library_handle: LibraryHandle | None) -> Any:
@@ -110,6 +110,9 @@ def view(pointer: Any, count: int) -> memoryview:
 
 
 def _view(pointer: Any, count: int) -> memoryview:
+    # A worker marks the pointers that it fills.
+    if hasattr(pointer, "__issued__") or (isinstance(pointer, Handle) and isinstance(owner_of(pointer), RemoteOwner)):
+        raise TypeError("the memory is in an isolated module's process; p[:n] or read() copies it")
     typed = pointer._as_parameter_ if isinstance(pointer, CString) else pointer
     typed = typed.value if isinstance(typed, Handle) else typed
     own = (
@@ -149,6 +152,7 @@ def _typed(memory: Any, target: CType, count: int) -> memoryview:
     cls = conversion_of(INTEGERS["uintptr_t"] if isinstance(element, Pointer) else element).storage
     letter: Any = getattr(cls, "_type_", None)
     if isinstance(letter, str) and letter in _VIEW_LETTERS:
-        raw = memoryview(memory).cast("B") if len(memory) else memoryview(bytearray())
-        return raw.cast(letter, shape) if len(memory) else raw.cast(letter)
+        raw: Any = memoryview(memory).cast("B") if len(memory) else memoryview(bytearray())
+        typed: memoryview = raw.cast(letter, shape) if len(memory) else raw.cast(letter)
+        return typed
     return memoryview((conversion_of(target).storage * count).from_buffer(memory))

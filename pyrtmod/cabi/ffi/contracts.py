@@ -24,10 +24,15 @@ _ON_STRINGS = set(
     "strlen strcpy stpcpy strncpy strcat strncat strcmp strncmp strcasecmp strchr strrchr strstr strdup strspn "
     "strcspn strpbrk wcslen atoi atol atof puts".split()
 )
-_LENGTH_WORDS = ("n", "nb", "count", "cnt", "len", "length", "size", "sz", "bytes", "nbytes", "nbyte", "nmemb")
+# These fill their first parameter, whose length is at this position.
+_FILLING = {"snprintf": 1, "vsnprintf": 1, "swprintf": 1, "strftime": 1, "fgets": 1, "strncpy": 2, "stpncpy": 2}
+_LENGTH_WORDS = set("n nb num count cnt len length size sz bytes nbytes nbyte nmemb maxlen buflen bufsize".split())
+_FACTOR_WORDS = ("n", "nmemb", "nitems", "count", "num", "maxnum")
+# A `void *` of such a name is only handed on, or stands for whole pages.
+_NOT_BUFFERS = set("ctx context opaque handle self state arg priv cookie user userdata ud addr".split())
 _SIZE_TYPES = ("size_t", "ssize_t")
-# Their count is a new size, a limit, or that of other memory.
-_NOT_COUNTED_IN = ("realloc", "mmap", "mremap", "strn", "stpn", "alloc", "resize")
+# Their count is a new size, a limit or a position.
+_NOT_COUNTED_IN = ("alloc", "mmap", "mremap", "resize", "strn", "stpn", "_nth")
 
 
 def is_count(type: CType) -> bool:
@@ -71,9 +76,10 @@ def with_known_attributes(name: str, signature: Signature) -> Signature:
         changes["alloc_size"] = factors
     if name in _ON_STRINGS:
         changes["nonnull"] = {*signature.nonnull, *pointers}
-    if name in _ON_MEMORY and parameters and is_count(parameters[-1].type):
+    count, counted = (_FILLING[name], pointers & {0}) if name in _FILLING else (len(parameters) - 1, pointers)
+    if (name in _ON_MEMORY or name in _FILLING) and 0 < count < len(parameters) and is_count(parameters[count].type):
         changes["parameters"] = [
-            Parameter(own.type, own.name, counted_by=[len(parameters) - 1]) if i in pointers and not own.length else own
+            Parameter(own.type, own.name, counted_by=[count]) if i in counted and not own.length else own
             for i, own in enumerate(parameters)
         ]
     return signature.but(**changes) if changes else signature
@@ -89,16 +95,18 @@ def evident_length(name: str, signature: Signature, position: int) -> tuple[int,
     if not (after and _is_buffer(pointer.type) and _is_length_of(pointer.name, after[0])):
         return ()
     assert isinstance(pointer.type, Pointer)
-    is_string = pointer.type.const and isinstance(pointer.type.target, Char)  # whose count is often only a limit
+    # A string's count is often only a limit.
+    is_string = pointer.type.const and (isinstance(pointer.type.target, Char) or pointer.name.endswith("name"))
     before = parameters[position - 1].type if position else None
     is_for_callback = isinstance(before, Pointer) and before.target.is_function
-    if is_string or is_for_callback or any(word in name.lower() for word in _NOT_COUNTED_IN):
+    is_token = pointer.type.target is VOID and _bare(pointer.name) in _NOT_BUFFERS
+    if is_string or is_token or is_for_callback or any(word in name.lower() for word in _NOT_COUNTED_IN):
         return ()
     if len(after) > 1 and _is_buffer(after[1].type) and not (len(after) > 2 and _is_length_of(after[1].name, after[2])):
         return ()  # the count may be that buffer's
     # As in fread and qsort: how many there are, and the size of each.
     pair = {_bare(parameter.name) for parameter in after[:2] if is_count(parameter.type)}
-    has_two_factors = len(pair) == 2 and "size" in pair and not pair.isdisjoint(("n", "nmemb", "nitems", "count"))
+    has_two_factors = len(pair) == 2 and "size" in pair and not pair.isdisjoint(_FACTOR_WORDS)
     return (position + 1, position + 2) if has_two_factors else (position + 1,)
 
 
@@ -131,7 +139,7 @@ def _is_buffer(type: CType) -> bool:
 
 
 def _is_length_of(buffer_name: str, parameter: Parameter) -> bool:
-    name = _bare(parameter.name)
-    return is_count(parameter.type) and (
-        name in _LENGTH_WORDS or name.removeprefix(_bare(buffer_name)) in _LENGTH_WORDS
-    )
+    """For `data`, that is `len`, `data_len`, `dlen` or `datal`, and their like."""
+    name, own = _bare(parameter.name), _bare(buffer_name)
+    spellings = name, name.removeprefix(own), name.removeprefix(own[:1]) if name.endswith("len") else ""
+    return is_count(parameter.type) and (not _LENGTH_WORDS.isdisjoint(spellings) or (own != "" and name == f"{own}l"))

@@ -22,9 +22,9 @@ if TYPE_CHECKING:
 class Shortcut:
     """Source text that does for the usual values of one Python class what a conversion does in general.
 
-    In the text, `{value}` is the value and any other name in braces is one of the `helpers`. If
-    `condition` holds, `argument` is what ctypes gets. If they `may_raise` TypeError, ValueError or
-    BufferError, that counts as not holding. For a pointer, `size` gives no more than the bytes behind
+    In the text, `{value}` is the value, `{position}` its position, and other names in braces are `helpers`. If
+    `condition` holds, `argument` is what ctypes gets. If they `may_raise` what a bad argument
+    does, that counts as not holding. For a pointer, `size` gives no more than the bytes behind
     it, and is empty for a bare address; `may_be_null` says whether a false value stands for NULL.
     """
 
@@ -97,8 +97,8 @@ class Conversion:
         return self.cls(self.check(value))
 
     def shortcut(self, value: Any) -> Shortcut | None:
-        """For other values of the class of this one, which has been accepted."""
-        return None
+        """For other values of the class of this one, which has been accepted. At worst it calls `to_c`."""
+        return Shortcut("", "{convert}({value})", may_raise=True, convert=self.to_c)
 
     def from_c(self, raw: Any, library_handle: LibraryHandle | None = None) -> Any:
         """`library_handle` is that of the library that it comes from, if that is known."""

@@ -1,17 +1,20 @@
 """C memory that is made for a Python object, such as a path or a list, and lives as long as that does.
 
-C may keep such a pointer. These objects have no weak references, so each is held here until a sweep
-finds that nothing else holds it.
+C may keep such a pointer. Most of these objects have no weak references, so each is held here until a
+sweep finds that nothing else holds it.
 """
 
 from __future__ import annotations
 
 import sys
+from _weakref import ref
+from functools import partial
 
 from pyrtmod.arrays import loans
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
 _BYTES_PER_SOURCE_SWEPT = 256  # so that sweeping costs about what copying did
@@ -20,12 +23,13 @@ _BYTES_PER_SOURCE_SWEPT = 256  # so that sweeping costs about what copying did
 class _Entry:
     __slots__ = ("source", "copies")
 
-    def __init__(self, source: object) -> None:
-        self.source = source
+    def __init__(self, source: object, forget: Callable[[object], object]) -> None:
+        # Holding a memoryview, which does have them, would keep its bytearray from growing.
+        self.source = ref(source, forget) if type(source).__weakrefoffset__ else source
         self.copies: dict[object, Any] = {}
 
     def is_abandoned(self) -> bool:
-        return sys.getrefcount(self.source) <= 2  # the attribute and the argument
+        return type(self.source) is not ref and sys.getrefcount(self.source) <= 2  # the attribute and the argument
 
 
 class _Table(loans.Loan):
@@ -48,7 +52,8 @@ class _Table(loans.Loan):
         else:  # most sources are temporaries, which end with their call
             self._drop_if_abandoned(self._newest)
         self._newest = id(source)
-        return self._entries.setdefault(id(source), _Entry(source)).copies
+        entry = _Entry(source, partial(self._entries.pop, id(source)))
+        return self._entries.setdefault(id(source), entry).copies
 
     def is_returned(self) -> bool:
         self._sweep()

@@ -80,8 +80,8 @@ def _type_of_users_class(cls: Any) -> CType:
     if issubclass(cls, FUNCTION_POINTER):
         result, *parameters = map(_parameter_of, (cls._restype_, *(getattr(cls, "_argtypes_", None) or ())))
         return Pointer(Signature(result, parameters))
-    if issubclass(cls, ctypes._SimpleCData) and cls._type_ in _BY_LETTER and not _is_swapped(cls):  # type: ignore[attr-defined]
-        return _BY_LETTER[cls._type_]  # type: ignore[attr-defined]
+    if issubclass(cls, ctypes._SimpleCData) and cls._type_ in _BY_LETTER and not _is_swapped(cls):
+        return _BY_LETTER[cls._type_]
     return Unsupported(cls.__name__, f"C has no type like {cls.__name__}")
 
 
@@ -144,7 +144,7 @@ def _member_type(cls: Any) -> CType:
         return Array(_member_type(cls._type_), cls._length_)
     if issubclass(cls, ctypes._SimpleCData):
         odd = Unsupported(cls.__name__, f"C has no type like {cls.__name__}", ctypes.sizeof(cls))
-        return VOID_POINTER if issubclass(cls, ctypes.py_object) else _BY_LETTER.get(cls._type_, odd)  # type: ignore[attr-defined]
+        return VOID_POINTER if issubclass(cls, ctypes.py_object) else _BY_LETTER.get(cls._type_, odd)
     return type_of_class(cls)
 
 

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from pyrtmod.dso.library import LibraryHandle
 
 _MOST_BRANCHES = 6  # for one parameter
+_REFUSALS = "(TypeError, ValueError, OverflowError, BufferError)"
 # A handle is taken into use before it is asked whether it is closed. See `Resource`.
 _HANDLE = (
     "(resource := {value}.__resource__).kind == {kind} "
@@ -41,6 +42,9 @@ class FastCall:
 
     def learn(self, values: Sequence[Any]) -> bool:
         """Take note of arguments that were accepted. True if the function should be written again."""
+        factors = (factor for length in self._prototype.lengths.values() for factor in length.factors)
+        if not all(isinstance(values[factor], int) for factor in factors):  # only an int multiplies without wrapping
+            return False
         new = []
         for branches, conversion, value in zip(
             self._branches, self._prototype.conversions.parameters, values, strict=True
@@ -80,7 +84,7 @@ class FastCall:
         return call
 
     def _conversion(self, position: int, helpers: dict[str, Any]) -> list[str]:
-        value, lines = f"value{position}", []
+        value, lines = f"value{position}", list[str]()
         for number, (cls, shortcut) in enumerate(list(self._branches[position])):
             names = {name: f"{name}{position}_{number}" for name in (*shortcut.helpers, "class")}
             helpers.update({names[name]: helper for name, helper in (shortcut.helpers | {"class": cls}).items()})
@@ -90,7 +94,7 @@ class FastCall:
             lines += (line.format(value=value, position=position, **names) for line in branch)
         lines += "else:", "    break"
         if any(shortcut.may_raise for _, shortcut in self._branches[position]):
-            lines = ["try:", *_indented(lines), "except (TypeError, ValueError, BufferError):", "    break"]
+            lines = ["try:", *_indented(lines), f"except {_REFUSALS}:", "    break"]
         return lines
 
     def _checks(self, position: int, shortcut: Shortcut) -> Iterator[str]:
@@ -125,9 +129,9 @@ def _shortcut_for_handle(handle: PointerHandle) -> Shortcut:
 
 
 def _are_same(known: Shortcut, new: Shortcut) -> bool:
-    """Of two for one class. They can differ only in what their conditions compare with."""
+    """Of two for one class. They can differ only in their conditions, and in what those compare with."""
     compared = [name for name in new.helpers if f"{{{name}}}" in new.condition]
-    return all(known.helpers[name] == new.helpers[name] for name in compared)
+    return known.condition == new.condition and all(known.helpers[name] == new.helpers[name] for name in compared)
 
 
 def _using_handle(used: str, lines: list[str]) -> list[str]:

@@ -14,7 +14,7 @@ from pyrtmod.function import Function
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import inspect
-    from collections.abc import Callable, Sequence
+    from collections.abc import Callable
     from typing import Any
 
     from pyrtmod.cabi.ffi.prototypes import Prototype
@@ -43,7 +43,7 @@ class CFunction(Function):
     """
 
     declaration: Prototype
-    __doc__ = _Help(__doc__)  # type: ignore[assignment]
+    __doc__ = _Help(__doc__)
 
     def __init_subclass__(cls) -> None:
         cls.__doc__ = _Help(cls.__doc__)  # type: ignore[assignment]
@@ -98,7 +98,7 @@ class CFunction(Function):
         return tuple(conversion.cls for conversion in self.declaration.conversions.parameters)
 
     @argtypes.setter
-    def argtypes(self, classes: Sequence[Any] | None) -> None:
+    def argtypes(self, classes: Any) -> None:
         if classes is None:
             return
         own = self.declaration.parameters
@@ -140,7 +140,7 @@ def _agrees(own: CType, cls: Any) -> bool:
         return given.target is VOID or accepts_type(own.target, given.target)
     if isinstance(own, Integer) and isinstance(given, Integer) and own.is_byte:
         return given.is_byte
-    return own is not VOID and given.size == own.size and accepts_type(own, given)
+    return own.has_size and given.has_size and given.size == own.size and accepts_type(own, given)
 
 
 class NativeFunction(CFunction):

@@ -8,7 +8,7 @@ from functools import partial
 from itertools import repeat, starmap
 
 from pyrtmod.cabi.ffi.ctypes_types import CTYPES_DATA
-from pyrtmod.cabi.ffi.pointer_objects import RecordPointer, pointer_at
+from pyrtmod.cabi.ffi.pointer_objects import RecordPointer, is_special, pointer_at
 from pyrtmod.cabi.ffi.targets import accepts_type
 from pyrtmod.cabi.types.base import VOID
 from pyrtmod.cabi.types.functions import Signature
@@ -122,12 +122,12 @@ class PointerHandle(Handle):
         _pointer_of(self)[_within(self, index)] = value
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("__") or not isinstance(self.__resource__.argument, RecordPointer):
+        if is_special(name) or not isinstance(self.__resource__.argument, RecordPointer):
             raise AttributeError(f"the handle has no attribute {name!r}")
         return _kept_by(self, getattr(self.value, name))
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name.startswith("__"):
+        if is_special(name):
             super().__setattr__(name, value)
         elif hasattr(Handle, name):
             raise AttributeError(f"{name!r} is the handle's own; for a field of that name, set handle[0].{name}")

@@ -79,10 +79,10 @@ class _ArrayOfList:
     def _memory_of_item(self, index: int, item: Any, strings: dict[tuple[int, int], Any]) -> Memory:
         """C gets a copy of text that it may not write to, or that does not end."""
         element: Any = self._element
+        memory: Memory = (element.as_const if element.type.is_text else element).memory_of(item)
         if not element.type.is_text:
-            memory: Memory = element.memory_of(item)
             return memory
-        memory, unit = element.as_const.memory_of(item), element.type.target.size
+        unit = element.type.target.size
         if memory.size is None or not memory.readonly or (element.type.const and has_nul(memory, unit)):
             return memory
         fresh, key = terminated_copy(memory, unit), (index, id(item))

@@ -30,7 +30,7 @@ class Memory:
     handle: Handle | None = None  # to be in use meanwhile
     callback: Any = None  # the entry point that it is
     loan: Any = None  # a tensor to be lent anew for each call, and whether in the versioned struct
-    is_terminated = False  # whether a NUL is known to end it or to follow it
+    is_terminated = False  # whether a NUL is known to follow it
 
     def __init__(self, address: int, size: int | None = None, owner: object = None, readonly: bool = False) -> None:
         self.address = address

@@ -94,7 +94,7 @@ class IntegerConversion(NumberConversion):
 
     def shortcut(self, value: Any) -> Shortcut | None:
         if not isinstance(value, int):
-            return None
+            return super().shortcut(value)
         condition = f"{self.low} <= {{value}} <= {self.high}"
         if self.high > _SMALL:
             condition = f"({{value}} >= {max(self.low, -_SMALL)} and {{value}} <= {_SMALL} or {condition})"
@@ -186,7 +186,7 @@ class FloatConversion(NumberConversion):
 
     def shortcut(self, value: Any) -> Shortcut | None:
         if not isinstance(value, (int, float)):
-            return None
+            return super().shortcut(value)
         always_fits = isinstance(value, float) and self.type.size > 4
         condition = "" if always_fits else f"{self.low} <= {{value}} <= {self.high}"
         return Shortcut(condition, "{convert}({value})", convert=self.raw_class.from_param)

@@ -29,6 +29,11 @@ def is_marker(address: int) -> bool:
     return not _FIRST_PAGE <= address <= MAX_ADDRESS - _FIRST_PAGE
 
 
+def is_special(name: str) -> bool:
+    """Whether it is one of Python's own attributes, and so no field."""
+    return name.startswith("__") and name.endswith("__")
+
+
 def pointer_at(cls: Any, address: int, source: object = None) -> Any:
     """A pointer of the class `cls`, which keeps alive the `source` of the memory."""
     pointer = cls.from_buffer_copy(_pack_address(address))
@@ -104,7 +109,7 @@ class CheckedPointer:
         self.__target__.assign(self.contents, operator.index(index) * _step_of(self), value, f"element {index}")
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name != "contents" and not name.startswith("__"):
+        if name != "contents" and not is_special(name):
             raise AttributeError(f"{self.__c_type__} has no field {name!r}; p[0] = ... sets what a pointer points to")
         super().__setattr__(name, value)
 
@@ -171,7 +176,7 @@ class RecordPointer(CheckedPointer):
     """A pointer to a structure or a union, whose fields it has, as with C's `->`."""
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("__") or name == "_as_parameter_":  # ctypes and NumPy ask for such names
+        if is_special(name) or name == "_as_parameter_":  # ctypes and NumPy ask for such names
             raise AttributeError(f"{self.__c_type__} has no field {name!r}")
         _require_field(self, name)
         # From now on it is found on the class, and read with no Python code in between.
@@ -181,7 +186,7 @@ class RecordPointer(CheckedPointer):
     def __setattr__(self, name: str, value: Any) -> None:
         if name in self.__writable__:
             setattr(self.contents, name, value)
-        elif name == "contents" or name.startswith("__"):
+        elif name == "contents" or is_special(name):
             super().__setattr__(name, value)
         else:
             _require_field(self, name)

@@ -6,14 +6,16 @@ import ctypes
 import functools
 import os
 
+from pyrtmod.arrays.driver import HOST
 from pyrtmod.arrays.dtypes import plain_scalar
-from pyrtmod.arrays.tensor import COPIED, as_tensor, dltensor_of, is_producers_copy
+from pyrtmod.arrays.tensor import COPIED, as_tensor, dltensor_of, is_producers_copy, misplaced
 from pyrtmod.cabi.ffi.conversion import Conversion, Shortcut
 from pyrtmod.cabi.ffi.ctypes_types import BY_REFERENCE, CTYPES_DATA, FUNCTION_POINTER, POINTERS, address_in
 from pyrtmod.cabi.ffi.keep_alive import Kept, Ledger
 from pyrtmod.cabi.ffi.lists import memory_of_list, takes_lists
 from pyrtmod.cabi.ffi.memory import (
     Memory,
+    has_nul,
     is_passed_as_it_is,
     memory_of_buffer,
     memory_of_ctypes,
@@ -53,6 +55,7 @@ class PointerConversion(Conversion):
         self.target: Conversion = conversion_of(type.target)
         self.gives_text = type.is_text
         self._is_wide = isinstance(type.target, WideChar)
+        self._takes_any_memory = takes_any_memory(type.target)
         self._classes: dict[object, Any] = {}  # by that of the target, which changes if define() completes it
 
     # Its classes and variants
@@ -96,13 +99,16 @@ class PointerConversion(Conversion):
     @property
     def element_size(self) -> int:
         """1 where there is none, so that lengths count bytes."""
-        element = self.element.type
-        return element.size if element.has_size and not takes_any_memory(element) else 1
+        return self.element.type.size if self._has_elements else 1
+
+    @property
+    def _has_elements(self) -> bool:
+        return not self._takes_any_memory and self.element.type.has_size
 
     # From C
 
     @property
-    def raw_class(self) -> Any:  # type: ignore[override]
+    def raw_class(self) -> Any:
         if self.gives_text:
             return RawWideText if self._is_wide else RawText
         return self.pointer_class or ctypes.c_void_p
@@ -139,7 +145,7 @@ class PointerConversion(Conversion):
         if isinstance(value, Handle):
             return self._memory_of_handle(value)
         if value is not (scalar := plain_scalar(value)):
-            if self.element.type.has_size and not isinstance(scalar, (str, bytes)):
+            if self._has_elements and not isinstance(scalar, (str, bytes)):
                 raise TypeError(f"expected an array, not a NumPy {type(value).__name__} scalar")
             value = scalar
         if isinstance(value, int) and not isinstance(value, bool):
@@ -158,7 +164,7 @@ class PointerConversion(Conversion):
                 "bytearray, or declare the parameter const"
             )
         element = self.element.type
-        is_laid_out = memory.size is not None and element.has_size and not takes_any_memory(element)
+        is_laid_out = memory.size is not None and self._has_elements
         if is_laid_out and memory.address % min(element.alignment, ctypes.alignment(_NOTHING)):
             if memory.size:
                 raise ValueError(f"the data is not aligned for {element.spelled(self.type.const)}")
@@ -171,7 +177,7 @@ class PointerConversion(Conversion):
                 f"{address} is not an address; for a marker such as (void *)-1, pass ctypes.c_void_p(-1)"
             )
         # Pointers to what has no size may carry small numbers.
-        if 0 < address < MAX_ADDRESS // 2 and is_marker(address) and self.element.type.has_size:
+        if 0 < address < MAX_ADDRESS // 2 and is_marker(address) and self._has_elements:
             raise ValueError(f"{address} is not an address; pass a buffer that holds the value")
         return Memory(address)
 
@@ -197,7 +203,10 @@ class PointerConversion(Conversion):
             if not (self.type.is_text or target.is_byte):
                 hint = "; encode it to bytes" if target is VOID else ""
                 raise TypeError(f"expected a buffer, an address or None, not {type(value).__name__}{hint}")
-            return Memory(*c_string_for(value, self._is_wide), value, readonly=True)
+            address, size = c_string_for(value, self._is_wide)
+            memory = Memory(address, size - target.size, value, readonly=True)
+            memory.is_terminated = True
+            return memory
         if isinstance(value, (list, tuple, dict)):
             return self._memory_of_items(value)
         return memory_of_buffer(self.type, value, self.element.cls)
@@ -214,10 +223,25 @@ class PointerConversion(Conversion):
         return memory_of_list(self.type, self.target, value)
 
     def shortcut(self, value: Any) -> Shortcut | None:
+        if shortcut := self._direct_shortcut(value):
+            return shortcut
+        if callable(value) or self._plain_memory(value) is None:
+            return None
+        condition, argument = "(memory{position} := {find}({value}))", "{convert}(memory{position}.address)"
+        size = f"({MAX_ADDRESS} if memory{{position}}.room is None else memory{{position}}.room)"
+        return Shortcut(condition, argument, size=size, may_raise=True, find=self._plain_memory, convert=_as_pointer)
+
+    def _plain_memory(self, value: Any) -> Memory | None:
+        """None if a call has more to do about it than to pass its address."""
+        memory = self.memory_of(value)
+        is_open_ended = self.type.is_text and self.type.const and not has_nul(memory, self.element_size)
+        return None if is_open_ended or memory.handle or memory.loan or not memory.address else memory
+
+    def _direct_shortcut(self, value: Any) -> Shortcut | None:
         if value is None:
             return Shortcut(may_be_null=True)
         if type(value) is int:
-            low = 4096 if self.element.type.has_size else 0
+            low = 4096 if self._has_elements else 0
             condition = f"{low} <= {{value}} <= {MAX_ADDRESS}"
             return Shortcut(condition, "{convert}({value})", may_be_null=True, convert=_as_pointer)
         if isinstance(value, (CTYPES_DATA, BY_REFERENCE)):
@@ -231,16 +255,18 @@ class PointerConversion(Conversion):
         return self._shortcut_for_buffer(value)
 
     def _shortcut_for_ctypes(self, value: Any) -> Shortcut | None:
+        is_string = self.type.is_text and self.type.const  # whether one ends depends on what it holds
         if isinstance(value, BY_REFERENCE):  # it may have an offset, so all that is known is that it points
-            return Shortcut("type({value}._obj) is {cls}", size="0", cls=type(value._obj))
+            return None if is_string else Shortcut("type({value}._obj) is {cls}", size="0", cls=type(value._obj))
         if is_passed_as_it_is(self.type, value):
             may_be_read_only = not self.type.const and isinstance(value, (ctypes.c_char_p, ctypes.c_void_p))
             condition = "type({value}._objects) is not bytes" if may_be_read_only else ""
             return None if isinstance(value, FUNCTION_POINTER) else Shortcut(condition, may_be_null=True)
-        if self.type.is_text and self.type.const:  # whether it ends depends on what it holds
-            return None
-        argument = "{value}" if isinstance(value, ctypes.Array) else "{byref}({value})"
-        return Shortcut("", argument, size=str(ctypes.sizeof(type(value))), byref=ctypes.byref)
+        size, is_array = ctypes.sizeof(type(value)), isinstance(value, ctypes.Array)
+        if is_string:
+            is_of_chars = is_array and size and value._type_ is ctypes.c_char
+            return Shortcut("{value}[-1] == {nul}", size=str(size), nul=b"\0") if is_of_chars else None
+        return Shortcut("", "{value}" if is_array else "{byref}({value})", size=str(size), byref=ctypes.byref)
 
     def _shortcut_for_buffer(self, value: Any) -> Shortcut | None:
         """`from_buffer` refuses what is read-only, empty, or not in C's order."""
@@ -259,7 +285,8 @@ class PointerConversion(Conversion):
             return None
         if view.readonly or not self._accepts(view):
             return None
-        condition, argument = "(view := memoryview({value})).format == {format}", "{byref}({first_byte}(view))"
+        condition = "(view := memoryview({value})).format == {format} and not view.readonly"
+        argument = "{byref}({first_byte}(view))"
         return Shortcut(condition, argument, size="view.nbytes", format=view.format, **helpers)
 
     def _accepts(self, view: memoryview) -> bool:
@@ -365,10 +392,12 @@ class TensorPointerConversion(PointerConversion):
     def memory_of(self, value: Any) -> Memory:
         if (tensor := self.tensor_of(value)) is None:
             return super().memory_of(value)
+        if tensor.driver is not HOST:
+            raise misplaced(tensor, HOST)
         memory = Memory(dltensor_of(tensor), None, tensor)
         if self.is_managed:
             memory.loan = tensor, self.is_versioned
         return memory
 
     def shortcut(self, value: Any) -> Shortcut | None:
-        return super().shortcut(value) if self.tensor_of(value) is None else None
+        return self._direct_shortcut(value) if self.tensor_of(value) is None else None

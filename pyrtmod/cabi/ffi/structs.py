@@ -203,7 +203,7 @@ class RecordConversion(ByValue):
 
     def shortcut(self, value: Any) -> Shortcut | None:
         if not isinstance(value, RECORDS) or ctypes.sizeof(type(value)) != self.type.size:
-            return None
+            return super().shortcut(value)
         if self.stand_in is self.cls:
             return Shortcut()
         fits = ctypes.sizeof(self.stand_in) == self.type.size
@@ -355,7 +355,7 @@ class CheckedRecord:
             )
         # A subclass may be const, or hide a field with a property, so nothing is stored at once.
         if "__c_type__" not in vars(cls) and cls.__setattr__ is cls.__conversion__.setter:
-            cls.__setattr__ = _set_attribute  # type: ignore[assignment]
+            cls.__setattr__ = _set_attribute  # type: ignore[method-assign]
 
     def __init__(self, /, *values: Any, **named: Any) -> None:
         if not (values or named):  # as for a result
