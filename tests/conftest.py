@@ -23,6 +23,7 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(config, items):
     is_linux = sys.platform == "linux"
     applies = {"linux": is_linux, "glibc": is_linux and not MUSL, "musl": MUSL, "windows": WINDOWS}
+    applies["unloads"] = not MUSL
     other = [item for item in items if not all(applies.get(mark.name, True) for mark in item.iter_markers())]
     config.hook.pytest_deselected(items=other)
     items[:] = [item for item in items if item not in other]

@@ -9,6 +9,7 @@ import importlib
 import json
 import os
 import signal
+import subprocess
 import sys
 import warnings
 from collections import Counter
@@ -64,6 +65,8 @@ def compare(path):
     try:
         library = DSOLibrary(path)
     except LoadError as error:
+        if _loads_with_ctypes(path):
+            return "wrong", f"ctypes loads it, but: {error}"
         is_foreseen = not report.loadable or {p.kind for p in error.problems} & NOT_ABOUT_FILES
         return ("refused", "") if is_foreseen else ("wrong", f"called loadable, but: {error}")
     after = mapped_files()
@@ -74,6 +77,12 @@ def compare(path):
     if extra := after - before - named:
         return "unnamed", f"mapped as well, perhaps by a constructor: {extra}"
     return "agrees", ""
+
+
+def _loads_with_ctypes(path):
+    """In a process of its own, since a library that was refused may well end it."""
+    code = "import ctypes, os, sys; ctypes.CDLL(sys.argv[1]); os._exit(0)"
+    return subprocess.run([sys.executable, "-c", code, path], capture_output=True, check=False).returncode == 0
 
 
 def compare_in_child(path):

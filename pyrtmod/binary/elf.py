@@ -21,7 +21,7 @@ DT_PLTRELSZ, DT_RELASZ, DT_RELSZ, DT_PLTREL = 2, 8, 18, 20
 DT_RUNPATH, DT_FLAGS, DT_GNU_HASH, DT_VERSYM = 29, 30, 0x6FFFFEF5, 0x6FFFFFF0
 DT_FLAGS_1, DT_VERDEF, DT_VERNEED = 0x6FFFFFFB, 0x6FFFFFFC, 0x6FFFFFFE
 DT_RELRSZ, DT_RELR, DT_RELRENT = 35, 36, 37
-DT_SYMBOLIC, DT_INIT_ARRAY, DT_INIT_ARRAYSZ = 16, 25, 27
+DT_INIT, DT_SYMBOLIC, DT_INIT_ARRAY, DT_INIT_ARRAYSZ = 12, 16, 25, 27
 DT_RELACOUNT, DT_RELCOUNT, DT_VERDEFNUM = 0x6FFFFFF9, 0x6FFFFFFA, 0x6FFFFFFD
 DT_AUXILIARY, DT_FILTER = 0x7FFFFFFD, 0x7FFFFFFF
 DF_BIND_NOW, DF_1_NOW, DF_1_NOOPEN, DF_1_NODEFLIB, DF_1_PIE = 8, 1, 0x40, 0x800, 0x8000000
@@ -108,6 +108,10 @@ class ElfTables(Tables):
             header.role = "executable"
         self.strings = source.peek(self._strings_at, min(self.tags[DT_STRSZ], MAX_TABLE_BYTES))
         self.may_be_sanitized = b"san_init\0" in self.strings or b"san.so" in self.strings
+        # gcc's crtbegin adds one entry to the array, and crti's `_init` opens the code.
+        of_crtbegin = self.layouts.bits // 8 if b"_ITM_registerTMCloneTable\0" in self.strings else 0
+        of_crti = (None, *(segment.address for segment in self.segments if segment.executable))
+        self.has_constructors = self.tags.get(DT_INIT_ARRAYSZ, 0) > of_crtbegin or self.tags.get(DT_INIT) not in of_crti
 
     def _read_segments(self, source: Source) -> SimpleNamespace:
         """Returns the dynamic one."""

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from pyrtmod.binary.reader import Source
     from pyrtmod.binary.symbols import Header
 
-STT_NOTYPE, STT_FUNC, STT_TLS, STT_GNU_IFUNC = 0, 2, 6, 10
+STT_NOTYPE, STT_OBJECT, STT_FUNC, STT_TLS, STT_GNU_IFUNC = 0, 1, 2, 6, 10
 STB_GLOBAL, STB_WEAK, STB_GNU_UNIQUE = 1, 2, 10
 VER_FLG_BASE, VER_FLG_WEAK = 1, 2
 _FEW_SYMBOLS = 1000  # up to which decoding all exports is quicker than searching for some
@@ -37,6 +37,7 @@ class SymbolTables(elf.ElfTables):
         self._exports: list[Symbol] | None = None
         self._imports: list[Symbol] | None = None
         self._replaceable: dict[bool, list[Symbol]] = {}
+        self._replaceable_hashes: frozenset[int] | None = None
         self._version_flags: dict[tuple[str, str], int] = {}  # where each needed version has them in the file
         self._buckets: Sequence[int] = ()  # of the GNU hash table
         self._hashes: Sequence[int] = ()  # one for each symbol from `_first_hashed` on
@@ -149,12 +150,26 @@ class SymbolTables(elf.ElfTables):
 
     def replaceable(self, weak: bool = False) -> list[Symbol]:
         if weak not in self._replaceable:
-            bindings = (STB_WEAK,) if weak else (STB_GLOBAL, STB_GNU_UNIQUE)
-            infos, visibilities = self._bytes_of("info"), self._bytes_of("visibility")
-            rows = [] if self.is_symbolic else self._relocated_rows()
-            rows = [row for row in rows if infos[row] >> 4 in bindings and not visibilities[row] & 3]
-            self._replaceable[weak] = self._decode(rows, defined=True)
+            self._replaceable[weak] = self._decode(self._replaceable_rows(weak), defined=True)
         return self._replaceable[weak]
+
+    def replaceable_hashes(self) -> frozenset[int]:
+        if self._replaceable_hashes is None:
+            rows = (row - self._first_hashed for row in self._replaceable_rows(weak=False))
+            hashes = [self._hashes[row] for row in rows if 0 <= row < len(self._hashes)]
+            self._replaceable_hashes = frozenset([*hashes, *(value ^ 1 for value in hashes)])
+        return self._replaceable_hashes
+
+    def _replaceable_rows(self, weak: bool) -> list[int]:
+        """Imports are among them."""
+        bindings = (STB_WEAK,) if weak else (STB_GLOBAL, STB_GNU_UNIQUE)
+        infos, visibilities = self._bytes_of("info"), self._bytes_of("visibility")
+        rows = [] if self.is_symbolic else self._relocated_rows()
+        return [row for row in rows if infos[row] >> 4 in bindings and not visibilities[row] & 3]
+
+    def has_unique_symbols(self) -> bool:
+        infos = self._bytes_of("info")
+        return any(STB_GNU_UNIQUE << 4 | kind in infos for kind in (STT_OBJECT, STT_TLS))
 
     def imports(self) -> list[Symbol]:
         if self._imports is None:

@@ -56,10 +56,6 @@ def read_binary(path: str) -> Binary:
     return binary
 
 
-def relocated_names(path: str, lazy: bool) -> set[str]:
-    return read_binary(path).tables.relocated(lazy)
-
-
 def header_of(path: str) -> Header | None:
     with open_regular(path) as file:
         source = Source(file, path)

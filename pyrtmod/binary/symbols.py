@@ -99,6 +99,7 @@ class Tables:
     no_default_folders = False  # -z nodefaultlib: the system's folders do not serve its needs
     no_dlopen = False  # -z nodlopen: it loads only when a program starts
     has_packed_relocations = False  # DT_RELR
+    has_constructors = True  # False only if it surely has none but those of the start-up files
     tls_bytes = 0
     may_be_sanitized = False  # its names hint at a sanitizer's runtime
     x86_level = 0  # the N of x86-64-vN that its notes ask for
@@ -142,6 +143,16 @@ class Tables:
         A definition in another file can take the place of these. Only ELF has them.
         """
         return ()
+
+    def replaceable_hashes(self) -> frozenset[int]:
+        """The GNU hashes of the strong ones, with the lowest bit both set and clear. Empty if it has no such table."""
+        return frozenset()
+
+    def has_replaceable(self) -> bool:
+        return bool(self.replaceable_hashes() or self.replaceable())
+
+    def has_unique_symbols(self) -> bool:
+        return False
 
     def export_hashes(self) -> set[int]:
         """A quick way to find the names that two ELF files both export: see `exports_among`."""

@@ -32,8 +32,6 @@ def dependency_tree(request: Request, binary: Binary | None, complete: bool = Fa
 
     What a runtime that is mapped needs in turn is left out, unless the tree is to be `complete`.
     """
-    if isinstance(request, str):
-        return libraries_of(request)
     return exclusively(_make_tree, request, binary, complete)
 
 
@@ -75,7 +73,7 @@ def _root(request: Request, binary: Binary | None) -> Node:
         return root
     _find_options(root)
     root.options = [mapping for mapping in root.options if mapping.digest is None]
-    if root.occupant and (root.is_builtin or (system.is_singleton(root.name) and is_installed(request.path))):
+    if root.occupant and (root.is_builtin or (root.is_singleton and is_installed(request.path))):
         root.options = [root.occupant]
     root.is_settled = bool(root.options) and is_installed(request.path)
     return root
@@ -109,7 +107,7 @@ def _find(name: str, parent: Node, insists: bool) -> Node:
         node.path, node.rule, node.is_builtin = name, "system", True
         return node
     loaded = node.namesake = mapping_named(name) if is_bare(name) or os.path.isabs(name) else None
-    if loaded and (node.request.own_dependencies is False or system.is_singleton(name)):
+    if loaded and (node.request.own_dependencies is False or node.is_singleton):
         _settle(node, loaded)
     elif search_given_folders(node):
         _compare(node, insists)
@@ -213,7 +211,8 @@ def _is_bound_to_links(mapping: Mapping, node: Node) -> bool:
             continue
         if not child.options:
             return False
-        bound = mapping.dependency(name) if child.rule else None  # otherwise any library of that name will do
+        is_chosen = child.rule or node.request.own_dependencies is False  # otherwise any of that name will do
+        bound = mapping.dependency(name) if is_chosen else None
         if bound and bound not in child.options:
             return False
     return True

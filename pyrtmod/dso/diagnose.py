@@ -26,12 +26,12 @@ _MAX_TWIN_SEARCHES = 50  # each goes through all exports
 
 def explain_failure(request: Request, binary: Binary | None, system_text: str) -> LoadError:
     """`binary` is None if the library's own file is unfit."""
-    path, copy, supplied = request.path, request.copy, {*request.symbols, *request.services}
+    path, supplied = request.path, {*request.symbols, *request.services}
     if binary is None:
-        return cannot_load(path, *filter(None, [examine(copy or path)[1]]), system_text=system_text)
+        return cannot_load(path, *filter(None, [examine(path, request.read)[1]]), system_text=system_text)
     tree = dependency_tree(request, binary, complete=True)
     try:
-        problems = structure_problems(tree, copy) + list(_refusals(tree, system_text))
+        problems = structure_problems(tree) + list(_refusals(tree, system_text))
         binds_now = not (request.lazy and system.global_scope)
         if not problems and (binds_now or "symbol" in system_text):
             problems = symbol_problems(tree, find_unresolved(tree, supplied))
@@ -40,7 +40,7 @@ def explain_failure(request: Request, binary: Binary | None, system_text: str) -
     return cannot_load(path, *problems, system_text=system_text)
 
 
-def structure_problems(tree: list[Node], copy: str | None = None, for_import: bool = False) -> list[Problem]:
+def structure_problems(tree: list[Node], for_import: bool = False) -> list[Problem]:
     """Everything that stops a load before symbols are looked at."""
     if any(node.path is None or node.problem for node in tree):
         if problems := _c_library_problems(tree):  # installing what it lacks would not help
@@ -49,7 +49,8 @@ def structure_problems(tree: list[Node], copy: str | None = None, for_import: bo
     problems += [node.as_dependency(node.problem) for node in tree if node.problem]
     for node in tree:
         problems += _missing_versions(node)
-        mapped = copy if copy and node is tree[0] else node.path
+        copy = None if node.parent else node.request.private_copy
+        mapped = copy.path if copy else node.path
         if mapped and node.tables.no_dlopen and system.c_library == "glibc" and not system.is_mapped(mapped):
             cause = f"{node.path} was linked with -z nodlopen, so it loads only as a program starts"
             remedy = f"relink it without that flag, or start Python with LD_PRELOAD={node.path}"

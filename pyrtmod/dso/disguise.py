@@ -40,7 +40,8 @@ class Disguises:
         name = os.fsencode(system.respell(original) or original)
         padding = "/" * len(name)  # so that the loader's string can hold the name
         path = f"{folder}{padding}{system.respell(f'/{file}')}"
-        self._fixups.steps.append(map(_strcpy, self._fixups.field(path, "name_at"), [name]))
+        reported = self._fixups.field(path, "name_at")
+        self._fixups.steps.append(map(_strcpy, reported, [name]))
         return path
 
     def _divert(self, folder: str) -> int:

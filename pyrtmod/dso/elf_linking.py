@@ -49,7 +49,8 @@ class ElfLink:
                     self._choose_path(node, self._mappings[node])
                 for mapping in self._new_mappings():
                     if mapping.pages:
-                        mapping.pages.add_steps(self._fixups, mapping.path, self._files)
+                        base = self._fixups.field(mapping.path, "base")
+                        self._fixups.steps += mapping.pages.steps(base, self._files)
                 self._open(imports, services)
                 self._record()
             finally:
@@ -127,6 +128,8 @@ class ElfLink:
     def _fixups_must_be_early(self) -> bool:
         """A constructor may start a thread, whose writes a later copy of its pages would lose, or ask for its path."""
         if not self._fixups.steps or in_subinterpreter:  # where a callback waits for the GIL that its caller holds
+            return False
+        if not any(node.tables.has_constructors for node in self._plan.new):
             return False
         if self._disguises and any(node.tables.imports_any("dladdr", *_ASK_FOR_ORIGIN) for node in self._plan.new):
             return True
@@ -217,7 +220,7 @@ def reopen(plan: LinkPlan, mapping: Mapping, services: abc.Mapping[str, int]) ->
                 mapping.scope = system.open(stubs.needing(paths), mapping.handles)
             if lacking:
                 _serve_late(mapping, lacking, stubs)
-        _adopt(mapping, files)
+    _adopt(mapping)
 
 
 def _serve_late(mapping: Mapping, services: abc.Mapping[str, int], stubs: Stubs) -> None:
@@ -233,14 +236,11 @@ def _serve_late(mapping: Mapping, services: abc.Mapping[str, int], stubs: Stubs)
         raise cannot_load(mapping.file, Problem("already-mapped", cause, remedy))
 
 
-def _adopt(mapping: Mapping, files: MemoryFiles) -> None:
+def _adopt(mapping: Mapping) -> None:
     """Move the pages of a library that other code mapped, if no thread can be writing to them."""
     if mapping.is_ours or mapping.pages or is_installed(mapping.file) or not isinstance(mapping.tables, ElfTables):
         return
     if mapping.revision and not count_python_threads() and not mapping.runs_by_itself():
-        record, fixups = link_map_of(mapping.handle), Fixups()
-        assert record
         mapping.pages = PrivatePages(mapping.file, mapping.tables)
         mapping.pages.hold_file(mapping.revision)
-        mapping.pages.add_steps(fixups, mapping.path, files)
-        fixups.finish({mapping.path: record})
+        mapping.pages.move(mapping.handle)

@@ -9,9 +9,9 @@ from __future__ import annotations
 
 import ctypes
 import gc
-import os
+import sys
 from _functools import partial  # type: ignore[import-not-found]  # `functools` is slow to import
-from _operator import attrgetter
+from _operator import attrgetter, methodcaller
 from itertools import chain, starmap
 
 from pyrtmod.dso.systems import system
@@ -25,18 +25,21 @@ if TYPE_CHECKING:
 class Fixups:
     def __init__(self) -> None:
         self.steps: list[Iterator[object]] = []
-        self._records: dict[bytes | None, LinkMap] = {}  # by the name under which each library was opened
+        self._records: dict[str, LinkMap] = {}  # by the name under which each library was opened
         self._constructor: object = None
 
-    def field(self, library: str, name: str, plus: int = 0) -> Iterator[int]:
-        """For a step's argument: a field of the library's `LinkMap`, or nothing if it has not been mapped."""
-        records = filter(None, map(self._records.get, [os.fsencode(library)]))
-        return map(plus.__add__, map(attrgetter(name), records))
+    def field(self, library: str, name: str) -> list[int]:
+        """For later steps' arguments: a list that gets a field of the library's `LinkMap`, if that was mapped."""
+        found: list[int] = []
+        records = filter(None, map(self._records.get, [library]))
+        self.steps.append(map(found.extend, [map(attrgetter(name), records)]))
+        return found
 
     def constructor(self) -> int:
         """The address of a C function that takes the steps. It is valid as long as this object."""
         records, walk = _walk_link_maps()
-        names = map(attrgetter("value"), map(ctypes.c_char_p, map(attrgetter("name_at"), records)))
+        encoded = map(attrgetter("value"), map(ctypes.c_char_p, map(attrgetter("name_at"), records)))
+        names = map(methodcaller("decode", sys.getfilesystemencoding(), "surrogateescape"), encoded)
         steps = [walk, map(self._records.update, [zip(names, records, strict=False)]), *self.steps]
         if gc.isenabled():  # a collection would run finalizers
             steps = [starmap(gc.disable, [()]), *steps, starmap(gc.enable, [()])]
@@ -45,7 +48,7 @@ class Fixups:
 
     def finish(self, records: dict[str, LinkMap]) -> None:
         """Take the steps now, unless the constructor has."""
-        self._records.update((os.fsencode(library), record) for library, record in records.items())
+        self._records.update(records)
         list(chain(*self.steps))
 
 

@@ -15,10 +15,6 @@ if TYPE_CHECKING:
 _PREFIX = "runtime.module.loadfile_"
 
 
-def choose_loader(name: str, fmt: str) -> tuple[Any, str]:
-    return load_file, fmt
-
-
 def load_file(name: str, fmt: str, /, **options: Any) -> Any:
     """Call the loader for a normalized name and a format, which by default is the suffix."""
     if not isinstance(fmt, str):

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import ctypes
 import gc
+import sys
 
 from pyrtmod.errors import log_failure
-from pyrtmod.process.call_state import native_entry, run_callback, thread
+from pyrtmod.process.call_state import native_entry, run_callback
+from pyrtmod.process.closures import Closure
+from pyrtmod.process.failures import scope_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -38,12 +41,10 @@ def addresses_of(symbols: abc.Mapping[str, object]) -> dict[str, int]:
     return addresses
 
 
-def guarded(symbols: abc.Mapping[str, object]) -> dict[str, object]:
-    """The same symbols, where an exception in one is raised by the call that led to it, and C gets zero."""
-    return {
-        name: _callback(name, value, function) if (function := _python_function(value)) else value
-        for name, value in symbols.items()
-    }
+def callbacks_for(symbols: abc.Mapping[str, object]) -> dict[str, Closure]:
+    """For each Python function: an entry whose exception the call that led to it raises, while C gets zero."""
+    functions = {name: _python_function(value) for name, value in symbols.items()}
+    return {name: _callback(name, symbols[name], function) for name, function in functions.items() if function}
 
 
 def _python_function(value: object) -> Callable[..., Any] | None:
@@ -56,12 +57,16 @@ def _python_function(value: object) -> Callable[..., Any] | None:
     return next(found, None)
 
 
-def _callback(name: str, original: Any, function: Callable[..., Any]) -> object:
+def _callback(name: str, original: Any, function: Callable[..., Any]) -> Closure:
     result_type = original.restype
 
     def run(*arguments: Any) -> Any:
-        result = run_callback(function, arguments)
-        if result_type is not None and result_type is not ctypes.py_object:
+        if sys._getframe(1).f_back is None:  # on a thread of C's own
+            closure.note_c_thread()
+            result = run_callback(function, arguments)
+        else:
+            result = function(*arguments)
+        if result_type is not None:
             try:
                 result_type().value = result
             except TypeError:
@@ -69,10 +74,11 @@ def _callback(name: str, original: Any, function: Callable[..., Any]) -> object:
         return result
 
     def report(error: BaseException) -> None:
-        if thread.scope is None:
-            log_failure(f"symbols[{name!r}] raised outside any call", error)
+        if scope := scope_of(sys._getframe(1).f_back):
+            scope.fail(error)
         else:
-            thread.scope.fail(error)
+            log_failure(f"symbols[{name!r}] raised outside any call", error)
 
     zero = None if result_type in (None, ctypes.py_object) else result_type().value
-    return type(original)(native_entry(run, report, getattr(function, "on_error", zero)))
+    closure = Closure(type(original)(native_entry(run, report, getattr(function, "on_error", zero))))
+    return closure

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from _weakref import ref
 
-from pyrtmod.dso.mappings import NO_SYMBOL_ASKED, REACHABLE
-from pyrtmod.dso.open import open_library
-from pyrtmod.dso.paths import normalize, search_folders
-from pyrtmod.dso.request import Request
+from pyrtmod.dso.mappings import NO_SYMBOL_ASKED, REACHABLE, exclusively
+from pyrtmod.dso.paths import is_bare, normalize, search_folders
+from pyrtmod.dso.plain import open_plainly
 from pyrtmod.errors import ClosedError, require_flags
 from pyrtmod.process.locks import ForkSafeLock
 
@@ -48,19 +47,25 @@ class DSOLibrary:
         search: Folders = None,
         own_dependencies: bool | None = None,
     ) -> None:
-        folders = () if search is None else search_folders("DSOLibrary", search)
-        request = Request(normalize(path), symbols, folders, lazy, local, deepbind, keep_loaded, own_dependencies)
+        name = normalize(path)
         are_defaults = lazy is local is True and defer is keep_loaded is False and deepbind is own_dependencies is None
-        if not are_defaults:
-            require_flags(
-                "DSOLibrary", lazy=lazy, local=local, deepbind=deepbind, defer=defer,
-                keep_loaded=keep_loaded, own_dependencies=own_dependencies,
-            )  # fmt: skip
-        if defer:
-            self._library_handle = LibraryHandle(request.path, lambda: open_library(request, NO_SYMBOL_ASKED))
-        else:
-            reference = open_library(request, NO_SYMBOL_ASKED)
-            self._library_handle = LibraryHandle(reference.path, None, reference)
+        if are_defaults and symbols is search is None and not is_bare(name):
+            if reference := exclusively(open_plainly, name):
+                reference.pins.add(NO_SYMBOL_ASKED)
+                self._library_handle = LibraryHandle(name, None, reference)
+                return
+        from pyrtmod.dso.open import open_library
+        from pyrtmod.dso.request import Request
+
+        folders = search_folders("DSOLibrary", search)
+        request = Request(name, symbols, folders, lazy, local, deepbind, keep_loaded, own_dependencies)
+        require_flags(
+            "DSOLibrary", lazy=lazy, local=local, deepbind=deepbind, defer=defer,
+            keep_loaded=keep_loaded, own_dependencies=own_dependencies,
+        )  # fmt: skip
+        self._library_handle = LibraryHandle(name, lambda: open_library(request, NO_SYMBOL_ASKED))
+        if not defer:
+            self._library_handle.opened()
 
     @property
     def path(self) -> str:

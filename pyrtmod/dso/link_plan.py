@@ -124,14 +124,14 @@ class LinkPlan:
             self.problems += problems
         if self.request.deepbind is False:
             return
-        references = [symbol for node in own if node.is_new() for symbol in node.tables.replaceable()]
-        self.binds_now = bool(references) or len(own) > 1
+        new = [node.tables for node in own if node.is_new()]
+        self.binds_now = len(own) > 1 or any(tables.has_replaceable() for tables in new)
         self.first = overridden(self.tree)
         if self.request.deepbind is None:
             self.clashes = clashes(self.tree, self.new)
         if self.clashes and not (system.can_deepbind and system.supplies_symbols):
             self.problems.append(_replaced_symbols(self.clashes))
-        if system.can_deepbind and system.supplies_symbols and any(symbol.unique for symbol in references):
+        if system.can_deepbind and system.supplies_symbols and any(tables.has_unique_symbols() for tables in new):
             from pyrtmod.dso.statics import taken_statics
 
             self.statics, bindings = taken_statics(self.tree, model)

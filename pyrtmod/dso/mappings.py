@@ -59,12 +59,12 @@ class Mapping:
     is_bound = False  # whether all its imports were resolved as it loaded
     symbols: abc.Mapping[str, int] = {}
     services: abc.Mapping[str, int] = {}
+    statics: abc.Mapping[str, int | None] = {}  # those of C++ that it has apart from other libraries
 
     # How it is held.
     handle = 0
     scope = 0  # the handle in which its symbols are looked up
     is_abandoned = False  # a pinned reference was dropped, so it stays for good
-    calls_back = False  # whether it may hold a Python callback
     stop_cause: str | None = None  # why it must not be called any more
     is_replaceable = True  # whether, once it is stopped, a load may map its file again
 
@@ -87,12 +87,11 @@ class Mapping:
             self._tables = binary.tables if binary else Tables()
         return self._tables
 
-    @property
-    def signature(self) -> object:
-        return self.revision
-
     def is_mapped(self) -> bool:
-        return bool(self.handle) or not system.unloads or system.is_mapped(self.path)
+        if self.handle:
+            return True
+        # Once it is gone, its path may lead to another mapping of the file.
+        return _by_name.get(self.name) is self and (not system.unloads or system.mapped_path(self.path) == self.name)
 
     def holds(self, file: str, revision: Revision | None) -> bool:
         """Whether this is what mapping `file`, which now has that revision, would give."""
@@ -233,9 +232,7 @@ class LibraryReference(RepeatableReference):
 
     __slots__ = ("mapping", "path", "kept", "pins", "token")
 
-    is_stale = False
-
-    def __init__(self, mapping: Mapping, path: str, is_stale: bool = False) -> None:
+    def __init__(self, mapping: Mapping, path: str) -> None:
         self.mapping = mapping
         self.path = path
         self.kept: dict[Any, Any] = {}
@@ -250,7 +247,6 @@ class LibraryReference(RepeatableReference):
 
     def keep_callback(self, key: object, callback: Any) -> Any:
         """Keep the first callback given under `key` for as long as the library may call it."""
-        self.mapping.calls_back = True
         return self.kept.setdefault(key, self.mapping.kept.get(key, callback))
 
     def keep_for_ever(self) -> None:
@@ -279,7 +275,7 @@ def _close_unreferenced() -> None:
             _closing[:], mapping.handles, mapping.handle = _closing + mapping.handles, [], 0
             system.close(_closing)
             for each in mapping.with_dependencies():
-                if not (each.references or system.is_runtime(each.name) or system.is_mapped(each.path)):
+                if not (each.references or system.is_runtime(each.name) or each.is_mapped()):
                     each.companions.clear()
                     _forget(each)
             if not mapping.is_ours:  # the stub that served it is gone

@@ -58,6 +58,7 @@ class Node:
         self.name = name
         self.request = request
         self.parent = parent
+        self.is_singleton = system.is_singleton(name)
         self.links: dict[str, Node] = {}  # by the names that it needs
         self.options: list[Mapping] = []  # those that could be its `mapping`
         self.searched: list[str] = []

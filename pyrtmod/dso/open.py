@@ -12,7 +12,6 @@ from pyrtmod.dso.paths import is_bare
 from pyrtmod.dso.search import resolve
 from pyrtmod.dso.systems import system
 from pyrtmod.errors import LoadError, cannot_load
-from pyrtmod.process.call_state import CallScope
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -152,6 +151,11 @@ def _link(plan: LinkPlan, request: Request) -> LibraryReference:
         raise
     if not was_open and system.global_scope:
         _watch_runtimes(root)
+    for node, mapping in mappings.items():
+        if mapping.stop_cause:  # one that cannot be replaced, whose new users are of no use either
+            mapping.stop(mapping.stop_cause, is_replaceable=False)
+        elif plan.statics and node.mapping is None:
+            mapping.statics = {name: system.symbol(root.scope, name) for name in plan.statics}
     return reference
 
 
@@ -181,13 +185,15 @@ def _map(plan: LinkPlan, request: Request, mappings: abc.Mapping[Node, Mapping])
     if not request.symbols:
         _map_now_or_lazily(plan, request, mappings, imports)
         return
-    from pyrtmod.dso.host_symbols import addresses_of, guarded
+    from pyrtmod.dso.host_symbols import callbacks_for
+    from pyrtmod.process.call_state import CallScope
 
-    callbacks = guarded(request.symbol_owners)
+    callbacks = callbacks_for(request.symbol_owners)
     for mapping in (mapping for node, mapping in mappings.items() if node.mapping is None):
-        mapping.kept["symbols"], mapping.calls_back = (callbacks, request.symbol_owners), True
+        mapping.kept["symbols"] = callbacks, request.symbol_owners
+    imports |= {**request.symbols, **{name: closure.address for name, closure in callbacks.items()}}
     with CallScope() as scope:  # a constructor may call them
-        _map_now_or_lazily(plan, request, mappings, imports | addresses_of(callbacks))
+        _map_now_or_lazily(plan, request, mappings, imports)
         if scope.error is not None:
             raise scope.error
 

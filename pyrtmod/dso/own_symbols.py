@@ -13,10 +13,11 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator, Sequence
 
-    from pyrtmod.binary.symbols import Symbol
+    from pyrtmod.binary.symbols import Symbol, Tables
     from pyrtmod.dso.mappings import Mapping
     from pyrtmod.dso.nodes import Node
 
+_FEW_HASHES = 200  # up to which it is quicker to ask the loader about each name
 _ALLOCATOR = frozenset((
     "malloc", "calloc", "realloc", "reallocarray", "free", "cfree", "free_sized", "free_aligned_sized",
     "memalign", "aligned_alloc", "posix_memalign", "valloc", "pvalloc", "malloc_usable_size",
@@ -36,7 +37,7 @@ def is_shared_name(name: str) -> bool:
 
 def own_nodes(tree: Sequence[Node]) -> list[Node]:
     """The libraries whose definitions win. Of a runtime or the like, the process's first copy must."""
-    return [node for node in tree if node.path and not system.is_singleton(node.name)]
+    return [node for node in tree if node.path and not node.is_singleton]
 
 
 def clashes(tree: Sequence[Node], users: Sequence[Node]) -> dict[str, int]:
@@ -55,10 +56,20 @@ def clashes(tree: Sequence[Node], users: Sequence[Node]) -> dict[str, int]:
 def _references_within(user: Node, own: Sequence[Node]) -> Iterator[tuple[Symbol, Node | None]]:
     """Its references that the tree may satisfy, each with the library that does, if that is itself."""
     tables = user.tables
-    yield from ((symbol, user) for symbol in tables.replaceable() if not symbol.unique)
+    yield from ((symbol, user) for symbol in _maybe_replaced(tables) if not symbol.unique)
     if len(own) > 1:
         of_runtimes = {version for library, version in tables.versions_needed if system.is_runtime(library)}
         yield from ((symbol, None) for symbol in tables.imports() if symbol.version not in of_runtimes)
+
+
+def _maybe_replaced(tables: Tables) -> Sequence[Symbol]:
+    hashes = tables.replaceable_hashes()
+    if len(hashes) > _FEW_HASHES:
+        from pyrtmod.dso.hash_tables import defined_anywhere
+
+        if (suspects := defined_anywhere(hashes)) is not None:
+            return tables.exports_among(suspects) if suspects else ()
+    return tables.replaceable()
 
 
 def _definer(name: str, own: Sequence[Node]) -> Node | None:

@@ -8,11 +8,14 @@ The loader's records stay as they are, and so `dladdr` and `$ORIGIN` still give 
 from __future__ import annotations
 
 import ctypes
+import io
 import os
 from ctypes import c_int, c_size_t, c_ssize_t, c_void_p
+from itertools import compress
 
 from pyrtmod.binary.reader import open_regular, revision_of
-from pyrtmod.dso.systems.posix import bind, libc, link_map
+from pyrtmod.dso.memory_files import MemoryFiles
+from pyrtmod.dso.systems.posix import bind, libc, link_map, link_map_of
 from pyrtmod.errors import Problem, cannot_load
 
 TYPE_CHECKING = False
@@ -21,8 +24,6 @@ if TYPE_CHECKING:
 
     from pyrtmod.binary.elf import ElfTables
     from pyrtmod.binary.reader import Revision
-    from pyrtmod.dso.fixups import Fixups
-    from pyrtmod.dso.memory_files import MemoryFiles
 
 _PAGE = os.sysconf("SC_PAGESIZE")
 _MAX_PART = 1 << 30  # one call writes less than 2 GiB
@@ -49,7 +50,7 @@ class PrivatePages:
         The loader knows a library by its inode. If that were freed, the next file to get
         its number would be taken for this library.
         """
-        with open_regular(self._path) as file:
+        with io.FileIO(self._path) as file:
             if revision_of(file.fileno()) != revision:
                 cause = "the file changed between being read and being opened"
                 raise cannot_load(self._path, Problem("changed", cause, "load it again"))
@@ -60,14 +61,29 @@ class PrivatePages:
         while self._anchors:
             next(map(_munmap, iter(self._anchors.pop, None), [1]))
 
-    def add_steps(self, fixups: Fixups, library: str, files: MemoryFiles) -> None:
-        """`library` is the name under which it is being opened."""
+    def move(self, handle: int) -> None:
+        """For a library in which no thread is running."""
+        record = link_map_of(handle)
+        assert record
+        with MemoryFiles() as files:
+            for step in self.steps([record.base], files):
+                list(step)
+        self.require_moved()
+
+    def steps(self, base: list[int], files: MemoryFiles) -> Iterator[Iterator[object]]:
+        """The same as `Fixups` takes it. By the time that they are taken, `base` holds the library's address."""
         store = [files.new(self._path).fileno()]
-        for start, size, rights in self._parts:
-            source, target = (fixups.field(library, "base", start) for _ in range(2))
-            written = filter(size.__eq__, map(_pwrite, store, source, [size], [start]))
-            moved = map(_mmap, target, written, [rights], [_MAP_PRIVATE | _MAP_FIXED], store, [start])
-            fixups.steps.append(map(self._moved.extend, [moved]))
+        written = 0  # the end of the last run of adjoining parts, which one call copies
+        for index, (start, size, rights) in enumerate(self._parts):
+            if start + size > written:
+                written = _end_of_run(self._parts[index:])
+                copied = map(_pwrite, store, map(start.__add__, base), [written - start], [start])
+                whole: list[int] = []
+                yield map(whole.extend, [filter((written - start).__eq__, copied)])
+            # With nothing in `whole`, there is no size, and so no call.
+            target, sizes = map(start.__add__, base), compress([size], whole)
+            moved = map(_mmap, target, sizes, [rights], [_MAP_PRIVATE | _MAP_FIXED], store, [start])
+            yield map(self._moved.extend, [moved])
 
     def require_moved(self) -> None:
         if len(self._moved) < len(self._parts) or _MAP_FAILED in self._moved:
@@ -93,6 +109,15 @@ class PrivatePages:
         """Of the writable segments in the file, since those in memory do not keep their first values."""
         writable = (segment for segment in self._tables.segments if segment.writable)
         return hash(tuple(os.pread(descriptor, segment.size, segment.offset) for segment in writable))
+
+
+def _end_of_run(parts: list[tuple[int, int, int]]) -> int:
+    first = end = parts[0][0]
+    for start, size, _ in parts:
+        if start > end or start + size - first > _MAX_PART:
+            break
+        end = start + size
+    return end
 
 
 def _parts_of(tables: ElfTables) -> Iterator[tuple[int, int, int]]:

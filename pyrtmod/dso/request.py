@@ -42,11 +42,6 @@ class Request:
 
             self.symbols, self.symbol_owners = addresses_of(symbols), dict(symbols)
 
-    @property
-    def copy(self) -> str | None:
-        """The path of the private copy."""
-        return self.private_copy.path if self.private_copy else None
-
     def read(self, path: str) -> Binary:
         """The library's tables, from the private copy if there is one. Raises as `read_binary` does."""
         if self.private_copy is None:

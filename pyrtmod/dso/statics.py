@@ -30,7 +30,7 @@ def taken_statics(tree: list[Node], model: bytes) -> tuple[set[str], dict[str, i
     loaded = [node.mapping for node in tree if node.mapping]
     for name, address in find_anywhere(model, list(statics)).items() if statics else ():
         if dependency := next((mapping for mapping in loaded if mapping.tables.definitions(name)), None):
-            in_use = system.symbol_in(dependency.path, name)
+            in_use = dependency.statics.get(name) or system.symbol_in(dependency.path, name)
             if in_use and in_use != address and not statics[name].thread_local:
                 bindings[name] = in_use
         elif system.global_symbol(name) is None:

@@ -7,7 +7,7 @@ from pyrtmod.binary import elf_symbols
 from pyrtmod.binary.file_types import Binary
 from pyrtmod.binary.library_file import LibraryFile
 
-pytestmark = pytest.mark.linux
+pytestmark = pytest.mark.glibc
 
 SOURCE = "".join(f"int data{i};" for i in range(1500)) + """
 int get(void) { return 1; } int forget(void) { return 2; } int getter(void) { return 3; }

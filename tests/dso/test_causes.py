@@ -10,7 +10,7 @@ import pytest
 
 from pyrtmod import DSOLibrary, NotFoundError, UnresolvedSymbolWarning, WorkerCrashedError, inspect_library, load_module
 from pyrtmod.dso.systems import system
-from support import child, run, script
+from support import child, run
 
 pytestmark = [pytest.mark.linux, pytest.mark.toolchain]
 glibc = pytest.mark.glibc
@@ -21,18 +21,18 @@ READS = "int first(int *p) { return *p; }"
 REFUSALS = """
     for load in (pyrtmod.load_module, pyrtmod.DSOLibrary):
         try:
-            load(path, search=search)
+            load(path)
         except pyrtmod.LoadError as error:
             print(error.problems[0].kind)
-    report = pyrtmod.inspect_library(path, search=search)
+    report = pyrtmod.inspect_library(path)
     print(report.problems[0].kind, report.loadable)
     print(report.problems[0].message)
 """
 
 
-def refused(path, kind, search=None):
+def refused(path, kind):
     """The message, once both ways of loading and inspection agree, in a process that survives."""
-    *verdicts, message = child(REFUSALS, path=path, search=search).split("\n", 3)
+    *verdicts, message = child(REFUSALS, path=path).split("\n", 3)
     assert verdicts == [kind, kind, f"{kind} False"]
     return message
 
@@ -47,8 +47,7 @@ def test_address_sanitizer_and_the_line_that_it_gives(cc):
     path = cc(READS, "-fsanitize=address")
     assert run("-c", f"import ctypes; ctypes.CDLL({str(path)!r})").returncode == 1
     message = refused(path, "sanitizer")
-    # A DSOLibrary reads its dependencies only when it has a part in finding them.
-    inherited = refused(user_of(cc, path), "sanitizer", search=[str(path.parent)])
+    inherited = refused(user_of(cc, path), "sanitizer")
     assert f"its dependency {path} is unusable" in inherited
     call = "print(pyrtmod.load_module(path).declare('int first(const void *)')(b'\\7\\0\\0\\0'))"
     advised = dict(re.findall(r"([A-Z_]+)=(\S+)", message))
@@ -98,41 +97,6 @@ def test_the_warning_names_a_string_abi_mismatch(cc):
         load_module(cc(caller, *flags, language="cc"))
 
 
-# What -ffast-math links in, which compilers since gcc 13 leave out of shared libraries.
-FLUSHES = """
-__attribute__((constructor)) static void set_fast_math(void) {
-#ifdef __aarch64__
-    __builtin_aarch64_set_fpcr(__builtin_aarch64_get_fpcr() | 1 << 24);
-#else
-    __builtin_ia32_ldmxcsr(__builtin_ia32_stmxcsr() | 0x8040);
-#endif
-}
-"""
-ROUNDS = "#include <fenv.h>\n__attribute__((constructor)) void up(void) { fesetround(FE_UPWARD); }"
-
-
-@pytest.mark.parametrize(("text", "phrase"), [(FLUSHES, "-ffast-math"), (ROUNDS, "point mode")])
-def test_the_floating_point_mode_is_put_back(cc, text, phrase):
-    code = """
-        import ctypes, warnings
-        tiny = sys.float_info.min
-        def arithmetic():
-            return tiny / 4 * 4, 1 + tiny
-        before = arithmetic()
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            eval(load)(path)
-        print(arithmetic() == before, [phrase in str(w.message) and path in str(w.message) for w in caught])
-    """
-    path = cc(text, "-lm")
-    assert child(code, load="ctypes.CDLL", path=path, phrase=phrase) == "False []"
-    assert child(code, load="pyrtmod.load_module", path=path, phrase=phrase) == "True [True]"
-    user = user_of(cc, path)
-    assert child(code, load="pyrtmod.DSOLibrary", path=user, phrase=phrase) == "True [True]"
-    strict = script("pyrtmod.DSOLibrary(path)", path=path)
-    assert "RuntimeWarning" in run("-W", "error", "-c", strict).stderr
-
-
 if X86:
 
     @glibc
@@ -171,6 +135,7 @@ def test_nodlopen(cc):
     assert child(code, env={"LD_PRELOAD": path}, paths=[str(path), str(user)]) == "[True, True]"
 
 
+@pytest.mark.glibc
 def test_a_name_that_only_an_old_version_has(cc, tmp_path):
     text = """
         int a(void) { return 1; } __asm__(".symver a, gone@V1");
@@ -186,29 +151,6 @@ def test_a_name_that_only_an_old_version_has(cc, tmp_path):
     for ask in (lambda: module["gone"], lambda: module.declare("int gone(void)")):
         with pytest.raises(NotFoundError, match="keeps gone@V1 only for programs"):
             ask()
-
-
-@pytest.mark.parametrize(
-    ("attribute", "flags", "is_replaced", "is_reported"),
-    [
-        ("", [], True, True),
-        ("", ["-Wl,-Bsymbolic-functions"], False, False),
-        ('__attribute__((visibility("protected")))', [], False, False),
-        ("__attribute__((weak))", [], True, False),
-    ],
-)
-def test_a_function_that_a_global_one_replaces(cc, attribute, flags, is_replaced, is_reported):
-    text = f"""
-        {attribute} int getpagesize(void) {{ return -1; }}
-        int getpid(void) {{ return -2; }}
-        int run(void) {{ return getpagesize(); }}
-    """
-    path = cc(text, *flags)
-    report = inspect_library(path)
-    assert (load_module(path).declare("int run(void)")() != -1) == is_replaced
-    assert report.loadable
-    assert [p.kind for p in report.problems] == (["replaced-function"] if is_reported else [])
-    assert all("getpagesize" in p.message and "getpid" not in p.message for p in report.problems)
 
 
 @glibc

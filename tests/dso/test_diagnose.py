@@ -97,7 +97,7 @@ def test_another_processor(lib, offset, byte, phrase):
     failure(path, "wrong-processor", phrase, own)
 
 
-@linux
+@pytest.mark.glibc
 @pytest.mark.toolchain
 def test_another_word_size(cc):
     if os.uname().machine != "x86_64":
@@ -121,23 +121,24 @@ def test_truncated(lib):
         failure(path, "truncated", f"it has {size} bytes")
 
 
-def test_a_truncated_dependency(lib):
+@pytest.mark.parametrize("load", ["load_module", "DSOLibrary"])
+def test_a_truncated_dependency(lib, load):
     top, _, leaf = lib("top"), lib("mid"), lib("leaf")
     leaf.write_bytes(leaf.read_bytes()[:3000])
     code = """
         try:
-            pyrtmod.load_module(top)
+            getattr(pyrtmod, load)(top)
         except pyrtmod.LoadError as error:
             print(error)
     """
-    message = child(code, top=top)
+    message = child(code, top=top, load=load)
     assert "truncated" in message and f"libtop{SUFFIX} -> libmid{SUFFIX} -> libleaf{SUFFIX}" in message
 
 
 def test_a_missing_dependency_at_depth(lib):
     top, _ = lib("top"), lib("mid")
     chain = f"libtop{SUFFIX} -> libmid{SUFFIX} -> libleaf{SUFFIX}"
-    said = "error 126" if SUFFIX == ".dll" else "cannot open shared object file"
+    said = "error 126" if SUFFIX == ".dll" else "No such file or directory"
     failure(top, "missing-dependency", chain, f"searched: {top.parent}", said)
     lib("leaf")
     assert load_module(top).declare("int top(void)")() == 3
@@ -153,7 +154,7 @@ def test_all_missing_dependencies_and_nearby_copies(cc, tmp_path, monkeypatch):
     failure(cc("int c;", *flags), "missing-dependency", *copies)
 
 
-@linux
+@pytest.mark.glibc
 def test_a_missing_version(cc, tmp_path):
     def provider(version):
         (tmp_path / "map").write_text(f"DEMO_1.9 {{}}; {version} {{ f; }};")
@@ -168,7 +169,7 @@ def test_a_missing_version(cc, tmp_path):
         failure(user, "missing-version", *facts, "already loaded")
 
 
-@linux
+@pytest.mark.glibc
 def test_undefined_symbols_and_their_twins(cc):
     provider = cc(
         "#include <string>\nnamespace ns { void greet(const std::string&) {} void scale(float) {} }",
@@ -190,7 +191,7 @@ def test_undefined_data_fails_even_lazily(cc):
     failure(path, "undefined-symbol", "datum", "other")
 
 
-@linux
+@pytest.mark.glibc
 def test_static_tls_exhaustion(cc):
     path = cc("__thread char big[1 << 20]; char *f(void) { return big; }", "-ftls-model=initial-exec")
     failure(path, "static-tls", "1048576 bytes", "GLIBC_TUNABLES", lazy=True)
@@ -217,7 +218,7 @@ def test_a_noexec_mount(lib, tmp_path):
     assert done.stdout.startswith("noexec-mount") and "remount" in done.stdout, done
 
 
-@linux
+@pytest.mark.glibc
 @pytest.mark.toolchain
 def test_a_refused_executable_stack(cc):
     """Before glibc 2.41, the child forbids itself executable stacks to get the same refusal."""

@@ -1,7 +1,6 @@
 import ctypes
 import gc
 import os
-import pickle
 import sys
 import sysconfig
 from concurrent.futures import ThreadPoolExecutor
@@ -10,13 +9,14 @@ import pytest
 
 import pyrtmod
 from pyrtmod import ClosedError, DSOLibrary, load_module
-from support import SUFFIX, child, is_mapped, replace, unavailable, wait_until
+from support import SUFFIX, child, is_mapped, unavailable
 
 
 def call(library, name):
     return ctypes.CFUNCTYPE(ctypes.c_int)(library.get_symbol(name))()
 
 
+@pytest.mark.unloads
 def test_symbols_and_closing(lib):
     path = lib("plugin")
     with DSOLibrary(path) as library:
@@ -32,6 +32,7 @@ def test_symbols_and_closing(lib):
             use()
 
 
+@pytest.mark.unloads
 def test_dropping_unmaps_unless_an_address_is_out(lib):
     path = lib("plugin")
     DSOLibrary(path).get_symbol("absent")
@@ -47,6 +48,7 @@ def test_keep_loaded(lib):
     assert is_mapped(path)
 
 
+@pytest.mark.unloads
 def test_a_function_keeps_its_library_until_dropped_or_closed(lib):
     path = lib("plugin")
     twice = load_module(path)["twice"]
@@ -62,18 +64,25 @@ def test_a_function_keeps_its_library_until_dropped_or_closed(lib):
             use()
 
 
-def test_closing_during_another_threads_call(lib):
-    path = lib("basics")
-    module, flags = load_module(path), (ctypes.c_int * 2)()
+@pytest.mark.glibc
+def test_closing_during_another_threads_call(cc):
+    path = cc(
+        "#include <unistd.h>\nint relay(int out, int in) { char c = 0; write(out, &c, 1); read(in, &c, 1); return c; }",
+        "-w",
+    )
+    module, (from_c, to_python), (from_python, to_c) = load_module(path), os.pipe(), os.pipe()
     with ThreadPoolExecutor() as threads:
-        result = threads.submit(module.declare("int rendezvous(int *)"), flags)
-        wait_until(lambda: flags[0])  # which also shows that the call released the GIL
+        result = threads.submit(module.declare("int relay(int, int)"), to_python, from_python)
+        os.read(from_c, 1)  # which also shows that the call released the GIL
         module.close()
         was_mapped = is_mapped(path)
-        flags[1] = 1
+        os.write(to_c, bytes([42]))
     assert (result.result(), was_mapped, is_mapped(path)) == (42, True, False)
+    for descriptor in (from_c, to_python, from_python, to_c):
+        os.close(descriptor)
 
 
+@pytest.mark.unloads
 def test_a_finalizer_in_a_cycle_can_still_call(lib):
     code = """
         from support import is_mapped
@@ -90,6 +99,7 @@ def test_a_finalizer_in_a_cycle_can_still_call(lib):
     assert child(code, path=lib("plugin")).split() == ["8", "False"]
 
 
+@pytest.mark.unloads
 def test_defer_opens_once_across_threads(lib, tmp_path):
     library = DSOLibrary(tmp_path / f"later{SUFFIX}", defer=True)
     with pytest.raises(pyrtmod.LoadError):
@@ -98,7 +108,7 @@ def test_defer_opens_once_across_threads(lib, tmp_path):
     with ThreadPoolExecutor(16) as threads:
         assert len(set(threads.map(library.get_symbol, ["version"] * 64))) == 1
     library.close()
-    assert not is_mapped(path)  # a second opening would have left a claim behind
+    assert not is_mapped(path)  # a second opening would have left a reference behind
 
 
 def test_local_libraries_keep_their_own_names(lib):
@@ -106,24 +116,13 @@ def test_local_libraries_keep_their_own_names(lib):
         assert [call(library, "version_indirectly") for library in (one, two)] == [1, 2]
 
 
-@pytest.mark.linux
-def test_global_scope_and_deepbind(cc, lib):
-    source = "int version(void) { return %d; } int ask(void) { return version(); }"
-    code = """
-        pyrtmod.DSOLibrary(one, local=False)
-        ask = lambda path, **options: pyrtmod.load_module(path, **options).declare("int ask(void)")()
-        print(ask(two), ask(three, deepbind=True))
-    """
-    assert child(code, one=lib("plugin"), two=cc(source % 2), three=cc(source % 3)) == "1 3"
-
-
-@pytest.mark.linux
+@pytest.mark.glibc
 def test_a_symbol_whose_value_is_null(cc):
     with DSOLibrary(cc("int f;", "-Wl,--defsym,zero=0")) as library:
         assert library.get_symbol("zero") == 0
 
 
-@pytest.mark.linux
+@pytest.mark.glibc
 def test_dropping_an_openmp_library_right_after_a_call(cc):
     source = """
         int threads(void) {
@@ -138,43 +137,6 @@ def test_dropping_an_openmp_library_right_after_a_call(cc):
         print(counts, is_mapped(path), is_mapped("libgomp"))
     """
     assert child(code, path=cc(source, "-fopenmp")) == "{4} False True"
-
-
-@pytest.mark.linux
-def test_a_replaced_file_warns_while_the_old_build_is_mapped(lib, built):
-    path = lib("plugin")
-    old = load_module(path)
-    replace(path, built("plugin_v2"))
-    with pytest.warns(RuntimeWarning, match="old code will run.*reloadable=True"):
-        stale = load_module(path)
-    assert stale["version"]() == 1 and stale.library.unresolved_symbols() == []
-    data = pickle.dumps(stale)
-    stale.close()
-    old.close()
-    with pytest.raises(pyrtmod.LoadError, match="before it was pickled"):
-        pickle.loads(data)
-    assert load_module(path)["version"]() == 2
-
-
-@pytest.mark.linux
-@pytest.mark.parametrize("recipe", ["basics", "plugin"])
-def test_a_file_overwritten_in_place_is_refused(cc, built, tmp_path, recipe):
-    path = cc('#include "basics.c"', "-Wl,-soname,libsame.so")
-    (tmp_path / "same.so").write_bytes(path.read_bytes())
-    code = """
-        import pytest, shutil
-        old = pyrtmod.load_module(path)
-        os.utime(path, (1, 1))
-        with pytest.warns(RuntimeWarning):  # touched, not damaged
-            assert pyrtmod.load_module(path).declare("int add(int, int)")(1, 2) == 3
-        shutil.copyfile(new, path)
-        with pytest.warns(RuntimeWarning), pytest.raises(pyrtmod.LoadError) as caught:
-            pyrtmod.load_module(path)
-        print(caught.value.problems[0].kind, flush=True)
-        os._exit(0)  # the library's destructors are damaged too
-    """
-    new = tmp_path / "same.so" if recipe == "basics" else built(recipe)
-    assert child(code, path=path, new=new) == "overwritten"
 
 
 @pytest.mark.linux

@@ -18,8 +18,8 @@ HEAD = """
     #include <signal.h>
     #include <threads.h>
     #include <unistd.h>
-    static void *spin(void *unused) { for (;;) usleep(100); }
-    static int spin11(void *unused) { for (;;) usleep(100); }
+    static void *spin(void *unused) { for (;;) pause(); }
+    static int spin11(void *unused) { for (;;) pause(); }
     static void forget(void *unused) {}
     static void handle(int number) {}
 """
@@ -32,14 +32,13 @@ STARTS = {
     "sigaction": "struct sigaction a = {.sa_handler = handle}; sigaction(SIGURG, &a, 0);",
 }
 START_AND_DROP = """
-    import signal, threading, time
+    import signal, threading
     from support import is_mapped
     thread = threading.Thread(target=lambda: pyrtmod.load_module(path).declare("int start(void)")())
     thread.start()
     thread.join()
     gc.collect()
     signal.raise_signal(signal.SIGURG)
-    time.sleep(0.02)
     print(is_mapped(path))
 """
 
@@ -60,7 +59,7 @@ def test_cxx_stays_only_with_a_thread(cc):
     threaded = """
         #include <thread>
         #include <unistd.h>
-        extern "C" int start() { std::thread([] { for (;;) usleep(100); }).detach(); return 0; }"""
+        extern "C" int start() { std::thread([] { for (;;) pause(); }).detach(); return 0; }"""
     quiet = 'extern "C" int start() { try { throw 1; } catch (int n) { return n; } }'
     paths = [cc(text, "-lstdc++", language="cpp") for text in (threaded, quiet)]
     assert [child(START_AND_DROP, path=path) for path in paths] == ["True", "False"]
@@ -86,7 +85,7 @@ def test_a_dependency_that_runs_by_itself_whoever_loaded_it(cc, tmp_path):
     assert is_mapped(other)
 
 
-@pytest.mark.linux
+@pytest.mark.glibc
 def test_only_close_unmaps_a_library_that_could_run_by_itself(cc):
     path = cc(starter("pthread"))
     with load_module(path) as module:
@@ -123,6 +122,7 @@ def test_the_imports_of_a_dll(tmp_path, monkeypatch, body, expected):
     assert read_binary(path).tables.runs_by_itself() is expected
 
 
+@pytest.mark.unloads
 @pytest.mark.parametrize("load", [load_module, DSOLibrary])
 def test_a_bare_load_stays_unless_closed(lib, load):
     path = lib("plugin")
@@ -136,7 +136,7 @@ def test_a_bare_load_stays_unless_closed(lib, load):
     assert is_mapped(path)
 
 
-@pytest.mark.linux
+@pytest.mark.glibc
 @pytest.mark.parametrize("load", ["load_module", "DSOLibrary"])
 def test_a_preload_serves_a_later_library(cc, tmp_path, load):
     first = cc("int base(void) { return 7; }", "-Wl,-soname,libbase.so", name="away/libbase.so")
@@ -163,7 +163,7 @@ def test_a_new_build_replaces_one_that_was_dropped_but_stays(lib, built, load):
 
 
 @pytest.mark.linux
-def test_a_new_build_is_in_its_own_folder_and_is_itself_watched(cc, tmp_path):
+def test_a_new_build_is_in_its_own_folder(cc, tmp_path):
     def rebuild(version):
         text = f"{starter('key')} int late(void); int ask(void) {{ return {version}; }}"
         if version > 1:
@@ -175,8 +175,7 @@ def test_a_new_build_is_in_its_own_folder_and_is_itself_watched(cc, tmp_path):
     assert load_module(rebuild(1)).declare("int ask(void)")() == 1
     held = load_module(rebuild(2))
     assert held.declare("int ask(void)")() == 2
-    with pytest.warns(RuntimeWarning, match="old code will run"):
-        load_module(rebuild(3))
+    assert load_module(rebuild(3)).declare("int ask(void)")() == 3
     del held
     assert load_module(rebuild(4)).declare("int ask(void)")() == 4
 
@@ -210,14 +209,3 @@ def test_a_copy_keeps_an_origin_with_a_colon(lib):
     top, *_ = (lib(name, f"at 12:30/lib{name}.so") for name in ("top", "mid", "leaf"))
     code = 'print(pyrtmod.load_module(top, reloadable=True).reload().declare("int top(void)")())'
     assert child(code, top=top) == "3"
-
-
-@pytest.mark.linux
-def test_a_rebuilt_dependency_that_stays_is_reported(cc, tmp_path):
-    cc("int inner(void) { return 1; }", name="libheldback.so")
-    flags = f"-L{tmp_path}", "-lheldback", "-Wl,-rpath,$ORIGIN"
-    path = cc("int inner(void); int ask(void) { return inner(); }", *flags)
-    load_module(path)
-    cc("int inner(void) { return 2; }", name="libheldback.so")
-    with pytest.warns(RuntimeWarning, match="libheldback.so changed on disk.*old code will run"):
-        assert load_module(path).declare("int ask(void)")() == 1

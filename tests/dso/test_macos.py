@@ -71,6 +71,24 @@ def test_variables(tmp_path, variable, winner):
     assert inspect_as_macos(top, env=env) == ([str(other)], {})
 
 
+def test_frameworks(tmp_path):
+    folder = tmp_path / "Frameworks" / "Demo.framework"
+    name = "/Absent/Demo.framework/Versions/A/Demo"
+    demo = apple.build(folder / "Versions/A/Demo", "int demo(void) { return 1; }", "-install_name", name, arch=ARCH)
+    (folder / "Demo").symlink_to("Versions/A/Demo")
+    top = apple.build(tmp_path / "libtop.dylib", "int demo(); int top(void) { return demo(); }", demo, arch=ARCH)
+    assert inspect_as_macos(top, env={"DYLD_FRAMEWORK_PATH": folder.parent}) == ([str(demo)], {})
+    code = """
+        from pyrtmod.dso import systems
+        from pyrtmod.dso.systems.macos import MacOS
+        systems.system = MacOS()
+        systems.system.has_builtin = "/System/Library/Frameworks/OpenCL.framework/OpenCL".__eq__  # dyld's cache
+        print(pyrtmod.find_library("Demo", search=folder), pyrtmod.find_library("OpenCL"))
+    """
+    found = child(code, folder=folder.parent).split()
+    assert found == [str(folder / "Demo"), "/System/Library/Frameworks/OpenCL.framework/OpenCL"]
+
+
 def test_a_weak_dependency_may_be_missing(tmp_path):
     weak = link(tmp_path, "weak")
     top = link(tmp_path, "top", None, "-weak_library", weak)

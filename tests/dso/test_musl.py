@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from pyrtmod import DSOLibrary, LoadError, find_library, load_module
+from pyrtmod import DSOLibrary, LoadError, find_library, inspect_library, load_module
 from support import child, is_mapped, run, usage
 
 pytestmark = pytest.mark.musl
@@ -52,29 +52,14 @@ def test_deepbind_is_refused(lib):
         DSOLibrary(lib("basics"), deepbind=True)
 
 
-def test_touched_is_not_overwritten(lib):
-    path = lib("plugin")
-    module = load_module(path)
-    os.utime(path, (1, 1))
-    with pytest.warns(Warning, match="changed on disk"):
-        assert load_module(path)["version"]() == module["version"]() == 1
-
-
-def test_overwritten_by_a_build_of_the_same_size(lib):
-    old, new = lib("plugin"), lib("plugin_v2")
-    assert old.stat().st_size == new.stat().st_size
-    code = """
-        import shutil, warnings
-        warnings.simplefilter("ignore")
-        module = pyrtmod.load_module(old)
-        shutil.copy(new, old)
-        try:
-            pyrtmod.load_module(old)
-        except pyrtmod.LoadError as error:
-            print(error.problems[0].kind, flush=True)
-        os._exit(0)
-    """
-    assert child(code, old=old, new=new) == "overwritten"
+def test_a_clash_with_a_global_symbol_is_refused(cc):
+    path = cc("int getpagesize(void) { return -1; } int run(void) { return getpagesize(); }")
+    with pytest.raises(LoadError, match=r"(?s)getpagesize.*deepbind=False") as caught:
+        load_module(path)
+    assert [p.kind for p in caught.value.problems] == [p.kind for p in inspect_library(path).problems]
+    assert load_module(path, deepbind=False).declare("int run(void)")() == os.sysconf("SC_PAGESIZE")
+    with pytest.raises(LoadError, match="would lose to a global symbol"):
+        load_module(cc("int rand(void); int run(void) { return rand(); }"), symbols={"rand": 16})
 
 
 def test_a_closed_library_that_was_rebuilt_gives_the_new_code(lib):

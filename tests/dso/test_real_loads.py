@@ -49,6 +49,31 @@ def test_builds_for_processor_levels(cc, tmp_path, monkeypatch, tunables, rpath)
     assert_agrees(top, env={"GLIBC_TUNABLES": tunables})
 
 
+def test_a_bare_name_takes_the_build_for_this_processor(cc, tmp_path):
+    plain = cc("int level;", name="deps/liblevel.so")
+    for level in ("x86-64-v2", "x86-64-v99"):
+        (folder := plain.parent / "glibc-hwcaps" / level).mkdir(parents=True)
+        shutil.copy(plain, folder)
+    code = """
+        import ctypes, real_loads
+        found = pyrtmod.find_library("level")
+        ctypes.CDLL("liblevel.so")
+        print(found in real_loads.mapped_files())
+    """
+    assert child(code, env={"LD_LIBRARY_PATH": plain.parent}) == "True"
+
+
+@pytest.mark.parametrize("form", ["/absent;{absolute}", "$ORIGIN/{relative}", "/absent:${{ORIGIN}}/{relative}"])
+def test_the_forms_of_the_library_path(cc, form):
+    inner = cc("int inner;", name="deps/libinner.so")
+    top = cc("int top;", LINK, f"-L{inner.parent}", "-linner")
+    relative = os.path.relpath(inner.parent, os.path.dirname(os.path.realpath(sys.executable)))
+    env = {"LD_LIBRARY_PATH": form.format(absolute=inner.parent, relative=relative)}
+    assert_agrees(top, env=env)
+    code = 'print(pyrtmod.inspect_library(top).dependencies[0].found_by, pyrtmod.find_library("inner"))'
+    assert child(code, env=env, top=top) == f"LD_LIBRARY_PATH {inner}"
+
+
 def test_the_loader_cache_prefers_what_a_folder_would(cc, tmp_path):
     """A cache that ldconfig makes for a root of the test's own."""
     from pyrtmod.dso.systems import ld_cache, system
@@ -112,7 +137,8 @@ def test_a_name_that_is_mapped_already(cc, tmp_path):
     first, _ = (cc("int v;", "-Wl,-soname,libtaken.so", name=f"{d}/libtaken.so") for d in "ab")
     top = cc("int top;", LINK, first, f"-Wl,-rpath,{tmp_path}/b")
     with DSOLibrary(first):
-        assert found(top, "libtaken.so").path == str(first)
+        assert inspect_library(top, own_dependencies=False).dependencies[0].path == str(first)
+        assert found(top, "libtaken.so").path == str(tmp_path / "b" / "libtaken.so")
     assert found(top, "libtaken.so").path == str(tmp_path / "b" / "libtaken.so")
 
 

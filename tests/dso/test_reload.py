@@ -44,6 +44,7 @@ def test_dependencies_beside_the_original_resolve(lib):
         assert first.reload().declare("int top(void)")() == 3
 
 
+@pytest.mark.unloads
 def test_a_damaged_entry_is_replaced(lib, built):
     path = lib("plugin")
     load_module(path, reloadable=True).close()

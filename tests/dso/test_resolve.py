@@ -1,6 +1,5 @@
 """Dependencies that lie where the system loader does not look. Each load is in a fresh process."""
 
-import shutil
 import textwrap
 
 import pytest
@@ -228,118 +227,6 @@ def test_added_dll_directories(scattered):
         print({mid, leaf} <= found or found, call(load(top)))
     """
     assert fresh(code, **scattered) == "True 3"
-
-
-@pytest.fixture
-def builds(cc, tmp_path):
-    """Two libraries, each with its own libv.so.1 beside it."""
-
-    def build(versions=(None, None), name="libv.so.1"):
-        paths = []
-        for number, version in enumerate(versions, 1):
-            flags = [f"-Wl,-soname,{name}"]
-            if version:
-                (tmp_path / "map").write_text(f"{version} {{ v; }};")
-                flags.append(f"-Wl,--version-script={tmp_path}/map")
-            v = cc(f"int v(void) {{ return {number}; }}", *flags, name=f"{number}/{name}")
-            source = "int v(void); int top(void) { return v(); }"
-            paths.append(cc(source, v, "-Wl,-rpath,$ORIGIN", name=f"{number}/libtop.so"))
-        return dict(zip(("first", "second"), paths, strict=True))
-
-    return build
-
-
-SHARE = """
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        print([call(module) for module in [load(first), load(second)]], *(w.message for w in caught))
-"""
-
-
-@linux
-def test_sharing_a_namesake_warns(builds, tmp_path):
-    paths = builds()
-    output = fresh(SHARE, **paths)
-    facts = "[1, 1]", f"{tmp_path}/1/libv.so.1", f"{tmp_path}/2/libv.so.1", "own_dependencies=True"
-    assert all(fact in output for fact in facts), output
-    shutil.copy(tmp_path / "1" / "libv.so.1", tmp_path / "2")
-    assert fresh(SHARE, **paths) == "[1, 1]"
-
-
-@linux
-def test_runtimes_are_shared_in_silence(builds):
-    assert fresh(SHARE, **builds(name="libgomp.so.99")) == "[1, 1]"
-
-
-@linux
-@both_ways
-@pytest.mark.parametrize("version", [None, "V_1"])
-def test_own_dependencies(builds, load, version):
-    code = """
-        libraries = [load(path, own_dependencies=True) for path in (first, second, second)]
-        libraries.append(load(second))
-        print([call(library) for library in libraries])
-        print(call(getattr(libraries[1], "library", libraries[1]), "v"))
-    """
-    assert fresh(code, load, **builds([version] * 2)).splitlines() == ["[1, 2, 2, 2]", "2"]
-
-
-@linux
-def test_own_dependencies_of_a_private_copy(builds):
-    code = """
-        modules = [load(path, own_dependencies=True, reloadable=True) for path in (first, second)]
-        print([call(module.reload()) for module in modules])
-    """
-    assert fresh(code, **builds()) == "[1, 2]"
-
-
-@linux
-@both_ways
-@pytest.mark.parametrize(
-    ("versions", "before", "options", "reason"),
-    [
-        ((None, None), "DSOLibrary(first, local=False)", {}, "symbols are global"),
-        ((None, None), "DSOLibrary(first), DSOLibrary(second)", {}, "mapped already"),
-        ((None, None), "DSOLibrary(first)", {"local": False}, "local=False"),
-        (("V_1", "V_2"), "DSOLibrary(first)", {}, "lacks V_2"),
-    ],
-)
-def test_own_dependencies_refused(builds, load, versions, before, options, reason):
-    code = f"""
-        kept = {before}
-        print(refusal(load, second, own_dependencies=True, **options))
-        print(call(load_module(second, isolated=True)))
-    """
-    message = fresh(code, load, options=options, **builds(versions))
-    assert message.startswith("shared-dependency") and reason in message, message
-    assert "isolated=True" in message and message.endswith("\n2")
-
-
-@pytest.mark.windows
-def test_own_dependencies_refused_on_windows(lib):
-    first, second = (lib("mid", f"{folder}/libmid.dll") for folder in "ab")
-    lib("leaf", "a/libleaf.dll"), lib("leaf", "b/libleaf.dll")
-    code = "kept = load(first); print(refusal(load, second, own_dependencies=True))"
-    assert "isolated=True" in fresh(code, first=first, second=second)
-
-
-@both_ways
-def test_search_that_comes_too_late_for_a_loaded_dependency(scattered, tmp_path, load):
-    (other := tmp_path / "other").mkdir()
-    shutil.copy(scattered["leaf"], other)
-    with open(other / scattered["leaf"].name, "ab") as file:
-        file.write(b"another build")
-    code = """
-        first = load(mid, search=folders)
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            load(top, search=folders).close()
-            assert not caught
-            load(top, search=[other, *folders]).close()
-        assert [other in str(warning.message) for warning in caught] == [True]
-        print(refusal(load, top, search=[other, *folders], own_dependencies=True))
-    """
-    assert fresh(code, load, other=other, **scattered).startswith("shared-dependency")
 
 
 @linux

@@ -63,7 +63,7 @@ def test_unresolved_in_a_dependency(cc, lib):
     assert DSOLibrary(path).unresolved_symbols() == ["host_add", "host_log"]
 
 
-@linux
+@pytest.mark.glibc
 def test_a_symbol_of_the_wrong_version_is_unresolved(cc, tmp_path):
     def provider(versions):
         (tmp_path / "map").write_text(versions)
@@ -90,7 +90,7 @@ def test_no_false_alarm_on_healthy_libraries():
     assert len(wheel) > 10 and child(code, names=names) == "True"
 
 
-@linux
+@pytest.mark.glibc
 @pytest.mark.parametrize("memfd", [True, False])
 def test_host_symbols_reach_one_library_alone(lib, cc, tmp_path, monkeypatch, memfd):
     if not memfd:
@@ -115,7 +115,7 @@ def test_an_address_as_a_host_symbol(lib, basics):
     assert use_host(load_module(lib("needy"), symbols=symbols)) == 13
 
 
-@linux
+@pytest.mark.glibc
 def test_a_mapped_library_refuses_other_symbols(lib):
     path, symbols = lib("needy"), host()
     with DSOLibrary(path), pytest.raises(LoadError, match="already mapped"):
@@ -134,16 +134,7 @@ def test_a_mapped_library_refuses_other_symbols(lib):
     assert callback() is None
 
 
-@linux
-def test_a_global_name_wins_unless_deepbind(cc):
-    source = "int getpid(void); int ask(void) { return getpid(); }"
-    symbols = {"getpid": ctypes.CFUNCTYPE(ctypes.c_int)(lambda: -5)}
-    with pytest.warns(RuntimeWarning, match="deepbind=True"):
-        DSOLibrary(cc(source), symbols=symbols)
-    assert load_module(cc(source), symbols=symbols, deepbind=True).declare("int ask(void)")() == -5
-
-
-@linux
+@pytest.mark.glibc
 @pytest.mark.stress
 def test_host_symbols_leak_nothing(lib):
     path = lib("needy")

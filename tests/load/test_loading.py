@@ -6,7 +6,7 @@ import pyrtmod
 from pyrtmod import Module, catalog, inspect_library, load_module, register_func
 from pyrtmod.cabi.library_module import PlainC
 from pyrtmod.dso.link_plan import LinkPlan
-from support import ROOT, SUFFIX, is_mapped, need, replace, run
+from support import ROOT, SUFFIX, child, is_mapped, need, replace, run
 
 KEY = "runtime.module.loadfile_so"
 
@@ -107,3 +107,19 @@ def test_a_calling_convention_is_an_added_class(lib, monkeypatch):
     with pytest.raises(pyrtmod.LoadError, match="not today"):
         load_module(path)
     assert [problem.message for problem in inspect_library(path).problems] == ["not today"]
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize("options", ["", ', header="zlib.h"'])
+def test_a_load_reads_each_file_once_and_searches_once(options):
+    code = f"""
+        from collections import Counter
+        from pyrtmod.dso import search
+        opened, searched, find = Counter(), [], search.locate
+        sys.addaudithook(lambda event, details: event == "open" and opened.update([str(details[0])]))
+        search.locate = lambda name, *rest: (search.is_bare(name) and searched.append(name)) or find(name, *rest)
+        path = pyrtmod.load_module("z"{options}).library.path
+        libraries = {{name: count for name, count in opened.items() if "/lib" in name and ".so" in name[-12:]}}
+        print(searched, opened[path], max(libraries.values()))
+    """
+    assert child(code) == "['z'] 1 1"
