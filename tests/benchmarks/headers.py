@@ -7,6 +7,7 @@ import sys
 
 import pyrtmod
 from harness import process, race, row
+from subjects import c_library, own_copy
 
 # The library and its header, and one function: its prototype and a call.
 SUBJECTS = {
@@ -45,3 +46,19 @@ def calls(folder):
     contenders = {"pyrtmod": z.crc32, "declared": declared}
     results = race({name: ("f(0, b'hi', 2)", {"f": f}) for name, f in contenders.items()})
     row("`crc32` from zlib.h", results)
+
+    module = pyrtmod.load_module(own_copy(c_library(folder)))
+    module.define("""
+        int add(int, int);
+        #define PACK(a, b) (((a) << 8) | ((b) & 255))
+        #define PLUS(a, b) add((a), (b))
+        static inline int scaled(int a, int b) { return a * b + (a >> 1); }
+        static inline int plus(int a, int b) { return add(a, b); }
+    """)
+    work = {
+        "a macro that computes": "PACK", "a macro that forwards to `add`": "PLUS",
+        "an inline function that computes": "scaled", "an inline function that forwards to `add`": "plus",
+    }  # fmt: skip
+    for title, name in work.items():
+        contenders = {"pyrtmod": getattr(module.c, name), "a checked `add`": module.c.add}
+        row(title, race({label: ("f(1, 2)", {"f": f}) for label, f in contenders.items()}))

@@ -19,6 +19,12 @@ struct __attribute__((packed)) b { _Alignas(8) A a[V + 2]; typeof(1UL) t; fn f; 
 static const double K = __builtin_offsetof(struct b, a[1].c) % 3;
 extern int add(int, int) __asm__("add") __attribute__((access(read_only, 1, 2))), a_variable;
 static inline int twice(int x) { return 2 * x; }
+static const A table[] = { { 1, { "w" } }, [2].next = (A *)table };
+static inline A walk(PA p, int n) {
+    static int seen = 1; A copy = { .x = n++ };
+    for (int i = 0; p && i < n; i += twice(i)) switch (*p->c) { case 1: goto out; default: p = p->next; break; }
+    out: return seen ? copy : ({ __builtin_memcpy(&copy, table + 1, sizeof copy); (A){ 0 }; });
+}
 """
 TOKENS = re.findall(r'\w+\(|\w+|"\w*"|\'c\'|\.\.\.|<<|>>|[^ ]', SEED_TEXT)
 

@@ -159,6 +159,13 @@ def test_variables_and_tables(given, basics):
         c.corners[0].x = 5
 
 
+def test_a_static_variable_starts_with_a_constant(given):
+    c = given("void crash(void); static int a = (crash(), 1), b = *(int *)8192, d = ({ for (;;); 1; });")
+    assert not {"a", "b", "d"} & set(dir(c))
+    with pytest.raises(NotFoundError, match="not a constant"):
+        c.a  # noqa: B018
+
+
 def test_the_librarys_own_function_comes_first(given):
     assert given("inline int add(int a, int b) { return -1; }").add(1, 2) == 3
 
@@ -268,6 +275,18 @@ def test_what_an_argument_can_be(given, definition, arguments, result):
     assert macro(*arguments) == result and macro(*arguments) == result
 
 
+def test_text_for_a_value_is_never_read_as_c(given):
+    c = given("void crash(void);\n#define HALF(x) ((x) / 2)\n#define X_OF(p, m) (p)->m\n#define ADD(x) x##d(1, 2)")
+    for call in (
+        lambda: c.HALF("a_variable"),
+        lambda: c.X_OF(c.point(), "x + (crash(), 1)"),
+        lambda: c.ADD("crash(), ad"),
+    ):
+        with pytest.raises(TypeError, match="cannot take"):
+            call()
+    assert c.ADD("ad") == 3
+
+
 def test_one_macro_meets_many_types(given):
     c = given("#define HALF(x) ((x) / 2)\n#define SIZE(x) sizeof(x)")
     assert [c.HALF(x) for x in (7, -7, 7.0, 1 << 40, 7, ctypes.c_uint(-2), True)] == [
@@ -372,7 +391,7 @@ def test_errno_and_other_macros_of_the_c_library():
     c.FD_SET(70, files)
     assert c.FD_ISSET(70, files) and not c.FD_ISSET(6, files)
     c.FD_ZERO(files)
-    assert not any(bytes(files)) and c.isnan(c.NAN) and not c.isnan(1.0)
+    assert not any(bytes(files)) and c.isnan(c.NAN) and c.fpclassify(1e-310) == c.FP_SUBNORMAL
     assert c.pthread_mutex_trylock(c.pthread_mutex_t(c.PTHREAD_MUTEX_INITIALIZER)) == 0
 
 

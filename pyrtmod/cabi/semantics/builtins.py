@@ -9,7 +9,7 @@ import operator
 import sys
 
 from pyrtmod.cabi.semantics import operations
-from pyrtmod.cabi.semantics.operations import assigned, binary, converted, once, pointee, value_of
+from pyrtmod.cabi.semantics.operations import assigned, binary, choice, converted, once, pointee, value_of
 from pyrtmod.cabi.semantics.typed import Allocate, Builtin, Constant, Steps, Typed
 from pyrtmod.cabi.types.base import VOID, CType
 from pyrtmod.cabi.types.pointers import Pointer
@@ -126,6 +126,14 @@ def _is_normal(number: Typed) -> Typed:
     return _test(lambda x: least <= abs(x) < math.inf, 1)(number)
 
 
+def _classify(nan: Typed, infinite: Typed, normal: Typed, subnormal: Typed, zero: Typed, number: Typed) -> Typed:
+    compute, value = once(value_of(number))
+    kind = choice(binary("==", value, Constant(INT, 0)), zero, subnormal)
+    for test, answer in ((_is_normal, normal), (_test(math.isinf, 1), infinite), (_test(math.isnan, 1), nan)):
+        kind = choice(test(value), answer, kind)
+    return kind if isinstance(kind, Constant) else Steps(compute, kind)
+
+
 def _test(function: Callable[..., Any], count: int) -> Expansion:
     return _typed(INT, [DOUBLE] * count, lambda *numbers: int(function(*numbers)))
 
@@ -154,6 +162,7 @@ BUILTINS: dict[str, Expansion] = {
     "isnan": _test(math.isnan, 1),
     "isinf": _test(math.isinf, 1),
     "isfinite": _test(math.isfinite, 1),
+    "fpclassify": _classify,
     "isnormal": _is_normal,
     "isinf_sign": _test(lambda x: math.copysign(math.isinf(x), x), 1),
     "signbit": _test(lambda x: math.copysign(1, x) < 0, 1),

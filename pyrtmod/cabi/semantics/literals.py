@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from pyrtmod.cabi.semantics.arithmetic import single
 from pyrtmod.cabi.semantics.typed import Constant, Text
 from pyrtmod.cabi.types.pointers import Array
@@ -58,6 +60,9 @@ def _number(text: str) -> Constant:
         suffix = next(suffix for suffix in _FLOAT_SUFFIXES if text.endswith(suffix))
         digits, type = text.removesuffix(suffix), _FLOAT_SUFFIXES[suffix]
         number = float.fromhex(digits) if is_hexadecimal else float(digits)
+        is_zero = not digits.removeprefix("0x").partition("p" if is_hexadecimal else "e")[0].strip("0.")
+        if type.size > DOUBLE.size and (math.isinf(number) or (number == 0) != is_zero):
+            raise OverflowError  # it is beyond a Python float
         return Constant(type, single(number) if type is FLOAT else number)
     digits = text.partition("i")[0].rstrip("ul")
     suffix, is_decimal = text[len(digits) :], text[0] != "0"

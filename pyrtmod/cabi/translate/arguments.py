@@ -1,6 +1,6 @@
 """What a Python object can mean as a macro's argument, for which C gives no type.
 
-An object may have several meanings: a str can be text, a type's spelling or any other C. They are listed
+An object may have several meanings: a str can be text, a character or a type's spelling. They are listed
 with the likeliest first, and the first with which the macro is valid C is taken.
 """
 
@@ -10,8 +10,7 @@ import ctypes
 import os
 
 from pyrtmod.cabi.ffi.ctypes_types import BY_REFERENCE, CTYPES_DATA, RECORDS, VOID_POINTER, type_of_class
-from pyrtmod.cabi.lexer import SPACE, spaced_tokens
-from pyrtmod.cabi.parse.keywords import ALIGNOF, TYPEOF
+from pyrtmod.cabi.lexer import SPACE, is_name, spaced_tokens
 from pyrtmod.cabi.parse.statements import Parser
 from pyrtmod.cabi.semantics.literals import type_of_integer
 from pyrtmod.cabi.semantics.typed import Argument, Dereference, Typed
@@ -27,39 +26,15 @@ if TYPE_CHECKING:
     from typing import Any
 
     from pyrtmod.cabi.scope import Scope
+    from pyrtmod.cabi.translate.replacement import Usage
     from pyrtmod.cabi.types.base import CType
 
 _TEXT = Pointer(CHAR, const=True)
-_MEASURES = frozenset(("sizeof", *ALIGNOF, *TYPEOF))
 _BY_FORMAT = {
     "b": "signed char", "B": "unsigned char", "c": "char", "h": "short", "H": "unsigned short", "i": "int",
     "I": "unsigned int", "l": "long", "L": "unsigned long", "q": "long long", "Q": "unsigned long long",
     "f": "float", "d": "double", "?": "_Bool",
 }  # fmt: skip
-
-
-class Usage:
-    """How a macro's replacement, the `tokens`, uses the argument that is `word` there."""
-
-    def __init__(self, tokens: list[str], word: str) -> None:
-        containing = [token for token in tokens if word in token and token != word]
-        self.is_evaluated = word in tokens
-        self.is_quoted = any(token.endswith('"') for token in containing)  # with #
-        self.is_pasted = not all(token.endswith('"') for token in containing)  # with ##
-        self.is_measured = False  # as in sizeof(x)
-        self.may_be_type = False  # a type and a value would both be valid, as there and in (x)-1
-        padded = ["", "", *tokens, "", ""]
-        for position in (position for position, token in enumerate(tokens) if token == word):
-            before, opening, _, closing, after = padded[position : position + 5]
-            is_alone = (opening, closing) == ("(", ")")
-            self.is_measured |= opening == "sizeof" or (is_alone and before in _MEASURES)
-            self.may_be_type |= self.is_measured or (
-                is_alone and after in ("+", "-", "*", "&") and not before.isidentifier()
-            )
-
-    @property
-    def needs_spelling(self) -> bool:
-        return self.is_pasted or (self.is_quoted and not self.is_evaluated)
 
 
 class Meaning:
@@ -111,22 +86,42 @@ def spelling_of(value: Any) -> str | None:
 
 
 def meanings_of(value: Any, position: int, usage: Usage, scope: Scope) -> list[Meaning]:
-    """Raises TypeError if it has none."""
+    """Raises TypeError if it has none.
+
+    Text is read as C only where a value cannot stand: as a type, a name or an operator, or under # and ##.
+    """
     spelling = spelling_of(value)
-    spelled = [] if spelling is None else [Meaning(tokens=spaced_tokens(spelling))]
-    if usage.needs_spelling:
-        if not spelled:
+    tokens = spaced_tokens(spelling or "")
+    spelled = Meaning(tokens=tokens)
+    if usage.is_pasted or (usage.is_quoted and not usage.is_evaluated):
+        if spelling is None:
             raise TypeError(f"the macro uses its spelling, so it takes a str or a number, not {type(value).__name__}")
-        return [*spelled, *_as_literal(value)]
+        if not usage.is_pasted:
+            return [spelled]
+        return [spelled, *_as_literal(value)] if _is_made_of_words(tokens, "-.*") else _as_literal(value)
     if not isinstance(value, (str, bytes)):
-        return [*_as_object(value, position), *(spelled if isinstance(value, (int, float)) else ())]
-    if usage.may_be_type and isinstance(value, str) and (type_name := _as_type(spelled[0], scope)):
+        return [*_as_object(value, position), *([spelled] if isinstance(value, (int, float)) else ())]
+    type_name = _as_type(spelled, scope) if isinstance(value, str) else None
+    if type_name and usage.may_be_type:
         return [type_name, *_as_literal(value)]
-    found = [Meaning(Argument(_TEXT, position), guard="len({}) != 1", is_bounded=type(value) is bytes)]
+    if usage.is_name and _is_made_of_words(tokens, ".[]"):
+        return [spelled, *_as_text(value, position, usage)]
+    is_operator = len(tokens) == 1 and not tokens[0][-1].isalnum() and tokens[0][-1] not in "_$\"'"
+    return [*_as_text(value, position, usage), *([type_name] if type_name else [spelled] if is_operator else ())]
+
+
+def _is_made_of_words(tokens: list[str], punctuation: str) -> bool:
+    return all(token in (SPACE, *punctuation) or is_name(token) or token[0].isdecimal() for token in tokens)
+
+
+def _as_text(value: str | bytes, position: int, usage: Usage) -> list[Meaning]:
+    """A single character is one if it can be. What is measured is a literal, which has a length."""
+    pointer = Argument(_TEXT, position)
     if _is_character(value):
-        found = [Meaning(Argument(INT, position), guard=None, is_character=True), Meaning(found[0].entity, guard=None)]
-    found = [*_as_literal(value), *found] if usage.is_measured else [*found, *_as_literal(value)]
-    return [*found, *([_as_type(spelled[0], scope) or spelled[0]] if isinstance(value, str) else ())]
+        found = [Meaning(Argument(INT, position), guard=None, is_character=True), Meaning(pointer, guard=None)]
+    else:
+        found = [Meaning(pointer, guard="len({}) != 1", is_bounded=type(value) is bytes)]
+    return [*_as_literal(value), *found] if usage.is_measured else [*found, *_as_literal(value)]
 
 
 def _is_character(text: str | bytes) -> bool:
@@ -175,6 +170,8 @@ def _as_object(value: Any, position: int) -> Iterator[Meaning]:
         argument = Argument(pointer, position, adapts=value is not None and not is_typed)
         is_bounded = isinstance(value, (list, tuple)) or _as_buffer(value) is not None
         guard = "" if value is None or type(value) is bytearray else None
+        if isinstance(value, Handle):  # its kind keeps that class alive
+            guard = f"id(type({{}}.value)) == {id(type(value.value))}"
         yield Meaning(argument, guard=guard, is_bounded=is_bounded)
 
 

@@ -1,5 +1,7 @@
+// <float.h>, as a compiler provides it.
 #ifndef _FLOAT_H___
 #define _FLOAT_H___
+
 #define FLT_ROUNDS 1
 #define FLT_RADIX __FLT_RADIX__
 #define FLT_EVAL_METHOD __FLT_EVAL_METHOD__
@@ -43,4 +45,5 @@
 #if defined __MINGW32__ && __has_include_next(<float.h>)
 #include_next <float.h>
 #endif
+
 #endif

@@ -1,5 +1,7 @@
+// <iso646.h>, as a compiler provides it.
 #ifndef _ISO646_H
 #define _ISO646_H
+
 #define and &&
 #define and_eq &=
 #define bitand &
@@ -11,4 +13,5 @@
 #define or_eq |=
 #define xor ^
 #define xor_eq ^=
+
 #endif

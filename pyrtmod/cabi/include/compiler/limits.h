@@ -1,3 +1,4 @@
+// <limits.h>, as a compiler provides it.
 // glibc looks for the compiler's own limits.h unless it sees this guard.
 #ifndef _GCC_LIMITS_H_
 #define _GCC_LIMITS_H_

@@ -1,1 +1,2 @@
+// <mm_malloc.h>, as a compiler provides it.
 #include <stdlib.h>

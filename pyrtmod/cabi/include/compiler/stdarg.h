@@ -1,3 +1,4 @@
+// <stdarg.h>, as a compiler provides it.
 #if defined __MINGW32__ && __has_include_next(<stdarg.h>)
 #include_next <stdarg.h>
 #endif

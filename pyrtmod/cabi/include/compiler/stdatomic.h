@@ -1,5 +1,7 @@
+// <stdatomic.h>, as a compiler provides it.
 #ifndef _STDATOMIC_H
 #define _STDATOMIC_H
+
 typedef enum {
     memory_order_relaxed, memory_order_consume, memory_order_acquire,
     memory_order_release, memory_order_acq_rel, memory_order_seq_cst
@@ -81,4 +83,5 @@ typedef _Atomic __UINT_FAST64_TYPE__ atomic_uint_fast64_t;
 #define atomic_flag_test_and_set_explicit(flag, order) __atomic_test_and_set(flag, order)
 #define atomic_flag_clear(flag) __atomic_clear(flag, __ATOMIC_SEQ_CST)
 #define atomic_flag_clear_explicit(flag, order) __atomic_clear(flag, order)
+
 #endif

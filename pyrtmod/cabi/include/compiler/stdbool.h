@@ -1,7 +1,10 @@
+// <stdbool.h>, as a compiler provides it.
 #ifndef _STDBOOL_H
 #define _STDBOOL_H
+
 #define bool _Bool
 #define true 1
 #define false 0
 #define __bool_true_false_are_defined 1
+
 #endif

@@ -1,3 +1,4 @@
+// <stddef.h>, as a compiler provides it.
 #if defined __MINGW32__ && __has_include_next(<stddef.h>)
 #include_next <stddef.h>
 #endif
@@ -23,24 +24,28 @@ typedef struct {
 #define NULL ((void *)0)
 #undef __need_NULL
 #endif
+
 #if defined __need_ptrdiff_t && !defined _PTRDIFF_T && !defined _PTRDIFF_T_DEFINED
 #define _PTRDIFF_T
 #define _PTRDIFF_T_DEFINED
 typedef __PTRDIFF_TYPE__ ptrdiff_t;
 #endif
 #undef __need_ptrdiff_t
+
 #if defined __need_size_t && !defined _SIZE_T && !defined _SIZE_T_DEFINED
 #define _SIZE_T
 #define _SIZE_T_DEFINED
 typedef __SIZE_TYPE__ size_t;
 #endif
 #undef __need_size_t
+
 #if defined __need_wchar_t && !defined _WCHAR_T && !defined _WCHAR_T_DEFINED
 #define _WCHAR_T
 #define _WCHAR_T_DEFINED
 typedef __WCHAR_TYPE__ wchar_t;
 #endif
 #undef __need_wchar_t
+
 #if defined __need_wint_t && !defined _WINT_T && !defined _WINT_T_DEFINED
 #define _WINT_T
 #define _WINT_T_DEFINED

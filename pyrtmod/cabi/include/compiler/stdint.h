@@ -1,1 +1,2 @@
+// <stdint.h>, as a compiler provides it.
 #include_next <stdint.h>

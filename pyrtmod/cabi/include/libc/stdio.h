@@ -1,5 +1,7 @@
+// Stands in for <stdio.h> where it is not installed.
 #ifndef __STAND_IN_STDIO_H
 #define __STAND_IN_STDIO_H
+
 #include <sys/types.h>
 #include <stdarg.h>
 #define SEEK_SET 0
@@ -8,4 +10,5 @@
 #define EOF (-1)
 typedef struct __opaque_FILE FILE;
 typedef struct __opaque_fpos_t fpos_t;
+
 #endif

@@ -1,5 +1,7 @@
+// Stands in for <pthread.h> where it is not installed.
 #ifndef __STAND_IN_PTHREAD_H
 #define __STAND_IN_PTHREAD_H
+
 #include <time.h>
 #ifdef __linux__
 typedef unsigned long pthread_t;
@@ -15,4 +17,5 @@ typedef struct __opaque_pthread_mutex_t pthread_mutex_t;
 typedef struct __opaque_pthread_mutexattr_t pthread_mutexattr_t;
 typedef struct __opaque_pthread_once_t pthread_once_t;
 typedef struct __opaque_pthread_rwlock_t pthread_rwlock_t;
+
 #endif

@@ -1,1 +1,2 @@
+// Stands in for <basetsd.h> where it is not installed.
 #include <windows.h>

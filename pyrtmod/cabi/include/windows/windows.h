@@ -1,5 +1,7 @@
+// Stands in for <windows.h> where it is not installed.
 #ifndef __STAND_IN_WINDOWS_H
 #define __STAND_IN_WINDOWS_H
+
 #include <sys/types.h>
 #include <stdarg.h>
 #define WINAPI __stdcall
@@ -28,4 +30,5 @@ typedef void *HANDLE, *PVOID, *LPVOID;
 typedef const void *LPCVOID;
 typedef struct HINSTANCE__ *HINSTANCE, *HMODULE;
 typedef struct HWND__ *HWND;
+
 #endif

@@ -1,5 +1,7 @@
+// Stands in for <sys/types.h> where it is not installed.
 #ifndef __STAND_IN_SYS_TYPES_H
 #define __STAND_IN_SYS_TYPES_H
+
 #include <stddef.h>
 #include <stdint.h>
 typedef __PTRDIFF_TYPE__ ssize_t;
@@ -41,4 +43,5 @@ typedef unsigned long ino_t;
 typedef int clockid_t;
 #endif
 #endif
+
 #endif

@@ -1,1 +1,2 @@
+// Stands in for <sys/ioctl.h> where it is not installed.
 #include <sys/types.h>
