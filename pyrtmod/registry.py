@@ -75,7 +75,7 @@ if TYPE_CHECKING:
 
 
 def get_global_func(name: str, allow_missing: bool = False) -> AnyFunction | None:
-    """The function of this name: a registered one, a plugin's, `libtvm_ffi`'s, or pyrtmod's default.
+    """The function of this name: a registered one, a plugin's, a native runtime's, or pyrtmod's default.
 
     An unknown name raises `NotFoundError`, or gives None with `allow_missing`.
     """

@@ -9,7 +9,6 @@ import subprocess
 import sys
 import sysconfig
 import textwrap
-import time
 from pathlib import Path
 
 import pytest
@@ -75,13 +74,6 @@ def is_mapped(path):
 
         return bool(ctypes.windll.kernel32.GetModuleHandleW(str(path)))
     return str(path) in Path("/proc/self/maps").read_text(errors="replace")
-
-
-def wait_until(condition, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.002)
 
 
 def usage():

@@ -13,7 +13,7 @@ SOURCES = {path: ast.parse(path.read_text("utf-8")) for path in PACKAGE.rglob("*
 # Documented by ctypes, sys and collections, underscore and all.
 OF_THE_STANDARD_LIBRARY = {
     "_CFuncPtr", "_Pointer", "_SimpleCData", "_handle", "_obj", "_objects", "_getframe", "_exit",
-    "_replace", "_asdict",
+    "_replace", "_asdict", "_current_frames", "_current_exceptions",
 }  # fmt: skip
 
 

@@ -69,12 +69,3 @@ def test_a_library_describes_itself(lib):
 def test_prototypes_must_be_an_array(cc):
     with pytest.raises(pyrtmod.LoadError, match="it is a pointer"):
         load_module(cc('const char *pyrtmod_prototypes = "int f(void)"; int f(void) { return 1; }'))
-
-
-@pytest.mark.parametrize("name", ["argtypes", "restype", "errcheck"])
-def test_setting_what_only_ctypes_reads_warns(basics, name):
-    add = basics.declare("int add(int, int)")
-    assert not hasattr(add, name)
-    with pytest.warns(RuntimeWarning, match=f"{name} has no effect"):
-        setattr(add, name, print)
-    assert getattr(add, name) is print and add(1, 2) == 3

@@ -67,7 +67,7 @@ def test_everything_is_released_once(step, kind):
 
 def test_tensors_and_loans_swallow_no_interrupt():
     code = f"""{STORM}
-        from pyrtmod.arrays.memory import StoragePool
+        from pyrtmod.arrays.pool import StoragePool
         pool = StoragePool(64, 1 << 20)
         lent = pyrtmod.from_dlpack(pyrtmod.empty(4)), pyrtmod.empty(4).__dlpack__()
         gc.set_threshold(5)

@@ -18,8 +18,14 @@ import pyrtmod
 from support import FIXTURES, ROOT, run, unavailable
 
 RELEASES = {"0.1.0": "9030fd2dd2520d28a2fb993ec517bc5fe0db9e23", "0.2.0": "2c26a778d257b582b7ea50ac55203c5df2231473"}
-# Changed on purpose, each with an upgrade step in the changelog.
-WITHDRAWN = {"DSOLibrary takes deepbind=False by keyword", "DSOLibrary takes own_dependencies=False by keyword"}
+CHANGED = {
+    # None is the default now, with an upgrade step in the changelog.
+    "DSOLibrary takes deepbind=False by keyword": "DSOLibrary takes deepbind=None by keyword",
+    "DSOLibrary takes own_dependencies=False by keyword": "DSOLibrary takes own_dependencies=None by keyword",
+    # It may be left out now.
+    "callback requires (on_error)": "callback requires ()",
+    "callback takes on_error by keyword": "callback takes on_error=... by keyword",
+}
 SCRIPTS = FIXTURES / "releases"
 of_old_code = pytest.mark.linux, pytest.mark.toolchain
 since_0_2_0 = pytest.mark.parametrize("stored", [pytest.param("0.2.0", marks=of_old_code)], indirect=True)
@@ -29,7 +35,7 @@ since_0_2_0 = pytest.mark.parametrize("stored", [pytest.param("0.2.0", marks=of_
 def test_the_released_interface_is_all_there(version):
     today = run(SCRIPTS / "interface.py").stdout.splitlines()
     released = (SCRIPTS / f"{version}.txt").read_text().splitlines()
-    assert len(released) > 200 and set(released) - set(today) <= WITHDRAWN
+    assert len(released) > 200 and [line for line in released if CHANGED.get(line, line) not in today] == []
 
 
 @pytest.fixture(scope="module", params=[pytest.param(v, marks=of_old_code) for v in RELEASES])
