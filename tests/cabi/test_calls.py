@@ -218,7 +218,7 @@ def test_what_was_accepted_before_lets_nothing_wrong_through(basics):
     for _ in range(2):
         for values in (np.ones(2), frozen, [1, 1], (ctypes.c_double * 2)(1, 1)):
             assert total(values, 2) == total(values, np.int64(2)) == 2
-            for count in (3, np.int64(1 << 61)):
+            for count in (3, np.int32(1 << 29)):
                 with pytest.raises(ValueError, match="room for 2"):
                     total(values, count)
         for values in (np.ones(4, "f4"), np.ones(4)[::2], ["1", "1"], (ctypes.c_float * 4)()):

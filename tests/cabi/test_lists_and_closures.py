@@ -6,10 +6,12 @@ import gc
 import inspect
 import pydoc
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import pyrtmod
+from pyrtmod.process.failures import failed
 
 pytestmark = pytest.mark.linux
 
@@ -194,3 +196,18 @@ def test_help_shows_the_comment_in_the_header(compiled_once, tmp_path):
         "values",
         "n",
     ]
+
+
+def test_threads_get_their_own_exceptions(own):
+    own.c.connect(own.type("int (*)(int)")(lambda n: n if n % 2 else {}[n]))
+
+    def run(start):
+        for n in range(start, start + 400):
+            try:
+                assert own.c.signal_with(n) == n and n % 2
+            except KeyError as error:
+                assert error.args == (n,)
+
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(run, range(0, 4000, 1000)))
+    assert not failed

@@ -155,6 +155,16 @@ def test_a_char_field_is_a_pointer_that_gives_text(own):
     assert frame.name == "né".encode() != frame.data
 
 
+def test_a_handle_gives_text_as_its_pointer_does():
+    with pyrtmod.load_module("c").declare("char *strdup(const char *)", release="free")("né") as text:
+        assert (bytes(text), text.decode(), text == "né".encode(), text == b"other") == (
+            "né".encode(),
+            "né",
+            True,
+            False,
+        )
+
+
 def test_types_decide_between_text_and_a_pointer(own):
     size, seen = ctypes.c_size_t(), []
     assert own.c.blob(size)[: size.value] == b"a\0b"

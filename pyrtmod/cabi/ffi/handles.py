@@ -8,7 +8,7 @@ from functools import partial
 from itertools import repeat, starmap
 
 from pyrtmod.cabi.ffi.ctypes_types import CTYPES_DATA
-from pyrtmod.cabi.ffi.pointer_objects import RecordPointer, is_special, pointer_at
+from pyrtmod.cabi.ffi.pointer_objects import RecordPointer, TextPointer, is_special, pointer_at
 from pyrtmod.cabi.ffi.targets import accepts_type
 from pyrtmod.cabi.types.base import VOID
 from pyrtmod.cabi.types.functions import Signature
@@ -97,7 +97,7 @@ def releaser_for(reference: LibraryReference, function: ReleaseFunction) -> Rele
 class PointerHandle(Handle):
     """Owns a C pointer, its `value`, until `close()`, the end of a `with` block, or collection.
 
-    It has the elements and fields that the pointer has. Where a field's name is taken, as `value`
+    It has the elements, fields and text that the pointer has. Where a field's name is taken, as `value`
     and `read` are, write `handle[0].value`.
     """
 
@@ -112,6 +112,17 @@ class PointerHandle(Handle):
     def __int__(self) -> int:
         return local_address(self)
 
+    def __bytes__(self) -> bytes:
+        if not isinstance(pointer := self.value, TextPointer):
+            raise TypeError("the handle does not point to text; read(size) gives its bytes")
+        return bytes(pointer)
+
+    def __eq__(self, other: object) -> Any:
+        """With what is no handle, it compares as its pointer does."""
+        return NotImplemented if isinstance(other, Handle) or self.closed else self.value == other
+
+    __hash__ = Handle.__hash__
+
     def __add__(self, count: int) -> Any:
         return _kept_by(self, _pointer_of(self) + count)
 
@@ -122,7 +133,7 @@ class PointerHandle(Handle):
         _pointer_of(self)[_within(self, index)] = value
 
     def __getattr__(self, name: str) -> Any:
-        if is_special(name) or not isinstance(self.__resource__.argument, RecordPointer):
+        if is_special(name) or not isinstance(self.__resource__.argument, (RecordPointer, TextPointer)):
             raise AttributeError(f"the handle has no attribute {name!r}")
         return _kept_by(self, getattr(self.value, name))
 

@@ -280,7 +280,7 @@ class _OpaqueClass(type(ctypes.Structure)):  # type: ignore[misc]
 def _metaclass_for(base: Any) -> Any:
     class RecordClass(type(base)):  # type: ignore[misc]
         @property
-        def __doc__(cls: Any) -> str:
+        def __doc__(cls: Any) -> str:  # type: ignore[override]
             """Written when it is asked for, since that reads the header."""
             return vars(cls).get("__doc__") or _describe(cls.__c_type__)
 
