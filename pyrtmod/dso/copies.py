@@ -22,7 +22,7 @@ def copy_of(node: Node, changes: Mapping[int, bytes], files: MemoryFiles) -> str
     """A path for the node's content with those changes, in a file that is not mapped yet."""
     private = None if node.parent else node.request.private_copy
     if private and not changes:
-        if system.supplies_symbols and has_descriptor_paths():  # which holds even if the cache is cleared
+        if system.takes_stubs and has_descriptor_paths():  # which holds even if the cache is cleared
             path = f"{DESCRIPTORS}/{private.descriptor}"
         else:
             private.restore()
@@ -33,7 +33,7 @@ def copy_of(node: Node, changes: Mapping[int, bytes], files: MemoryFiles) -> str
         content = bytearray(file.read())
     for offset, replacement in changes.items():
         content[offset : offset + len(replacement)] = replacement
-    if system.supplies_symbols:
+    if system.takes_stubs:
         return files.add(node.path or "", content)
     from pyrtmod.dso import cache
 

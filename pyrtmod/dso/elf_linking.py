@@ -118,7 +118,7 @@ class ElfLink:
     def _must_deepbind(self, imports: abc.Mapping[str, int]) -> bool:
         """Whether a global definition could get a reference that is not meant for it, now or later."""
         plan = self._plan
-        if not system.can_deepbind:
+        if not (system.can_deepbind and system.supplies_symbols):
             return False
         if plan.clashes or any(map(system.global_symbol, [*imports, *plan.statics])):
             return True
@@ -129,13 +129,7 @@ class ElfLink:
         """A constructor may start a thread, whose writes a later copy of its pages would lose, or ask for its path."""
         if not self._fixups.steps or in_subinterpreter:  # where a callback waits for the GIL that its caller holds
             return False
-        if not any(node.tables.has_constructors for node in self._plan.new):
-            return False
-        if self._disguises and any(node.tables.imports_any("dladdr", *_ASK_FOR_ORIGIN) for node in self._plan.new):
-            return True
-        if not any(mapping.pages for mapping in self._new_mappings()):
-            return False
-        return self._root.runs_by_itself() or any(node.tables.imports_any("mprotect") for node in self._plan.new)
+        return any(node.tables.has_constructors for node in self._plan.new)
 
     def _needs_listing(self) -> bool:
         """Whether the loader's own search would not lead to every file of the tree."""
@@ -190,7 +184,8 @@ class ElfLink:
             mapping.name = name_of(record)
             if system.unloads:
                 mapping.path = mapping.name
-            register(mapping, [self._aliases[node]] if node in self._aliases else [])
+            mapping.aliases = [self._aliases[node]] if node in self._aliases else []
+            register(mapping)
 
 
 def _users_first(node: Node, seen: set[Node]) -> list[Node]:

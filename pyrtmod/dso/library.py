@@ -49,7 +49,7 @@ class DSOLibrary:
     ) -> None:
         name = normalize(path)
         are_defaults = lazy is local is True and defer is keep_loaded is False and deepbind is own_dependencies is None
-        if are_defaults and symbols is search is None and not is_bare(name):
+        if are_defaults and symbols is None and search is None and not is_bare(name):
             if reference := exclusively(open_plainly, name):
                 reference.pins.add(NO_SYMBOL_ASKED)
                 self._library_handle = LibraryHandle(name, None, reference)

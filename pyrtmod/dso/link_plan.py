@@ -102,7 +102,7 @@ class LinkPlan:
             other = node.namesake if node.is_displacing() else node.occupant if node.is_new() else None
             if other is None or not users:
                 continue
-            if not system.supplies_symbols:
+            if not system.takes_stubs:
                 cause = f"it cannot be bound to its own {node.path}, since {other.file} is loaded under that name"
                 reason = "this system's loader cannot tell the two apart; own_dependencies=False accepts the other"
                 self.problems.append(Problem("shared-dependency", cause, reason, _ISOLATE))
@@ -142,7 +142,7 @@ class LinkPlan:
                         self.changes.setdefault(node, {}).update(changes)
 
     def _decide_helpers(self) -> None:
-        for node in self.new if system.supplies_symbols else ():
+        for node in self.new if system.takes_stubs else ():
             # The system's own libraries know where theirs are.
             is_in_doubt = self.request.search or not is_of_the_system(node.path or "")
             if is_in_doubt and not system.is_runtime(node.name) and node.tables.mentions("dlopen"):

@@ -51,6 +51,7 @@ class Mapping:
     is_ours = False  # otherwise other code mapped it, such as ctypes or an import
     is_copy = False
     is_dependency = False  # whether it came with another library
+    aliases: Sequence[str] = ()  # the names of stubs that stand for it
     digest: str | None = None  # of the private copy that it maps
     pages: PrivatePages | None = None
 
@@ -174,13 +175,13 @@ def mappings_of(source: object) -> list[Mapping]:
     return [mapping for mapping in list(_by_source.get(source, ())) if mapping.is_mapped()]
 
 
-def register(mapping: Mapping, aliases: Sequence[str] = ()) -> None:
-    """List one that was just mapped. `aliases` are the names of stubs that stand for it."""
+def register(mapping: Mapping) -> None:
+    """List one that was just mapped."""
     global _changes
     _changes += 1
     if (gone := _by_name.get(mapping.name)) and gone is not mapping:
         _forget(gone)
-    _by_name.update(dict.fromkeys([mapping.name, *aliases], mapping))
+    _by_name.update(dict.fromkeys([mapping.name, *mapping.aliases], mapping))
     _index(mapping)
 
 
@@ -202,8 +203,9 @@ def _forget(mapping: Mapping) -> None:
             listed.pop(mapping, None)
             if not listed:
                 del _by_source[source]
-    if _by_name.get(mapping.name) is mapping:
-        del _by_name[mapping.name]
+    for name in (*mapping.aliases, mapping.name):
+        if _by_name.get(name) is mapping:
+            del _by_name[name]
 
 
 def generation() -> int:

@@ -28,9 +28,10 @@ class MemoryFiles:
 
     def new(self, label: str) -> IO[bytes]:
         """An empty file, unbuffered. /proc/self/maps shows the label."""
+        label = os.fsdecode(os.fsencode(label)[-_MAX_LABEL:])
         try:
             # In one step, so that no Ctrl-C can come between the descriptor and its owner.
-            self._files += map(io.FileIO, map(os.memfd_create, [os.fsencode(label)[-_MAX_LABEL:]]), ["r+"])
+            self._files += map(io.FileIO, map(os.memfd_create, [label]), ["r+"])
         except (OSError, AttributeError):  # this system has no files in memory
             from pyrtmod.dso.cache import temporary_file
 

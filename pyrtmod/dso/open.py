@@ -140,7 +140,7 @@ def _link(plan: LinkPlan, request: Request) -> LibraryReference:
     try:
         if plan.tree[0].mapping is None:
             _map(plan, request, mappings)
-        elif system.supplies_symbols:
+        elif system.takes_stubs:
             from pyrtmod.dso.elf_linking import reopen
 
             reopen(plan, root, request.services)
@@ -167,9 +167,9 @@ def _mappings_for(plan: LinkPlan, request: Request) -> dict[Node, Mapping]:
             mappings[node] = node.mapping
         elif node.parent is None or node in plan.new:
             copy = None if node.parent else request.private_copy
-            revision = copy.revision if copy else node.binary and node.binary.revision
+            revision = copy.revision if copy else node.binary.revision if node.binary else None
             mapping = mappings[node] = Mapping(node.path or "", revision, node.tables)
-            mapping.is_ours, mapping.digest = True, copy and copy.digest
+            mapping.is_ours, mapping.digest = True, copy.digest if copy else None
             mapping.is_dependency = bool(node.parent or request.known_as)
             mapping.deepbind, mapping.symbols, mapping.services = request.deepbind, request.symbols, request.services
     for node, mapping in mappings.items():
@@ -229,7 +229,7 @@ def _attempt(
     plan: LinkPlan, request: Request, mappings: abc.Mapping[Node, Mapping], imports: abc.Mapping[str, int], lazy: bool
 ) -> None:
     root = plan.tree[0]
-    if system.supplies_symbols and root.binary:
+    if system.takes_stubs and root.binary:
         from pyrtmod.dso.elf_linking import ElfLink
 
         ElfLink(plan, mappings, lazy).run(imports, request.services)

@@ -21,7 +21,7 @@ _MAX_LOOKUPS = 100
 def open_plainly(path: str) -> LibraryReference | None:
     """To be called `exclusively`. None if the library needs a plan, or an explanation."""
     binary, problem = examine(path)
-    if not (binary and binary.revision and system.can_deepbind and system.supplies_symbols) or problem:
+    if not (binary and binary.revision and system.can_deepbind) or problem:
         return None
     tables, must_move = binary.tables, not is_installed(path)
     if not isinstance(tables, ElfTables) or not _is_plain(tables, must_move):
@@ -56,7 +56,7 @@ def _is_plain(tables: ElfTables, must_move: bool) -> bool:
         return False
     if not all(name.startswith(_C_RUNTIME) for name in tables.needed):
         return False
-    if must_move and tables.has_constructors and (tables.runs_by_itself() or tables.mentions("mprotect")):
+    if must_move and tables.has_constructors:
         return False
     if len(tables.replaceable_hashes()) > 2 * _MAX_LOOKUPS:
         return False

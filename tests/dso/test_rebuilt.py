@@ -121,6 +121,41 @@ def test_code_and_data_survive_truncation(cc, size):
     assert child(code, path=cc(source), size=size) == "8"
 
 
+@pytest.mark.corpus
+def test_a_model_keeps_its_weights(corpus, tmp_path):
+    code = """
+        import numpy as np
+        model, image = pyrtmod.load_module(path), np.ones((1, 3, 8, 8), "float32")
+        before = np.from_dlpack(model(image)).tolist()
+        unused = pyrtmod.load_module(path)
+        with open(path, "r+b") as file:
+            file.write(bytes(os.path.getsize(path)))
+        os.truncate(path, 0)
+        print([np.from_dlpack(each(image)).tolist() == before for each in (model, unused)], np.any(before))
+    """
+    assert child(code, path=shutil.copy(corpus / "v0.19" / "convnet.so", tmp_path)) == "[True, True] True"
+
+
+def test_threads_that_load_while_constructors_run(cc):
+    """Python code under the loader's lock would let another thread take the GIL, and then wait for that lock."""
+    source = "static int n; __attribute__((constructor)) static void begin(void) { n = 7; } int f(void) { return n; }"
+    code = """
+        import ctypes, shutil
+        from concurrent.futures import ThreadPoolExecutor
+        sys.setswitchinterval(1e-6)
+        def work(number):
+            own = shutil.copy(path, f"{path}.{number}")
+            for _ in range(30):
+                with pyrtmod.load_module(own, reloadable=number == 0) as module:
+                    assert module.declare("int f(void)")() == 7
+                for _ in range(100):
+                    ctypes.pythonapi["Py_IsInitialized"]
+        with ThreadPoolExecutor(4) as threads:
+            list(threads.map(work, range(4)))
+    """
+    child(code, path=cc(source))
+
+
 def test_moved_pages_keep_their_rights(cc):
     code = """
         import ctypes

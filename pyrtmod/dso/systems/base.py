@@ -40,7 +40,8 @@ class System:
     symbol_remedy: str
     global_scope = 0  # a handle, or 0 where every import names its library
     c_library: str | None = None  # "glibc" or "musl"
-    supplies_symbols = False  # whether it loads stubs, through which a library gets symbols and chosen files
+    takes_stubs = False  # through which a library gets chosen files
+    supplies_symbols = False  # whether a stub can give it symbols too
     can_deepbind = False  # whether it can put a library's own scope before the global one
     unloads = True
     is_lenient = False  # whether it maps what cannot work: programs, other processors' code, and missing data

@@ -21,7 +21,7 @@ _FIRST_RELEASES = ("2.2.5", "2.17", "2.0", "2.2", "2.3", "2.4", "2.27", "2.36")
 
 class Glibc(ElfSystem):
     c_library = "glibc"
-    can_deepbind = True
+    takes_stubs = can_deepbind = True
     supplies_symbols = GLIBC_VERSION >= (2, 28)  # since when it honours absolute symbols
     refuses_executable_stack = GLIBC_VERSION >= (2, 41)
 

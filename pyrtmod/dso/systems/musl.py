@@ -48,7 +48,7 @@ class Musl(ElfSystem):
     def __init__(self) -> None:
         libc = self.mapped_path("libc.so") or ""
         self._loader = libc if "musl" in libc else None
-        self.supplies_symbols = self._loader is not None
+        self.takes_stubs = self.supplies_symbols = self._loader is not None
 
     def ignores_packed_relocations(self) -> bool:
         if self._ignores_packed_relocations is None:
