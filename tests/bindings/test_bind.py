@@ -267,6 +267,7 @@ def test_it_has_all_that_the_header_gives(imported, library, header, prefixes):
 
     def described(names):
         found = {name: getattr(names, name) for name in dir(names) if name.startswith(prefixes)}
+        found.pop("SDL_FILE", None)  # it is __FILE__, which in bindings has no folder
         return {
             name: (ctypes.sizeof(value), str(value.__doc__).rpartition("\n\n")[2]) if isinstance(value, type)
             else value.__doc__.partition("\n\n")[0] if callable(value) else value
