@@ -84,7 +84,7 @@ class ElfLink:
         elif not is_installed(file) and isinstance(node.tables, ElfTables):
             if mapping.pages:  # from an earlier attempt
                 mapping.pages.release_file()
-            mapping.pages = PrivatePages(file, node.tables)
+            mapping.pages = PrivatePages(file, node.tables, range(0) if node.parent else self._plan.unread)
             mapping.pages.hold_file(mapping.revision)
 
     def _open(self, imports: abc.Mapping[str, int], services: abc.Mapping[str, int]) -> None:
@@ -215,7 +215,7 @@ def reopen(plan: LinkPlan, mapping: Mapping, services: abc.Mapping[str, int]) ->
                 mapping.scope = system.open(stubs.needing(paths), mapping.handles)
             if lacking:
                 _serve_late(mapping, lacking, stubs)
-    _adopt(mapping)
+    _adopt(mapping, plan.unread)
 
 
 def _serve_late(mapping: Mapping, services: abc.Mapping[str, int], stubs: Stubs) -> None:
@@ -231,11 +231,11 @@ def _serve_late(mapping: Mapping, services: abc.Mapping[str, int], stubs: Stubs)
         raise cannot_load(mapping.file, Problem("already-mapped", cause, remedy))
 
 
-def _adopt(mapping: Mapping) -> None:
+def _adopt(mapping: Mapping, unread: range) -> None:
     """Move the pages of a library that other code mapped, if no thread can be writing to them."""
     if mapping.is_ours or mapping.pages or is_installed(mapping.file) or not isinstance(mapping.tables, ElfTables):
         return
     if mapping.revision and not count_python_threads() and not mapping.runs_by_itself():
-        mapping.pages = PrivatePages(mapping.file, mapping.tables)
+        mapping.pages = PrivatePages(mapping.file, mapping.tables, unread)
         mapping.pages.hold_file(mapping.revision)
         mapping.pages.move(mapping.handle)

@@ -15,6 +15,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
 
+    from pyrtmod.binary.symbols import Symbol
     from pyrtmod.dso.nodes import Node, Provider
 
 _OPENMP_ENTRY = "__kmpc_fork_call"
@@ -27,7 +28,8 @@ class LinkPlan:
 
     A calling convention gives the arguments. `services` names the imports that it supplies, which a global
     definition replaces unless it asks for `deepbind`. `pins` are its reasons to leave the library mapped
-    when that is dropped.
+    when that is dropped. `unread` is an export that only the convention reads, and from the file, such as
+    a model's weights. Its pages are not copied to memory.
     """
 
     def __init__(
@@ -40,7 +42,9 @@ class LinkPlan:
         keep_loaded: bool = False,
         pins: Sequence[str] = (),
         problems: Sequence[Problem] = (),
+        unread: Symbol | None = None,
     ) -> None:
+        self.unread = range(unread.address, unread.address + unread.size) if unread else range(0)
         self.services, self.deepbind, self.keep_loaded, self.pins = services, deepbind, keep_loaded, pins
         wanted = {node.provider: node.path for node in tree if node.provider} | dict(preloads)
         self.preloads = {provider: path for provider, path in wanted.items() if path}

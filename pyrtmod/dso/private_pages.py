@@ -35,11 +35,12 @@ _munmap = bind("munmap", c_int, c_void_p, c_size_t, library=libc)
 
 
 class PrivatePages:
-    """Those of one library, whose `tables` were read from `path`."""
+    """Those of one library, whose `tables` were read from `path`. The addresses in `unread` stay on the file."""
 
-    def __init__(self, path: str, tables: ElfTables) -> None:
+    def __init__(self, path: str, tables: ElfTables, unread: range = range(0)) -> None:
         self._path, self._tables = path, tables
-        self._parts = list(_parts_of(tables))
+        self._parts = list(_parts_of(tables, unread))
+        self._has_unread = len(unread) >= _PAGE
         self._moved: list[int] = []
         self._anchors: list[int] = []
         self._initial_data = 0
@@ -94,7 +95,7 @@ class PrivatePages:
     def match_file(self, library: str) -> bool:
         """Whether the file, which has been touched or written to since, still holds what was loaded."""
         record = link_map(library)
-        if record is None or not self._moved:
+        if record is None or not self._moved or self._has_unread:  # those pages follow the file, and prove nothing
             return False
         with open_regular(self._path) as file:
             for segment in (segment for segment in self._tables.segments if not segment.writable):
@@ -120,13 +121,16 @@ def _end_of_run(parts: list[tuple[int, int, int]]) -> int:
     return end
 
 
-def _parts_of(tables: ElfTables) -> Iterator[tuple[int, int, int]]:
+def _parts_of(tables: ElfTables, unread: range) -> Iterator[tuple[int, int, int]]:
     """Address, size and rights of each run of pages that the loader maps from the file."""
     read_only = range(tables.relro.start // _PAGE * _PAGE, tables.relro.stop // _PAGE * _PAGE)
+    left_out = range(-(-unread.start // _PAGE) * _PAGE, unread.stop // _PAGE * _PAGE)
+    edges = read_only.start, read_only.stop, left_out.start, left_out.stop
     for segment in (segment for segment in tables.segments if segment.size):
         start, end = segment.address // _PAGE * _PAGE, -(-(segment.address + segment.size) // _PAGE) * _PAGE
         rights = _PROT_READ | _PROT_WRITE * segment.writable | _PROT_EXEC * segment.executable
         while start < end:
-            stop = min(edge for edge in (read_only.start, read_only.stop, start + _MAX_PART, end) if edge > start)
-            yield start, stop - start, _PROT_READ if start in read_only else rights
+            stop = min(edge for edge in (*edges, start + _MAX_PART, end) if edge > start)
+            if start not in left_out:
+                yield start, stop - start, _PROT_READ if start in read_only else rights
             start = stop
