@@ -46,10 +46,10 @@ def read_binary(path: str) -> Binary:
 
     Raises LoadError for a truncated or corrupt file, and another OSError for an unreadable one.
     """
-    binary = _remembered.pop(path, None)
-    if binary is None or binary.revision != revision_of(path):
+    binary, revision = _remembered.pop(path, None), revision_of(path)
+    if binary is None or binary.revision != revision:
         with open_regular(path) as file:
-            binary = Binary(file, path, revision_of(file.fileno()))
+            binary = Binary(file, path, revision)
         for oldest in list(_remembered)[:-_MAX_REMEMBERED]:
             _remembered.pop(oldest, None)
     _remembered[path] = binary

@@ -235,12 +235,11 @@ class PrivateCopy(os.PathLike[str]):
     @classmethod
     def of_file(cls, path: str) -> PrivateCopy:
         try:
-            file = open_regular(path)
+            revision, file = revision_of(path), open_regular(path)
         except OSError as error:
             raise cannot_load(path, access_problem(path, error)) from None
         with file:
             try:
-                revision = revision_of(file.fileno())
                 copy = cls(path, digest_of(chunks_of(file)), chunks_of(file))
             except LoadError as error:
                 raise LoadError(f"cannot load {path}: {error}", path) from error.__cause__

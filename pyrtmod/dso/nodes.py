@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from _weakref import ref
 
 from pyrtmod import catalog
 from pyrtmod.binary.reader import open_regular
@@ -57,12 +58,17 @@ class Node:
     def __init__(self, name: str, request: Request, parent: Node | None = None) -> None:
         self.name = name
         self.request = request
-        self.parent = parent
+        self._parent = ref(parent) if parent else None  # so that a tree, and its private copy, go at once
         self.is_singleton = system.is_singleton(name)
         self.links: dict[str, Node] = {}  # by the names that it needs
         self.options: list[Mapping] = []  # those that could be its `mapping`
         self.searched: list[str] = []
         self.candidates: list[str] = []  # different installed files, of which none was taken
+
+    @property
+    def parent(self) -> Node | None:
+        """The first library that needs it, for as long as their tree is kept."""
+        return self._parent() if self._parent else None
 
     @property
     def tables(self) -> Tables:
