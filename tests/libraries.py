@@ -69,15 +69,15 @@ def refusals(library):
     """For its inline functions and for its macros: each name, and why it cannot be used or else None."""
     module, folder = load(library), LIBRARIES[library][3]
 
-    def refusal(name):
+    def refusal(look_up, name):
         try:
-            getattr(module.c, name)
-        except AttributeError as error:
-            return str(error)
+            look_up(name)
+        except (ValueError, pyrtmod.NotFoundError) as error:
+            return f"{name}: {error}"
         return None
 
-    kinds = inline_functions(module, folder), function_like_macros(module, folder)
-    return [{name: refusal(name) for name in names} for names in kinds]
+    functions = {name: refusal(module.get_function, name) for name in inline_functions(module, folder)}
+    return functions, {name: refusal(module.macro, name) for name in function_like_macros(module, folder)}
 
 
 def share(found):

@@ -150,13 +150,9 @@ def resolve(module: Named, name: str) -> Any:
 
 
 def _meaning(module: Named, name: str) -> Any:
-    """A macro hides any other meaning, as in C, unless it only stands in for a real function."""
+    """A macro hides any other meaning, as in C, unless it only stands in for an exported function."""
     macro = module.scope.definitions.macros.get(name)
-    if (
-        macro is None
-        or name in module.declared
-        or (macro.parameters is not None and name in module and module.scope.find(name))
-    ):
+    if macro is None or name in module.declared or (macro.parameters is not None and _is_exported(module, name)):
         return _declared(module, name)
     try:
         return _of_macro(module, name)
@@ -164,6 +160,11 @@ def _meaning(module: Named, name: str) -> Any:
         raise
     except ValueError as error:
         raise Unusable(f"{macro.file}:{macro.line}: {error}") from None
+
+
+def _is_exported(module: Named, name: str) -> bool:
+    found = module.scope.find(name)
+    return isinstance(found, Export) and not found.is_static and name in module
 
 
 def _of_macro(module: Named, name: str) -> Any:

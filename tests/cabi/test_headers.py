@@ -8,9 +8,10 @@ import subprocess
 import pytest
 
 import pyrtmod
+from pyrtmod.cabi.namespace import usable_names
 from pyrtmod.cabi.prototype import parse_type
-from pyrtmod.cabi.types.base import Unsupported, Void
-from pyrtmod.cabi.types.functions import Signature
+from pyrtmod.cabi.types.base import Unsupported
+from pyrtmod.cabi.types.pointers import innermost
 from pyrtmod.cabi.types.records import Record
 from support import unavailable
 
@@ -71,12 +72,8 @@ def test_the_exported_functions_bind(subject, tmp_path):
 
 def test_sizes_offsets_and_constants_equal_the_compilers(subject, tmp_path):
     module, includes = subject
-    c, ours = module.c, {}
-    for name in dir(c):
-        is_variable = name in module.is_function
-        value = None if is_variable or OF_THE_COMPILER.match(name) else getattr(c, name)
-        if type(value) is int:
-            ours[name] = value
+    named = usable_names(module).items()  # which reads no variable, and runs no macro
+    ours = {name: value for name, value in named if type(value) is int and not OF_THE_COMPILER.match(name)}
     for key in module.scope.definitions.index:
         if key.startswith(("struct ", "union ", "enum ", "typedef ")):
             ours |= measures(module, key.removeprefix("typedef "))
@@ -91,14 +88,14 @@ def test_sizes_offsets_and_constants_equal_the_compilers(subject, tmp_path):
 def measures(module, spelling):
     """C expressions about a type, with the values that its ctypes class gives."""
     type = parse_type(spelling, module.scope)
-    if isinstance(type, (Signature, Unsupported, Void)) or not type.as_ctypes():
-        return {}
-    if isinstance(type, Record) and type.ctype is None:
+    if isinstance(type, Record) and type.layout is None:
         assert not module.scope.knows_tag(type.name), "it has a body, so it must have a layout"
+        return {}
+    if isinstance(innermost(type), Unsupported) or not type.has_size:
         return {}
     ctype = module.type(spelling)
     found = {f"sizeof({spelling})": ctypes.sizeof(ctype)}
-    for member, _ in Record.require_layout(type).named() if isinstance(type, Record) else ():
+    for member in [placed.member for placed in type.layout.named()] if isinstance(type, Record) else ():
         # A member may share its name with a macro, such as `sa_handler`.
         if member.bits is None and member.name not in module.scope.definitions.macros:
             found[f"__builtin_offsetof({spelling}, {member.name})"] = getattr(ctype, member.name).offset

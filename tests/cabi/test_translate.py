@@ -12,6 +12,7 @@ import pytest
 
 import pyrtmod
 from pyrtmod import Handle, NotFoundError, load_module
+from pyrtmod.cabi.definitions import Definitions
 
 TYPES = """
 #include <stddef.h>
@@ -100,7 +101,7 @@ def test_mistakes_raise(given):
         ('__asm__ volatile ("nop"); return 1;', "inline assembly"),
         ("return __builtin_ia32_rdtsc();", "__builtin_ia32_rdtsc"),
         ("return _mm_popcnt_u32(x);", "_mm_popcnt_u32"),
-        ("long double y = x; return y / 3;", "long double"),
+        pytest.param("long double y = x; return y / 3;", "long double", marks=pytest.mark.linux),
         ("int v[x]; v[0] = 1; return v[0];", "variable length"),
         ("int absent(void); return absent();", "absent"),
         ("static _Atomic int n; return n++;", "_Atomic"),
@@ -344,11 +345,17 @@ def test_statements_and_assignments(given):
         ("(x) (context + (x))", "context, which is not declared"),
         ('() __asm__("nop")', "inline assembly"),
         ("(x) { (x) +", "only a part"),
+        (" (__LINE__ + 1)", "depends on the file and line"),
     ],
 )
 def test_a_macro_that_cannot_be_called_says_why(given, definition, reason):
     with pytest.raises(NotFoundError, match=f"<define>:14: .*{reason}"):
         given(f"#define M{definition}").M  # noqa: B018
+
+
+def test_a_macro_hides_an_inline_function_of_its_name(given):
+    c = given("static int x_of(point *p) { return p->x; }\n#define x_of(p) x_of((point *)(p))")
+    assert c.x_of(ctypes.pointer(ctypes.c_int(4))) == 4
 
 
 def test_a_macro_keeps_what_declare_added(given, basics):
@@ -424,6 +431,13 @@ def test_translated_code_travels(lib, isolated):
     for c in (module.c, pickle.loads(pickle.dumps(module.c))):
         assert (c.twice(2), c.FOUR_TIMES(2), c.PEEK, c.count(), c.count()) == (4, 8, 9, 1, 2)
     assert pickle.loads(pickle.dumps(module.c.twice))(4) == 8
+
+
+def test_a_body_that_version_1_did_not_keep_is_not_taken_for_an_empty_one(basics):
+    basics.define("static inline void nothing(void) { }")
+    assert basics.c.nothing() is None
+    basics.adopt(Definitions.from_stored(basics.scope.definitions.stored() | {"format": 1}, "it", ""))
+    assert not hasattr(basics.c, "nothing")
 
 
 def test_help_shows_the_headers_comment(lib, tmp_path):

@@ -31,6 +31,8 @@ def bits(result):
     return struct.pack("d", result) if isinstance(result, float) else result
 
 
+@pytest.mark.linux
+@pytest.mark.toolchain
 @pytest.mark.parametrize("seed", range(int(os.environ.get("PYRTMOD_TEST_SEEDS", 3))))
 def test_generated_functions(cc, seed):
     generator, chance = functions["Generator"](seed), random.Random(seed)

@@ -33,7 +33,7 @@ def literal(tokens: Sequence[str]) -> Constant | Text:
     try:
         return _character(tokens[0]) if tokens[0].endswith("'") else _number(tokens[0][:_MAX_DIGITS].lower())
     except (ValueError, KeyError, OverflowError):
-        raise ValueError(f"{tokens[0][:80]!r} is not a number that can be used") from None
+        raise ValueError(f"{tokens[0][:80]!r} is not a number, or not one that Python can hold") from None
 
 
 def type_of_integer(number: int) -> Integer:

@@ -46,6 +46,9 @@ def value_of_macro(name: str, scope: Scope) -> Any:
         return Computed(None)
     typed = analyzer.expression(tree)
     try:
-        return python_constant(typed)
+        constant = python_constant(typed)
     except NotConstant:
         return Computed(typed.type, isinstance(typed, Place) and not typed.const)
+    if tokens != scope.expanded([name]):  # as __LINE__ makes them
+        raise ValueError("its value depends on the file and line where it is used")
+    return constant
