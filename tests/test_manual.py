@@ -5,6 +5,7 @@ import re
 import sys
 
 import pytest
+from tvm_builds import link_deployed
 
 from support import FIXTURES, ROOT, need, run
 
@@ -39,6 +40,19 @@ def check_examples(tmp_path):
     return check
 
 
+def with_models_built(page, folder):
+    """The rest of the page, once its commands that compile a model have run. Other tests share those runs."""
+
+    def compile_model(command):
+        link_deployed(command[1], folder)
+        return "$ true"
+
+    text = page.read_text("utf-8")
+    rest = re.sub(r"^\$ python3 fixtures/tvm/(\w+\.py) \.$", compile_model, text, flags=re.MULTILINE)
+    (folder / page.name).write_text(rest, "utf-8")
+    return folder / page.name
+
+
 @pytest.mark.linux
 @pytest.mark.toolchain
 @pytest.mark.parametrize(
@@ -49,9 +63,11 @@ def check_examples(tmp_path):
         if page != README and re.search("```(pycon|console)", page.read_text("utf-8"))
     ],
 )
-def test_examples(page, check_examples):
+def test_examples(page, check_examples, tmp_path):
     if page.name in NEED_TVM:
         need("tvm")
+    if page.name == "deploying.md":
+        page = with_models_built(page, tmp_path)
     check_examples(page)
     if page.name in README_BLOCKS:
         check_examples(README, README_BLOCKS[page.name])

@@ -27,14 +27,31 @@ def built_by_tvm(script, *arguments, python=sys.executable):
     if python == sys.executable:
         need("tvm")
     path = FIXTURES / "tvm" / script
-    source = path.read_text()
-    helpers = [other.read_text() for other in sorted(path.parent.glob("*.py")) if f" {other.stem}" in source]
 
     def run_script(folder):
         done = run_fixture(script, folder, *arguments, python=python)
         assert done.returncode == 0, done.stderr
 
-    return _once(path.stem, (source, helpers, arguments, python), run_script)
+    return _once(path.stem, (*_sources_of(path), arguments, python), run_script)
+
+
+def built_for_deploying(script):
+    """The folder in which `python3 fixtures/tvm/SCRIPT .` has run, as docs/deploying.md says. Tests must not change it."""
+    for peer in ("tvm", "tokenizers", "huggingface_hub"):
+        need(peer)
+    path = FIXTURES / "tvm" / script
+
+    def run_script(folder):
+        done = run(path, ".", cwd=folder, env={"PYTHONPATH": ""}, timeout=900)
+        assert done.returncode == 0, done.stderr
+
+    return _once(path.stem, _sources_of(path), run_script)
+
+
+def link_deployed(script, folder):
+    """Give `folder` the files that running the script there would."""
+    for file in built_for_deploying(script).iterdir():
+        (Path(folder) / file.name).symlink_to(file)
 
 
 def built_with_tvm_ffi(wheel, source, *flags):
@@ -46,6 +63,11 @@ def built_with_tvm_ffi(wheel, source, *flags):
         build["compile_library"](path, folder / f"{path.stem}.so", *flags)
 
     return _once(path.stem, (path.read_text(), flags), compile_source) / f"{path.stem}.so"
+
+
+def _sources_of(script):
+    source = script.read_text()
+    return source, [other.read_text() for other in sorted(script.parent.glob("*.py")) if f" {other.stem}" in source]
 
 
 def _once(name, inputs, fill):

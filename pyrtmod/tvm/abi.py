@@ -46,6 +46,7 @@ _GENERATED_MARKS = (_CONTEXT, "__truncsfhf2", *BLOB_SYMBOLS.values())
 class TvmAbi:
     def __init__(self, name: str, file: LibraryFile, options: Mapping[str, Any]) -> None:
         self.name = name
+        self._blob = file.exports.get(BLOB_SYMBOLS[name])
         imports = [symbol.name for symbol in file.tables.imports()]
         of_runtime = [symbol for symbol in imports if symbol.startswith(_RUNTIME_PREFIXES)]
         links_runtime = any(needed in RUNTIME_NAMES for needed in file.tables.needed)
@@ -76,7 +77,7 @@ class TvmAbi:
         # Without deepbind, a real TVM in the process would get this library's calls for help.
         deepbind = bool(supplied) and (self._looks_up or not self._uses_runtime)
         if not self._uses_runtime:
-            return LinkPlan(tree, services=supplied, deepbind=deepbind)
+            return LinkPlan(tree, services=supplied, deepbind=deepbind, unread=self._blob)
         from pyrtmod.tvm.ffi.bridge import foreseen_clashes
         from pyrtmod.tvm.ffi.runtime import PROVIDER
 
@@ -85,6 +86,7 @@ class TvmAbi:
             tree,
             services=supplied,
             deepbind=deepbind,
+            unread=self._blob,
             preloads={PROVIDER: runtime},
             keep_loaded=any(name.startswith(_REGISTERING) for name in _new_imports(tree)),
             problems=foreseen_clashes(tree),

@@ -7,19 +7,20 @@ in the CPU's memory. A launch exchanges that for the buffer, and keeps the two a
 
 from __future__ import annotations
 
-from ctypes import memmove, string_at
+import sys
+from ctypes import addressof, c_char, c_size_t, c_void_p, create_string_buffer, memmove, string_at
+from mmap import ACCESS_COPY, PAGESIZE, mmap
 
-from pyrtmod.arrays.allocator import ALIGNMENT
+from pyrtmod.arrays.allocator import ALIGNMENT, libc
 from pyrtmod.arrays.driver import HOST
 from pyrtmod.arrays.pool import Storage, StoragePool
-from pyrtmod.arrays.staging import POOL_BYTES
 from pyrtmod.errors import CallError
 from pyrtmod.process.finalizers import WhenDropped
 
-_WATCHED_BYTES = 4096  # of a mirror that host code has not used yet; the rest takes no memory until then
-_UNSET = b"\xe1\xc3\xa5\x7f"  # fills the watched part of a new mirror; as a float it is a NaN that no arithmetic gives
-_UNSET_MIRROR = _UNSET * (_WATCHED_BYTES // len(_UNSET))
-_host_memory = StoragePool(ALIGNMENT, POOL_BYTES)
+_SMALL_BYTES = 16 << 10  # a larger mirror is pages of its own, which take no memory until host code uses them
+_UNSET = b"\xe1\xc3\xa5\x7f"  # fills a small new mirror; as a float it is a NaN that no arithmetic gives
+_UNSET_MIRROR = _UNSET * (_SMALL_BYTES // len(_UNSET))
+_host_memory = StoragePool(ALIGNMENT, 0)
 
 mirrors: dict[int, Mirror] = {}  # those in use, by their address
 
@@ -40,20 +41,28 @@ class Mirror:
 
     def __init__(self, buffer: Storage) -> None:
         self._buffer, self._size = buffer, buffer.size
-        self._memory = _host_memory.take(self._size)
-        self.address = self._memory.address
-        self._seen = _UNSET_MIRROR[: self._size]  # the mirror, when last looked at
-        memmove(self.address, self._seen, len(self._seen))
+        self._memory: Storage | mmap
+        self._seen: bytes | None  # the mirror, when last looked at
+        if self._size <= _SMALL_BYTES:
+            self._memory = _host_memory.take(self._size)
+            self.address, self._seen = self._memory.address, _UNSET_MIRROR[: self._size]
+            memmove(self.address, self._seen, self._size)
+        else:
+            self._memory = mmap(-1, self._size, access=ACCESS_COPY)
+            self.address, self._seen = addressof(c_char.from_buffer(self._memory)), None
         self._is_shared = self._size < len(_UNSET)  # whether host code uses it; so few bytes cannot tell
         self._is_on_device = False
 
     def before_launch(self, may_write: bool) -> int:
         """The buffer's handle, once it has what host code stored."""
-        is_changed = string_at(self.address, len(self._seen)) != self._seen
+        if self._seen is None:
+            is_changed = _may_be_touched(self.address, self._size)
+        else:
+            is_changed = string_at(self.address, self._size) != self._seen
         if is_changed and self._is_on_device and not self._is_shared:
             raise CallError(
-                "the library's host code assigns to a buffer that only a kernel has filled, and which it "
-                "so cannot have seen; assign to it in a kernel"
+                "the library's host code uses a buffer that only a kernel has filled, and which it "
+                "so cannot have seen; use it in a kernel"
             )
         if is_changed or (not self._is_on_device and (self._is_shared or not may_write)):
             self._buffer.driver.write(self._buffer.address, 0, self.address, self._size)
@@ -75,3 +84,12 @@ class Mirror:
     def _download(self) -> None:
         self._buffer.driver.read(self._buffer.address, 0, self.address, self._size)
         self._seen = string_at(self.address, self._size)
+
+
+def _may_be_touched(address: int, size: int) -> bool:
+    """Whether any page of a fresh mapping has been used. Asking the system is far cheaper than comparing them."""
+    if sys.platform == "win32":
+        return True
+    residency = create_string_buffer(-(-size // PAGESIZE))
+    has_failed = libc.mincore(c_void_p(address), c_size_t(size), residency)
+    return bool(has_failed or residency.raw != bytes(len(residency)))

@@ -23,7 +23,7 @@ class Annotation:
     """
 
     def __init__(self, text: str) -> None:
-        self.text = text
+        self.text = _plainly(text)
 
     def __repr__(self) -> str:
         return self.text
@@ -66,6 +66,15 @@ class Annotation:
     def _keyword(self, name: str) -> str:
         pairs = (argument.partition("=") for argument in self._arguments_of("Tensor"))
         return next((value.strip('"') for key, _, value in pairs if key == name), "")
+
+
+def _plainly(text: str) -> str:
+    """Within a tuple TVM writes a length as `T.int64(8)`, and elsewhere as `8`."""
+    plain, *pieces = text.replace("T.Tuple(", "R.Tuple(").split("T.int64(")
+    for piece in pieces:
+        number, _, rest = piece.partition(")")
+        plain += number + rest if number.isdecimal() else f"T.int64({piece}"
+    return plain
 
 
 def _items(bracketed: str) -> list[str]:

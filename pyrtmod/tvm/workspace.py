@@ -19,10 +19,6 @@ from pyrtmod.tvm.backend_api import report
 from pyrtmod.tvm.device_workspace import take_workspace
 from pyrtmod.tvm.host import current_host
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    pass
-
 _SMALL_BYTES = 32 << 10  # with one size, any spare block will do
 _MAX_ALIGNMENT = 4096  # the most that `alignment=` can ask
 _spare: deque[Block] = deque(maxlen=32)

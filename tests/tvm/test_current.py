@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from preloads import preloading
-from tvm_builds import WITHOUT_TORCH, built_by_tvm
+from tvm_builds import WITHOUT_TORCH, built_by_tvm, built_for_deploying
 
 import pyrtmod
 from support import assert_flat, child, is_mapped, need, unavailable
@@ -162,8 +162,8 @@ def test_models_pickle_reload_and_isolate(compiled):
 
 
 def test_minilm_with_only_numpy(tmp_path):
-    need("onnx"), need("tokenizers")
-    folder = built_by_tvm("compile_minilm.py")
+    need("onnx")
+    folder = built_for_deploying("compile_minilm.py")
     venv.create(tmp_path / "env")
     site = next((tmp_path / "env" / "lib").glob("*/site-packages"))
     for name in ("numpy", "numpy.libs"):

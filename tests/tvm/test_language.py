@@ -11,10 +11,10 @@ from random import Random
 
 import numpy as np
 import pytest
-from tvm_builds import built_by_tvm
+from tvm_builds import built_by_tvm, link_deployed
 
 import pyrtmod
-from support import FIXTURES, ROOT, child, need, run
+from support import FIXTURES, ROOT, child, run
 
 pytestmark = [pytest.mark.linux, pytest.mark.peers]
 SCRIPTS = runpy.run_path(str(FIXTURES / "tvm" / "language_scripts.py"))
@@ -235,9 +235,7 @@ def test_a_recurrent_state_forks_within_its_history(tiny):
 
 
 def test_the_manual_generates_tvms_tokens_without_tvm(tmp_path):
-    need("tvm"), need("tokenizers"), need("huggingface_hub")
-    done = run(FIXTURES / "tvm" / "compile_smollm.py", tmp_path, timeout=900)
-    assert done.returncode == 0, done.stderr
+    link_deployed("compile_smollm.py", tmp_path)
     manual = (ROOT / "docs" / "deploying.md").read_text("utf-8")
     (tmp_path / "page.md").write_text(manual.split("### Generate text")[1], "utf-8")
     python = python_with_only(tmp_path / "env", "numpy", "tokenizers")

@@ -123,6 +123,11 @@ def test_kernels_see_what_host_code_assigns(check):
                 assert np.asarray(out).tolist() == [3 * n + 1, 3 * n + 2]
         library["long_table"](ends := np.zeros(2, "int32"), 2)
         assert ends.tolist() == [100000, 100001]
+        for n in (41, 0, 7):
+            library["updated_table"](ends, n)
+            assert ends.tolist() == [n, n + 1]
+        with raises(CallError, match="only a kernel has filled"):
+            library["overwritten_table"](ends, 3)
         library["counted"](total := np.zeros(2, "float32"), 250)
         assert total.tolist() == [1.5 * sum(range(250))] * 2
         library["table"](squares := np.zeros(6, "int64"), 1 << 40)

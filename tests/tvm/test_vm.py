@@ -101,7 +101,7 @@ def test_a_returned_closure_takes_any_array_and_keeps_its_model(path):
     assert np.array_equal(closures[0](np.arange(8, dtype="float32")[::2]), 4 * X)
     with pytest.raises(TypeError, match=r"add\(\) input 'x': expected dtype float32"):
         closures[0](X.astype("float64"))
-    with pytest.raises(TypeError, match="takes 2 input"):
+    with pytest.raises(TypeError, match="takes 1 input"):
         closures[0](X, X)
 
 
@@ -272,3 +272,58 @@ def test_the_cpu_and_a_device_together(folder, name):
         print(product, total, len(main.profile(x, there)))
     """
     assert child(code, path=folder / f"{name}.so") == "<Tensor float32[4] on opencl:0> <Tensor float32[4]> 3"
+
+
+def test_one_storage_for_two_devices_is_named(folder):
+    code = """
+        import numpy as np, pytest
+        x = np.ones(4, "float32")
+        with pytest.raises(pyrtmod.CallError, match="one storage to kernels for the CPU and for its device"):
+            pyrtmod.load_module(path)["main"](x, x)
+    """
+    child(code, path=folder / "one_storage.so")
+
+
+def test_storage_that_tvm_left_in_a_branch_is_named(model):
+    pyrtmod.register_func("demo.borrow", lambda doubled: X)
+    for _ in RUNS:
+        with pytest.raises(pyrtmod.CallError, match="after an `if`, the storage of one branch"):
+            model["misplanned"](X, False)
+
+
+def test_the_fields_of_a_tuple_have_plain_lengths(model):
+    declared = inspect.signature(model["first"]).parameters["pair"].annotation
+    assert [field.shape for field in declared.fields] == [("n", 8), (4,)]
+    assert str(declared) == 'R.Tuple(R.Tensor((n, 8), dtype="float32"), R.Tensor((4,), dtype="float32"))'
+
+
+def test_a_closure_counts_only_its_callers_inputs(model):
+    add = model["adder"](X)
+    with pytest.raises(TypeError, match=r"add\(x\) is missing the input 'x'"):
+        add()
+    with pytest.raises(TypeError, match=r"takes 1 input\(s\), not 2"):
+        add(X, X)
+
+
+def test_compiled_code_needs_the_device_first(folder):
+    code = """
+        import numpy as np, pytest
+        x = np.ones(4, "float32")
+        with pytest.raises(ValueError, match="the CPU cannot be the first vdevice"):
+            pyrtmod.load_module(f"{folder}/cpu_first_compiled.so")["main"](x, x)
+        print(pyrtmod.load_module(f"{folder}/device_first_compiled.so")["main"](x, x * 3)[1].numpy())
+    """
+    assert child(code, folder=folder) == "[5. 5. 5. 5.]"
+
+
+def test_weights_are_held_once_and_outlast_their_file(folder, tmp_path):
+    code = """
+        import numpy as np
+        def peak(): return int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) << 10
+        before = peak()
+        main = pyrtmod.load_module(path)["main"]
+        assert peak() - before < 1.5 * os.path.getsize(path)
+        open(path, "wb").close()
+        print(int(main(np.ones((2048, 1), "float32")).numpy()))
+    """
+    assert child(code, path=shutil.copy(folder / "heavy.so", tmp_path / "heavy.so")) == str(2048 * 4096)

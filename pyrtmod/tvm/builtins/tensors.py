@@ -192,7 +192,12 @@ def pool_like(storage: Storage) -> StoragePool:
 
 
 @TABLE.builtin
-def alloc_tensor(storage: Storage, offset: int, shape: Shape, dtype: DataType, *scope: str) -> Tensor:
+def alloc_tensor(storage: Storage | None, offset: int, shape: Shape, dtype: DataType, *scope: str) -> Tensor:
+    if storage is None:
+        raise CallError(
+            "the model places a tensor in storage that it does not have. TVM's memory planning does that when it "
+            "reuses, after an `if`, the storage of one branch; move that branch's work into a function of its own"
+        )
     if storage.is_shared:
         storage = pool_like(storage).take(storage.size)
     tensor = view(storage, storage.address, shape, dtype, None, False, storage.driver, offset)

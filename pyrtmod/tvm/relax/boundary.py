@@ -91,7 +91,9 @@ def leaving(value: Any, inputs: Sequence[Any]) -> Any:
     if kind is tuple:
         return tuple([leaving(item, inputs) for item in value])
     if kind is Closure:
-        return Closure(leaving(value.function, inputs), leaving(value.captured, inputs))
+        inner, captured = value.function, leaving(value.captured, inputs)
+        is_own = type(inner) is RelaxFunction
+        return Closure(inner.with_model(len(captured)) if is_own else leaving(inner, inputs), captured)
     return value.with_model() if kind is RelaxFunction else value
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pyrtmod.arrays.driver import HOST
 from pyrtmod.errors import NotFoundError
 from pyrtmod.tvm.any_list import AnyListScope
 from pyrtmod.tvm.builtins.control import invoke_closure
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 _SYMBOL_PREFIX = "__vmtir__"
 _SPARE_LEVELS = 40
+_WRONG_DEVICE = ".device_type on argument"  # in the message of a kernel's own check
 
 
 class CompiledFunctions:
@@ -46,7 +48,15 @@ class CompiledFunctions:
         return NOT_RUN
 
     def run(self, scope: ModelScope, inputs: Sequence[Any]) -> Any:
-        return self._invoke(self._entry, *inputs)
+        try:
+            return self._invoke(self._entry, *inputs)
+        except ValueError as error:
+            if _WRONG_DEVICE not in str(error) or self._linker.allocators[0].driver is HOST:
+                raise
+            raise ValueError(
+                f"{error}\nWith exec_mode='compiled' a library does not tell the order of its devices, so the CPU "
+                "cannot be the first vdevice. If it is, list it last, or export the model as bytecode"
+            ) from None
 
     def _code_of(self, info: FunctionInfo) -> Kernel:
         kernel: Kernel | None = getattr(self._linker.external(_SYMBOL_PREFIX + info.name), "kernel", None)

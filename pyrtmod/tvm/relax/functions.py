@@ -13,6 +13,7 @@ from pyrtmod.function import Function
 from pyrtmod.process.call_state import run_callback
 from pyrtmod.tvm.codec import call_on_cpu
 from pyrtmod.tvm.profile import timed
+from pyrtmod.tvm.signature import ModelSignature
 from pyrtmod.tvm.values import entering, share
 
 TYPE_CHECKING = False
@@ -36,16 +37,19 @@ class RelaxFunction:
     def __call__(self, *inputs: Any) -> Any:
         return self.with_model()(*inputs)
 
-    def with_model(self) -> Callable[..., Any]:
-        """The same, for Python to keep: it does keep the model alive."""
+    def with_model(self, captured: int = 0) -> Callable[..., Any]:
+        """The same, for Python to keep: it does keep the model alive. A closure adds the last `captured` inputs."""
         executor = self._executor()
         if executor is None:
             raise ClosedError(f"the model that {self.name}() belongs to is gone")
-        return partial(_run, executor, self.name)
+        return partial(_run, executor, self.name, captured)
 
 
-def _run(executor: Executor, name: str, *inputs: Any) -> Any:
-    return executor.run(name, executor.signatures[name].in_order(name, inputs, {}))
+def _run(executor: Executor, name: str, captured: int, *inputs: Any) -> Any:
+    names = executor.signatures[name]
+    if len(inputs) != len(names):  # an error speaks only of what the caller gives
+        ModelSignature(names[: len(names) - captured], {}).in_order(name, inputs[: len(inputs) - captured], {})
+    return executor.run(name, names.in_order(name, inputs, {}))
 
 
 class ByName:

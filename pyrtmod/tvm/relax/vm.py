@@ -6,6 +6,7 @@ from pyrtmod import registry
 from pyrtmod.arrays.driver import HOST
 from pyrtmod.arrays.dtypes import CPU
 from pyrtmod.arrays.pool import StoragePool
+from pyrtmod.errors import CallError
 from pyrtmod.module import find_in
 from pyrtmod.tvm.builtins.tensors import UNREGISTERED, Allocators, StorageTooSmall
 from pyrtmod.tvm.codec import driver_among
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     Program = tuple[Inputs, Replays | CompiledFunctions, list[Any]]  # the last is its constants
 
 _SCRATCH_BYTES = 2 << 30  # kept between calls on each device, at most
+_ON_THE_CPU = "_llvm"  # how TVM ends the name of such a kernel in a model with several devices
 
 
 class _Loaded:
@@ -110,7 +112,7 @@ class VirtualMachine(Executor):
             loaded.pools.setdefault(each, StoragePool(policy.alignment, _SCRATCH_BYTES, each))
             for each in (driver, HOST)
         )
-        indices = () if driver is HOST else executable.devices_used_by(self._is_for_device) or (0,)
+        indices = () if driver is HOST else self._device_indices(executable)
         allocators = Allocators(dict.fromkeys(indices, pool), host_pool)
         first = allocators[0].driver  # as in TVM, constants lie there
         if first not in loaded.constants:
@@ -120,6 +122,16 @@ class VirtualMachine(Executor):
         if executable.functions[index].kind == COMPILED:
             return boundary, CompiledFunctions(linker, index), linker.constants
         return boundary, Replays(*linker.routines(index), policy, is_eager=is_timed), linker.constants
+
+    def _device_indices(self, executable: Executable) -> set[int]:
+        """Those that stand for the device in the executable. Any other is the CPU."""
+        indices = executable.devices_used_by(self._is_for_device)
+        if indices & executable.devices_used_by(lambda name: name.endswith(_ON_THE_CPU)):
+            raise CallError(
+                "the model gives one storage to kernels for the CPU and for its device. TVM's memory planning does "
+                "that to tensors of one size; compile it without the pass StaticPlanBlockMemory"
+            )
+        return indices or {0}
 
     def _is_for_device(self, name: str) -> bool:
         kernel = kernel_of(find_in(self.imports, name)) if name else None
