@@ -6,7 +6,7 @@ from pyrtmod.binary.elf_symbols import SymbolTables
 from pyrtmod.dso.checks import DANGEROUS
 from pyrtmod.dso.dependencies import dependency_tree
 from pyrtmod.dso.mappings import exclusively
-from pyrtmod.dso.own_symbols import clashes, overridden, own_nodes
+from pyrtmod.dso.own_symbols import clashes, in_newest_builds, overridden, own_nodes
 from pyrtmod.dso.paths import is_of_the_system
 from pyrtmod.dso.systems import system
 from pyrtmod.errors import Problem, plural
@@ -131,6 +131,8 @@ class LinkPlan:
         new = [node.tables for node in own if node.is_new()]
         self.binds_now = len(own) > 1 or any(tables.has_replaceable() for tables in new)
         self.first = overridden(self.tree)
+        if system.can_deepbind and system.supplies_symbols:
+            self.bindings |= in_newest_builds(self.tree)
         if self.request.deepbind is None:
             self.clashes = clashes(self.tree, self.new)
         if self.clashes and not (system.can_deepbind and system.supplies_symbols):

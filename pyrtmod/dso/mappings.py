@@ -33,6 +33,7 @@ NO_SYMBOL_ASKED = "it is a DSOLibrary that seems to be loaded for its effect"
 _lock = ForkSafeLock()
 _by_name: dict[str, Mapping] = {}
 _by_source: dict[object, dict[Mapping, None]] = {}  # by inode, and private copies also by path and digest
+_global: dict[Mapping, None] = {}  # those that this package made so, the first one first
 _unreferenced: list[Mapping] = []  # which are yet to be closed
 _closing: list[int] = []
 _is_busy = False
@@ -198,6 +199,7 @@ def _index(mapping: Mapping) -> None:
 def _forget(mapping: Mapping) -> None:
     if mapping.pages:
         mapping.pages.release_file()
+    _global.pop(mapping, None)
     for source in _sources(mapping):
         if (listed := _by_source.get(source)) is not None:
             listed.pop(mapping, None)
@@ -206,6 +208,18 @@ def _forget(mapping: Mapping) -> None:
     for name in (*mapping.aliases, mapping.name):
         if _by_name.get(name) is mapping:
             del _by_name[name]
+
+
+def make_global(mapping: Mapping) -> None:
+    system.make_global(mapping.path)
+    _global[mapping] = None
+
+
+def superseded_globals() -> dict[str, Mapping]:
+    """By the name of a global library, the newer build of its file that is global too, and yet comes after it."""
+    listed = list(_global)
+    newest = {mapping.file: mapping for mapping in listed}
+    return {mapping.name: newest[mapping.file] for mapping in listed if newest[mapping.file] is not mapping}
 
 
 def generation() -> int:

@@ -7,7 +7,7 @@ import os
 from pyrtmod.dso.checks import DANGEROUS, examine
 from pyrtmod.dso.dependencies import dependency_tree
 from pyrtmod.dso.link_plan import LinkPlan
-from pyrtmod.dso.mappings import REACHABLE, LibraryReference, Mapping, exclusively, generation, register
+from pyrtmod.dso.mappings import REACHABLE, LibraryReference, Mapping, exclusively, generation, make_global, register
 from pyrtmod.dso.paths import is_bare
 from pyrtmod.dso.search import resolve
 from pyrtmod.dso.systems import system
@@ -83,7 +83,7 @@ def _open(plan: LinkPlan, request: Request) -> LibraryReference:
     if not request.local:
         # Never the stub: host symbols stay private. Its own dependencies go before their namesakes.
         for node in [*(node for node in plan.tree[1:] if node.is_displacing()), plan.tree[0]]:
-            system.make_global(_mapping_of(node, mapping).path)
+            make_global(_mapping_of(node, mapping))
         reference.pins.add(REACHABLE)  # other libraries may bind to it at any time
     if request.keep_loaded or plan.keep_loaded:
         reference.keep_for_ever()
@@ -98,13 +98,14 @@ def _open_with_companions(plan: LinkPlan, request: Request) -> LibraryReference:
     """Some dependencies get loads of their own first, and so do helpers, unless they need the library."""
     _update(plan)
     linked = {node.name for node in plan.new} | {plan.tree[0].tables.soname}
-    late = [helper for helper in plan.helpers if linked.intersection(helper.tables.needed)]
-    early = [helper for helper in plan.helpers if helper not in late]
     companions = [_open_companion(node, request, is_linked=True) for node in reversed(plan.first)]
-    companions += [_open_companion(helper, request, is_linked=False) for helper in early]
+    helpers = {
+        helper: None if linked.intersection(helper.tables.needed) else _open_companion(helper, request, is_linked=False)
+        for helper in plan.helpers
+    }
     _update(plan)
     reference = _link(plan, request)
-    companions += [_open_companion(helper, request, is_linked=False) for helper in late]
+    companions += [early or _open_companion(helper, request, is_linked=False) for helper, early in helpers.items()]
     reference.mapping.companions += filter(None, companions)
     return reference
 

@@ -6,6 +6,7 @@ strong definitions win, and those of its dependencies. What a process must agree
 
 from __future__ import annotations
 
+from pyrtmod.dso.mappings import superseded_globals
 from pyrtmod.dso.paths import is_installed
 from pyrtmod.dso.systems import system
 
@@ -129,6 +130,17 @@ def _is_in(libraries: set[str], name: str, address: int) -> bool:
         and not is_shared_name(name)
         and system.file_at(address) in libraries.difference(system.preloaded())
     )
+
+
+def in_newest_builds(tree: Sequence[Node]) -> dict[str, int]:
+    """The imports that the old build of a global library would get, with their addresses in the new one."""
+    newer, own, found = superseded_globals(), own_nodes(tree), {}
+    for symbol in (symbol for node in own if newer and node.is_new() for symbol in node.tables.imports()):
+        address = None if symbol.thread_local else system.global_symbol(symbol.name, symbol.version)
+        build = newer.get(system.file_at(address) or "") if address else None
+        if build and not _definer(symbol.name, own) and (moved := system.symbol_in(build.path, symbol.name)):
+            found[symbol.name] = moved
+    return found
 
 
 def overridden(tree: Sequence[Node]) -> list[Node]:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from pyrtmod.binary.elf import ElfTables
 from pyrtmod.dso.checks import examine
-from pyrtmod.dso.mappings import LibraryReference, Mapping, is_name_taken, mappings_of, register
+from pyrtmod.dso.mappings import LibraryReference, Mapping, is_name_taken, mappings_of, register, superseded_globals
 from pyrtmod.dso.paths import is_installed
 from pyrtmod.dso.systems import system
 
@@ -26,7 +26,7 @@ def open_plainly(path: str) -> LibraryReference | None:
     tables, must_move = binary.tables, not is_installed(path)
     if not isinstance(tables, ElfTables) or not _is_plain(tables, must_move):
         return None
-    if mappings_of(binary.revision[:2]) or is_name_taken(path) or system.is_mapped(path):
+    if superseded_globals() or mappings_of(binary.revision[:2]) or is_name_taken(path) or system.is_mapped(path):
         return None
     mapping = Mapping(path, binary.revision, tables)
     mapping.is_ours, mapping.deepbind, mapping.is_bound = True, None, tables.has_replaceable()

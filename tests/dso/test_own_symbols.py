@@ -113,7 +113,7 @@ def test_a_preloaded_allocator(cc, allocator):
 
 @pytest.mark.toolchain
 def test_exceptions_cross_into_a_library_with_a_clash(cc):
-    head = "#include <iostream>\n#include <stdexcept>\nstruct Mine : std::runtime_error { using runtime_error::runtime_error; };"
+    head = "#include <iostream>\nstruct Mine : std::runtime_error { using runtime_error::runtime_error; };"
     host = cc(f'{head} void fail() {{ throw Mine("x"); }}', language="cc")
     text = f"""{head} void fail(); extern "C" {{ {STEP}
         int f() {{ try {{ fail(); }} catch (Mine &e) {{ std::cout << e.what() << std::flush; }} return step(1); }} }}"""

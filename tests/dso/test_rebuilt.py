@@ -60,6 +60,20 @@ def test_after_ctypes(lib, way):
     assert child(code, path=lib("plugin"), new=lib("plugin_v2")) == "2"
 
 
+@glibc
+@pytest.mark.parametrize("load", ["load_module", "DSOLibrary"])
+def test_a_plugin_gets_the_new_build_of_a_global_library(cc, lib, load):
+    before, after = (cc("int version(void); int f(void) { return version(); }") for _ in range(2))
+    code = f"""{TOOLS}
+        held = [DSOLibrary(path, local=False), {load}(before)]
+        call(held[1], "f")
+        {WAYS["replaced"]}
+        held += DSOLibrary(path, local=False), {load}(after)
+        print(call(held[1], "f"), call(held[3], "f"))
+    """
+    assert child(code, path=lib("plugin"), new=lib("plugin_v2"), before=before, after=after) == "1 2"
+
+
 def test_an_unchanged_file_is_shared_with_ctypes_and_protected(lib):
     code = f"""{TOOLS}
         theirs, ours = ctypes.CDLL(path), load_module(path)
@@ -160,7 +174,8 @@ def test_moved_pages_keep_their_rights(cc):
     code = """
         import ctypes
         def rights(library, name):
-            address = library.get_symbol(name) if hasattr(type(library), "close") else ctypes.cast(library[name], ctypes.c_void_p).value
+            is_ours = isinstance(library, pyrtmod.DSOLibrary)
+            address = library.get_symbol(name) if is_ours else ctypes.cast(library[name], ctypes.c_void_p).value
             with open("/proc/self/maps") as maps:
                 rows = [line.replace("-", " ", 1).split() for line in maps]
             return next(row[2] for row in rows if int(row[0], 16) <= address < int(row[1], 16))
@@ -208,7 +223,7 @@ def test_dladdr_and_origin_give_the_original(cc, how):
         {before}
         module = load_module(path, reloadable={how == "reloadable"})
         names = [module.declare(f"const char *{{name}}(void)")().decode() for name in ("where", "where_at_start")]
-        print(call(module, "found_at_start"), call(module, "finds"), {{os.path.normpath(name) for name in names}} == {{path}})
+        print(call(module, "found_at_start"), call(module, "finds"), set(map(os.path.normpath, names)) == {{path}})
     """
     assert child(code, path=path, new=new) == "1 1 True"
 
