@@ -17,6 +17,10 @@ HEADER = """
 int first(const int *p, const int *optional) __attribute__((nonnull(1)));
 int say(char *out, const char *form, ...) __attribute__((format(printf, 2, 3)));
 int get_field(int tag, ...);
+int set_option(int tag, ...), widget_call(int tag, ...);
+size_t put(const char *key, const char *value, size_t value_len), pack(const char *src, char *dst, int srcSize);
+int seal(const unsigned char *m, size_t mlen, const unsigned char *key), squeeze(void *dst, size_t dstCapacity);
+int compile(const unsigned char *pattern, size_t length);
 int count_words(const char *first, ...) __attribute__((sentinel));
 double corner(double a[2][3]);
 size_t where(const char *text, size_t len);
@@ -40,6 +44,13 @@ BODIES = r"""
 int first(const int *p, const int *optional) { return *p; }
 int say(char *out, const char *form, ...) { START(form); return vsprintf(out, form, rest); }
 int get_field(int tag, ...) { START(tag); *va_arg(rest, unsigned *) = 640; return 1; }
+int set_option(int tag, ...) { START(tag); return va_arg(rest, long); }
+int widget_call(int tag, ...) { START(tag); return va_arg(rest, int); }
+size_t put(const char *key, const char *value, size_t value_len) { return strlen(key); }
+size_t pack(const char *src, char *dst, int srcSize) { return (size_t)src; }
+int seal(const unsigned char *m, size_t mlen, const unsigned char *key) { return mlen; }
+int squeeze(void *dst, size_t dstCapacity) { return dstCapacity; }
+int compile(const unsigned char *pattern, size_t length) { return length == -1 ? strlen(pattern) : length; }
 int count_words(const char *word, ...) { START(word); int n = 0; for (; word; n++) word = va_arg(rest, char *); return n; }
 double corner(double a[2][3]) { return a[0][2]; }
 size_t where(const char *text, size_t len) { return (size_t)text; }
@@ -96,6 +107,7 @@ def test_a_format_decides_the_types(own, libc, form, values, expected):
     [
         ("%s", (5,), TypeError, r"argument 3 \(%s\): expected a pointer"),
         ("%s", (123456789,), TypeError, "expected a pointer"),
+        ("%Id %s", (1, 5), TypeError, "expected a pointer"),
         ("%d", (1.5,), TypeError, r"\(%d\): expected an int"),
         ("%d", ("1",), TypeError, "expected an int"),
         ("%d", (2**31,), OverflowError, "out of range"),
@@ -142,6 +154,63 @@ def test_a_variable_for_the_dots_needs_byref(own):
         with pytest.raises(TypeError, match="byref"):
             own.c.get_field(1, unset)
     assert (own.c.get_field(1, ctypes.byref(width)), width.value) == (1, 640)
+
+
+def test_a_getter_refuses_a_variable_that_was_used_before(own):
+    with pytest.raises(TypeError, match=r"byref.*or else 640"):
+        own.c.get_field(1, ctypes.c_uint32(640))
+    for _ in range(2):
+        assert own.c.widget_call(1, ctypes.c_int(640)) == 640
+    with pytest.raises(TypeError, match="byref"):
+        own.c.widget_call(1, ctypes.c_int())
+
+
+def test_a_setter_takes_a_ctypes_zero_as_in_ctypes(own, libc):
+    assert [own.c.set_option(1, ctypes.c_long(value)) for value in (0, 7, 0)] == [0, 7, 0]
+    with open(os.devnull) as file:
+        assert libc.declare("int fcntl(int, int, ...)")(file.fileno(), 2, ctypes.c_int(0)) == 0  # F_SETFD
+        assert os.get_inheritable(file.fileno())
+
+
+@pytest.mark.parametrize(
+    ("prototype", "arguments"),
+    [
+        ("void *memset(void *, int, size_t)", (0, 4)),
+        ("int sscanf(const char *, const char *, ...)", ("%d", ctypes.c_int())),
+        ("int fclose(FILE *)", ()),
+    ],
+)
+def test_cs_own_functions_refuse_null(libc, prototype, arguments):
+    with pytest.raises(ValueError, match=r"argument 1 .* NULL"):
+        libc.declare(prototype)(None, *arguments)
+
+
+def test_a_length_that_is_named_for_its_buffer(own):
+    assert own.c.seal(b"abc", 3, bytes(32)) == own.c.squeeze(bytearray(3), 3) == 3
+    with pytest.raises(ValueError, match="given as 4"):
+        own.c.seal(b"abc", 4, bytes(32))
+    with pytest.raises(ValueError, match="given as 4"):
+        own.c.squeeze(bytearray(3), 4)
+
+
+def test_the_largest_size_means_up_to_the_nul(own):
+    largest = ctypes.c_size_t(-1).value
+    assert own.c.compile("abc", largest) == 3
+    with pytest.raises(ValueError, match="room for 2"):
+        own.c.compile(memoryview(b"abc")[:2], largest)
+
+
+def test_a_slice_is_not_ended_by_the_length_of_something_else(own, libc, tmp_path):
+    whole = bytearray(b"abcdefgh")
+    part, out = memoryview(whole)[:5], bytearray(16)
+    snprintf = libc.declare("int snprintf(char *out, size_t size, const char *format, ...)")
+    for _ in range(2):
+        assert own.c.put(part, "xy", 2) == snprintf(out, 4, part) == snprintf(out, 16, "%.7s", part) == 5
+    assert own.c.pack(part, out, 5) == own.c.where(whole, 8)
+    (file := tmp_path / "a").write_bytes(b"12345")
+    path = memoryview(os.fsencode(file) + b"b")[:-1]
+    assert libc.declare("int truncate(const char *path, off_t length)")(path, 2) == 0
+    assert file.read_bytes() == b"12"
 
 
 def test_a_sentinel(own):
@@ -253,6 +322,9 @@ def test_argtypes_and_restype_must_agree(own):
     ):
         with pytest.raises(TypeError, match="argtypes disagrees with the prototype of where"):
             where.argtypes = argtypes
-    for restype in (ctypes.c_double, ctypes.c_char_p, ctypes.c_int):
+    for restype in (ctypes.c_double, ctypes.c_char_p, ctypes.c_int, None):
         with pytest.raises(TypeError, match="restype disagrees"):
             where.restype = restype
+    own.c.grab.restype, own.c.my_realloc.restype = None, ctypes.c_void_p
+    with pytest.raises(TypeError, match="restype disagrees"):
+        own.c.my_realloc.restype = ctypes.POINTER(ctypes.c_int)

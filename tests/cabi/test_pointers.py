@@ -2,7 +2,9 @@
 
 import ctypes
 import gc
+import itertools
 import pickle
+import weakref
 
 import numpy as np
 import pytest
@@ -259,3 +261,64 @@ def test_a_handle_knows_its_allocated_size(own):
         for function, *arguments in ((memory.read, 9), (memory.write, bytes(9)), (memset, memory, 0, 9)):
             with pytest.raises(ValueError, match="8 bytes"):
                 function(*arguments)
+
+
+@pytest.fixture(scope="module")
+def libc():
+    libc = pyrtmod.load_module("c")
+    libc.define("""
+        char *strdup(const char *); void free(void *); void *calloc(size_t, size_t);
+        typedef struct { char *name; } named; typedef struct { const char *text; } label;
+        typedef void (*handler)(int);
+        #define IGNORE ((handler)1)
+    """)
+    return libc
+
+
+def test_a_char_pointer_that_is_taken_for_its_text_says_so(libc):
+    name = libc.c.named("root").name
+    for mistake in (lambda: list(name), lambda: b"oo" in name, lambda: b"x" + name):
+        with pytest.raises(TypeError, match=r"is a pointer; bytes\(p\)"):
+            mistake()
+    with pytest.raises(AttributeError, match=r"'startswith'.*bytes\(p\)"):
+        name.startswith(b"r")
+    assert 1 + name == b"oot"
+
+
+def test_a_pointer_is_no_list_but_can_be_looped_over(libc):
+    numbers = libc.cast("int *", np.array([5, 6, 0], "i"))
+    with pytest.raises(ValueError, match=r"no length; p\[:n\]"):
+        list(numbers)
+    assert list(itertools.takewhile(bool, numbers)) == [5, 6]
+    assert np.int64(1) + numbers == numbers + 1
+    assert np.ctypeslib.as_array(numbers, (2,)).tolist() == [5, 6]
+
+
+def test_a_slice_of_bytes_in_a_text_field_ends_where_the_slice_does(libc):
+    assert libc.c.label(memoryview(b"abcdef")[:2]).text == b"ab"
+
+
+def test_a_handle_has_its_pointers_text_equality_and_arithmetic(libc):
+    text = libc.own(libc.c.strdup("héllo"), release="free")
+    assert (bytes(text), text.decode(), text.decode("latin-1")) == ("héllo".encode(), "héllo", "hÃ©llo")
+    assert text == "héllo".encode() and text == text.value == text and text != text + 1
+    assert {text.value: "found"}[text] == "found"
+    assert ((2 + text) - text, text - (text + 2), text - text) == (2, -2, 0)
+    assert libc.own(libc.c.strdup("temporary"), release="free").decode() == "temporary"
+    pointer, handles = text.value, {text}
+    text.close()
+    assert text in handles and text != pointer
+
+
+def test_a_pointer_into_a_handle_keeps_it_alive(libc):
+    handle = libc.own(libc.cast("named *", libc.c.calloc(4, 8)), release="free")
+    assert "name" in dir(handle)
+    pointer, alive = handle + 1 + 1, weakref.ref(handle)
+    del handle
+    gc.collect()
+    assert alive() is not None and pointer.name is None
+
+
+def test_a_function_pointer_equals_its_address(libc):
+    assert libc.cast("handler", 1) == libc.c.IGNORE
+    assert libc.c.free == ctypes.c_void_p(int(libc.c.free)) and libc.c.free != libc.c.IGNORE

@@ -9,7 +9,7 @@ from pyrtmod.cabi.ffi.memory import Memory, has_nul, terminated_copy
 from pyrtmod.cabi.ffi.pointers import PointerConversion
 from pyrtmod.cabi.ffi.registers import halves_of, record_in_last_register
 from pyrtmod.cabi.ffi.text import CString, kept_copy
-from pyrtmod.cabi.ffi.variadic import as_expected, promoted, refuse_unset_variable, with_other_sign
+from pyrtmod.cabi.ffi.variadic import as_expected, promoted, refuse_variable_to_fill, with_other_sign
 from pyrtmod.errors import ARGUMENT_ERRORS, in_context, plural
 from pyrtmod.function import Function
 from pyrtmod.resources.handle import Handle
@@ -83,8 +83,11 @@ class Arguments:
         if not memory.address and position in prototype.signature.nonnull:
             raise ValueError("it must not be NULL")
         prototype.require_length(position, memory, self.taken)
-        if not memory.is_terminated and prototype.is_read_to_nul(position, memory, self.taken):
+        if not memory.is_terminated and prototype.is_read_to_nul(position, memory, self.taken, self._can_copy(memory)):
             self._terminate(position)
+
+    def _can_copy(self, memory: Memory) -> bool:
+        return not self._are_kept and memory.handle is None
 
     def _terminate(self, position: int) -> None:
         """A slice of a buffer has no NUL after it, so C gets a copy that has."""
@@ -92,7 +95,7 @@ class Arguments:
         assert isinstance(pointer, PointerConversion)
         if has_nul(memory, pointer.element_size):
             return
-        if self._are_kept or memory.handle:
+        if not self._can_copy(memory):
             raise ValueError("the buffer has no NUL, so C would read past its end")
         address, _ = kept_copy(self.taken[position], terminated_copy(memory, pointer.element_size))
         self.converted[position] = ctypes.c_void_p(address)
@@ -122,7 +125,8 @@ class Arguments:
             self._add_expected(position, expected, value)
             return
         if position != self._sentinel_position():
-            refuse_unset_variable(value)
+            is_alone = len(self._values) == len(self._prototype.parameters) + 1
+            refuse_variable_to_fill(self._prototype.name, value, is_alone)
         type, value = promoted(value)
         conversion = self._prototype.conversions.conversion_of(type)
         if reason := conversion.why_not_passable():
@@ -145,7 +149,8 @@ class Arguments:
             room = self.memories[position].room
             if room is not None and (count := room // pointer.element_size) < expected.length:
                 raise ValueError(f"C may write {plural(expected.length, 'element')}, but there is room for {count}")
-            if pointer.type.is_text and pointer.type.const and not expected.is_limited:
+            may_be_overrun = not expected.is_limited or self._can_copy(self.memories[position])
+            if pointer.type.is_text and pointer.type.const and may_be_overrun:
                 self._terminate(position)
 
     def has_targets_of_format(self) -> bool:

@@ -61,7 +61,7 @@ def cast(type: CType, value: Any, library_handle: LibraryHandle | None = None) -
 def _cast_to_pointer(pointer: Pointer, value: Any) -> Any:
     memory = memory_behind(value)
     if memory.readonly and not pointer.const:
-        raise TypeError(f"the data is read-only and {pointer} is not const")
+        raise TypeError(f"the data is read-only and {pointer} is not const; cast to const, or copy it to a bytearray")
     if (cls := conversion_of(pointer).pointer_class) is None:
         return memory.address or None
     return pointer_at(cls, memory.address, Kept(memory.owner, memory.address, memory.room or 0))

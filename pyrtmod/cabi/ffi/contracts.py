@@ -10,6 +10,10 @@ from pyrtmod.cabi.types.functions import Parameter, Signature
 from pyrtmod.cabi.types.pointers import Pointer
 from pyrtmod.cabi.types.scalars import Bool, Char, Character, Enum, Integer
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
 _PRINTF = set("printf fprintf sprintf snprintf dprintf asprintf wprintf fwprintf swprintf syslog".split())
 _SCANF = set("scanf fscanf sscanf wscanf fwscanf swscanf".split())
 _SENTINELS = {"execl": 0, "execlp": 0, "execle": 1}
@@ -20,19 +24,23 @@ _ALLOCATORS = {
 # Each buffer of these has the length that comes last.
 _ON_MEMORY = set("memcpy memmove mempcpy memset memcmp memchr memrchr bcopy bzero bcmp explicit_bzero".split())
 _ON_MEMORY |= set("wmemcpy wmemmove wmempcpy wmemset wmemcmp wmemchr".split())
-_ON_STRINGS = set(
+_NEVER_NULL = _ON_MEMORY | _SCANF | set(
     "strlen strcpy stpcpy strncpy strcat strncat strcmp strncmp strcasecmp strchr strrchr strstr strdup strspn "
-    "strcspn strpbrk wcslen atoi atol atof puts".split()
-)
+    "strcspn strpbrk wcslen atoi atol atof puts fputs fputc fgets fgetc fclose printf fprintf sprintf".split()
+)  # fmt: skip
+# These mostly take numbers for their `...`.
+_SYSTEM_CALLS = set("syscall prctl ptrace fcntl open openat mremap sem_open mq_open".split())
 # These fill their first parameter, whose length is at this position.
 _FILLING = {"snprintf": 1, "vsnprintf": 1, "swprintf": 1, "strftime": 1, "fgets": 1, "strncpy": 2, "stpncpy": 2}
-_LENGTH_WORDS = set("n nb num count cnt len length size sz bytes nbytes nbyte nmemb maxlen buflen bufsize".split())
+_LENGTH_WORDS = set(
+    "n nb num count cnt len length size sz bytes nbytes nbyte nmemb maxlen buflen bufsize capacity".split()
+)
 _FACTOR_WORDS = ("n", "nmemb", "nitems", "count", "num", "maxnum")
 # A `void *` of such a name is only handed on, or stands for whole pages.
 _NOT_BUFFERS = set("ctx context opaque handle self state arg priv cookie user userdata ud addr".split())
 _SIZE_TYPES = ("size_t", "ssize_t")
 # Their count is a new size, a limit or a position.
-_NOT_COUNTED_IN = ("alloc", "mmap", "mremap", "resize", "strn", "stpn", "_nth")
+_NOT_COUNTED_IN = ("alloc", "mmap", "mremap", "resize", "strn", "stpn", "strsize", "_nth")
 
 
 def is_count(type: CType) -> bool:
@@ -74,7 +82,7 @@ def with_known_attributes(name: str, signature: Signature) -> Signature:
     factors = _ALLOCATORS.get(name, ())
     if factors and factors[-1] == len(parameters) - 1 and all(is_count(parameters[i].type) for i in factors):
         changes["alloc_size"] = factors
-    if name in _ON_STRINGS:
+    if name in _NEVER_NULL:
         changes["nonnull"] = {*signature.nonnull, *pointers}
     count, counted = (_FILLING[name], pointers & {0}) if name in _FILLING else (len(parameters) - 1, pointers)
     if (name in _ON_MEMORY or name in _FILLING) and 0 < count < len(parameters) and is_count(parameters[count].type):
@@ -102,12 +110,34 @@ def evident_length(name: str, signature: Signature, position: int) -> tuple[int,
     is_token = pointer.type.target is VOID and _bare(pointer.name) in _NOT_BUFFERS
     if is_string or is_token or is_for_callback or any(word in name.lower() for word in _NOT_COUNTED_IN):
         return ()
-    if len(after) > 1 and _is_buffer(after[1].type) and not (len(after) > 2 and _is_length_of(after[1].name, after[2])):
-        return ()  # the count may be that buffer's
+    if _may_count_next_buffer(pointer, after):
+        return ()
     # As in fread and qsort: how many there are, and the size of each.
     pair = {_bare(parameter.name) for parameter in after[:2] if is_count(parameter.type)}
     has_two_factors = len(pair) == 2 and "size" in pair and not pair.isdisjoint(_FACTOR_WORDS)
     return (position + 1, position + 2) if has_two_factors else (position + 1,)
+
+
+def _may_count_next_buffer(pointer: Parameter, after: Sequence[Parameter]) -> bool:
+    """As in `encrypt(context, length, out)`. Not if that one has a length too, or the count is named for `pointer`."""
+    if len(after) < 2 or not _is_buffer(after[1].type):
+        return False
+    has_own_length = len(after) > 2 and _is_length_of(after[1].name, after[2])
+    return not has_own_length and _is_length_of(after[1].name, after[0])
+
+
+def is_getter(name: str) -> bool:
+    """Whether a variadic function has the name of one that fills what it is given, as `TIFFGetField` has."""
+    return _has_verb(name, "get")
+
+
+def takes_values(name: str) -> bool:
+    """Whether it has the name of one that reads what it is given, as `curl_easy_setopt` has."""
+    return name in _SYSTEM_CALLS or (_has_verb(name, "set") and not is_getter(name))
+
+
+def _has_verb(name: str, verb: str) -> bool:
+    return f"_{verb}" in f"_{name}" or verb.title() in name
 
 
 def may_limit_text(signature: Signature, position: int) -> list[int]:
@@ -117,6 +147,15 @@ def may_limit_text(signature: Signature, position: int) -> list[int]:
         for index, parameter in enumerate(signature.parameters)
         if _is_named_like_a_length(parameter) or (index > position and parameter.type.name in _SIZE_TYPES)
     ]
+
+
+def is_length_of_another(signature: Signature, limit: int, position: int) -> bool:
+    """Whether such an integer may as well count something else: the buffer before it, or the bytes of a file."""
+    parameters = signature.parameters
+    if (own := _bare(parameters[position].name)) and _bare(parameters[limit].name).startswith(own):
+        return False
+    follows_another = limit not in (0, position + 1) and _is_buffer(parameters[limit - 1].type)
+    return follows_another or parameters[limit].spelling.endswith(("off_t", "off64_t"))
 
 
 def _is_named_like_a_length(parameter: Parameter) -> bool:

@@ -11,8 +11,8 @@ from pyrtmod.cabi.types.standard import CHAR, DOUBLE, FLOAT, INT, INTEGERS, LONG
 
 _LENGTH = r"(?P<length>hh|h|ll|l|L|q|j|z|Z|t|I64|I32|)"
 _PRINTF = re.compile(
-    rf"%(?:(?P<position>\d+)\$)?[-+ #0']*(?P<width>\*(?:\d+\$)?|\d*)(?:\.(?P<precision>\*(?:\d+\$)?|\d*))?{_LENGTH}"
-    r"(?P<letter>.?)",
+    rf"%(?:(?P<position>\d+)\$)?(?:[-+ #0']|I(?!32|64))*(?P<width>\*(?:\d+\$)?|\d*)"
+    rf"(?:\.(?P<precision>\*(?:\d+\$)?|\d*))?{_LENGTH}(?P<letter>.?)",
     re.DOTALL,
 )
 _SCANF = re.compile(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 
-from pyrtmod.cabi.ffi.ctypes_types import CTYPES_DATA, type_of_class
+from pyrtmod.cabi.ffi.ctypes_types import CTYPES_DATA, POINTERS, address_in, type_of_class
 from pyrtmod.cabi.ffi.targets import accepts_type
 from pyrtmod.cabi.types.base import VOID, CType
 from pyrtmod.cabi.types.pointers import Pointer, decayed
@@ -112,10 +112,7 @@ class CFunction(Function):
 
     @restype.setter
     def restype(self, cls: Any) -> None:
-        """None ignores a result, which is harmless. But a number cannot become a pointer's text, or the reverse."""
-        own, result = self.declaration.result, self.declaration.conversions.result
-        wants_text = cls in (ctypes.c_char_p, ctypes.c_wchar_p)
-        if cls is not None and (not _agrees(own, cls) or wants_text != getattr(result, "gives_text", False)):
+        if not _gives_what_is_wanted(self.declaration.conversions.result, cls):
             raise self._disagreement("restype")
 
     def _disagreement(self, attribute: str) -> TypeError:
@@ -130,6 +127,17 @@ class CFunction(Function):
         from pyrtmod.cabi.ffi.hints import python_signature
 
         return python_signature(self.declaration.signature)
+
+
+def _gives_what_is_wanted(result: Any, cls: Any) -> bool:
+    """Whether a `result` is what ctypes would give for `cls`: nothing, text, a pointer with elements, or a number."""
+    if cls is None or not _agrees(result.type, cls):
+        return cls is None and result.type is VOID
+    if not isinstance(result.type, Pointer):
+        return True
+    if issubclass(cls, ctypes._Pointer) and result.pointer_class is None:
+        return False
+    return bool(result.gives_text) == (cls in (ctypes.c_char_p, ctypes.c_wchar_p))
 
 
 def _agrees(own: CType, cls: Any) -> bool:
@@ -158,7 +166,12 @@ class NativeFunction(CFunction):
         return self._as_parameter_.value or 0
 
     def __eq__(self, other: object) -> bool:
-        return self.address == other.address if isinstance(other, NativeFunction) else NotImplemented
+        """A marker such as `SIG_IGN` is an address."""
+        if isinstance(other, POINTERS):
+            return self.address == address_in(other)
+        if isinstance(other, NativeFunction):
+            return self.address == other.address
+        return self.address == other if type(other) is int else NotImplemented
 
     def __hash__(self) -> int:
         return hash(self.address)

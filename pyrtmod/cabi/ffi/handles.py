@@ -97,7 +97,8 @@ def releaser_for(reference: LibraryReference, function: ReleaseFunction) -> Rele
 class PointerHandle(Handle):
     """Owns a C pointer, its `value`, until `close()`, the end of a `with` block, or collection.
 
-    It has the elements, fields and text that the pointer has. Where a field's name is taken, as `value`
+    It has the pointer's elements, fields, text and arithmetic, and equals it.
+    Where a field's name is taken, as `value`
     and `read` are, write `handle[0].value`.
     """
 
@@ -112,19 +113,37 @@ class PointerHandle(Handle):
     def __int__(self) -> int:
         return local_address(self)
 
+    def __eq__(self, other: object) -> Any:
+        """Once it is closed, it equals only itself."""
+        if self.closed or self is other:
+            return self is other
+        if isinstance(other, PointerHandle):
+            return not other.closed and int(self) == int(other)
+        is_text = isinstance(other, (bytes, bytearray, str))
+        return self.value == other if is_text or isinstance(other, (int, ctypes._Pointer)) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self.__resource__.value)
+
+    def __add__(self, count: int) -> Any:
+        return _kept_by(self, _pointer_of(self) + count)
+
+    __radd__ = __add__
+
+    def __sub__(self, other: Any) -> Any:
+        return _kept_by(self, _pointer_of(self) - (_pointer_of(other) if isinstance(other, PointerHandle) else other))
+
+    def __rsub__(self, other: Any) -> Any:
+        return other - _pointer_of(self) if isinstance(other, ctypes._Pointer) else NotImplemented
+
     def __bytes__(self) -> bytes:
         if not isinstance(pointer := self.value, TextPointer):
             raise TypeError("the handle does not point to text; read(size) gives its bytes")
         return bytes(pointer)
 
-    def __eq__(self, other: object) -> Any:
-        """With what is no handle, it compares as its pointer does."""
-        return NotImplemented if isinstance(other, Handle) or self.closed else self.value == other
-
-    __hash__ = Handle.__hash__
-
-    def __add__(self, count: int) -> Any:
-        return _kept_by(self, _pointer_of(self) + count)
+    def __dir__(self) -> list[str]:
+        pointer = self.__resource__.argument
+        return [*super().__dir__(), *(pointer.__target__.field_names() if isinstance(pointer, RecordPointer) else ())]
 
     def __getitem__(self, index: Any) -> Any:
         return _kept_by(self, _pointer_of(self)[_within(self, index)])
@@ -133,7 +152,10 @@ class PointerHandle(Handle):
         _pointer_of(self)[_within(self, index)] = value
 
     def __getattr__(self, name: str) -> Any:
-        if is_special(name) or not isinstance(self.__resource__.argument, (RecordPointer, TextPointer)):
+        pointer = self.__resource__.argument
+        if name == "decode" and isinstance(pointer, TextPointer):
+            return partial(_decode, self)
+        if is_special(name) or not isinstance(pointer, RecordPointer):
             raise AttributeError(f"the handle has no attribute {name!r}")
         return _kept_by(self, getattr(self.value, name))
 
@@ -152,6 +174,11 @@ def _pointer_of(handle: PointerHandle) -> Any:
     if isinstance(pointer := handle.value, int):
         raise TypeError("the handle's pointer has no type; mod.cast() gives it one")
     return pointer
+
+
+def _decode(handle: PointerHandle, *arguments: str, **keywords: str) -> Any:
+    """It takes the handle, since a method of the pointer would not keep that alive."""
+    return handle.value.decode(*arguments, **keywords)
 
 
 def _within(handle: PointerHandle, index: Any) -> Any:

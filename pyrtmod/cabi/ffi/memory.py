@@ -90,7 +90,8 @@ def memory_of_ctypes(pointer: Pointer, value: Any) -> Memory:
         if isinstance(given, Pointer):
             raise mismatch(pointer, Pointer(given))
         expected = innermost(pointer.target).spelled(pointer.const)
-        raise TypeError(f"expected elements of type {expected}, not {given}{_namesake(pointer.target, given)}")
+        advice = _how_to_cast(pointer, "value") if isinstance(given, Record) else ""
+        raise TypeError(f"expected elements of type {expected}, not {given}{_namesake(pointer.target, given)}{advice}")
     memory = Memory(address, ctypes.addressof(value) + ctypes.sizeof(value) - address, value)
     memory.room = room_at(address, value)
     return memory
@@ -115,10 +116,12 @@ def require_pointer(pointer: Pointer, value: Any) -> None:
 
 
 def mismatch(expected: Pointer, given: Pointer) -> TypeError:
-    return TypeError(
-        f"expected {expected}, not {given}{_namesake(expected.target, given.target)}; "
-        f"if that is meant, convert it with mod.cast({str(expected)!r}, pointer)"
-    )
+    namesake = _namesake(expected.target, given.target)
+    return TypeError(f"expected {expected}, not {given}{namesake}{_how_to_cast(expected, 'pointer')}")
+
+
+def _how_to_cast(expected: Pointer, what: str) -> str:
+    return f"; if that is meant, convert it with mod.cast({str(expected)!r}, {what})"
 
 
 def _namesake(expected: CType, given: CType) -> str:

@@ -15,7 +15,7 @@ from pyrtmod.cabi.types.scalars import Complex, WideChar
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from typing import Any
+    from typing import Any, NoReturn
 
     from pyrtmod.cabi.ffi.conversion import Conversion
 
@@ -66,6 +66,8 @@ class CheckedPointer:
     __c_type__: Pointer
     __target__: Conversion
     __source__: object = None
+    __handle__: object = None  # that owns the memory
+    __array_ufunc__ = None  # so that a NumPy integer can be added from the left
     contents: Any
 
     __eq__ = _comparison(operator.eq)
@@ -77,6 +79,10 @@ class CheckedPointer:
     def __int__(self) -> int:
         return address_in(self)
 
+    def __length_hint__(self) -> NoReturn:
+        """`list(p)` asks this before it would run off the end. A loop that stops by itself does not."""
+        raise ValueError("a pointer has no length; p[:n] gives n elements")
+
     def __add__(self, count: Any) -> Any:
         if not hasattr(count, "__index__"):
             return NotImplemented
@@ -85,7 +91,10 @@ class CheckedPointer:
             raise OverflowError(f"{self!r} + {count} is not an address")
         # A pointer that ctypes made keeps the memory alive itself. Others would pile up in a loop.
         is_owner = self._objects is not None or self._b_base_ is not None  # type: ignore[attr-defined]
-        return pointer_at(type(self), address, self if is_owner else self.__source__)
+        moved = pointer_at(type(self), address, self if is_owner else self.__source__)
+        if self.__handle__ is not None:
+            moved.__handle__ = self.__handle__
+        return moved
 
     __radd__ = __add__
 
@@ -165,6 +174,29 @@ class TextPointer(CheckedPointer):
 
     __hash__ = CheckedPointer.__hash__
 
+    def __radd__(self, count: Any) -> Any:
+        if isinstance(count, (bytes, bytearray)):  # which would append the bytes of the address
+            raise _not_text(self)
+        return self + count
+
+
+class _CharacterPointer(TextPointer):
+    """A pointer to characters. `bytes(p)`, `p.decode()` and `p == b"text"` read it up to a NUL."""
+
+    def __iter__(self) -> NoReturn:
+        """It is easily taken for its text, and a loop over it would never end."""
+        raise _not_text(self)
+
+    def __contains__(self, part: object) -> NoReturn:
+        raise _not_text(self)
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(f"no attribute {name!r}, since {_not_text(self)}")
+
+
+def _not_text(pointer: CheckedPointer) -> TypeError:
+    return TypeError(f"{pointer!r} is a pointer; bytes(p) or p.decode() is its text, and p[:n] gives n elements")
+
 
 def _text_of(pointer: Any) -> Any:
     if not pointer:
@@ -220,7 +252,9 @@ def pointer_class(type: Pointer, target: Conversion) -> Any:
         mixin = RecordPointer
     elif isinstance(type.target, (Pointer, Complex)):
         mixin = _ConvertingPointer
-    elif type.is_text or type.target.is_byte:
+    elif type.is_text:
+        mixin = _CharacterPointer
+    elif type.target.is_byte:
         mixin = TextPointer
     plain = ctypes.POINTER(target.element_class)
     members = {

@@ -234,8 +234,11 @@ class PointerConversion(Conversion):
     def _plain_memory(self, value: Any) -> Memory | None:
         """None if a call has more to do about it than to pass its address."""
         memory = self.memory_of(value)
-        is_open_ended = self.type.is_text and self.type.const and not has_nul(memory, self.element_size)
-        return None if is_open_ended or memory.handle or memory.loan or not memory.address else memory
+        return None if self._is_open_ended(memory) or memory.handle or memory.loan or not memory.address else memory
+
+    def _is_open_ended(self, memory: Memory) -> bool:
+        """Whether C, taking it for a string, would read past its end."""
+        return self.type.is_text and self.type.const and not has_nul(memory, self.element_size)
 
     def _direct_shortcut(self, value: Any) -> Shortcut | None:
         if value is None:
@@ -331,8 +334,8 @@ class PointerConversion(Conversion):
         target = self.type.target
         is_lenient = (target.is_byte or self.type.is_text or target is VOID) and not isinstance(value, (list, tuple))
         memory = (self.as_const if is_lenient else self).memory_of(value)
-        if memory.readonly and not self.type.const and _is_immutable(memory.owner):
-            copy = terminated_copy(memory, self.element_size)  # C may write to this one
+        if memory.readonly and _is_immutable(memory.owner) and (not self.type.const or self._is_open_ended(memory)):
+            copy = terminated_copy(memory, self.element_size)  # C may write to this one, and it ends
             memory = Memory(ctypes.addressof(copy), len(copy) - self.element_size, copy)
         if memory.loan:
             raise TypeError("a managed tensor can only be lent to a call; store its address instead")

@@ -2,8 +2,15 @@
 
 from __future__ import annotations
 
-from pyrtmod.cabi.ffi.contracts import evident_length, is_start_of_range, may_limit_text, with_known_attributes
+from pyrtmod.cabi.ffi.contracts import (
+    evident_length,
+    is_length_of_another,
+    is_start_of_range,
+    may_limit_text,
+    with_known_attributes,
+)
 from pyrtmod.cabi.ffi.memory import Memory, has_nul
+from pyrtmod.cabi.ffi.pointer_objects import MAX_ADDRESS
 from pyrtmod.cabi.ffi.pointers import PointerConversion
 from pyrtmod.cabi.types.functions import Signature
 from pyrtmod.cabi.types.pointers import Array
@@ -88,6 +95,8 @@ class Prototype:
         if count * length.element_size <= memory.room:
             return
         pointer, advice = self.conversions.parameters[position].type, ""
+        if length.is_guess and pointer.const and memory.is_terminated and count == MAX_ADDRESS:
+            return  # (size_t)-1 says "up to the NUL"
         if pointer.const and pointer.is_text:
             if memory.is_terminated and count == available + 1:
                 return
@@ -101,12 +110,19 @@ class Prototype:
         room = plural(available, "byte" if length.element_size == 1 else "element")
         raise ValueError(f"the length is given as {count}, but there is only room for {room}{advice}")
 
-    def is_read_to_nul(self, position: int, memory: Memory, values: Sequence[Any]) -> bool:
-        """Whether C may take the pointer at `position` for a string, since nothing limits it to its `memory`."""
+    def is_read_to_nul(self, position: int, memory: Memory, values: Sequence[Any], in_doubt: bool) -> bool:
+        """Whether C takes the pointer at `position` for a string, since nothing limits it to its `memory`.
+
+        It gives `in_doubt` if all that would limit it may be the length of something else.
+        """
         pointer = self.conversions.parameters[position]
         if not (pointer.type.const and pointer.type.is_text) or memory.room is None:
             return False
         if position in self.lengths or is_start_of_range(self.signature, position):
             return False
-        limits = (self.conversions.count_for([limit], values) for limit in may_limit_text(self.signature, position))
-        return not any(0 < limit * pointer.element_size <= memory.room for limit in limits)
+        limits = [
+            limit
+            for limit in may_limit_text(self.signature, position)
+            if 0 < self.conversions.count_for([limit], values) * pointer.element_size <= memory.room
+        ]
+        return not limits or (in_doubt and all(is_length_of_another(self.signature, at, position) for at in limits))

@@ -7,6 +7,7 @@ import os
 import sys
 
 from pyrtmod.arrays.dtypes import plain_scalar
+from pyrtmod.cabi.ffi.contracts import is_getter, takes_values
 from pyrtmod.cabi.ffi.ctypes_types import BY_REFERENCE, FUNCTION_POINTER, POINTERS, RECORDS, VOID_POINTER, type_of_class
 from pyrtmod.cabi.ffi.numbers import as_integer
 from pyrtmod.cabi.types.base import VOID, CType
@@ -49,14 +50,19 @@ def promoted(value: Any) -> tuple[CType, Any]:
     return VOID_POINTER if may_be_written else _MEMORY, value
 
 
-def refuse_unset_variable(value: Any) -> None:
-    """A ctypes number or pointer that still holds zero is more likely meant to be filled than to be read."""
-    is_scalar = isinstance(value, (ctypes._SimpleCData, ctypes._Pointer))
-    if is_scalar and not value and type_of_class(type(value)) is not LONG_DOUBLE:
-        zero = "None" if isinstance(value, POINTERS) else "0.0" if isinstance(value.value, float) else "0"
+def refuse_variable_to_fill(function: str, value: Any, is_alone: bool) -> None:
+    """A ctypes number or pointer is passed by value, which crashes a `function` that is to fill it.
+
+    That is likely of one that still holds zero, and of a number that `is_alone` in a getter's `...`.
+    """
+    if not isinstance(value, (ctypes._SimpleCData, ctypes._Pointer)) or takes_values(function):
+        return
+    is_unset = not value and type_of_class(type(value)) is not LONG_DOUBLE  # which no Python number can stand for
+    if is_unset or (is_alone and is_getter(function) and not isinstance(value, POINTERS)):
+        plain = None if isinstance(value, POINTERS) else value.value
         raise TypeError(
             f"nothing says whether C reads this {type(value).__name__} or fills it; "
-            f"pass ctypes.byref() of it to have it filled, or else {zero}"
+            f"pass ctypes.byref() of it to have it filled, or else {plain!r}"
         )
 
 
