@@ -7,6 +7,7 @@ from pyrtmod.errors import (
     CallError,
     ClosedError,
     LoadError,
+    NativeExitError,
     NotFoundError,
     Problem,
     PyrtmodError,
@@ -46,7 +47,7 @@ __all__ = [
     "Plugin", "discover_plugins", "load_plugins",
     "Handle", "release_all", "ResourceManager", "default_resources",
     "PyrtmodError", "LoadError", "NotFoundError", "ClosedError", "CallError", "WorkerCrashedError",
-    "UnresolvedSymbolWarning",
+    "NativeExitError", "UnresolvedSymbolWarning",
 ]  # fmt: skip
 
 _ON_FIRST_USE = [

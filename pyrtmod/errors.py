@@ -50,6 +50,16 @@ class CallError(PyrtmodError, RuntimeError):
     """Native code reported a failure."""
 
 
+class NativeExitError(CallError):
+    """Native code would have ended the process, and its library is stopped.
+
+    `status` is what it gave to `exit`, and `assertion` the condition of a failed `assert`; else each is None.
+    """
+
+    status: int | None = None
+    assertion: str | None = None
+
+
 class WorkerCrashedError(PyrtmodError, RuntimeError):
     """An isolated module's process died. `signal` or `exit_status` says how, `function` where."""
 

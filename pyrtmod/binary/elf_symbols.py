@@ -225,6 +225,31 @@ class SymbolTables(elf.ElfTables):
             if info >> 4 == STB_GNU_UNIQUE and strings.at(name) in names
         }
 
+    def entries_of(self, names: Collection[str]) -> list[tuple[Symbol, int]]:
+        """These imports, each with the address of its row in the symbol table."""
+        start, size = self.tags[elf.DT_SYMTAB], self.layouts.symbol.size
+        return [(symbol, start + row * size) for row, symbol in self._imports_named(names).items()]
+
+    def slots_of(self, names: Collection[str], kinds: Collection[int]) -> list[tuple[str, int]]:
+        """These imports, each with an address at which a relocation of one of those `kinds` stores it."""
+        shift, found = 32 if self.layouts.bits == 64 else 8, self._imports_named(names).items()
+        wanted = {row << shift | kind: symbol.name for row, symbol in found for kind in kinds}
+        return [
+            (wanted[info], address)
+            for kind, table in (self._relocations.values() if wanted else ())
+            for address, info in self.layouts.layout(_RELOCATIONS[kind]).columns(table, "offset info")
+            if info in wanted
+        ]
+
+    def _imports_named(self, names: Collection[str]) -> dict[int, Symbol]:
+        """By their rows."""
+        layout, strings = self.layouts.symbol, Names(self.strings, self.path)
+        undefined = self._rows_where("section", {0}) if names else []
+        table = b"".join([self._symbols[row * layout.size : (row + 1) * layout.size] for row in undefined])
+        starts = layout.column(table, "name")
+        rows = [row for row, (start,) in zip(undefined, starts, strict=True) if strings.at(start) in names]
+        return {row: symbol for row in rows for symbol in self._decode([row], defined=False)}
+
     def versions_as_weak(self, needs: Iterable[tuple[str, str]]) -> dict[int, bytes]:
         """The changes, by offset in the file, after which the loader does not insist on these versions."""
         weak = self.layouts.layout("flags:H").pack(flags=VER_FLG_WEAK)

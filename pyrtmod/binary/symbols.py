@@ -28,6 +28,9 @@ _FAMILIES_THAT_RUN_CODE_LATER = (
     "dispatch_group_notify", "dispatch_source_", "dispatch_io_",
 )  # fmt: skip
 
+EXITS = "exit", "abort", "__assert_fail"
+JUMPS = "longjmp", "_longjmp", "siglongjmp", "__longjmp_chk"
+
 
 class Header:
     """Format and processor of native code. `role` is "library", "executable" or the like."""
@@ -178,6 +181,10 @@ class Tables:
                 for symbol in self.imports()
             )
         return self._runs_by_itself
+
+    def may_leave_calls(self) -> bool:
+        """Whether it imports a way to leave a call without returning, C++'s exceptions included."""
+        return self.imports_any(*EXITS, *JUMPS) or any(name.startswith("libstdc++") for name in self.needed)
 
     def segment_at(self, address: int) -> Segment | None:
         for segment in self.segments:

@@ -9,7 +9,8 @@ from pyrtmod.binary.file_types import Binary
 from pyrtmod.binary.symbols import Symbol
 from pyrtmod.dso.checks import examine
 from pyrtmod.dso.demangle import demangle, twins
-from pyrtmod.dso.dependencies import dependency_tree
+from pyrtmod.dso.dependencies import dependency_tree, tree_of
+from pyrtmod.dso.mappings import Mapping
 from pyrtmod.dso.nodes import Node
 from pyrtmod.dso.paths import SITE_FOLDERS, absolute, is_bare
 from pyrtmod.dso.request import Request
@@ -17,10 +18,12 @@ from pyrtmod.dso.search import choices_among
 from pyrtmod.dso.systems import system
 from pyrtmod.dso.unresolved import find_unresolved
 from pyrtmod.errors import LoadError, Problem, UnresolvedSymbolWarning, cannot_load, plural, printable, warn
+from pyrtmod.process.libc import CAN_UNWIND
 
 _MAX_FOLDERS_SCANNED = 20_000
 _WHEELS = {"glibc": "manylinux", "musl": "musllinux"}
 _MAX_NAMES_IN_WARNING = 100
+_SUPPLY = "Supply what it lacks with symbols=, or refuse such libraries with lazy=False."
 _MAX_TWIN_SEARCHES = 50  # each goes through all exports
 
 
@@ -109,16 +112,22 @@ def warn_of_unresolved(tree: list[Node], names: list[str]) -> None:
     shown = ", ".join(printable(demangle(name)) for name in names[:_MAX_NAMES_IN_WARNING])
     if len(names) > _MAX_NAMES_IN_WARNING:
         shown += f" and {len(names) - _MAX_NAMES_IN_WARNING} more"
-    lines = [
-        f"{tree[0].path} calls functions that nothing provides: {shown}. Reaching one ends the "
-        "process. Supply them with symbols=, or refuse such libraries with lazy=False."
-    ]
+    effect = "in a call raises NotFoundError and stops the library" if CAN_UNWIND else "ends the process"
+    cause = f"{tree[0].path} calls functions that nothing provides: {shown}. Reaching one {effect}. {_SUPPLY}"
+    warn("\n  ".join([cause, *_why_unresolved(tree, names)]), UnresolvedSymbolWarning)
+
+
+def explain_unresolved(user: Mapping, name: str) -> list[str]:
+    """For a function that `user` has reached: the cause, and then the other lines of the message."""
+    cause = f"{user.file} called {printable(demangle(name))}, which nothing provides"
+    return [cause, *_why_unresolved(tree_of(user, Request(user.file)), [name]), _SUPPLY]
+
+
+def _why_unresolved(tree: list[Node], names: list[str]) -> list[str]:
     exports = _exports_of(tree)
-    for name in names[:_MAX_TWIN_SEARCHES]:
-        for twin, difference in twins(name, exports):
-            lines.append(printable(f"found instead: {twin}: {difference}"))
-    lines += [problem.message for problem in _c_library_problems(tree)]
-    warn("\n  ".join(lines), UnresolvedSymbolWarning)
+    found = (twin for name in names[:_MAX_TWIN_SEARCHES] for twin in twins(name, exports))
+    lines = [printable(f"found instead: {twin}: {difference}") for twin, difference in found]
+    return lines + [problem.message for problem in _c_library_problems(tree)]
 
 
 def _exports_of(tree: list[Node]) -> list[str]:

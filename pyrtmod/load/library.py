@@ -20,6 +20,7 @@ from pyrtmod.dso.unresolved import names_of, unresolved_in
 from pyrtmod.errors import Problem, cannot_load
 from pyrtmod.load.options import LINK_FLAGS
 from pyrtmod.module import embed
+from pyrtmod.process.libc import CAN_UNWIND
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -104,6 +105,11 @@ def _link(abi: Abi, binary: Binary, request: Request) -> LibraryReference:
     if reference.mapping.runs_by_itself():  # at once: its constructors have run, even if the load now fails
         reference.pins.add(REACHABLE)
     tree, unresolved = unresolved_in(reference.mapping)
+    mapped = [reference.mapping, *(each for each in reference.mapping.with_dependencies() if each.is_ours)]
+    if CAN_UNWIND and (unresolved or any(each.tables.may_leave_calls() for each in mapped)):
+        from pyrtmod.unwind.traps import set_traps
+
+        set_traps(reference.mapping, unresolved)
     if unresolved:
         from pyrtmod.dso.diagnose import warn_of_unresolved
 

@@ -12,7 +12,10 @@ from pyrtmod.process.threads import ThreadLocal, in_subinterpreter, os_threads
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
-    from typing import Any
+    from types import CodeType, FrameType
+    from typing import Any, TypeVar
+
+    F = TypeVar("F", bound=Callable[..., Any])
 
 
 class _ThreadState(ThreadLocal):  # type: ignore[misc]
@@ -32,6 +35,17 @@ class _StateByThreadId:
 
 
 thread: _ThreadState = _StateByThreadId() if in_subinterpreter else _ThreadState()  # type: ignore[assignment]
+
+
+class LongJump(BaseException):
+    """A `longjmp` of C's on its way through Python. It goes on when the callback ends, even if this is caught."""
+
+
+class callbacks:
+    """Whether C has been given a way into Python, and whom to tell of the first."""
+
+    exist = False
+    watchers: Sequence[Callable[[], None]] = ()
 
 
 class CallScope:
@@ -70,6 +84,22 @@ class CallScope:
             self.error = error
 
 
+_status_readers: dict[int, CodeType] = {}
+
+
+def reads_status(function: F) -> F:
+    """Mark one whose native calls all return 0 for success, and whose failures are taken from `thread.reported`.
+
+    Such a call can be ended early by making it return another status.
+    """
+    _status_readers[id(function.__code__)] = function.__code__
+    return function
+
+
+def is_reading_status(frame: FrameType) -> bool:
+    return id(frame.f_code) in _status_readers
+
+
 def native_entry(
     run: Callable[..., Any], report: Callable[[BaseException], object], on_error: object
 ) -> Callable[..., Any]:
@@ -86,14 +116,23 @@ def native_entry(
             except BaseException as interruption:
                 report(interruption)
             return run(*arguments)
+        except LongJump:
+            return on_error
         except BaseException as error:
             try:
                 report(error)
-            except BaseException as interruption:  # there is no call in here, so no third one
-                if thread.scope is not None:
-                    thread.scope.error = interruption
+            except BaseException as interruption:
+                try:
+                    report(interruption)
+                except BaseException:  # there is no call in here, so nothing more can be raised
+                    if thread.scope is not None:
+                        thread.scope.error = interruption
             return on_error
 
+    if not callbacks.exist:
+        callbacks.exist = True
+        for tell in callbacks.watchers:
+            tell()
     return uninterrupted_entry(enter)
 
 

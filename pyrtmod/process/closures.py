@@ -26,6 +26,7 @@ from pyrtmod.process.threads import os_threads
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from types import FrameType
     from typing import Any
 
@@ -52,7 +53,7 @@ class Closure(RepeatableReference):
     def __init__(self, thunk: Any) -> None:
         self.address: int = c_size_t.from_buffer(thunk).value
         super().__init__(_forget, self.address, thunk)
-        _cuts[self.address] = memoryview(_target_of(thunk, self.address)).cast("B"), slice(None), _NOWHERE
+        _cuts[self.address] = memoryview(target_of(thunk, self.address)).cast("B"), slice(None), _NOWHERE
 
     def note_c_thread(self) -> None:
         """Say that a thread which Python did not start has called it."""
@@ -65,7 +66,7 @@ def _forget(address: int, thunk: object) -> None:
     _cuts.pop(address, None)
 
 
-def _target_of(thunk: Any, code: int) -> Any:
+def target_of(thunk: Any, code: int) -> Any:
     """Where a closure says what it calls. Both steps search for a known value, and assume no offset.
 
     libffi may keep a closure apart from its code. ctypes notes the two addresses in that order, in
@@ -106,10 +107,10 @@ def _began_in_c(frame: FrameType) -> bool:
     return frame.f_globals is vars(call_state)
 
 
-def _after_the_last_atexit_function() -> None:
+def after_the_last_atexit_function(act: Callable[[], object]) -> None:
     """`atexit` drops its arguments once it has called every function, whenever that was registered."""
     due: list[object] = []
-    atexit.register(lambda due: due.append(WhenDropped(_turn_away_c_threads)), due)
+    atexit.register(lambda due: due.append(WhenDropped(act)), due)
 
 
 def _as_the_interpreter_is_deleted() -> None:
@@ -121,5 +122,5 @@ def _as_the_interpreter_is_deleted() -> None:
     ctypes.cast(borrowed, ctypes.py_object).value[__name__, id(_cuts)] = last_words
 
 
-_after_the_last_atexit_function()
+after_the_last_atexit_function(_turn_away_c_threads)
 _as_the_interpreter_is_deleted()

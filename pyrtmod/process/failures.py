@@ -15,10 +15,10 @@ fails, it files a scope under that frame.
 
 from __future__ import annotations
 
-from sys import _getframe
+from sys import _getframe, exc_info
 
 from pyrtmod.process.call_state import CallScope, thread
-from pyrtmod.process.signals import uninterrupted_entry
+from pyrtmod.process.signals import is_interruption, uninterrupted_entry
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -65,7 +65,13 @@ def raise_failure() -> None:
         raise
     if scope is not None:
         try:
-            if scope.error is not None:
+            if scope.error is not None and not _is_being_interrupted(_getframe(1)):
                 raise scope.error
         finally:
             scope.active, scope.error = False, None
+
+
+def _is_being_interrupted(frame: FrameType) -> bool:
+    """Whether a signal's handler raised as its C call returned. That goes before the call's own exception."""
+    _, error, traceback = exc_info()
+    return error is not None and traceback is not None and traceback.tb_frame is frame and is_interruption(error)

@@ -15,7 +15,7 @@ from pyrtmod.arrays.driver import HOST
 from pyrtmod.arrays.dtypes import DataType
 from pyrtmod.arrays.tensor import Tensor
 from pyrtmod.errors import CallError
-from pyrtmod.process.call_state import run_callback, thread
+from pyrtmod.process.call_state import reads_status, run_callback, thread
 from pyrtmod.tvm import conventions as codes
 from pyrtmod.tvm.backend_api import stop_if_interrupted
 from pyrtmod.tvm.codec import Outgoing
@@ -46,6 +46,7 @@ class AnyListScope(ModelScope):
         self._passed: dict[int, Any] = {}
         self._outgoing = Outgoing(kernel.host, None)
 
+    @reads_status
     def run(self, context: object, *lists: list[Any]) -> None:
         """`lists` are the registers, the constants and the functions."""
         self._pointed_to = {id(value): value for value in (context, *lists)}

@@ -14,6 +14,7 @@ from pyrtmod.arrays.driver import HOST
 from pyrtmod.arrays.dtypes import DataType
 from pyrtmod.arrays.tensor import Tensor, as_tensor, view
 from pyrtmod.function import specialize
+from pyrtmod.process.call_state import reads_status
 from pyrtmod.tvm import conventions as codes
 from pyrtmod.tvm.codec import driver_among
 
@@ -160,4 +161,4 @@ def fast_call(host: Host, values: Sequence[Any], helpers: dict[str, Any]) -> Cal
         addressof=ctypes.addressof,
         first_byte=ctypes.c_char.from_buffer,
     )
-    return specialize(source, helpers)
+    return reads_status(specialize(source, helpers))

@@ -9,7 +9,7 @@ from pyrtmod.arrays import loans
 from pyrtmod.arrays.tensor import Tensor, as_tensor, copy_of
 from pyrtmod.errors import CallError
 from pyrtmod.function import Function
-from pyrtmod.process.call_state import CallScope, thread
+from pyrtmod.process.call_state import CallScope, reads_status, thread
 from pyrtmod.process.signals import is_interruption
 from pyrtmod.resources.handle import InUse
 from pyrtmod.tvm import conventions as codes
@@ -143,6 +143,7 @@ class Kernel:
             spare.append(prepared)
             return value
 
+        @reads_status
         def bound() -> Any:
             reference = library_handle.reference or self.acquire()
             try:
@@ -171,6 +172,7 @@ class Kernel:
                 in_use.add(handle)
             return self.run(reference, arguments, result, arrays, outgoing)
 
+    @reads_status
     def run(
         self,
         reference: LibraryReference | None,

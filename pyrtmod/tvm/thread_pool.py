@@ -12,7 +12,7 @@ from time import perf_counter
 
 from pyrtmod.arrays.allocator import libc
 from pyrtmod.errors import CallError
-from pyrtmod.process.call_state import thread
+from pyrtmod.process.call_state import reads_status, thread
 from pyrtmod.process.locks import ForkSafeLock, after_fork
 from pyrtmod.process.signals import is_interruption, uninterrupted_entry
 from pyrtmod.process.threads import in_subinterpreter, os_threads, start_thread
@@ -129,6 +129,7 @@ class _Team:
         statuses: list[int] = []
         started = perf_counter()
 
+        @reads_status
         def lead() -> None:
             deque(starts, maxlen=0)
             statuses.extend(own_task)
@@ -149,6 +150,7 @@ class _Team:
             if worker.team is self:
                 worker.team = None
 
+    @reads_status
     def run_as(self, worker: _Worker) -> None:
         index, started = self._helpers.index(worker) + 1, perf_counter()
         try:
@@ -222,6 +224,7 @@ def _task_failure(host: Host) -> BaseException:
     return host.take_error() or CallError("a parallel task failed without a message")
 
 
+@reads_status
 def launch(task: int, closure: int, count: int) -> int:
     """TVMBackendParallelLaunch: run `count` tasks; 0 leaves the number to the host."""
     stop_if_interrupted()

@@ -9,9 +9,9 @@ from types import FunctionType, MethodType
 
 from pyrtmod.arrays import loans
 from pyrtmod.cabi.ffi.callables import identity_of, owner_and_method, takes
-from pyrtmod.cabi.ffi.entry_points import EntryPoint, checked_result
+from pyrtmod.cabi.ffi.entry_points import EntryPoint, NoReturnEntryPoint, can_leave_calls, checked_result
 from pyrtmod.cabi.types.base import VOID
-from pyrtmod.errors import ClosedError, plural
+from pyrtmod.errors import ClosedError, plural, require_flags
 from pyrtmod.process.locks import ForkSafeLock
 from pyrtmod.process.references import Reference
 
@@ -43,10 +43,11 @@ _shelters: dict[int, _Shelter] = {}
 class Callback:
     """A function and its options as a callback. Python calls it as it would the function."""
 
-    def __init__(self, function: Callable[..., Any], on_error: object) -> None:
+    def __init__(self, function: Callable[..., Any], on_error: object, noreturn: bool) -> None:
         update_wrapper(self, function, updated=())
         self.function: Callable[..., Any] | None = function
         self.on_error = on_error
+        self.noreturn = noreturn
         self.entry_points: dict[Hashable, EntryPoint] | None = None  # its own, in a `with` block
 
     def require_function(self) -> Callable[..., Any]:
@@ -59,7 +60,7 @@ class Callback:
 
     def __get__(self, instance: object, owner: type | None = None) -> Callback:
         bind = getattr(type(self.function), "__get__", None)
-        return self if bind is None else Callback(bind(self.function, instance, owner), self.on_error)
+        return self if bind is None else Callback(bind(self.function, instance, owner), self.on_error, self.noreturn)
 
     def __enter__(self) -> Callback:
         self.require_function()
@@ -77,35 +78,43 @@ class Callback:
 
     def __repr__(self) -> str:
         options = "" if self.on_error is _ZERO else f", on_error={self.on_error!r}"
-        return f"callback({self.function!r}{options})"
+        return f"callback({self.function!r}{options}{', noreturn=True' * self.noreturn})"
 
 
 if TYPE_CHECKING:
 
     @overload
-    def callback(function: Callable[P, R], *, on_error: object = ...) -> Wrapped[P, R]: ...
+    def callback(function: Callable[P, R], *, on_error: object = ..., noreturn: bool = ...) -> Wrapped[P, R]: ...
     @overload
-    def callback(*, on_error: object = ...) -> Callable[[Callable[P, R]], Wrapped[P, R]]: ...
+    def callback(*, on_error: object = ..., noreturn: bool = ...) -> Callable[[Callable[P, R]], Wrapped[P, R]]: ...
 
 
-def callback(function: Any = None, *, on_error: object = _ZERO) -> Any:
+def callback(function: Any = None, *, on_error: object = _ZERO, noreturn: bool = False) -> Any:
     """`function` as a callback with options. Without `function` this is a decorator.
 
     If it raises, C gets `on_error` in place of zero. In a `with` block it lives only until the
     block ends, and then all that it captured is freed, so C must not call it afterwards.
-    Raises TypeError if `function` is not callable.
+    With `noreturn`, C does not expect it to return, as with an error handler: what it raises ends the C call.
+    Raises TypeError if `function` is not callable, and NotImplementedError where no C call can be ended.
 
     >>> @callback(on_error=-1)
     ... def read(buffer, size):
     ...     return 0
     """
+    require_flags("callback", noreturn=noreturn)
+    if noreturn and not can_leave_calls():
+        raise NotImplementedError(
+            "callback(): noreturn=True needs glibc and libgcc_s on x86-64 or aarch64, the main interpreter, "
+            "and return addresses that the processor does not protect"
+        )
     if function is None:
-        return partial(callback, on_error=on_error)
+        return partial(callback, on_error=on_error, noreturn=noreturn)
     if not callable(function):
         raise TypeError(f"callback(): function must be callable, not {type(function).__name__}")
     if isinstance(function, Callback):
+        noreturn = noreturn or function.noreturn
         function, on_error = function.require_function(), function.on_error if on_error is _ZERO else on_error
-    return Callback(function, on_error)
+    return Callback(function, on_error, bool(noreturn))
 
 
 def entry_point_for(signature: SignatureConversion, function: Any) -> tuple[EntryPoint, Hold | None]:
@@ -113,18 +122,20 @@ def entry_point_for(signature: SignatureConversion, function: Any) -> tuple[Entr
     given = function if isinstance(function, Callback) else None
     plain = given.require_function() if given else function
     on_error = _checked_on_error(signature, given.on_error if given else _ZERO)
-    kind = signature.callback_key, repr(on_error)
+    noreturn = signature.type.noreturn or bool(given and given.noreturn)
+    kind = signature.callback_key, repr(on_error), noreturn
+    make = partial(NoReturnEntryPoint if noreturn else EntryPoint, signature, on_error)
     if given and given.entry_points is not None:
         if kind not in given.entry_points:
             _require_fit(signature, plain)
-            given.entry_points[kind] = _spare_entry_point(signature, kind) or EntryPoint(signature, on_error)
+            given.entry_points[kind] = _spare_entry_point(signature, kind) or make()
             given.entry_points[kind].function = plain
         return given.entry_points[kind], None
     key = kind, identity_of(plain)
     known = _holds.get(key)
     if not (hold := known and known()):
         _require_fit(signature, plain)
-        hold = Hold(signature, plain, on_error, kind)
+        hold = Hold(plain, kind, make)
         # A callback written in Python, as WeakValueDictionary's is, would swallow Ctrl-C.
         _holds[key] = ref(hold, partial(_holds.pop, key))
     elif plain is not hold.entry_point.function and isinstance(plain, (FunctionType, partial)):
@@ -162,12 +173,10 @@ class Hold(Reference):
 
     __slots__ = ("entry_point", "__weakref__")
 
-    def __init__(
-        self, signature: SignatureConversion, function: Callable[..., Any], on_error: Any, kind: Hashable
-    ) -> None:
+    def __init__(self, function: Callable[..., Any], kind: Hashable, make: Callable[[], EntryPoint]) -> None:
         owner, method = owner_and_method(function)
         kind = kind, method if isinstance(method, str) else id(method)
-        self.entry_point = _take_from_shelter(owner, kind) or EntryPoint(signature, on_error)
+        self.entry_point = _take_from_shelter(owner, kind) or make()
         self.entry_point.function = function
         super().__init__(_put_in_shelter, self.entry_point, owner, method, kind)
 

@@ -8,11 +8,12 @@ from time import monotonic
 from pyrtmod.cabi.ffi.numbers import NumberConversion
 from pyrtmod.cabi.ffi.pointers import PointerConversion
 from pyrtmod.cabi.types.base import VOID
-from pyrtmod.errors import ARGUMENT_ERRORS, in_context, log_failure
+from pyrtmod.errors import ARGUMENT_ERRORS, CallError, in_context, log_failure
 from pyrtmod.function import specialize
 from pyrtmod.process.call_state import CallScope, native_entry, run_callback
 from pyrtmod.process.closures import Closure
 from pyrtmod.process.failures import scope_of
+from pyrtmod.process.libc import CAN_UNWIND
 from pyrtmod.process.signals import is_interruption
 
 TYPE_CHECKING = False
@@ -50,6 +51,7 @@ class EntryPoint:
     function: Callable[..., Any] | None = None
     # The latest call that was given this callback, which answers for C's own threads.
     latest: CallScope | None = None
+    may_return = True
 
     def __init__(self, signature: SignatureConversion, on_error: Any) -> None:
         self.signature = signature
@@ -58,7 +60,8 @@ class EntryPoint:
         # For each call in which it has raised: how often, and until when it is skipped.
         self.failures: dict[CallScope, tuple[int, float]] = {}
         self._texts: dict[tuple[type, str | bytes], str | bytes] = {}
-        self._closure = Closure(signature.callback_class(native_entry(self._straight_run(), self._report, on_error)))
+        enter = native_entry(self._straight_run(), self._reporter(), on_error)
+        self._closure = Closure(signature.callback_class(enter))
         self.address = self._closure.address
 
     def _straight_run(self) -> Callable[..., Any]:
@@ -74,7 +77,9 @@ class EntryPoint:
         if signature.counted_text:
             arguments = [f"*entry.signature.arguments_from_c(({parameters}))"]
         returned = "None" if result.type is VOID else "entry.checked(value)"
-        if isinstance(result, NumberConversion):
+        if not self.may_return:
+            returned = "entry.checked(value)"
+        elif isinstance(result, NumberConversion):
             helpers.update(usual=result.usual, low=result.low, high=result.high)
             returned = f"value if type(value) is usual and value >= low and value <= high else {returned}"
         return specialize(
@@ -111,9 +116,13 @@ class EntryPoint:
         latest = self.latest
         return scope_of(caller) or (latest if latest is not None and latest.active else None)
 
-    def _report(self, error: BaseException) -> None:
+    def _reporter(self) -> Callable[[BaseException], object]:
+        """What `native_entry` calls with an exception. The frame below that one made the C call."""
+        return lambda error: self._record(error, _getframe(1).f_back)
+
+    def _record(self, error: BaseException, caller: FrameType | None) -> None:
         function = self.function or self.find()
-        if (scope := self._scope_for(_getframe(1).f_back)) is None:
+        if (scope := self._scope_for(caller)) is None:
             log_failure(f"the callback {function!r} raised outside any call", error)
             return
         scope.fail(error)
@@ -127,6 +136,31 @@ class EntryPoint:
                 "pyrtmod.callback(function, on_error=...) can give it a value that stops it",
                 error,
             )
+
+
+class NoReturnEntryPoint(EntryPoint):
+    """C expects no return, so an exception ends the C call. Where that cannot be done, it is like any other."""
+
+    may_return = False
+
+    def checked(self, value: Any) -> Any:
+        function = self.function or self.find()
+        raise CallError(f"the callback {function!r} returned, but C expects it not to: it must raise")
+
+    def _reporter(self) -> Callable[[BaseException], object]:
+        if not can_leave_calls():
+            return super()._reporter()
+        from pyrtmod.unwind.traps import call_ender
+
+        return call_ender(otherwise=lambda error: self._record(error, _getframe(2).f_back))
+
+
+def can_leave_calls() -> bool:
+    if not CAN_UNWIND:
+        return False
+    from pyrtmod.unwind.traps import is_stack_usable
+
+    return is_stack_usable()
 
 
 def checked_result(signature: SignatureConversion, value: Any, what: str) -> Any:

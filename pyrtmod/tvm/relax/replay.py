@@ -7,6 +7,7 @@ is calls to native code whose arguments are packed already.
 from __future__ import annotations
 
 from pyrtmod.arrays.allocator import keepers
+from pyrtmod.process.call_state import reads_status
 from pyrtmod.process.locks import ForkSafeLock
 from pyrtmod.tvm import conventions as codes
 from pyrtmod.tvm.profile import untimed
@@ -43,6 +44,7 @@ class Replay:
         self.planner = Planner(routines, self._stand_ins, scope.library_handle)
         self._first = self.planner.first_trace(routine, inputs)
 
+    @reads_status
     def run(self, scope: ModelScope, varying: Sequence[Any]) -> Any:
         """`varying` is what `form_of` found in the inputs."""
         stand_ins, holders = self._stand_ins, []

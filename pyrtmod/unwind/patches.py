@@ -1,0 +1,118 @@
+"""Changes to the tables of mapped libraries, which can be withdrawn."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from _weakref import ref
+from ctypes import c_int, c_size_t, c_void_p
+
+from pyrtmod.dso.mappings import exclusively
+from pyrtmod.dso.systems.posix import bind, libc, link_map
+from pyrtmod.process.closures import after_the_last_atexit_function
+from pyrtmod.process.signals import finish
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable
+
+    from pyrtmod.binary.elf import ElfTables
+
+_PAGE = os.sysconf("SC_PAGESIZE")
+_PROT_READ, _PROT_WRITE, _PROT_EXEC = 1, 2, 4
+_mprotect = bind("mprotect", c_int, c_void_p, c_size_t, c_int, library=libc)
+
+_known: dict[int, ref[Patches]] = {}
+_suspensions: set[object] = set()
+_process = os.getpid()
+
+
+class Patches:
+    """Those of one library. They are in force unless all are suspended, or these are retired."""
+
+    is_retired = False
+
+    def __init__(self) -> None:
+        key = id(self)
+        _known[key] = ref(self, lambda _, forget=_known.pop: forget(key, None))  # type: ignore[misc]
+
+    def update(self) -> None:
+        exclusively(lambda: finish(self.set, not (_suspensions or self.is_retired)))
+
+    def set(self, in_force: bool) -> None:
+        raise NotImplementedError
+
+
+class TablePatches(Patches):
+    """For the library that the loader has mapped from `path` at `base`."""
+
+    def __init__(self, path: str, base: int, tables: ElfTables) -> None:
+        super().__init__()
+        self.path, self.base, self._tables = path, base, tables
+        self.contents: dict[int, bytes] = {}  # by address in the file
+        self._originals: dict[int, bytes] = {}
+
+    def set(self, in_force: bool) -> None:
+        record = link_map(self.path)
+        if record is None or record.base != self.base:  # its last user was other code, which has closed it
+            return
+        for address, content in self.contents.items():
+            present = ctypes.string_at(self.base + address, len(content))
+            if in_force and present != content:
+                self._originals[address] = present
+                self._write(address, content)
+            elif not in_force and present == content:
+                self._write(address, self._originals[address])
+
+    def _write(self, address: int, content: bytes) -> None:
+        """Nothing is written where a security policy refuses it, and C keeps its own behaviour."""
+        for at in range(0, len(content), 8):  # by words, since other threads may be calling through them
+            page = (address + at) // _PAGE * _PAGE
+            rights = self._rights_at(address + at)
+            try:
+                if rights & _PROT_WRITE or not _mprotect(self.base + page, _PAGE, rights | _PROT_WRITE):
+                    c_size_t.from_address(self.base + address + at).value = c_size_t.from_buffer_copy(content, at).value
+            finally:
+                _mprotect(self.base + page, _PAGE, rights)
+
+    def _rights_at(self, address: int) -> int:
+        relro, segment = self._tables.relro, self._tables.segment_at(address)
+        if segment is None or relro.start // _PAGE <= address // _PAGE < relro.stop // _PAGE:
+            return _PROT_READ
+        return _PROT_READ | _PROT_WRITE * segment.writable | _PROT_EXEC * segment.executable
+
+
+def all_patches() -> Iterable[Patches]:
+    return filter(None, [find() for find in list(_known.values())])
+
+
+def suspend(reason: object) -> None:
+    """Give every library its own tables back, until `resume(reason)`."""
+    _change(_suspensions.add, reason)
+
+
+def resume(reason: object) -> None:
+    _change(_suspensions.discard, reason)
+
+
+def _change(change: Callable[[object], None], reason: object) -> None:
+    change(reason)
+    for patches in all_patches():
+        patches.update()
+
+
+def is_python_process() -> bool:
+    """Rather than a child that C forked, which must not go on as a second Python."""
+    return os.getpid() == _process
+
+
+def _resume_in_child() -> None:
+    """The threads that had suspended them are gone."""
+    global _process
+    _process = os.getpid()
+    for reason in list(_suspensions):
+        resume(reason)
+
+
+os.register_at_fork(after_in_child=_resume_in_child)
+after_the_last_atexit_function(lambda: suspend("Python is exiting"))

@@ -1,0 +1,127 @@
+"""Callbacks that do not return, and longjmp across callbacks that do."""
+
+import contextlib
+import ctypes
+import os
+
+import pytest
+from leaving import Functions
+
+from pyrtmod import CallError, callback
+
+pytestmark = [pytest.mark.linux, pytest.mark.glibc]
+
+
+def refuse(n):
+    raise KeyError(n)
+
+
+def test_a_noreturn_callback_ends_the_call(c):
+    handler = callback(refuse, noreturn=True)
+    for n in range(3):
+        with pytest.raises(KeyError, match=str(n)):
+            c.report(handler, n)
+    assert c.count() == 1
+    with pytest.raises(KeyError):  # as an ordinary one, it returns to C
+        c.report(refuse, 0)
+    assert c.count() == 3
+
+
+def test_its_type_can_say_so(c):
+    with pytest.raises(KeyError):
+        c.report_fatal(refuse, 1)
+    assert c.count() == 1
+
+
+def test_it_is_an_error_for_it_to_return(c):
+    with pytest.raises(CallError, match="returned, but C expects it not to"):
+        c.report(callback(lambda n: None, noreturn=True), 1)
+    with pytest.raises(CallError, match="returned"), callback(lambda n: n, noreturn=True) as identity:
+        c.apply(identity, 1)
+    assert c.count() == 1
+
+
+def test_the_option_lasts_through_methods_and_decorators(c):
+    class Reader:
+        @callback(noreturn=True)
+        def fail(self, n):
+            raise KeyError(n)
+
+    with pytest.raises(KeyError):
+        c.report(callback(Reader().fail), 1)
+    assert c.count() == 1
+    with pytest.raises(TypeError):
+        callback(refuse, noreturn="no")
+
+
+@pytest.mark.parametrize("flags", [(), ("-O2", "-D_FORTIFY_SOURCE=2")], ids=str)
+def test_finally_blocks_run_and_then_the_jump_goes_on(copy_of, flags):
+    c, events = Functions(copy_of("leaving.c", *flags)), []
+
+    def inner(n):
+        try:
+            c.throw(n)
+        except Exception:
+            events.append("caught")
+        finally:
+            events.append(c.protect_inside(n + 1))
+
+    def outer(n):
+        try:
+            return c.apply(inner, n)
+        finally:
+            events.append("outer")
+
+    assert c.protect(outer, 4) == -4
+    assert events == [-5, "outer"]
+    assert c.protect(abs, 2) == 2
+
+
+def test_a_jump_that_python_catches_goes_on_too(c):
+    def catch(n):
+        with contextlib.suppress(BaseException):
+            c.throw(n)
+        return 1
+
+    assert c.protect(catch, 4) == -4
+
+
+def test_a_finally_block_may_jump_or_raise(c):
+    def then(act):
+        def function(n):
+            try:
+                c.throw(n)
+            finally:
+                act(n + 1)
+
+        return function
+
+    assert c.protect(then(c.throw), 4) == -5
+    assert c.protect(then(lambda n: c.protect(lambda n: c.throw(n), n)), 4) == -4
+    with pytest.raises(KeyError):
+        c.protect(then(refuse), 4)
+
+
+def test_a_jump_within_c_is_as_ever(c, path):
+    c.apply(abs, 1)
+    assert (c.protect_inside(3), c.protect_on_thread(4), c.protect(c.throw, 5)) == (-3, -4, -5)
+    assert [load(os.fspath(path)).protect_inside(6) for load in (ctypes.CDLL, ctypes.PyDLL)] == [-6, -6]
+
+
+def test_the_caller_of_a_callback_keeps_its_registers(c):
+    def jump(n):
+        return c.protect(lambda n: c.throw(n), n)
+
+    assert c.keep_registers(jump, 1.5, 2) == c.keep_registers(lambda n: -n, 1.5, 2) == 2 * 3.5 * 6.5 - 14 + 22 + 26
+
+
+def test_a_library_that_is_loaded_after_the_first_callback(c, copy_of):
+    c.apply(abs, 1)
+    later, events = Functions(copy_of("leaving.c", name="later")), []
+
+    def function(n):
+        with contextlib.ExitStack() as stack:
+            stack.callback(events.append, n)
+            later.throw(n)
+
+    assert (later.protect(function, 2), events) == (-2, [2])

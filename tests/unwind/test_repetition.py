@@ -1,0 +1,105 @@
+"""Exits of each usable kind leave the process as it was."""
+
+import pytest
+
+from support import child
+
+pytestmark = [pytest.mark.linux, pytest.mark.glibc]
+
+KINDS = """
+import ctypes, signal, threading
+from leaving import Functions, frames_left
+from support import usage
+
+c, cxx = Functions(path), Functions(cxx_path, "throwing")
+
+@pyrtmod.callback(noreturn=True)
+def refuse(n):
+    raise KeyError(n)
+
+def throw(n):
+    c.throw(n)
+
+def expect(error, function, *arguments):
+    try:
+        function(*arguments)
+    except error:
+        return 1
+    return 0
+
+leave = {
+    "throw": lambda n: expect(pyrtmod.CallError, cxx.attempt, 1),
+    "noreturn": lambda n: expect(KeyError, c.report, refuse, n),
+    "longjmp": lambda n: int(c.protect(throw, n) == -n),
+}[kind]
+"""
+REPEAT = """
+def state():
+    def nested(depth):  # through C, which some Pythons count apart
+        try:
+            return next(map(nested, [depth + 1]))
+        except RecursionError:
+            return depth
+    return frames_left(), nested(0), ctypes.CDLL(None).PyGILState_Check()
+
+def work(exits, results):
+    before = state()
+    arrived = sum(leave(1000 + n) + c.apply(leave, 1000 + n) for n in range(exits // 2))
+    results.append((arrived, state() == before))
+
+def batch(exits):
+    results = []
+    threads = [threading.Thread(target=work, args=(exits // 4, results)) for _ in range(3)]
+    for thread in threads:
+        thread.start()
+    work(exits // 4, results)
+    for thread in threads:
+        thread.join()
+    assert results == [(exits // 4, True)] * 4, results
+    resident = usage()[3]
+    return sys.getallocatedblocks(), resident
+
+state()  # the interpreter specializes it, which changes what it counts
+readings = [batch(total // 5) for _ in range(5)]
+growth = [min(after[at] - before[at] for before, after in zip(readings[1:], readings[2:])) for at in (0, 1)]
+assert growth[0] < 50 and growth[1] < 256 << 10, readings
+assert (cxx.guards_alive(), cxx.is_handling(), c.count()) == (0, 0, 1)
+"""
+INTERRUPT = """
+class Tick(BaseException):
+    pass
+
+def tick(number, frame):
+    global is_wanted, raised
+    if is_wanted:
+        is_wanted, raised = False, raised + 1
+        raise Tick
+
+leave(1)
+is_wanted, raised, caught = False, 0, 0
+signal.signal(signal.SIGALRM, tick)
+signal.setitimer(signal.ITIMER_REAL, 0.0007, 0.0007)
+while caught < 300:
+    try:
+        is_wanted = True
+        assert leave(1)
+        is_wanted = False
+    except Tick:
+        caught += 1
+signal.setitimer(signal.ITIMER_REAL, 0)
+assert (raised, cxx.guards_alive(), cxx.is_handling()) == (caught, 0, 0), (raised, caught)
+"""
+
+
+@pytest.fixture(params=["throw", "noreturn", "longjmp"])
+def values(request, path, copy_of):
+    return {"kind": request.param, "path": path, "cxx_path": copy_of("throwing.cc", "-std=c++17", "-O2")}
+
+
+@pytest.mark.parametrize("total", [2000, pytest.param(100_000, marks=pytest.mark.stress)])
+def test_nested_and_from_four_threads(values, total):
+    child(KINDS + REPEAT, total=total, **values)
+
+
+def test_a_signal_at_any_moment_is_raised_and_harms_nothing(values):
+    child(KINDS + INTERRUPT, **values)
