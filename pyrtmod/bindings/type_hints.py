@@ -15,11 +15,11 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import Any
 
 from pyrtmod.bindings.forwarding import forwarded_types
-from pyrtmod.cabi.ffi.contracts import text_result_is_pointer
 from pyrtmod.cabi.ffi.convert import conversion_of
 from pyrtmod.cabi.ffi.ctypes_types import type_of_class
 from pyrtmod.cabi.ffi.function import CFunction
 from pyrtmod.cabi.ffi.hints import python_names
+from pyrtmod.cabi.ffi.lengths import text_result_is_pointer
 from pyrtmod.cabi.ffi.lists import takes_lists
 from pyrtmod.cabi.ffi.pointers import TensorPointerConversion
 from pyrtmod.cabi.module import CModule

@@ -21,6 +21,7 @@ int set_option(int tag, ...), widget_call(int tag, ...);
 size_t put(const char *key, const char *value, size_t value_len), pack(const char *src, char *dst, int srcSize);
 int seal(const unsigned char *m, size_t mlen, const unsigned char *key), squeeze(void *dst, size_t dstCapacity);
 int compile(const unsigned char *pattern, size_t length);
+void aes_cfb1_encrypt(unsigned char *out, size_t length), drain(void *to, int size, void (*copy)(void *, int));
 int count_words(const char *first, ...) __attribute__((sentinel));
 double corner(double a[2][3]);
 size_t where(const char *text, size_t len);
@@ -49,6 +50,8 @@ int widget_call(int tag, ...) { START(tag); return va_arg(rest, int); }
 size_t put(const char *key, const char *value, size_t value_len) { return strlen(key); }
 size_t pack(const char *src, char *dst, int srcSize) { return (size_t)src; }
 int seal(const unsigned char *m, size_t mlen, const unsigned char *key) { return mlen; }
+void aes_cfb1_encrypt(unsigned char *out, size_t length) {}
+void drain(void *to, int size, void (*copy)(void *, int)) {}
 int squeeze(void *dst, size_t dstCapacity) { return dstCapacity; }
 int compile(const unsigned char *pattern, size_t length) { return length == -1 ? strlen(pattern) : length; }
 int count_words(const char *word, ...) { START(word); int n = 0; for (; word; n++) word = va_arg(rest, char *); return n; }
@@ -236,7 +239,8 @@ def test_an_integer_that_is_no_length(own):
     data = bytearray(1)
     results = own.c.set_data(data, 99), own.c.with_callback(None, data, 99), own.c.my_realloc(data, 99)
     results += own.c.queue_push_nth(data, 99), own.c.grab(data, 99)
-    assert results == (None,) * 5 and own.c.copy_to(data, 99, bytearray(99)) is None
+    results += own.c.aes_cfb1_encrypt(data, 8), own.c.drain(data, 99, lambda to, size: None)
+    assert results == (None,) * 7 and own.c.copy_to(data, 99, bytearray(99)) is None
 
 
 @pytest.mark.parametrize(

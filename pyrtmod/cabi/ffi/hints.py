@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import keyword
 
-from pyrtmod.cabi.ffi.contracts import text_result_is_pointer
+from pyrtmod.cabi.ffi.lengths import text_result_is_pointer
 from pyrtmod.cabi.ffi.lists import takes_lists
 from pyrtmod.cabi.ffi.targets import takes_any_memory
 from pyrtmod.cabi.types.base import VOID, CType

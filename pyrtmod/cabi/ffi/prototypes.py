@@ -2,13 +2,8 @@
 
 from __future__ import annotations
 
-from pyrtmod.cabi.ffi.contracts import (
-    evident_length,
-    is_length_of_another,
-    is_start_of_range,
-    may_limit_text,
-    with_known_attributes,
-)
+from pyrtmod.cabi.ffi.contracts import with_known_attributes
+from pyrtmod.cabi.ffi.lengths import evident_length, is_length_of_another, is_start_of_range, may_limit_text
 from pyrtmod.cabi.ffi.memory import Memory, has_nul
 from pyrtmod.cabi.ffi.pointer_objects import MAX_ADDRESS
 from pyrtmod.cabi.ffi.pointers import PointerConversion

@@ -5,8 +5,8 @@ from __future__ import annotations
 import ctypes
 import functools
 
-from pyrtmod.cabi.ffi.contracts import text_argument_is_pointer, text_result_is_pointer
 from pyrtmod.cabi.ffi.conversion import Conversion
+from pyrtmod.cabi.ffi.lengths import text_argument_is_pointer, text_result_is_pointer
 from pyrtmod.cabi.ffi.pointers import PointerConversion
 from pyrtmod.cabi.ffi.registers import has_unused_half
 from pyrtmod.cabi.types.functions import Signature
