@@ -100,20 +100,22 @@ def test_what_cannot_cross_is_refused(remote):
             call()
 
 
+def test_a_crash_is_an_exception_and_the_next_call_works(remote):
+    add, phrase = remote.declare("int add(int, int)"), "0xc0000005" if WINDOWS else "SIGSEGV"
+    with pytest.raises(WorkerCrashedError, match=phrase) as caught:
+        remote.declare("void crash(void)")()
+    assert (caught.value.function, caught.value.signal, add(1, 2)) == ("crash", getattr(signal, phrase, None), 3)
+
+
 @pytest.mark.parametrize(
     ("prototype", "arguments", "phrase"),
-    [
-        ("void crash(void)", (), "0xc0000005" if WINDOWS else "SIGSEGV"),
-        ("void call_abort(void)", (), "status 3" if WINDOWS else "SIGABRT"),
-        ("void call_exit(int)", (0,), "status 0"),
-    ],
+    [("void abort(void)", (), "status 3" if WINDOWS else "SIGABRT"), ("void _exit(int)", (0,), "status 0")],
 )
-def test_a_crash_is_an_exception_and_the_next_call_works(remote, prototype, arguments, phrase):
-    add, function = remote.declare("int add(int, int)"), remote.declare(prototype)
-    with pytest.raises(WorkerCrashedError, match=phrase) as caught:
-        function(*arguments)
-    assert caught.value.function == function.__name__ and add(1, 2) == 3
-    assert caught.value.signal == getattr(signal, phrase, None)
+def test_so_is_an_end_that_was_asked_for(prototype, arguments, phrase):
+    with load_module("msvcrt" if WINDOWS else "c", isolated=True) as libc:
+        with pytest.raises(WorkerCrashedError, match=phrase) as caught:
+            libc.declare(prototype)(*arguments)
+        assert (caught.value.signal, libc.declare("int abs(int)")(-1)) == (getattr(signal, phrase, None), 1)
 
 
 def test_a_crash_leaves_arrays_unchanged(remote):
@@ -147,7 +149,7 @@ def test_a_crashing_constructor(cc):
 def test_an_unresolved_function(lib):
     with pytest.warns(pyrtmod.UnresolvedSymbolWarning):
         needy = load_module(lib("needy"), isolated=True)
-    with pytest.raises(WorkerCrashedError, match="status 127"):
+    with pytest.raises(pyrtmod.NotFoundError, match="host_"):
         needy.declare("int use_host(int, int)")(1, 2)
 
 
