@@ -31,7 +31,12 @@ class _OfCtypes:
 
 
 class Function:
-    """A native function. Call it, or `bind` its arguments first."""
+    """A native function, as a `Module` hands out. Call it, or `bind` its arguments first.
+
+    A call raises TypeError, ValueError or OverflowError for a wrong argument, and ClosedError once the module is
+    closed. On a C function you may set `errcheck(result, function, arguments)`, as in ctypes, to check and replace
+    each result.
+    """
 
     # A slot named __call__ makes each instance's closure the call itself, with no frame between.
     __slots__ = ("__call__", "_binder", "source", "__dict__", "__weakref__")
@@ -65,10 +70,10 @@ class Function:
         self.source: Callable[[], tuple[Any, ...]] | None = None
 
     def bind(self, *args: Any) -> Callable[[], Any]:
-        """Convert and check `args` once, and return a callable that takes none.
+        """Convert and check `args` once, and return a callable that takes no arguments.
 
-        It keeps the arguments alive and sees later changes to their contents. An array that would
-        need a staging copy is refused.
+        It keeps the arguments alive, and sees later changes to their contents. Raises ValueError for an array that
+        would need a staging copy, and TypeError if the function cannot be bound, as in an isolated module.
         """
         if self._binder is None:
             raise TypeError(f"{self.__name__}() does not support bind()")

@@ -33,7 +33,16 @@ _tree_lock = ForkSafeLock()
 
 
 class Module:
-    """What a loader returns. Pass `functions`, or override `find_function` and `function_names`.
+    """A set of named functions, as `load_module` returns. A `with` block closes it.
+
+    - `mod[name]` is a function, or raises NotFoundError.
+    - `name in mod` and iteration see the module's own functions.
+    - `mod(...)` calls its entry function, or raises NotFoundError if it has none.
+    - `mod.c` has the C names from its headers and from `define`.
+    - `mod.library` is its `DSOLibrary`, or None if it has none in this process.
+
+    The methods that deal with C raise TypeError on a module that is not a shared library. To make a module of your
+    own, pass `functions`, or subclass this and override `find_function` and `function_names`.
 
     >>> mod = Module({"twice": lambda x: 2 * x})
     >>> mod["twice"](21), "thrice" in mod
@@ -74,7 +83,10 @@ class Module:
         return sorted(self._functions)
 
     def get_function(self, name: str, query_imports: bool = False) -> Callable[..., Any]:
-        """The function `name`; with `query_imports`, also from imported modules, depth first."""
+        """The function `name`. With `query_imports`, imported modules are searched too, depth first.
+
+        Raises NotFoundError if there is none, and ClosedError after `close()`.
+        """
         if not isinstance(name, str):
             raise TypeError(f"a function's name must be a str, not {type(name).__name__}")
         function = find_in([self], name) if query_imports else self._lookup(name)
@@ -109,24 +121,35 @@ class Module:
         errno: bool = False,
         address: object = ...,
     ) -> Function:
-        """A checked callable for a plain C function, which `mod[name]` also returns from now on.
+        """A checked callable for the C function with this prototype. `mod[name]` returns it from now on.
 
-        `types` defines typedef names, as C text or ctypes types. With `release`, the name of a
-        function that frees the returned pointer, calls return Handles. With `errno`,
-        `ctypes.get_errno()` gives the call's errno. With `address`, it calls through that function
-        pointer, and `mod[name]` does not change. A header's function can be given by name alone.
+        For a function that a header declares, the name alone will do.
+
+        - `types`: what the prototype's typedef names stand for, as C text or ctypes classes.
+        - `release`: the name of the function that frees the result. Calls then return a `Handle`.
+        - `errno`: set errno to zero before each call.
+        - `address`: call through this function pointer. `mod[name]` then does not change.
+
+        Raises ValueError if the prototype cannot be read, and NotFoundError if the library lacks the function.
         """
 
         self._require_open()
         raise TypeError(f"{printable(self._label)} has no C functions to declare")
 
     def define(self, text: str) -> None:
-        """Read C text, `#` lines too, as if it followed the headers. Its names appear in `c`."""
+        """Read C text, including `#` lines, as if it followed the headers. Its names appear in `c`.
+
+        Raises ValueError for text that cannot be read, and NotFoundError for a missing `#include`. Nothing is
+        defined then.
+        """
         self._require_open()
         raise TypeError(f"{printable(self._label)} has no C names to define")
 
     def type(self, spelling: str) -> Any:
-        """The ctypes class of a C type, such as "struct tm" or "sqlite3 *"."""
+        """The ctypes class of a C type, such as `"struct tm"` or `"sqlite3 *"`. Call the class to make a value.
+
+        Raises ValueError if the spelling is not that of a known type.
+        """
         self._require_open()
         raise TypeError(f"{printable(self._label)} has no C types")
 
@@ -149,17 +172,21 @@ class Module:
         raise TypeError(f"{printable(self._label)} has no C functions to release a pointer with")
 
     def get_symbol(self, name: str | bytes) -> int | None:
-        """`self.library.get_symbol(name)`."""
+        """The address of `name`, as from `DSOLibrary.get_symbol`. Raises TypeError if `library` is None."""
         if self.library is None:
             raise TypeError(f"{printable(self._label)} has no library in this process, so no raw addresses")
         return self.library.get_symbol(name)
 
     @property
     def imported_modules(self) -> list[Module]:
+        """The modules that this one imports or embeds."""
         return list(self._imports)
 
     def import_module(self, other: Module) -> None:
-        """Let this module's kernels, and lookups with `query_imports`, reach `other`."""
+        """Let this module's kernels, and lookups with `query_imports`, reach the functions of `other`.
+
+        Raises ValueError if that would make a cycle.
+        """
         self._require_open()
         if not isinstance(other, Module):
             raise TypeError(f"import_module() takes a Module, not {type(other).__name__}")
@@ -173,7 +200,11 @@ class Module:
                     self._origin.imports.append(other)
 
     def reload(self) -> Module:
-        """A new Module on the file's current code, with the same declarations and imports."""
+        """A new Module with the file's current code, and the same options, declarations and imports.
+
+        This one stays valid. Raises ValueError unless it was loaded with `reloadable` or `isolated`, LoadError if
+        the file no longer loads, and NotFoundError if it has lost a declared function.
+        """
         self._require_open()
         if self._origin is None:
             raise ValueError(f"{printable(self._label)} was not loaded from a file, so it cannot be reloaded")
@@ -181,10 +212,14 @@ class Module:
 
     @property
     def closed(self) -> bool:
+        """Whether `close()` was called."""
         return self._closed or (self.library is not None and self.library.closed)
 
     def close(self) -> None:
-        """Close the library and what it embeds. Modules added by `import_module` stay open."""
+        """Close the library and what it embeds. Its functions then raise ClosedError, but running calls finish.
+
+        Modules that were added by `import_module` stay open.
+        """
         self._closed = True
         self._functions.clear()
         for module in self._embedded:

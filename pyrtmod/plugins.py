@@ -23,7 +23,9 @@ _loaded: dict[tuple[str, str], tuple[Module, dict[str, Callable[..., Any]]]] = {
 
 
 class Plugin:
-    """A plugin that was found but not run. `origin` is a library's path, or "module:attribute"."""
+    """A plugin that was found but not run. It has a `name`, and its `origin` is a library's path or
+    "module:attribute".
+    """
 
     def __init__(self, name: str, origin: str, entry_point: EntryPoint | None = None) -> None:
         self.name = name
@@ -31,7 +33,10 @@ class Plugin:
         self._entry_point = entry_point
 
     def load(self) -> Any:
-        """Register and return the function, or return the Module and register its functions."""
+        """Register the plugin's functions. It returns a Python plugin's function, or a native plugin's Module.
+
+        Loading it again is harmless. Raises LoadError if the plugin is broken.
+        """
         return self._load_function(self._entry_point) if self._entry_point else self._load_library()
 
     def __repr__(self) -> str:
@@ -66,7 +71,7 @@ class Plugin:
 
 
 def discover_plugins() -> list[Plugin]:
-    """Entry points by name, then native plugins by precedence. No plugin's code is run."""
+    """A list of every `Plugin`: entry points by name, then native plugins in the order of search. None is run."""
     native: dict[str, Plugin] = {}
     for folder in _plugin_folders():
         for plugin in _libraries_in(folder):

@@ -5,10 +5,10 @@ import re
 
 import pytest
 
-import pyrtmod
 from support import ROOT, run
 
 PACKAGE = ROOT / "pyrtmod"
+ARCHITECTURE = ROOT / "docs" / "internals" / "architecture.md"
 SOURCES = {path: ast.parse(path.read_text("utf-8")) for path in PACKAGE.rglob("*.py")}
 # Documented by ctypes, sys and collections, underscore and all.
 OF_THE_STANDARD_LIBRARY = {
@@ -25,11 +25,6 @@ def module_name(path):
     return ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
 
 
-def test_every_public_name_is_documented():
-    reference = (ROOT / "docs" / "api.md").read_text("utf-8")
-    assert [name for name in pyrtmod.__all__ if not re.search(rf"`{name}\b", reference)] == []
-
-
 def imports_in(tree):
     """Those for types too."""
     for node in ast.walk(tree):
@@ -41,7 +36,7 @@ def imports_in(tree):
 
 
 def test_a_part_imports_only_those_above_it():
-    table = (ROOT / "docs" / "architecture.md").read_text("utf-8").split("## Layers")[1].split("\n## ")[0]
+    table = ARCHITECTURE.read_text("utf-8").split("## Layers")[1].split("\n## ")[0]
     order = re.findall(r"`(\w+)`", "".join(re.findall(r"^\|([^|]*)", table, re.MULTILINE)))
     parts = {path: part_of(path) for path in SOURCES if not part_of(path).startswith("_")}
     assert sorted(order) == sorted(set(parts.values()))
@@ -73,7 +68,7 @@ def test_a_package_file_only_re_exports():
 
 
 def test_the_architecture_page_names_files_that_exist():
-    page = (ROOT / "docs" / "architecture.md").read_text("utf-8")
+    page = ARCHITECTURE.read_text("utf-8")
     named = set(re.findall(r"`(\w+/[\w/]*(?:\.py)?)`", page))
     assert len(named) > 20
     assert [name for name in named if not any((at / name).exists() for at in (PACKAGE, ROOT))] == []

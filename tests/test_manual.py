@@ -5,15 +5,20 @@ import re
 import sys
 
 import pytest
+import reference
 from tvm_builds import link_deployed
 
-from support import FIXTURES, ROOT, need, run
+import pyrtmod
+from support import FIXTURES, ROOT, need, run, unavailable
 
 README = ROOT / "README.md"
-PAGES = [README, *sorted((ROOT / "docs").glob("*.md"))]
-NEED_TVM = ("tvm.md", "devices.md", "tvm-ffi.md", "models.md", "language-models.md", "deploying.md")
+DOCS = ROOT / "docs"
+PAGES = [README, *sorted(DOCS.rglob("*.md"))]
+NEED_TVM = ("model.md", "models.md", "kernels.md", "devices.md", "tvm-ffi.md", "deploying.md")
+# What a page loads besides the libraries that the README's test command asks for.
+NEED_LIBRARIES = {"leaving-a-call.md": ("png16", "lua5.4")}
 # The README has no room to build its libraries, so it runs where these pages have built them.
-README_BLOCKS = {"dependencies.md": "", "models.md": "model"}
+README_BLOCKS = {"loading.md": "", "model.md": "model"}
 
 
 @pytest.fixture
@@ -66,11 +71,36 @@ def with_models_built(page, folder):
 def test_examples(page, check_examples, tmp_path):
     if page.name in NEED_TVM:
         need("tvm")
+    for library in NEED_LIBRARIES.get(page.name, ()):
+        if pyrtmod.find_library(library) is None:
+            unavailable(f"{library} is not installed")
     if page.name == "deploying.md":
         page = with_models_built(page, tmp_path)
     check_examples(page)
     if page.name in README_BLOCKS:
         check_examples(README, README_BLOCKS[page.name])
+
+
+def as_example(tables, column):
+    """A pycon block of the code in one column. The third column has what each row gives."""
+    session = []
+    for row in "".join(tables).splitlines():
+        cells = [re.findall("`(.*?)`", cell) for cell in row.split("|")[1:-1]]
+        session += [*(f">>> {line}" for line in cells[column]), *cells[2]]
+    assert session
+    return "\n".join(["```pycon", *session, "```"])
+
+
+def tables_under(heading, page):
+    return re.findall(re.escape(heading) + r"\n\|[-|]+\n((?:\|.*\n)+)", page)
+
+
+@pytest.mark.linux
+@pytest.mark.toolchain
+def test_each_line_of_c_in_python_gives_what_its_table_says(check_examples, tmp_path):
+    page = (DOCS / "reference" / "c-to-python.md").read_text("utf-8")
+    (tmp_path / "page.md").write_text(page + as_example(tables_under("| C | Python | gives |", page), 1), "utf-8")
+    check_examples("page.md")
 
 
 @pytest.mark.linux
@@ -79,19 +109,18 @@ def test_examples(page, check_examples, tmp_path):
 @pytest.mark.parametrize("peer", ["ctypes", pytest.param("cffi", marks=pytest.mark.peers)])
 def test_both_sides_of_a_port_give_what_the_table_says(peer, column, check_examples, tmp_path):
     need(peer)
-    page = (ROOT / "docs" / "porting.md").read_text("utf-8")
-    table = page.split(f"| {peer} | pyrtmod | both give |\n|---|---|---|\n")[1].split("\n\n")[0]
-    session = []
-    for row in table.splitlines():
-        cells = [re.findall("`(.*?)`", cell) for cell in row.split("|")[1:-1]]
-        session += [*(f">>> {line}" for line in cells[column]), *cells[2]]
-    (tmp_path / "column.md").write_text("\n".join(["```pycon", *session, "```"]), "utf-8")
+    tables = tables_under(f"| {peer} | pyrtmod | both give |", (DOCS / "guides" / "porting.md").read_text("utf-8"))
+    (tmp_path / "column.md").write_text(as_example(tables, column), "utf-8")
     check_examples("column.md")
 
 
-def test_the_readme_lists_every_page():
-    listed = set(re.findall(r"\(docs/([\w-]+\.md)", README.read_text("utf-8")))
-    assert listed == {page.name for page in PAGES if page != README}
+def test_the_index_lists_every_page():
+    listed = re.findall(r"\(([\w/-]+\.md)\)", (DOCS / "index.md").read_text("utf-8"))
+    assert {DOCS / name for name in listed} == set(PAGES) - {README, DOCS / "index.md"}
+
+
+def test_the_reference_says_what_the_docstrings_do():
+    assert reference.PAGE.read_text("utf-8") == reference.page(), "run python tests/reference.py"
 
 
 @pytest.mark.linux
@@ -104,14 +133,14 @@ def test_docstring_examples():
 
 @pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links(page):
-    for target, anchor in re.findall(r"\]\(([\w/.-]*\.md)(?:#([\w-]+))?\)", page.read_text("utf-8")):
-        headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text("utf-8"), re.MULTILINE)
+    for target, anchor in re.findall(r"\]\(([\w/.-]*\.md)?(?:#([\w-]+))?\)", page.read_text("utf-8")):
+        headings = re.findall(r"^#+ (.*)", (page.parent / (target or page.name)).read_text("utf-8"), re.MULTILINE)
         anchors = [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
-        assert not anchor or anchor in anchors
+        assert not anchor or anchor in anchors, f"{target}#{anchor}"
 
 
 def test_every_problem_kind_is_documented():
     source = "".join(path.read_text("utf-8") for path in (ROOT / "pyrtmod").rglob("*.py"))
     kinds = set(re.findall(r'Problem\(\s*"([a-z-]+)"', source))
-    page = (ROOT / "docs" / "troubleshooting.md").read_text("utf-8")
+    page = (DOCS / "reference" / "problems.md").read_text("utf-8")
     assert len(kinds) > 15 and [kind for kind in kinds if f"`{kind}`" not in page] == []

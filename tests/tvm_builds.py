@@ -36,7 +36,7 @@ def built_by_tvm(script, *arguments, python=sys.executable):
 
 
 def built_for_deploying(script):
-    """The folder in which `python3 fixtures/tvm/SCRIPT .` has run, as docs/deploying.md says. Tests must not change it."""
+    """The folder in which `python3 fixtures/tvm/SCRIPT .` has run, as the manual says. Tests must not change it."""
     for peer in ("tvm", "tokenizers", "huggingface_hub"):
         need(peer)
     path = FIXTURES / "tvm" / script

@@ -44,9 +44,10 @@ _known: dict[str, DataType] = {}
 
 
 class DataType(str):
-    """An element type. It is its own name: `DataType("float32") == "float32"`.
+    """An element type. It is a str, so `DataType("float32") == "float32"`, but a kernel receives it as a dtype.
 
-    NumPy and torch dtypes are accepted too.
+    `name` may also be a NumPy or torch dtype. It has DLPack's `code`, `bits` and `lanes`, and its `itemsize` in
+    bytes. Raises ValueError for an unknown name.
     """
 
     code: int
@@ -81,7 +82,9 @@ class DataType(str):
 
 
 class Device(tuple[int, int]):
-    """A DLPack device: `Device(1, 0)` is the CPU."""
+    """A device, as DLPack's pair of a type and an index. `Device(1, 0)` is the CPU, and `Device(4, 0)` is
+    "opencl:0".
+    """
 
     __slots__ = ()
 

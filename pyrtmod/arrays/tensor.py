@@ -27,7 +27,9 @@ _new_tensor, _copy_dltensor = object.__new__, dlpack.DLTensorWords.from_buffer_c
 
 
 class Tensor:
-    """An array that NumPy and torch view without a copy. Make one with `empty` or `tensor`.
+    """An array that NumPy and torch view without a copy, through DLPack or NumPy's array interface.
+
+    Make one with `empty`, `tensor` or `from_dlpack`.
 
     >>> t = empty((2, 3), "int32")
     >>> t.shape, t.dtype, t.data_ptr % 128
@@ -61,27 +63,30 @@ class Tensor:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The length of each dimension, as a tuple."""
         return self._shape
 
     @property
     def dtype(self) -> DataType:
+        """The `DataType` of the elements."""
         return self._dtype
 
     @property
     def device(self) -> Device:
+        """The `Device` that holds the elements."""
         return self.driver.device
 
     @property
     def data_ptr(self) -> int:
-        """The address of the first element. A tensor on a device has none."""
+        """The address of the first element. Raises ValueError for a tensor on a device."""
         if self.driver is not HOST:
             raise misplaced(self, HOST)
         return _live_address(self)
 
     def numpy(self) -> Any:
-        """A NumPy view of the same memory, or from a device a read-only copy.
+        """A NumPy view of the same memory, or a read-only copy if the tensor is on a device.
 
-        bfloat16 and float8 need the ml_dtypes package.
+        Raises TypeError for a dtype that NumPy lacks. bfloat16 and float8 need the ml_dtypes package.
         """
         if self.driver is not HOST:
             array = moved(self, HOST).numpy()
@@ -430,7 +435,11 @@ def compacted(tensor: Tensor) -> Tensor:
 
 
 def empty(shape: int | Iterable[int], dtype: Any = "float32", *, device: str | Device = HOST.device) -> Tensor:
-    """A new Tensor, filled with zeros and aligned so that no kernel needs a copy of it."""
+    """A new Tensor of zeros, aligned so that no kernel needs a copy of it.
+
+    `device` is "cpu", "opencl", "opencl:1" or a `Device`. Raises NotFoundError if there is no such device, and
+    MemoryError if it has no room.
+    """
     try:
         lengths = tuple(n.__index__() for n in (shape if hasattr(shape, "__iter__") else [shape]))
     except AttributeError:
@@ -457,12 +466,15 @@ def restore_tensor(
 
 
 def from_dlpack(obj: Any) -> Tensor:
-    """A Tensor that shares the memory of a DLPack producer, a DLPack capsule or a buffer."""
+    """A Tensor that shares the memory of a DLPack producer, a DLPack capsule or a buffer.
+
+    Raises TypeError for any other object, and ValueError for memory that cannot be shared.
+    """
     return _from_capsule(obj) if type(obj).__name__ == "PyCapsule" else _require(obj, "from_dlpack")
 
 
 def tensor(array: Any, *, device: str | Device = HOST.device) -> Tensor:
-    """An aligned, compact, writable copy of `array`, on the CPU or on `device`."""
+    """An aligned, compact, writable copy of `array`. It takes `device`, and raises, as `empty` does."""
     loans.collect()
     return copy_of(_require(array, "tensor"), driver=driver_for(as_device(device)))
 

@@ -34,7 +34,10 @@ def reset_dlopen_flags() -> None:
 
 @contextlib.contextmanager
 def dlopen_flags(extra: int | None = None) -> Iterator[None]:
-    """Add `extra` (by default RTLD_GLOBAL) for the extension modules imported in this block."""
+    """Add the flags `extra`, by default RTLD_GLOBAL, for extension modules that are imported in a `with` block.
+
+    The setting holds for the whole process. Blocks can nest.
+    """
     previous = _add_flags(extra)
     try:
         yield

@@ -19,15 +19,22 @@ if TYPE_CHECKING:
 
 
 class DSOLibrary:
-    """A shared library, by path or by bare name.
+    """A shared library, opened by path or by bare name. A `with` block closes it.
 
-    It runs the code that is in the file now, bound to its own symbols and its own dependencies, whatever
-    else is in the process. `deepbind=False` and `own_dependencies=False` ask for the system's rules instead.
+    It runs the code that is in the file now, bound to its own symbols and dependencies, whatever else is in the
+    process.
 
-    `lazy` accepts functions that nothing provides, and `local` hides the library's symbols from libraries
-    loaded later. `defer` postpones opening to first use, and `keep_loaded` never unmaps it. `symbols` supplies
-    its imports as ctypes functions or addresses. `search` gives folders in which to look first for it and all
-    that it needs. Raises LoadError, with the cause and the remedy.
+    - `search`: a folder or a list of them, to look in first for the library and all that it needs.
+    - `lazy`: accept functions that nothing provides yet. False refuses such a library, and lists them.
+    - `local`: hide its symbols from libraries that are loaded later. False makes them global.
+    - `symbols`: supply its imports by name, as ctypes functions or addresses.
+    - `deepbind`: False lets global symbols replace its own, as the system does. True is plain RTLD_DEEPBIND.
+    - `own_dependencies`: False takes any loaded library of a dependency's name, as the system does. True shares one
+      only if it is equal, or a runtime that must be unique.
+    - `defer`: open it at first use, once for all threads. `load_module` still reads the file at once.
+    - `keep_loaded`: never unmap it.
+
+    Raises LoadError, with the cause and the remedy.
 
     >>> with DSOLibrary("z") as zlib:
     ...     zlib.get_symbol("crc32") is not None, zlib.get_symbol("no_such_name")
@@ -74,10 +81,15 @@ class DSOLibrary:
 
     @property
     def closed(self) -> bool:
+        """Whether `close()` was called."""
         return self._library_handle.closed
 
     def get_symbol(self, name: str | bytes) -> int | None:
-        """The address of `name` in this library or its dependencies, valid until `close()`."""
+        """The address of `name` in this library or its dependencies, valid until `close()`.
+
+        It is None if there is no such symbol, and 0 for a symbol whose value is NULL. Raises ClosedError after
+        `close()`.
+        """
         if isinstance(name, bytes):
             name = name.decode("utf-8", "surrogateescape")
         if not isinstance(name, str):
@@ -91,7 +103,7 @@ class DSOLibrary:
         return address
 
     def unresolved_symbols(self) -> list[str]:
-        """The functions that it needs and nothing provides. Calling one ends the process."""
+        """The names of the functions that it calls and nothing provides. Raises ClosedError after `close()`."""
         from pyrtmod.dso.unresolved import names_of, unresolved_in
 
         names = names_of(unresolved_in(self._library_handle.opened().mapping)[1])

@@ -29,7 +29,10 @@ _MAX_SCRIPT_DEPTH = 8
 
 
 def find_library(name: Name, *, search: Folders = None) -> str | None:
-    """The file that `DSOLibrary(name, search=search)` would open, or None. Nothing is loaded."""
+    """The path of the file that a load of `name` would open, or None if there is no single such file.
+
+    `search` gives folders to look in first. Nothing is loaded.
+    """
     path = locate(normalize(name), search_folders("find_library", search))
     if path is None or not (os.path.isfile(path) or system.has_builtin(path)):
         return None

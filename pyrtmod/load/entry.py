@@ -25,18 +25,23 @@ if TYPE_CHECKING:
 
 
 def load_module(path: Name, fmt: str = "", **options: Any) -> Module:
-    """Load a file through `runtime.module.loadfile_<fmt>`; by default `fmt` is the file's suffix.
+    """Load a shared library, by path or by bare name, and return its `Module`.
 
-    Shared libraries take DSOLibrary's options, `search` among them, and:
+    It takes the options of `DSOLibrary`, and these:
 
-    - `header`: one or a list, whose names `mod.c` then has; with `include_dirs` and `defines`.
-    - `abi`: the calling convention, where detection cannot tell.
-    - `alignment`, `staging` ("auto", "error" or "off"): when arrays are copied for a kernel.
-    - `reloadable`: map a private copy, so that the file can be rebuilt and `reload()` works.
-    - `portable`: pickles carry the library's bytes.
-    - `isolated`, `timeout`: run the library in a child process, with a limit in seconds per call.
+    - `header`: a header or a list of them, whose names `mod.c` then has.
+    - `include_dirs`, `defines`: the compiler's `-I` and `-D`, for reading the headers.
+    - `isolated`: run the library in a child process. `timeout` then limits each call, in seconds.
+    - `reloadable`: load a private copy of the file, so that `reload()` works.
+    - `portable`: let pickles carry the library's bytes.
+    - `abi`: the calling convention, where it cannot be detected.
+    - `staging` ("auto", "error" or "off"), `alignment`: when arrays are copied for a kernel.
 
-    Raises LoadError if the file cannot be found or loaded.
+    A file of another format goes to the registry's `runtime.module.loadfile_<fmt>`. By default `fmt` is the file's
+    suffix.
+
+    Raises LoadError if the file cannot be found or loaded, NotFoundError if a header is missing, and ValueError if
+    a header cannot be read.
 
     >>> zlib = load_module("z")
     >>> zlib.declare("unsigned long adler32(unsigned long, const char *, unsigned)")(1, "a", 1)

@@ -28,7 +28,10 @@ _STILL_LOADABLE = (_LAZY, UNUSABLE)
 
 @dataclasses.dataclass(frozen=True)
 class Dependency:
-    """A library that is needed at some depth. `path` and `found_by` are None if it is missing."""
+    """A library called `name`, which the library `needed_by` needs.
+
+    `path` is its file, and `found_by` the rule that found it. Both are None if it is missing.
+    """
 
     name: str
     needed_by: str
@@ -38,10 +41,16 @@ class Dependency:
 
 @dataclasses.dataclass
 class Report:
-    """`functions` is what a Module would offer: each name, and its inputs if it is a model's.
+    """What `inspect_library` found.
 
-    `signatures` has a model's functions as text. `own_symbols` names the definitions that a load
-    would keep from being replaced by, or shared with, those of a library that is in the process.
+    - `path`, `format`, `processor`, `abi`: the file, what it was built for, and its calling convention.
+    - `exports`: the symbols that it defines.
+    - `functions`: each function that its Module would offer, with the names of the inputs if it is a model's.
+    - `signatures`: a model's functions as text, with shapes and dtypes.
+    - `dependencies`: a `Dependency` for each library that it needs.
+    - `unresolved`: the functions that it calls and nothing provides.
+    - `own_symbols`: its definitions that a load would keep apart from the process's of the same name.
+    - `problems`: a `Problem` for each thing that is wrong.
     """
 
     path: str
@@ -65,9 +74,10 @@ class Report:
 def inspect_library(
     path: Name, *, search: Folders = None, deepbind: bool | None = None, own_dependencies: bool | None = None
 ) -> Report:
-    """A report on a library. A file that is missing or broken is reported, not raised.
+    """A `Report` on what loading a library would do. None of the library's code is run.
 
-    The options are those of `load_module`.
+    The options are those of `DSOLibrary`. A missing or broken file raises nothing: it is among the report's
+    problems.
 
     >>> report = inspect_library("z")
     >>> report.abi, "crc32" in report.exports, report.problems

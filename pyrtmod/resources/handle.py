@@ -74,10 +74,11 @@ class Resource:
 
 
 class Handle:
-    """Owns `value` until `close()`, the end of a `with` block, or collection.
+    """Owns `value`, and releases it once: at `close()`, at the end of a `with` block, or when collected.
 
-    `owner.release(values)` frees a list of values. If a call on another thread is using the
-    handle when it is closed, the release waits for that call to return.
+    `Module.own` and functions that are declared with `release` make handles. Those pass for their pointer, and have
+    its fields and elements. To make your own, give an `owner` whose `release(values)` frees a list of values. Using
+    a released handle raises ClosedError.
     """
 
     # Dunders, which C reserves, since the handle of a structure also has that structure's fields.
@@ -91,11 +92,13 @@ class Handle:
 
     @property
     def value(self) -> Any:
+        """What the handle owns. Raises ClosedError once that is released."""
         self._require_open()
         return self.__resource__.value
 
     @property
     def closed(self) -> bool:
+        """Whether the handle was released or detached, or its worker is gone."""
         owner = self.__resource__.owner
         return self.__resource__.closed or (isinstance(owner, RemoteOwner) and owner.is_gone)
 
@@ -105,16 +108,17 @@ class Handle:
         self.__resource__.settle()
 
     def detach(self) -> Any:
-        """Give up ownership and return the value, which is now the caller's to free."""
+        """Give up ownership and return the value, which you must now free. Raises ClosedError if it was released."""
         with _lock.held():
             value = self.value
             self.__resource__.closed, self.__resource__.owner = True, None
         return value
 
     def read(self, size: int) -> bytes:
-        """The `size` bytes that a pointer handle points to.
+        """A copy of `size` bytes from where the handle points.
 
-        Raises ValueError if that is more than was allocated, where the header says how much that is.
+        Raises ValueError if that is more than is known to be allocated, and TypeError if the value is not a
+        pointer.
         """
         if not isinstance(size, int) or size < 0:
             raise ValueError(f"read(): size must be an int of 0 or more, not {size!r}")
@@ -124,7 +128,7 @@ class Handle:
             return ctypes.string_at(_address_with_room(self, size, "read"), size)
 
     def write(self, data: Any) -> None:
-        """Copy a buffer to where a pointer handle points. Its size is checked as for `read`."""
+        """Copy a buffer to where the handle points. It raises what `read` does."""
         content = memoryview(data).tobytes()
         with InUse() as in_use:
             if isinstance(owner := in_use.add(self), RemoteOwner):
@@ -204,7 +208,9 @@ class InUse(list[Handle]):
 
 
 def release_all(handles: Iterable[Handle]) -> None:
-    """Release many handles with one call per owner. A failure is logged, and the rest go on."""
+    """Release many handles, with one call for each owner. A failure goes to the `pyrtmod` logger, and the rest go
+    on.
+    """
     handles = list(handles)
     for handle in handles:
         if not isinstance(handle, Handle):

@@ -47,7 +47,7 @@ class ResourceManager:
         self._lock = ForkSafeLock()
 
     def create(self, container: str, name: str, resource: Any) -> None:
-        """Take ownership of `resource`. If the name is taken, it stays the caller's."""
+        """Take ownership of `resource`. Raises ValueError if the name is taken, and the resource then stays yours."""
         for parameter, value in (("container", container), ("name", name)):
             if not isinstance(value, str):
                 raise TypeError(f"create(): {parameter} must be a str, not {type(value).__name__}")
@@ -58,12 +58,15 @@ class ResourceManager:
             entries[name] = _Entry(resource, self)
 
     def lookup(self, container: str, name: str) -> contextlib.AbstractContextManager[Any]:
-        """The resource, which stays open for the `with` block even if it is deleted meanwhile."""
+        """The resource, for a `with` block. It stays open during the block, even if it is deleted meanwhile.
+
+        Raises NotFoundError if there is none.
+        """
         self._find(container, name)
         return self._use(container, name)
 
     def delete(self, container: str, name: str) -> None:
-        """Forget the resource, and close it when its last user leaves."""
+        """Forget the resource, and close it when its last user leaves. Raises NotFoundError if there is none."""
         finish(self._forget, container, {name: self._find(container, name)})
 
     def cleanup(self, container: str) -> None:

@@ -44,10 +44,13 @@ def load_factory(stream: Stream) -> ModelModule:
 
 
 def load_graph_model(library: Name | Module, graph_json: Name, params: Name | None) -> Callable[..., Any]:
-    """The function of a model that was exported as a library, a graph and a .params file.
+    """The function of a Relay model that was exported as a library, a graph and a .params file.
 
-    `library` is a path or a Module. `graph_json` is a path or the JSON itself. `params` is a path,
-    the file's bytes, or None if the weights are to be passed as inputs.
+    `library` is a path or a Module. `graph_json` is a path or the JSON itself. `params` is a path, the file's
+    bytes, or None if the weights are to be passed as inputs.
+
+    Raises LoadError for a file that is missing or damaged, and NotFoundError if the library lacks one of the
+    graph's kernels.
     """
     weights = {} if params is None else _read(params, read_params)
     graph = _read(graph_json, lambda stream: read_graph(stream, weights))

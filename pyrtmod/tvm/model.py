@@ -64,7 +64,11 @@ class Executor:
 
 
 class ModelFunction(Function):
-    """A function of a model. Call it with its inputs, by position or by name."""
+    """A `Function` of a model. Call it with its inputs, by position or by name.
+
+    It returns a `Tensor` or a tuple of outputs. `input_names` names the inputs, and `inspect.signature` adds their
+    shapes and dtypes. A wrong shape raises ValueError, and a wrong name, count or dtype raises TypeError.
+    """
 
     def __init__(self, executor: Executor, name: str) -> None:
         signature, run = executor.signatures[name], executor.run

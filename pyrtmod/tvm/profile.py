@@ -33,7 +33,8 @@ class Row:
 class Profile:
     """Where the time of one run went. It prints as a table, and is a sequence of its `rows`, the slowest first.
 
-    `seconds` is the whole run, and `outside_seconds` the part of it that no row has.
+    A row has `name`, `calls`, `seconds` and `share`. The profile's `seconds` is the whole run, and
+    `outside_seconds` the part that is in no row.
     """
 
     def __init__(self, rows: list[Row], seconds: float) -> None:

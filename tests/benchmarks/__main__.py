@@ -1,4 +1,4 @@
-"""Print the table of docs/performance.md.
+"""Print the table of docs/internals/performance.md.
 
 python tests/benchmarks [--runs N] [--folder BUILDS] [GROUP...]
 """

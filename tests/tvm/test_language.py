@@ -236,7 +236,7 @@ def test_a_recurrent_state_forks_within_its_history(tiny):
 
 def test_the_manual_generates_tvms_tokens_without_tvm(tmp_path):
     link_deployed("compile_smollm.py", tmp_path)
-    manual = (ROOT / "docs" / "deploying.md").read_text("utf-8")
+    manual = (ROOT / "docs" / "guides" / "deploying.md").read_text("utf-8")
     (tmp_path / "page.md").write_text(manual.split("### Generate text")[1], "utf-8")
     python = python_with_only(tmp_path / "env", "numpy", "tokenizers")
     done = run(ROOT / "tests" / "examples.py", "page.md", python=python, cwd=tmp_path, timeout=900)

@@ -150,7 +150,8 @@ _classes = Classes(SHARED_HOST)
 def get_object_type(type_key: str) -> type[Any]:
     """The class of a tvm-ffi type that a loaded library has registered, such as "demo.Counter".
 
-    Call it to construct an object. It has the type's fields, methods and static methods.
+    Call it to construct an object. It has the type's fields, methods and static methods. Raises NotFoundError if no
+    such type is registered.
     """
     if not isinstance(type_key, str):
         raise TypeError(f"a type key is a str, not {type(type_key).__name__}")
