@@ -183,8 +183,9 @@ class Tables:
         return self._runs_by_itself
 
     def may_leave_calls(self) -> bool:
-        """Whether it imports a way to leave a call without returning, C++'s exceptions included."""
-        return self.imports_any(*EXITS, *JUMPS) or any(name.startswith("libstdc++") for name in self.needed)
+        """Whether it imports a way to leave a call without returning, or needs a language's runtime that has one."""
+        runtimes = "libstdc++", "libgfortran"
+        return self.imports_any(*EXITS, *JUMPS) or any(name.startswith(runtimes) for name in self.needed)
 
     def segment_at(self, address: int) -> Segment | None:
         for segment in self.segments:

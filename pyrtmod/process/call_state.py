@@ -110,23 +110,24 @@ def native_entry(
     """
 
     def enter(*arguments: Any) -> Any:
-        try:
+        try:  # Python 3.10 runs handlers on entering an `except`, so those need a `try` around them too
             try:
-                run_pending_handlers()
-            except BaseException as interruption:
-                report(interruption)
-            return run(*arguments)
-        except LongJump:
-            return on_error
-        except BaseException as error:
-            try:
-                report(error)
-            except BaseException as interruption:
                 try:
+                    run_pending_handlers()
+                except BaseException as interruption:
                     report(interruption)
-                except BaseException:  # there is no call in here, so nothing more can be raised
-                    if thread.scope is not None:
-                        thread.scope.error = interruption
+                return run(*arguments)
+            except LongJump:
+                return on_error
+            except BaseException as error:
+                report(error)
+                return on_error
+        except BaseException as interruption:
+            try:
+                report(interruption)
+            except BaseException:  # there is no call in here, so nothing more can be raised
+                if thread.scope is not None:
+                    thread.scope.error = interruption
             return on_error
 
     if not callbacks.exist:

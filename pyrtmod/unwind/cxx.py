@@ -126,7 +126,8 @@ def plan_terminate(caller: FrameType | None, path: str) -> Steps | None:
     functions = [place_of(frame.address - 1)[1] for frame in call.frames[:_FRAMES_OF_TERMINATE]]
     thrower = next((at for at, function in enumerate(functions) if function in runtime.throwers), None)
     if error is None or thrower is None:  # as for a throw out of `noexcept`, which leaves the unwinding half done
-        return native_exit(call, "called std::terminate()" + (f" after {error}" if error else ""))
+        steps = native_exit(call, "called std::terminate()" + (f" after {error}" if error else ""))
+        return [once(runtime.end_catch), *steps] if error else steps  # or other libraries would still see it
     depth = call.frames[thrower].stack_pointer
     _, frames = walk(lambda frame: frame.stack_pointer > depth) or (None, [])
     unwinding = _Unwinding(call, runtime.globals().contents)

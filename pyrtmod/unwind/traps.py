@@ -23,6 +23,7 @@ from pyrtmod.dso.systems.posix import link_map
 from pyrtmod.errors import printable
 from pyrtmod.process.c_api import immortalize
 from pyrtmod.process.call_state import callbacks
+from pyrtmod.process.signals import finish
 from pyrtmod.process.threads import in_subinterpreter
 from pyrtmod.unwind.patches import Patches, TablePatches, all_patches
 from pyrtmod.unwind.processors import processor
@@ -42,7 +43,7 @@ _PARAMETERS: dict[str, Sequence[object]] = {
     "abort": [],
     "__assert_fail": [c_char_p, c_char_p, c_uint, c_char_p],
 }
-_TRAPPED_RUNTIMES = "gfortran", "stdc++"
+_LANGUAGE_RUNTIMES = "gfortran", "stdc++"
 _STV_HIDDEN = 2
 _UNRESOLVED_STATUS = 127  # the loader's own
 
@@ -131,16 +132,23 @@ def set_traps(root: Mapping, unresolved: Unresolved) -> None:
 
 
 def _set_traps(root: Mapping, unresolved: Unresolved) -> None:
-    for mapping in root.with_dependencies():
-        if stem_of(mapping.name) == "stdc++":
-            _trap_terminate(mapping)
-        if mapping.is_ours or mapping is root:
+    covered = [mapping for mapping in root.with_dependencies() if mapping.is_ours or mapping is root]
+    for mapping in covered:
+        if not system.is_runtime(mapping.name) or stem_of(mapping.name) in _LANGUAGE_RUNTIMES:
             _trap_library(mapping, root, {symbol.name for node, symbol in unresolved if node.mapping is mapping})
+    # These end the process on a library's behalf, whoever has loaded them.
+    for runtime in _needed_by(covered, "stdc++"):
+        _trap_terminate(runtime)
+    for runtime in _needed_by(covered, "gfortran").difference(covered):
+        _trap_library(runtime, root, set())
+
+
+def _needed_by(users: list[Mapping], stem: str) -> set[Mapping]:
+    found = (user.dependency(name) for user in users for name in user.tables.needed if stem_of(name) == stem)
+    return set(filter(None, found))
 
 
 def _trap_library(mapping: Mapping, root: Mapping, unresolved: set[str]) -> None:
-    if system.is_runtime(mapping.name) and stem_of(mapping.name) not in _TRAPPED_RUNTIMES:
-        return
     record, tables = link_map(mapping.path), mapping.tables
     if record is None or not isinstance(tables, SymbolTables) or record.dynamic != record.base + tables.dynamic_address:
         return
@@ -175,7 +183,7 @@ def _trap_jumps() -> None:
             exclusively(traps.trap_imports)
 
 
-callbacks.watchers = [*callbacks.watchers, _trap_jumps]
+callbacks.watchers = [*callbacks.watchers, partial(finish, _trap_jumps)]
 
 
 def is_stack_usable() -> bool:

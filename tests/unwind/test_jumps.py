@@ -102,7 +102,9 @@ def test_a_finally_block_may_jump_or_raise(c):
         c.protect(then(refuse), 4)
 
 
-def test_a_jump_within_c_is_as_ever(c, path):
+@pytest.mark.parametrize("flags", [(), ("-fno-asynchronous-unwind-tables", "-fno-unwind-tables")], ids=str)
+def test_a_jump_within_c_is_as_ever(copy_of, flags):
+    c = Functions(path := copy_of("leaving.c", *flags))
     c.apply(abs, 1)
     assert (c.protect_inside(3), c.protect_on_thread(4), c.protect(c.throw, 5)) == (-3, -4, -5)
     assert [load(os.fspath(path)).protect_inside(6) for load in (ctypes.CDLL, ctypes.PyDLL)] == [-6, -6]
@@ -125,3 +127,21 @@ def test_a_library_that_is_loaded_after_the_first_callback(c, copy_of):
             later.throw(n)
 
     assert (later.protect(function, 2), events) == (-2, [2])
+
+
+@pytest.mark.peers
+def test_when_a_greenlet_switches_while_a_jump_waits(c):
+    import greenlet
+
+    main = greenlet.getcurrent()
+
+    def function(n):
+        try:
+            c.throw(n)
+        finally:
+            main.switch()
+
+    both = [greenlet.greenlet(lambda n=n: c.protect(function, n)) for n in (1, 2)]
+    for each in both:
+        each.switch()
+    assert [each.switch() for each in reversed(both)] == [-2, -1]

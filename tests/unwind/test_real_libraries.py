@@ -9,6 +9,7 @@ import pytest
 
 import pyrtmod
 from pyrtmod import ClosedError, NativeExitError, callback
+from support import child
 
 pytestmark = [pytest.mark.linux, pytest.mark.glibc, pytest.mark.toolchain]
 
@@ -77,7 +78,7 @@ def test_libpng_reports_a_corrupt_file_and_then_decodes_a_good_one():
 
     @callback(noreturn=True)
     def on_error(png, message):
-        raise CorruptImage(message)
+        raise CorruptImage(message.decode())
 
     def decode(data):
         rest = bytearray(data)
@@ -147,3 +148,17 @@ def test_lapacks_xerbla_is_an_exception():
     with pytest.raises(ClosedError):
         factor(lapack, 1)
     assert factor(pyrtmod.load_module(reference), 1) == 0
+
+
+def test_fortrans_stop_with_a_runtime_that_was_loaded_before(cc):
+    text = "void _gfortran_stop_numeric(int, int); int stop(int n) { _gfortran_stop_numeric(n, 1); return 0; }"
+    code = """
+        import ctypes
+        ctypes.CDLL("libgfortran.so.5")
+        for status in (3, 4):
+            try:
+                pyrtmod.load_module(path).declare("int stop(int)")(status)
+            except pyrtmod.NativeExitError as error:
+                print(error.status)
+    """
+    assert child(code, path=cc(text, "-l:libgfortran.so.5")).split() == ["3", "4"]

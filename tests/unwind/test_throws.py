@@ -6,7 +6,7 @@ import pytest
 from leaving import Functions
 
 from pyrtmod import CallError, ClosedError, NativeExitError
-from support import run, script
+from support import child, run, script
 
 pytestmark = [pytest.mark.linux, pytest.mark.glibc]
 
@@ -39,13 +39,22 @@ def test_it_is_raised_once_the_destructors_have_run(cxx, kind, error, message, g
 
 
 def test_a_throw_out_of_noexcept_stops_the_library(copy_of):
+    cxx = Functions(path := copy_of("throwing.cc", "-std=c++17", "-O2"), "throwing")
+    with pytest.raises(NativeExitError, match=r"std::terminate\(\) after C\+\+ threw std::invalid_argument"):
+        cxx.promise(0)
+    assert not Functions(path, "throwing").is_handling()
+
+
+def test_a_library_that_ctypes_loaded_first(copy_of):
     code = """
-        from leaving import Functions
-        Functions(path, "throwing").promise(0)
+        import ctypes, leaving
+        ctypes.CDLL(path)
+        try:
+            leaving.Functions(path, "throwing").attempt(2)
+        except pyrtmod.CallError as error:
+            print(error)
     """
-    done = run("-c", script(code, path=copy_of("throwing.cc", "-std=c++17", "-O2")))
-    assert done.returncode == 1
-    assert "NativeExitError" in done.stderr and "std::terminate() after C++ threw std::invalid_argument" in done.stderr
+    assert child(code, path=copy_of("throwing.cc", "-std=c++17", "-O2")) == "C++ threw int"
 
 
 def test_std_terminate_stops_the_library(cc):
