@@ -119,7 +119,7 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "len": len,
     "add": lambda data, count: _typed(data) + count,
     "subtract": lambda data, other: _typed(_pointer_of(data)) - (other if type(other) is int else _pointer_of(other)),
-    "equals": lambda data, text: operator.eq(_pointer_of(data), text),
+    "equals": lambda data, other: operator.eq(_pointer_of(data), other),
     "bytes": lambda data: bytes(_typed(_pointer_of(data))),
     "decode": lambda data, *how: _typed(_pointer_of(data)).decode(*how),
     "value": _pointer_of,

@@ -8,6 +8,7 @@ from typing import Any
 
 from pyrtmod.arrays.staging import Policy
 from pyrtmod.errors import ClosedError
+from pyrtmod.function import Function
 from pyrtmod.isolation.marshal import Marshaller
 from pyrtmod.isolation.messages import PLAIN_NUMBERS, RemoteData, RemoteObject, RemoteText, map_leaves
 from pyrtmod.isolation.worker import KeptObject, Worker
@@ -128,6 +129,8 @@ class RemotePointer(Handle):
             return _apply(self, "equals", other if isinstance(other, str) else bytes(other))
         if not own.is_pointer:
             return self is other
+        if isinstance(other, Function) and hasattr(other, "__remote__"):  # whose address only the worker knows
+            return _apply(self, "equals", other)
         if isinstance(other, RemotePointer):
             return other.__data__.is_pointer and _place_of(self) == _place_of(other)
         return own.address == (other or 0) if other is None or type(other) is int else NotImplemented

@@ -332,3 +332,12 @@ def test_argtypes_and_restype_must_agree(own):
     own.c.grab.restype, own.c.my_realloc.restype = None, ctypes.c_void_p
     with pytest.raises(TypeError, match="restype disagrees"):
         own.c.my_realloc.restype = ctypes.POINTER(ctypes.c_int)
+
+
+def test_a_handle_as_a_string_is_checked_at_every_call(libc):
+    strlen = libc.declare("size_t strlen(const char *)")
+    with libc.declare("void *calloc(size_t, size_t)", release="free")(1, 4) as memory:
+        assert strlen(memory) == strlen(memory) == 0
+        memory.write(b"abcd")
+        with pytest.raises(ValueError, match="no NUL"):
+            strlen(memory)

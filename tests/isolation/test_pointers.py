@@ -107,6 +107,11 @@ def test_equality_and_arithmetic(module, c, scene):
     assert (module.cast("uint8_t", 300), module.cast("uintptr_t", first)) == (44, int(first))
 
 
+def test_a_function_pointer_equals_its_function(c, scene):
+    scene.scale = c.negated
+    assert scene.scale == c.negated == scene.scale and scene.scale != c.triple
+
+
 def test_text_and_binary_data(c):
     data = c.blob(size := ctypes.c_int())
     assert (data[: size.value], bytes(data)) == (b"a\0b", b"a")

@@ -49,7 +49,8 @@ class FastCall:
         for branches, conversion, value in zip(
             self._branches, self._prototype.conversions.parameters, values, strict=True
         ):
-            shortcut = _shortcut_for_handle(value) if type(value) is PointerHandle else conversion.shortcut(value)
+            is_handle = type(value) is PointerHandle
+            shortcut = _shortcut_for_handle(conversion.type, value) if is_handle else conversion.shortcut(value)
             if shortcut is None:
                 return False
             is_known = any(cls is type(value) and _are_same(known, shortcut) for cls, known in branches)
@@ -122,8 +123,10 @@ class FastCall:
         return [*lines, "return " + (result.reading or "read({raw}, library_handle)").format(raw="raw")]
 
 
-def _shortcut_for_handle(handle: PointerHandle) -> Shortcut:
+def _shortcut_for_handle(pointer: Any, handle: PointerHandle) -> Shortcut | None:
     resource = handle.__resource__
+    if resource.size is not None and pointer.is_text and pointer.const:
+        return None  # whether the string ends depends on what the memory holds
     size = "" if resource.size is None else "resource.size"
     return Shortcut(_HANDLE, "resource.argument", size=size, kind=resource.kind)
 
