@@ -139,6 +139,11 @@ def resolve(module: Named, name: str) -> Any:
     tags = (f"{keyword} {name}" for keyword in ("struct", "union", "enum"))
     if tag := next(filter(module.scope.knows_tag, tags), None):
         hint = f"; mod.type({tag!r}) gives that type"
+    elif name in module and module.scope.definitions.index:
+        hint = (
+            "; the library exports it, but the C text that was read does not declare it. Another header may, "
+            "or a macro such as _GNU_SOURCE in defines=; or give its prototype to mod.declare()"
+        )
     elif name in module:
         hint = (
             "; the library exports it, but no header or declaration says what it takes. "

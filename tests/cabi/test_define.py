@@ -87,7 +87,7 @@ def test_introspection(lib, header):
     assert "size_t length(const char *text)" in pydoc.render_doc(c)
     with pytest.raises(AttributeError, match="did you mean 'midpoint'"):
         c.midpiont  # noqa: B018
-    with pytest.raises(AttributeError, match="no header or declaration"):
+    with pytest.raises(AttributeError, match="was read does not declare it"):
         c.echo_bool  # noqa: B018
 
 

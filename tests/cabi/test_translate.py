@@ -353,6 +353,22 @@ def test_a_macro_that_cannot_be_called_says_why(given, definition, reason):
         given(f"#define M{definition}").M  # noqa: B018
 
 
+def test_memory_that_a_macro_makes_for_its_user_outlasts_it(given, basics):
+    c = given("""
+        #define MAKE(pp) do { *(pp) = __builtin_alloca(600); __builtin_memset(*(pp), 7, 600); } while (0)
+        #define NAME(n) ((n)->name = (char[600]){ "kept" })
+        #define ZERO(p, n) __builtin_memset(p, 0, n)
+    """)
+    first, second, node = basics.type("unsigned char *")(), basics.type("unsigned char *")(), c.node()
+    c.MAKE(ctypes.byref(first)), c.MAKE(second), c.NAME(node)
+    others = [ctypes.create_string_buffer(b"x" * size) for size in range(590, 630)]
+    assert first[:600] == second[:600] == [7] * 600 and node.name == b"kept" and others
+    with pytest.raises(IndexError):
+        c.ZERO(bytearray(4), 1 << 26)
+    with pytest.raises(TypeError, match="read-only"):
+        c.ZERO(b"four", 4)
+
+
 def test_a_macro_hides_an_inline_function_of_its_name(given):
     c = given("static int x_of(point *p) { return p->x; }\n#define x_of(p) x_of((point *)(p))")
     assert c.x_of(ctypes.pointer(ctypes.c_int(4))) == 4

@@ -48,6 +48,10 @@ def _fill(target: int, byte: int, size: int) -> int:
     return target
 
 
+# Of the builtins on memory, whose last argument is a size: whether each pointer before that is written to.
+POINTERS_WRITTEN: dict[Callable[..., Any], tuple[bool, ...]] = {_copy: (True, False), _fill: (True,)}
+
+
 def stop(reason: str) -> NoReturn:
     raise RuntimeError(f"the C code reached {reason}")
 

@@ -170,6 +170,7 @@ class ExpressionAnalyzer:
         if not isinstance(node.operand, syntax.Braces):
             return converted(self.expression(node.operand), declared.complete_type())
         variable = Variable(declared.complete_type(), declared.const)
+        variable.is_literal = True
         return operations.place_after(initialization(variable, node.operand, self.expression), variable)
 
     def _measure(self, node: syntax.Measure) -> int:

@@ -5,6 +5,7 @@ Each raises ValueError for operands that C would refuse.
 
 from __future__ import annotations
 
+import functools
 import operator
 
 from pyrtmod.cabi.semantics import arithmetic
@@ -30,6 +31,7 @@ from pyrtmod.cabi.semantics.typed import (
 from pyrtmod.cabi.types.base import VOID, CType
 from pyrtmod.cabi.types.compatibility import are_compatible
 from pyrtmod.cabi.types.functions import Signature
+from pyrtmod.cabi.types.machine import IS_APPLE, IS_WINDOWS
 from pyrtmod.cabi.types.pointers import Array, Pointer, decayed
 from pyrtmod.cabi.types.records import Placed, Record
 from pyrtmod.cabi.types.scalars import Bool, Float, Integer, Number
@@ -57,6 +59,7 @@ _ON_INTEGERS = {
     "<<": lambda a, b: a << min(b, 128) if b >= 0 else a >> -b,
     ">>": lambda a, b: a >> b if b >= 0 else a << min(-b, 128),
 }  # fmt: skip
+_AS_GCC = not (IS_APPLE or IS_WINDOWS)
 NOTHING = Steps()
 
 
@@ -96,7 +99,22 @@ def value_of(typed: Typed) -> Typed:
         return typed.constant
     if isinstance(typed, Dereference) and 0 < typed.width <= 32 and isinstance(type, Integer):
         return Convert(INT if typed.width < 32 or type.is_signed else INTEGERS["unsigned int"], typed)
+    if isinstance(typed, Dereference) and isinstance(type, Integer) and 0 < typed.width < 8 * type.size and _AS_GCC:
+        return Convert(_integer_of_width(typed.width, type.is_signed), typed)
     return typed if (plain := computed_as(type)) is type else Convert(plain, typed)
+
+
+@functools.cache
+def _integer_of_width(width: int, is_signed: bool) -> Integer:
+    """gcc computes with a bit-field that is wider than an int in the field's own width."""
+    type = Integer(f"{'' if is_signed else 'unsigned '}{width}-bit integer", 8 if width <= 64 else 16, is_signed)
+    type.low = -(1 << width - 1) if is_signed else 0
+    type.high = type.low + (1 << width) - 1
+    return type
+
+
+def width_of(type: Number) -> int:
+    return (type.high - type.low).bit_length() if isinstance(type, Integer) else 8 * type.size
 
 
 def scalar(typed: Typed) -> Typed:
@@ -161,7 +179,7 @@ def common_type(left: Typed, right: Typed) -> Number:
     """That of the usual arithmetic conversions."""
     first, second = promoted(left).type, promoted(right).type
     assert isinstance(first, Number) and isinstance(second, Number)
-    type = max(first, second, key=lambda type: (isinstance(type, Float), type.size, type.basic.count("long")))
+    type = max(first, second, key=lambda type: (isinstance(type, Float), width_of(type), type.basic.count("long")))
     other = second if type is first else first
     if isinstance(type, Integer) and isinstance(other, Integer) and type.is_signed and other.high > type.high:
         return INTEGERS.get(f"unsigned {type.basic}", other)

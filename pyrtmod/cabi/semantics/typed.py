@@ -71,6 +71,7 @@ class Variable(Place):
     """A parameter, a local variable or a temporary. A static one has a `start`, to be run once."""
 
     is_addressed = False
+    is_literal = False  # a compound one
     start: Typed | None = None
     number = 0  # of a static one, among those of its function
 

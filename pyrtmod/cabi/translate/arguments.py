@@ -9,7 +9,7 @@ from __future__ import annotations
 import ctypes
 import os
 
-from pyrtmod.cabi.ffi.ctypes_types import BY_REFERENCE, CTYPES_DATA, RECORDS, VOID_POINTER, type_of_class
+from pyrtmod.cabi.ffi.ctypes_types import BY_REFERENCE, CTYPES_DATA, VOID_POINTER, type_of_class
 from pyrtmod.cabi.lexer import SPACE, is_name, spaced_tokens
 from pyrtmod.cabi.parse.statements import Parser
 from pyrtmod.cabi.semantics.literals import type_of_integer
@@ -162,7 +162,7 @@ def _as_object(value: Any, position: int) -> Iterator[Meaning]:
         own, const = type_of_class(type(value)), getattr(value, "__read_only__", False)
         storage = Argument(Pointer(own, const), position, is_storage=True)
         yield Meaning(Dereference(own, const, storage), is_bounded=isinstance(value, ctypes.Array) and len(value) > 0)
-        if isinstance(value, RECORDS):  # as for a function, it stands for a pointer to it
+        if not isinstance(value, ctypes.Array):  # as for a function, it stands for a pointer to it
             yield Meaning(storage)
     else:
         pointer = _pointer_type(value)

@@ -13,7 +13,7 @@ import sys
 from pyrtmod.cabi.semantics import arithmetic
 from pyrtmod.cabi.semantics.basic_types import is_atomic
 from pyrtmod.cabi.semantics.builtins import not_null
-from pyrtmod.cabi.semantics.operations import ADDRESS, COMPARISONS, computed_as, defined_range, is_long_double
+from pyrtmod.cabi.semantics.operations import ADDRESS, COMPARISONS, computed_as, defined_range, is_long_double, width_of
 from pyrtmod.cabi.semantics.typed import (
     Address,
     Allocate,
@@ -77,6 +77,7 @@ class Emitter:
     def __init__(self, linker: Linker, owner: Hashable, is_start: bool = False) -> None:
         self.source = PythonSource()
         self.buffers: list[str] = []  # the names of the memory of its variables
+        self.callers_buffers: list[str] = []  # those of them that C would put in the frame of a macro's user
         self._linker = linker
         self._owner = owner
         self._is_start = is_start
@@ -166,6 +167,7 @@ class Emitter:
                 return self.call(node)
             case Allocate():
                 self.buffers.append(blocks := self.source.saved_first("[]"))
+                self.callers_buffers.append(blocks)
                 return self.source.saved(self.source.call(memory.allocate, self.value(node.size), blocks))
             case Builtin():
                 return self.source.saved(self.source.call(node.function, *map(self.value, node.arguments)))
@@ -339,6 +341,8 @@ class Emitter:
             return source.number(memory.static_address(size, alignment))
         spare = alignment if alignment > memory.ALLOCATOR_ALIGNMENT else 0
         self.buffers.append(buffer := source.saved_first(source.call(memory.buffer_class(size + spare))))
+        if variable.is_literal:
+            self.callers_buffers.append(buffer)
         address = source.call(ctypes.addressof, buffer)
         return source.saved_first(f"{address} + {spare - 1} & {-spare}" if spare else address)
 
@@ -391,7 +395,7 @@ def _as_bit_field(place: Place) -> tuple[Callable[[int], int], Callable[[int, in
 
 
 def _wrapped(text: str, type: Integer) -> str:
-    return _within_bits(text, 8 * type.size, type.is_signed)
+    return _within_bits(text, width_of(type), type.is_signed)
 
 
 def _narrowed(text: str, place: Place) -> str:

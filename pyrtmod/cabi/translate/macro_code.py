@@ -11,9 +11,24 @@ import ctypes
 from pyrtmod.cabi.constants import literal_in, python_constant
 from pyrtmod.cabi.ffi.convert import conversion_of
 from pyrtmod.cabi.semantics.atomics import LIBATOMIC
+from pyrtmod.cabi.semantics.builtins import POINTERS_WRITTEN
 from pyrtmod.cabi.semantics.operations import address_of, value_of
 from pyrtmod.cabi.semantics.statements import Analyzer
-from pyrtmod.cabi.semantics.typed import Argument, Call, Choice, Constant, Convert, Dereference, Place, Steps, Typed
+from pyrtmod.cabi.semantics.typed import (
+    Address,
+    Argument,
+    Builtin,
+    Call,
+    Choice,
+    Constant,
+    Convert,
+    Dereference,
+    Place,
+    Steps,
+    Text,
+    Typed,
+    Variable,
+)
 from pyrtmod.cabi.translate import boundary, memory
 from pyrtmod.cabi.translate.arguments import Meaning, room_in
 from pyrtmod.cabi.translate.emitter import Emitter, called_export, root_of
@@ -40,6 +55,14 @@ class Forwarded(Typed):
 
 
 class MacroAnalyzer(Analyzer):
+    """It refuses some of what C only warns of, since that shows that an argument has another meaning."""
+
+    def binary(self, symbol: str, left: Typed, right: Typed) -> Typed:
+        is_pointer = isinstance(right.type, (Pointer, Array))
+        if symbol == "=" and is_pointer and isinstance(left.type, Number) and not isinstance(left.type, Bool):
+            raise ValueError(f"it assigns {right.type} to {left.type}")
+        return super().binary(symbol, left, right)
+
     def passed(self, argument: Typed, type: CType | None) -> Typed:
         source = argument.address if isinstance(argument, Dereference) else argument
         while isinstance(source, Convert) and _point_alike(source.type, source.operand.type):
@@ -68,11 +91,15 @@ class MacroEmitter(Emitter):
         self._arguments = [f"a{position}" for position in range(len(meanings))]
         self._raw: dict[tuple[int, str], str] = {}  # the names of their raw values, by type
         self._results: list[str] = []  # the names of what functions gave, which may own memory
+        self._holders: set[str] = set()  # the arguments in which it stores pointers, and "None" for other places
         self._kept = ""  # the name of a list of what converting has made
 
     def function(self, node: Typed, is_raw: bool = False) -> Callable[..., Any]:
         result = self.value(node) if is_raw else self._result(node)
         self.source.lines.append(f"return {result}")
+        if self.callers_buffers and self._holders:
+            buffers, holders = (f"({', '.join(names)},)" for names in (self.callers_buffers, sorted(self._holders)))
+            self.source.prologue.append(self.source.call(memory.outlive_call, buffers, holders))
         named = zip(self._meanings, self._arguments, strict=True)
         if guards := [meaning.guard.format(name) for meaning, name in named if meaning.guard]:
             fall_back = f"if otherwise and not ({' and '.join(guards)}): return otherwise({', '.join(self._arguments)})"
@@ -82,6 +109,8 @@ class MacroEmitter(Emitter):
     # From Python objects to raw values
 
     def value(self, node: Typed) -> str:
+        if isinstance(node, Builtin) and node.function in POINTERS_WRITTEN:
+            return self._on_memory(node)
         if not isinstance(node, Argument):
             return super().value(node)
         name, key = self._arguments[node.position], (node.position, node.type.name)
@@ -111,16 +140,34 @@ class MacroEmitter(Emitter):
 
     def reached(self, place: Place, is_written: bool) -> str:
         address = super().reached(place, is_written)
-        root = root_of(place) if isinstance(place, Dereference) else None
+        root = root_of(place) if isinstance(place, Dereference) else place
+        target = root.place if isinstance(root, Address) else root
+        if is_written and place.type.holds_pointers() and not isinstance(target, (Variable, Steps)):
+            self._holders.add(self._arguments[root.position] if isinstance(root, Argument) else "None")
+        is_bit_field = isinstance(place, Dereference) and place.width
+        return self._within(root, address, "1" if is_bit_field else str(place.type.size), is_written)
+
+    def _within(self, root: Typed, address: str, size: str, is_written: bool) -> str:
+        """`address`, checked against what is known of the argument that it is reached from, if it is."""
         if not (isinstance(root, Argument) and isinstance(root.type, Pointer)):
             return address
         if is_written and root.type.const:
             raise ValueError(f"it writes to argument {root.position + 1}, which is read-only")
-        if not self._meanings[root.position].is_bounded or (isinstance(place, Dereference) and place.width):
+        if not self._meanings[root.position].is_bounded:
             return address
         element_size = root.type.target.size if root.type.target.has_size else 1
         room = self.source.call(room_in, self._arguments[root.position], str(element_size))
-        return self.source.call(memory.within, address, str(place.type.size), self.value(root), room)
+        return self.source.call(memory.within, address, size, self.value(root), room)
+
+    def _on_memory(self, node: Builtin) -> str:
+        """`__builtin_memcpy` or its like."""
+        values = [self.source.saved(self.value(argument)) for argument in node.arguments]
+        for position, is_written in enumerate(POINTERS_WRITTEN[node.function]):
+            root = root_of(Dereference(VOID, False, node.arguments[position]))
+            if is_written and isinstance(root, Address) and isinstance(root.place, Text):
+                raise ValueError("it writes to a string literal")
+            values[position] = self._within(root, values[position], values[-1], is_written)
+        return self.source.saved(self.source.call(node.function, *values))
 
     # Calls
 

@@ -67,6 +67,14 @@ def lasting(text: bytes) -> bytes:
     return text
 
 
+def outlive_call(buffers: tuple[Any, ...], holders: tuple[Any, ...]) -> None:
+    """Keep a macro's memory for as long as the objects in which it stores pointers, or else for good."""
+    for holder in holders:
+        owner = getattr(holder, "_obj", holder)  # of byref()
+        is_known = getattr(type(owner), "_b_needsfree_", None) and owner._b_needsfree_
+        (vars(owner).setdefault("__macro_memory__", []) if is_known else _static_storage).append(buffers)
+
+
 def null() -> int:
     return not_null(0)
 
