@@ -17,7 +17,7 @@ DECLARATIONS = {
         double keep_registers(int (*)(int), double, long);
     """,
     "throwing": """
-        int attempt(int), recover(int), promise(int), is_handling(void);
+        int attempt(int), recover(int), promise(int), give_up(int), is_handling(void);
         long guards_alive(void), guards_rolled_back(void);
     """,
     "lacking": "double reach(void); void jump_to_it(void); int fine(void);",

@@ -36,11 +36,10 @@ class Call:
         self._caller, self.callback = caller, callback
         *self.frames, self.start = frames
         self._has_status = not makes_c_calls(caller)
-
-    def files(self) -> list[str]:
-        """The loader's names for the libraries that are running in it, the innermost first."""
-        one_of_each = {place_of(frame.address)[0]: frame.address for frame in self.frames}
-        return list(filter(None, map(system.file_at, one_of_each.values())))
+        # For each frame. A call that does not return may be the last instruction of its function.
+        self.places = [place_of(frame.address - 1) for frame in self.frames]
+        # The loader's names for the libraries that are running in it, the innermost first.
+        self.files = list(filter(None, map(system.file_at, dict.fromkeys(library for library, _ in self.places))))
 
     def fail(self, error: BaseException, is_first: bool = False) -> None:
         """Have it raise `error`. An earlier exception of a callback goes first, unless this one `is_first`."""
@@ -76,9 +75,11 @@ def call_to_leave(caller: FrameType | None) -> Call | None:
     """The call in which the innermost callback runs, if it is this package's and nothing forbids leaving it."""
     found = walk(is_of_python)
     call = found and call_among(caller, *found)
-    if not call or any(frame.is_interrupted or place_of(frame.address)[1] in _MUST_RETURN for frame in call.frames):
+    if not call or any(frame.is_interrupted for frame in call.frames):
         return None
-    return None if any(stem_of(file) in _LIBRARIES_THAT_MUST_RETURN for file in call.files()) else call
+    is_in_function = any(function in _MUST_RETURN for _, function in call.places)
+    is_in_library = any(stem_of(file) in _LIBRARIES_THAT_MUST_RETURN for file in call.files)
+    return None if is_in_function or is_in_library else call
 
 
 def plan_end(caller: FrameType | None, error: BaseException) -> Steps | None:

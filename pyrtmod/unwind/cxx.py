@@ -22,12 +22,13 @@ if TYPE_CHECKING:
     from types import FrameType
 
     from pyrtmod.unwind.calls import Call
+    from pyrtmod.unwind.stack import Frame
     from pyrtmod.unwind.steps import Steps
 
 _THROWERS = "__cxa_throw", "__cxa_rethrow", "_ZSt17rethrow_exceptionNSt15__exception_ptr13exception_ptrE"
-_FRAMES_OF_TERMINATE = 3  # at most, between the handler and the function that threw
 _WHAT, _DO_CATCH = 2, 4  # places in the virtual tables of std::exception and std::type_info
 _FORCED_UNWIND = address_in(unwinder, "_Unwind_ForcedUnwind")
+_UNWINDER, _ = place_of(_FORCED_UNWIND)
 _GO_ON = 0
 
 
@@ -50,27 +51,40 @@ class _Runtime:
         def address(name: str) -> int:
             return system.symbol_in(path, name) or 0
 
-        self.throwers = set(map(address, _THROWERS))
+        # The compiler may have moved the end of one, as unlikely code, to where it has no name.
+        self._throwers = {*map(address, _THROWERS), 0}
+        self._library, self._terminate = place_of(address("_ZSt9terminatev"))
         self.end_catch = ctypes.CFUNCTYPE(None)(address("__cxa_end_catch"))
         self.globals = PYFUNCTYPE(ctypes.POINTER(_Globals))(address("__cxa_get_globals"))
-        self.current_type = PYFUNCTYPE(c_void_p)(address("__cxa_current_exception_type"))
+        self._current_type = PYFUNCTYPE(c_void_p)(address("__cxa_current_exception_type"))
         self._current = PYFUNCTYPE(_ExceptionPointer)(address("_ZSt17current_exceptionv"))
         self._release = PYFUNCTYPE(None, c_void_p)(address("_ZNSt15__exception_ptr13exception_ptrD1Ev"))
         self._exception, self._bad_alloc = address("_ZTISt9exception"), address("_ZTISt9bad_alloc")
 
-    def _current_object(self) -> int:
+    def thrower_in(self, call: Call) -> Frame | None:
+        """The frame of a throw that has found no handler. None if `std::terminate` was called for another reason."""
+        if any(library == _UNWINDER for library, _ in call.places):
+            return None
+        for (_, called), (library, function), frame in zip(call.places, call.places[1:], call.frames[1:], strict=False):
+            if called == self._terminate:
+                return frame if library == self._library and function in self._throwers else None
+        return None
+
+    def _current_object(self) -> int | None:
         """The runtime keeps it until the handler ends, so our reference is given back at once, signal or not."""
         held: list[_ExceptionPointer] = []
         releases = map(self._release, map(byref, held))
         try:
             held += starmap(self._current, [()])
-            return int(held[0].thrown)
+            return held[0].thrown or None
         finally:
             _ = [*releases]
 
-    def current_as_python(self) -> Exception:
-        """For the exception that is being handled on this thread."""
-        kind, thrown = self.current_type(), self._current_object()
+    def current_as_python(self) -> Exception | None:
+        """For the C++ exception that is being handled on this thread, if there is one."""
+        if (thrown := self._current_object()) is None:
+            return None
+        kind = self._current_type()
         mangled = (c_char_p.from_address(kind + ctypes.sizeof(c_void_p)).value or b"").decode(errors="replace")
         message = "C++ threw " + demangle(f"_ZTS{mangled.lstrip('*')}").removeprefix("typeinfo name for ")
         text = None
@@ -122,13 +136,11 @@ def plan_terminate(caller: FrameType | None, path: str) -> Steps | None:
     if (call := call_to_leave(caller)) is None:
         return None
     runtime = _runtime_at(path)
-    error = runtime.current_as_python() if runtime.current_type() else None
-    functions = [place_of(frame.address - 1)[1] for frame in call.frames[:_FRAMES_OF_TERMINATE]]
-    thrower = next((at for at, function in enumerate(functions) if function in runtime.throwers), None)
+    error, thrower = runtime.current_as_python(), runtime.thrower_in(call)
     if error is None or thrower is None:  # as for a throw out of `noexcept`, which leaves the unwinding half done
         steps = native_exit(call, "called std::terminate()" + (f" after {error}" if error else ""))
         return [once(runtime.end_catch), *steps] if error else steps  # or other libraries would still see it
-    depth = call.frames[thrower].stack_pointer
+    depth = thrower.stack_pointer
     _, frames = walk(lambda frame: frame.stack_pointer > depth) or (None, [])
     unwinding = _Unwinding(call, runtime.globals().contents)
     unwind = call_from(frames[-1], _FORCED_UNWIND, unwinding.address, _at_each_frame.address)

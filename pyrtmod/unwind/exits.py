@@ -57,7 +57,7 @@ def plan_unresolved(caller: FrameType | None, find_user: Callable[[], Mapping], 
 
 def _culprits(call: Call) -> list[Mapping]:
     """A runtime, or anything else of which a process can have only one, goes on serving its other users."""
-    running = list(filter(None, map(mapping_named, call.files())))
+    running = list(filter(None, map(mapping_named, call.files)))
     return [mapping for mapping in running if not system.is_singleton(mapping.name)] or running[:1]
 
 

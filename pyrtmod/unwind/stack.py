@@ -83,12 +83,8 @@ def _descend(levels: int) -> None:
         _descend(levels - 1)
 
 
-@functools.lru_cache(4096)
 def place_of(address: int) -> tuple[int, int]:
-    """Where the library and the exported function that hold `address` begin, or 0.
-
-    Compare them only with those of libraries that are never unmapped.
-    """
+    """Where the library and the exported function that hold `address` begin, or 0."""
     details = (c_size_t * 4)()  # Dl_info
     return (details[1], details[3]) if _dladdr(address, details) else (0, 0)
 
@@ -102,7 +98,13 @@ _PYTHON = {place_of(address_in(ctypes.pythonapi, "Py_IsInitialized"))[0], place_
 
 
 def is_of_python(frame: Frame) -> bool:
-    return place_of(frame.address)[0] in _PYTHON
+    return _lies_in_python(frame.address)
+
+
+@functools.lru_cache(1024)
+def _lies_in_python(address: int) -> bool:
+    """Python is never unmapped, so the answer lasts."""
+    return place_of(address)[0] in _PYTHON
 
 
 def _measure() -> tuple[int, int, int, bool]:

@@ -33,12 +33,13 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
     from types import FrameType
+    from typing import Any
 
     from pyrtmod.dso.mappings import Mapping
     from pyrtmod.dso.unresolved import Unresolved
     from pyrtmod.unwind.steps import Steps
 
-_PARAMETERS: dict[str, Sequence[object]] = {
+_PARAMETERS: dict[str, Sequence[Any]] = {
     "exit": [c_int],
     "abort": [],
     "__assert_fail": [c_char_p, c_char_p, c_uint, c_char_p],

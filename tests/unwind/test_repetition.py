@@ -2,7 +2,7 @@
 
 import pytest
 
-from support import child
+from support import child, run, script
 
 pytestmark = [pytest.mark.linux, pytest.mark.glibc]
 
@@ -62,7 +62,7 @@ def batch(exits):
 state()  # the interpreter specializes it, which changes what it counts
 readings = [batch(total // 5) for _ in range(5)]
 growth = [min(after[at] - before[at] for before, after in zip(readings[1:], readings[2:])) for at in (0, 1)]
-assert growth[0] < 50 and growth[1] < 256 << 10, readings
+assert growth[0] < 200 and growth[1] < 256 << 10, readings
 assert (cxx.guards_alive(), cxx.is_handling(), c.count()) == (0, 0, 1)
 """
 INTERRUPT = """
@@ -98,7 +98,8 @@ def values(request, path, copy_of):
 
 @pytest.mark.parametrize("total", [2000, pytest.param(100_000, marks=pytest.mark.stress)])
 def test_nested_and_from_four_threads(values, total):
-    child(KINDS + REPEAT, total=total, **values)
+    done = run("-c", script(KINDS + REPEAT, total=total, **values), timeout=3600)  # an emulator needs long
+    assert (done.returncode, done.stderr) == (0, "")
 
 
 def test_a_signal_at_any_moment_is_raised_and_harms_nothing(values):

@@ -38,10 +38,11 @@ def test_it_is_raised_once_the_destructors_have_run(cxx, kind, error, message, g
     assert (cxx.attempt(99), cxx.recover(kind)) == (99, -1)
 
 
-def test_a_throw_out_of_noexcept_stops_the_library(copy_of):
+@pytest.mark.parametrize("function", ["promise", "give_up"])
+def test_a_throw_out_of_noexcept_or_a_handler_that_gives_up_stops_the_library(copy_of, function):
     cxx = Functions(path := copy_of("throwing.cc", "-std=c++17", "-O2"), "throwing")
     with pytest.raises(NativeExitError, match=r"std::terminate\(\) after C\+\+ threw std::invalid_argument"):
-        cxx.promise(0)
+        getattr(cxx, function)(0)
     assert not Functions(path, "throwing").is_handling()
 
 
