@@ -470,3 +470,14 @@ def test_help_shows_the_headers_comment(lib, tmp_path):
     assert "Twice\n    over." in pydoc.render_doc(c.TWICE) and "One, inline." in pydoc.render_doc(c.one)
     assert "Follows" in pydoc.render_doc(c.shift) and "Follows" not in pydoc.render_doc(c.process_id)
     assert "A place." in pydoc.render_doc(c.place)
+
+
+def test_a_pointer_stands_for_its_own_address_only_to_be_filled(given, basics):
+    c = given("""
+        struct hidden;
+        #define NEXT(p) ((p) + 1)
+        #define FIRST(p) ((p)[0])
+    """)
+    for macro in (c.NEXT, c.FIRST):
+        with pytest.raises(TypeError, match="hidden"):
+            macro(basics.cast("struct hidden *", 8192))

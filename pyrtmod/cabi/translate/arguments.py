@@ -9,7 +9,7 @@ from __future__ import annotations
 import ctypes
 import os
 
-from pyrtmod.cabi.ffi.ctypes_types import BY_REFERENCE, CTYPES_DATA, VOID_POINTER, type_of_class
+from pyrtmod.cabi.ffi.ctypes_types import BY_REFERENCE, CTYPES_DATA, POINTERS, VOID_POINTER, type_of_class
 from pyrtmod.cabi.lexer import SPACE, is_name, spaced_tokens
 from pyrtmod.cabi.parse.statements import Parser
 from pyrtmod.cabi.semantics.literals import type_of_integer
@@ -42,6 +42,7 @@ class Meaning:
 
     `guard` is the source of a condition on `{}`, under which another object of the same class means the same.
     It is None if none can be relied on to. The memory of a meaning that `is_bounded` ends where the object does.
+    One that `is_to_fill` holds only if the macro writes through it.
     """
 
     def __init__(
@@ -51,12 +52,14 @@ class Meaning:
         guard: str | None = "",
         is_bounded: bool = False,
         is_character: bool = False,
+        is_to_fill: bool = False,
     ) -> None:
         self.entity = entity
         self.tokens = tokens
         self.guard = guard if tokens is None else None
         self.is_bounded = is_bounded
         self.is_character = is_character
+        self.is_to_fill = is_to_fill
 
 
 def kind_of(value: Any) -> object:
@@ -163,7 +166,7 @@ def _as_object(value: Any, position: int) -> Iterator[Meaning]:
         storage = Argument(Pointer(own, const), position, is_storage=True)
         yield Meaning(Dereference(own, const, storage), is_bounded=isinstance(value, ctypes.Array) and len(value) > 0)
         if not isinstance(value, ctypes.Array):  # as for a function, it stands for a pointer to it
-            yield Meaning(storage)
+            yield Meaning(storage, is_to_fill=isinstance(value, POINTERS))
     else:
         pointer = _pointer_type(value)
         is_typed = pointer is not VOID_POINTER and not isinstance(value, (list, tuple))

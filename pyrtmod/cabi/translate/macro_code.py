@@ -91,12 +91,16 @@ class MacroEmitter(Emitter):
         self._arguments = [f"a{position}" for position in range(len(meanings))]
         self._raw: dict[tuple[int, str], str] = {}  # the names of their raw values, by type
         self._results: list[str] = []  # the names of what functions gave, which may own memory
+        self._written: set[int] = set()  # the positions of the arguments that it writes through
         self._holders: set[str] = set()  # the arguments in which it stores pointers, and "None" for other places
         self._kept = ""  # the name of a list of what converting has made
 
     def function(self, node: Typed, is_raw: bool = False) -> Callable[..., Any]:
         result = self.value(node) if is_raw else self._result(node)
         self.source.lines.append(f"return {result}")
+        for position, meaning in enumerate(self._meanings):
+            if meaning.is_to_fill and position not in self._written:
+                raise ValueError(f"it does not fill argument {position + 1}")
         if self.callers_buffers and self._holders:
             buffers, holders = (f"({', '.join(names)},)" for names in (self.callers_buffers, sorted(self._holders)))
             self.source.prologue.append(self.source.call(memory.outlive_call, buffers, holders))
@@ -153,6 +157,8 @@ class MacroEmitter(Emitter):
             return address
         if is_written and root.type.const:
             raise ValueError(f"it writes to argument {root.position + 1}, which is read-only")
+        if is_written:
+            self._written.add(root.position)
         if not self._meanings[root.position].is_bounded:
             return address
         element_size = root.type.target.size if root.type.target.has_size else 1
