@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from pyrtmod.tvm.params.load import load_params
     from pyrtmod.tvm.params.save import save_params
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "DSOLibrary", "find_library", "dlopen_flags", "set_dlopen_flags", "reset_dlopen_flags",
     "register_func", "get_global_func", "list_global_func_names", "remove_global_func",

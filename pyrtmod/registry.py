@@ -80,16 +80,15 @@ def get_global_func(name: str, allow_missing: bool = False) -> AnyFunction | Non
     An unknown name raises `NotFoundError`, or gives None with `allow_missing`.
     """
     _check_name(name)
-    function: AnyFunction | None = imported(_entries.get(name, _defaults_in_use.get(name)))
-    if function is not None:
-        return function
+    known: AnyFunction | None = imported(_entries.get(name, _defaults_in_use.get(name)))
+    if known is not None:
+        return known
     for resolver in _resolvers:
-        function = imported(resolver).find(name)
-        if function is not None:
-            return function
-    function = _default(name)
-    if function is not None:
-        return _defaults_in_use.setdefault(name, function)
+        found: AnyFunction | None = imported(resolver).find(name)
+        if found is not None:
+            return found
+    if (default := _default(name)) is not None:
+        return _defaults_in_use.setdefault(name, default)
     if allow_missing:
         return None
     raise missing(name, list_global_func_names())

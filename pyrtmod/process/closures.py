@@ -36,7 +36,7 @@ _WORDS_SEARCHED = 12
 
 _void_signature = (c_size_t * 16)()  # an `ffi_cif` of zeros: no arguments, no result
 immortalize(_void_signature)
-_does_nothing = ctypes.cast(ctypes.pythonapi["Py_IsInitialized"], c_void_p).value
+_does_nothing = c_size_t.from_buffer(python_api("Py_IsInitialized", None)).value
 _Target = c_size_t * 2  # the members `cif` and `fun` of an `ffi_closure`
 _NOWHERE = bytes(_Target(ctypes.addressof(_void_signature), _does_nothing))
 
