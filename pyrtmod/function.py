@@ -73,7 +73,7 @@ class Function:
         """Convert and check `args` once, and return a callable that takes no arguments.
 
         It keeps the arguments alive, and sees later changes to their contents. Raises ValueError for an array that
-        would need a staging copy, and TypeError if the function cannot be bound, as in an isolated module.
+        would need a staging copy, and in an isolated module.
         """
         if self._binder is None:
             raise TypeError(f"{self.__name__}() does not support bind()")

@@ -58,8 +58,6 @@ def signature_of(function):
 
 
 def declaration_of(name, value):
-    if isinstance(value, property):
-        return name
     if not isinstance(value, type):
         return name + signature_of(value)
     if name in ERRORS:
@@ -73,7 +71,8 @@ def entry(name, value, heading):
     assert value.__doc__, f"{name} has no docstring"
     paragraphs = inspect.cleandoc(value.__doc__).split("\n\n")
     yield f"{heading} {name}"
-    yield f"`{declaration_of(name, value)}`"
+    if not isinstance(value, property):
+        yield f"`{declaration_of(name, value)}`"
     yield from (f"```pycon\n{text}\n```" if text.startswith(">>>") else text for text in paragraphs)
     if isinstance(value, type):
         for member, definition in vars(value).items():

@@ -50,10 +50,10 @@ def with_models_built(page, folder):
 
     def compile_model(command):
         link_deployed(command[1], folder)
-        return "$ true"
+        return ""
 
     text = page.read_text("utf-8")
-    rest = re.sub(r"^\$ python3 fixtures/tvm/(\w+\.py) \.$", compile_model, text, flags=re.MULTILINE)
+    rest = re.sub(r"^\$ python3 fixtures/tvm/(\w+\.py) \.\n(\.\.\.\n)?", compile_model, text, flags=re.MULTILINE)
     (folder / page.name).write_text(rest, "utf-8")
     return folder / page.name
 
