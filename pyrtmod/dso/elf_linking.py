@@ -102,7 +102,10 @@ class ElfLink:
         if symbols or is_early or folders or self._needs_listing():
             stubs = self._stubs()
             first = [stubs.calling(self._fixups.constructor())] if is_early else []
-            stub = stubs.needing([*first, *self._namers(stubs), *self._listing()], symbols, folders)
+            listing = self._listing()
+            if not system.can_deepbind and any(node.is_displacing() for node in plan.tree):
+                first.append(stubs.needing(listing[::-1]))  # musl runs constructors from first to last
+            stub = stubs.needing([*first, *self._namers(stubs), *listing], symbols, folders)
             system.open(stub, root.handles, self._lazy, deep)
         root.scope = root.handle = system.open(root.path, root.handles, self._lazy, deep)
         if self._aliases or any(node.is_displacing() for node in plan.tree[1:]):  # its handle leads to others
@@ -148,7 +151,7 @@ class ElfLink:
         """The tree's files, in the order in which their symbols are looked up."""
         nodes = [node for node in self._plan.tree if node in self._mappings]
         if any(node.is_displacing() for node in nodes):
-            # The loader orders constructors by the names that libraries need, and else from last to first.
+            # glibc orders constructors by the names that libraries need, and else from last to first.
             nodes = [node for node in _users_first(nodes[0], set()) if node in self._mappings]
         # A loaded library goes by its name if it can, since its file may be gone.
         return [

@@ -72,7 +72,7 @@ def test_text_is_no_flag(lib, option):
     path = lib("plugin")
     with pytest.raises(TypeError, match=f"{option} must be True or False, not the text 'false'"):
         load_module(path, **{option: "false"})
-    for number in (0, 1):
+    for number in (1,) if option == "local" else (0, 1):  # on musl, it would stay global for later tests
         with load_module(path, **{option: number}) as module:
             assert module["twice"](2) == 4
     with pytest.raises(TypeError, match=r"DSOLibrary\(\): lazy must be"):
