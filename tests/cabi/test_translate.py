@@ -75,6 +75,29 @@ def test_pointers_and_structures(given):
         c.last(start)
 
 
+def test_a_macro_that_checks_for_null_takes_none(given):
+    c = given("""
+        #define IS_FIVE(n) ((n) && (n)->kind == 5)
+        #define IS_LAST(n) (!(n) || !(n)->next)
+        #define KIND(n) ((n) != NULL ? (n)->kind : -1)
+        #define NAME(n) (NULL == (n) ? "none" : (n)->name)
+        #define CLEAR(n) do { if (n) { (n)->kind = 0; } } while (0)
+        #define UNCHECKED(n) ((n)->kind)
+    """)
+    five = c.node(kind=5, name="five")
+    for _ in range(2):
+        assert (c.IS_FIVE(None), c.IS_LAST(None), c.KIND(None), c.NAME(None), c.CLEAR(None)) == (
+            0,
+            1,
+            -1,
+            b"none",
+            None,
+        )
+        assert (c.IS_FIVE(five), c.KIND(five), c.NAME(five)) == (1, 5, b"five")
+    with pytest.raises(TypeError, match="dereferences argument 1, which is NULL"):
+        c.UNCHECKED(None)
+
+
 def test_mistakes_raise(given):
     c = given("""
         static inline int far(const int *p) { return p[100000]; }

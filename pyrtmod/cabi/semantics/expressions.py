@@ -123,8 +123,21 @@ class ExpressionAnalyzer:
             chain.append(chain[-1].left)
         result = self.expression(chain[-1].left)
         for link in reversed(chain):
-            result = self.binary(link.operator, result, self.expression(link.right))
+            if link.operator in ("&&", "||"):
+                right = self._branch(link.right, result, is_taken_if=link.operator == "&&")
+                result = self.binary(link.operator, result, right or integer(0))
+            else:
+                result = self.binary(link.operator, result, self.expression(link.right))
         return result
+
+    def _branch(self, node: syntax.Expression, condition: Typed, is_taken_if: bool) -> Typed | None:
+        """None if it is never taken and has no type, as `p->x` in `p && p->x` when a macro's `p` is None."""
+        try:
+            return self.expression(node)
+        except operations.UntypedNullError:
+            if not is_never(condition, is_taken_if):
+                raise
+            return None
 
     def binary(self, symbol: str, left: Typed, right: Typed) -> Typed:
         if symbol == ",":
@@ -137,6 +150,8 @@ class ExpressionAnalyzer:
             return operations.assigned(operations.assignable(left), right)
         if symbol in ASSIGNMENTS:
             return operations.updated(left, symbol[:-1], right)
+        if symbol in ("==", "!="):
+            return binary(symbol, operations.known(left), operations.known(right))
         return binary(symbol, left, right)
 
     def _unary(self, symbol: str, operand: Typed, is_postfix: bool) -> Typed:
@@ -160,7 +175,10 @@ class ExpressionAnalyzer:
     def _conditional(self, node: syntax.Conditional) -> Typed:
         condition = self.expression(node.condition)
         if node.yes:
-            return choice(condition, self.expression(node.yes), self.expression(node.no))
+            yes, no = self._branch(node.yes, condition, True), self._branch(node.no, condition, False)
+            either = yes or no
+            assert either, "a condition takes one of its branches"
+            return choice(condition, yes or either, no or either)
         compute, value = operations.once(value_of(condition))
         chosen = choice(value, value, self.expression(node.no))
         return chosen if isinstance(value, Constant) else Steps(compute, chosen)
@@ -272,6 +290,11 @@ class ExpressionAnalyzer:
         if isinstance(self.symbols.find(plain := name.removeprefix("__builtin_")), Export):
             return self._call_of(self.named(plain), written)
         return Refusal(INT, f"it uses {name}, which is not supported")
+
+
+def is_never(condition: Typed, outcome: bool) -> bool:
+    folded = truth(condition)
+    return isinstance(folded, Constant) and bool(folded.value) != outcome
 
 
 def expansion_of(name: str) -> Callable[..., Typed] | None:

@@ -20,6 +20,7 @@ from pyrtmod.cabi.semantics.typed import (
     Convert,
     Dereference,
     Global,
+    NullArgument,
     Operation,
     Place,
     Refusal,
@@ -260,9 +261,14 @@ def builtin(type: CType, function: Callable[..., Any], arguments: list[Typed]) -
         return Refusal(type, str(error))
 
 
+def known(typed: Typed) -> Typed:
+    """As a constant, if it is a macro's None."""
+    return Constant(typed.type, 0) if isinstance(typed, NullArgument) else typed
+
+
 def truth(typed: Typed) -> Typed:
     """1 or 0."""
-    value = scalar(typed)
+    value = scalar(known(typed))
     if isinstance(value, Constant):
         return integer(int(value.value != 0))
     return value if isinstance(value, Operation) and value.operator in COMPARISONS else binary("!=", value, integer(0))
@@ -318,9 +324,15 @@ def address_of(typed: Typed) -> Typed:
     return Address(pointer, typed)
 
 
+class UntypedNullError(ValueError):
+    """A macro looks at what None points to. That is no error in a branch which NULL does not take."""
+
+
 def pointee(typed: Typed) -> Typed:
     """C's `*`."""
     pointer = value_of(typed)
+    if isinstance(pointer, NullArgument):
+        raise UntypedNullError(f"it dereferences argument {pointer.position + 1}, which is NULL")
     if not isinstance(pointer.type, Pointer):
         raise ValueError(f"expected a pointer, not {pointer.type}")
     return Dereference(pointer.type.target, pointer.type.const, pointer)

@@ -7,9 +7,18 @@ import itertools
 from pyrtmod.cabi.definitions import BUILT_IN, SourceText
 from pyrtmod.cabi.parse import syntax
 from pyrtmod.cabi.parse.declarations import has
-from pyrtmod.cabi.semantics.expressions import ExpressionAnalyzer
+from pyrtmod.cabi.semantics.expressions import ExpressionAnalyzer, is_never
 from pyrtmod.cabi.semantics.initializers import initialization
-from pyrtmod.cabi.semantics.operations import NOTHING, binary, converted, once, promoted, truth, value_of
+from pyrtmod.cabi.semantics.operations import (
+    NOTHING,
+    UntypedNullError,
+    binary,
+    converted,
+    once,
+    promoted,
+    truth,
+    value_of,
+)
 from pyrtmod.cabi.semantics.typed import Assign, Choice, Constant, Goto, Label, Refusal, Return, Steps, Typed, Variable
 from pyrtmod.cabi.symbol_table import Export, Qualified, SymbolTable
 from pyrtmod.cabi.types.base import VOID, CType
@@ -61,7 +70,7 @@ class Analyzer(ExpressionAnalyzer):
                 return self._declaration(node)
             case syntax.If():
                 condition = self.expression(node.condition)
-                return _if(condition, self._statement(node.yes), self._statement(node.no) if node.no else NOTHING)
+                return _if(condition, self._arm(node.yes, condition, True), self._arm(node.no, condition, False))
             case syntax.Loop():
                 return self._loop(node)
             case syntax.Switch():
@@ -87,6 +96,15 @@ class Analyzer(ExpressionAnalyzer):
             del self._labels[name]
         self._labels.update(outer)
         return typed
+
+    def _arm(self, node: syntax.Statement | None, condition: Typed, is_taken_if: bool) -> Typed:
+        """One arm of an `if`. It is left out if it is never taken and needs the type of a macro's None."""
+        try:
+            return self._statement(node) if node else NOTHING
+        except UntypedNullError:
+            if not is_never(condition, is_taken_if):
+                raise
+            return NOTHING
 
     def _loop(self, node: syntax.Loop) -> Typed:
         top, onward, end = Label(), Label(), Label()

@@ -120,6 +120,10 @@ class Argument(Typed):
         self.is_storage = is_storage
 
 
+class NullArgument(Argument):
+    """None. It is known to be NULL, but not what it would point to."""
+
+
 # Values
 
 

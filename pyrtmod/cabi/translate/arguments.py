@@ -13,7 +13,7 @@ from pyrtmod.cabi.ffi.ctypes_types import BY_REFERENCE, CTYPES_DATA, POINTERS, V
 from pyrtmod.cabi.lexer import SPACE, is_name, spaced_tokens
 from pyrtmod.cabi.parse.statements import Parser
 from pyrtmod.cabi.semantics.literals import type_of_integer
-from pyrtmod.cabi.semantics.typed import Argument, Dereference, Typed
+from pyrtmod.cabi.semantics.typed import Argument, Dereference, NullArgument, Typed
 from pyrtmod.cabi.symbol_table import Qualified
 from pyrtmod.cabi.types.pointers import Pointer
 from pyrtmod.cabi.types.standard import CHAR, DOUBLE, INT, STANDARD_TYPES
@@ -170,7 +170,7 @@ def _as_object(value: Any, position: int) -> Iterator[Meaning]:
     else:
         pointer = _pointer_type(value)
         is_typed = pointer is not VOID_POINTER and not isinstance(value, (list, tuple))
-        argument = Argument(pointer, position, adapts=value is not None and not is_typed)
+        argument = NullArgument(pointer, position) if value is None else Argument(pointer, position, not is_typed)
         is_bounded = isinstance(value, (list, tuple)) or _as_buffer(value) is not None
         guard = "" if value is None or type(value) is bytearray else None
         if isinstance(value, Handle):  # its kind keeps that class alive
