@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from itertools import compress, count
+from itertools import chain, compress, count
 
 from pyrtmod.binary import elf
 from pyrtmod.binary.elf import read_header as read_header
@@ -11,7 +11,7 @@ from pyrtmod.binary.symbols import Symbol
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Collection, Iterable, Iterator, Sequence
+    from collections.abc import Collection, Iterable, Iterator, Sequence, Set
     from types import SimpleNamespace
 
     from pyrtmod.binary.reader import Source
@@ -37,7 +37,8 @@ class SymbolTables(elf.ElfTables):
         self._exports: list[Symbol] | None = None
         self._imports: list[Symbol] | None = None
         self._replaceable: dict[bool, list[Symbol]] = {}
-        self._replaceable_hashes: frozenset[int] | None = None
+        self._has_replaceable: bool | None = None
+        self._export_hashes: frozenset[int] | None = None
         self._version_flags: dict[tuple[str, str], int] = {}  # where each needed version has them in the file
         self._buckets: Sequence[int] = ()  # of the GNU hash table
         self._hashes: Sequence[int] = ()  # one for each symbol from `_first_hashed` on
@@ -153,12 +154,11 @@ class SymbolTables(elf.ElfTables):
             self._replaceable[weak] = self._decode(self._replaceable_rows(weak), defined=True)
         return self._replaceable[weak]
 
-    def replaceable_hashes(self) -> frozenset[int]:
-        if self._replaceable_hashes is None:
-            rows = (row - self._first_hashed for row in self._replaceable_rows(weak=False))
-            hashes = [self._hashes[row] for row in rows if 0 <= row < len(self._hashes)]
-            self._replaceable_hashes = frozenset([*hashes, *(value ^ 1 for value in hashes)])
-        return self._replaceable_hashes
+    def has_replaceable(self) -> bool:
+        if self._has_replaceable is None:
+            rows = self._replaceable_rows(weak=False)
+            self._has_replaceable = any(self._decode([row], defined=True) for row in reversed(rows))
+        return self._has_replaceable
 
     def _replaceable_rows(self, weak: bool) -> list[int]:
         """Imports are among them."""
@@ -203,17 +203,20 @@ class SymbolTables(elf.ElfTables):
                 break
         return [symbol for symbol in self._decode(rows, defined=True) if symbol.name == name] if rows else ()
 
-    def export_hashes(self) -> set[int]:
-        return {value | 1 for value in self._hashes or (_gnu_hash(symbol.name) for symbol in self.exports())}
+    def export_hashes(self) -> frozenset[int]:
+        if self._export_hashes is None:
+            hashes = self._hashes or [_gnu_hash(symbol.name) for symbol in self.exports()]
+            self._export_hashes = frozenset(chain(hashes, map((1).__xor__, hashes)))
+        return self._export_hashes
 
-    def exports_among(self, hashes: set[int]) -> list[Symbol]:
+    def exports_among(self, hashes: Set[int]) -> list[Symbol]:
         if not self._hashes:
-            return [symbol for symbol in self.exports() if _gnu_hash(symbol.name) | 1 in hashes]
-        rows = [row for row, value in enumerate(self._hashes, self._first_hashed) if value | 1 in hashes]
+            return [symbol for symbol in self.exports() if _gnu_hash(symbol.name) in hashes]
+        rows = list(compress(count(self._first_hashed), map(hashes.__contains__, self._hashes)))
         return self._decode(rows, defined=True)
 
     def mentions(self, name: str) -> bool:
-        return f"{name}\0".encode() in self.strings
+        return f"{name}\0".encode("utf-8", "surrogateescape") in self.strings
 
     def unique_as_weak(self, names: Collection[str]) -> dict[int, bytes]:
         """The changes, by offset in the file, that turn these unique symbols into weak ones."""

@@ -6,7 +6,7 @@ from pyrtmod.binary.reader import corrupt
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Sequence, Set
 
 # Those of POSIX and C, macOS and Windows. Each system also has libraries that offer another's.
 _RUNS_CODE_LATER = frozenset((
@@ -147,21 +147,17 @@ class Tables:
         """
         return ()
 
-    def replaceable_hashes(self) -> frozenset[int]:
-        """The GNU hashes of the strong ones, with the lowest bit both set and clear. Empty if it has no such table."""
-        return frozenset()
-
     def has_replaceable(self) -> bool:
-        return bool(self.replaceable_hashes() or self.replaceable())
+        return False
 
     def has_unique_symbols(self) -> bool:
         return False
 
-    def export_hashes(self) -> set[int]:
-        """A quick way to find the names that two ELF files both export: see `exports_among`."""
-        return set()
+    def export_hashes(self) -> frozenset[int]:
+        """The GNU hashes of an ELF file's exports, each with the lowest bit both set and clear, as tables have it."""
+        return frozenset()
 
-    def exports_among(self, hashes: set[int]) -> Sequence[Symbol]:
+    def exports_among(self, hashes: Set[int]) -> Sequence[Symbol]:
         return ()
 
     def mentions(self, name: str) -> bool:

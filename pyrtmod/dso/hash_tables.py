@@ -17,23 +17,25 @@ from pyrtmod.dso.systems.posix import LinkMap, name_of
 _MAX_REMEMBERED = 4096
 _WORD = ctypes.sizeof(ctypes.c_size_t)
 _SAMPLE = 48 * _WORD  # of a dynamic section, which tells two builds at one address apart
-_in_common: dict[tuple[frozenset[int], int, bytes], frozenset[int] | None] = {}
+_in_common: dict[tuple[int, int, bytes], frozenset[int] | None] = {}
 
 
-def defined_anywhere(hashes: frozenset[int]) -> set[int] | None:
-    """Those of the hashes that some library defines a name for, or None if there is no telling."""
+def defined_elsewhere(hashes: frozenset[int], own: str | None = None) -> set[int] | None:
+    """Those of the hashes that a library other than `own` defines a name for, or None if there is no telling."""
     if len(_in_common) > _MAX_REMEMBERED:
         _in_common.clear()
     found: set[int] = set()
     for record in all_link_maps():
+        if own and name_of(record) == own:
+            continue
         size = min(_SAMPLE, -record.dynamic % 4096)  # never past its page
-        key = hashes, record.dynamic, ctypes.string_at(record.dynamic, size)
+        key = hash(hashes), record.dynamic, ctypes.string_at(record.dynamic, size)
         if key not in _in_common:
             table = _hashes_in(record)
             _in_common[key] = None if table is None else hashes.intersection(table)
         if (common := _in_common[key]) is None:
             return None
-        found.update(value | 1 for value in common)
+        found.update(common, (value ^ 1 for value in common))
     return found
 
 

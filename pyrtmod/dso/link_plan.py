@@ -5,9 +5,9 @@ from __future__ import annotations
 from pyrtmod.binary.elf_symbols import SymbolTables
 from pyrtmod.dso.checks import DANGEROUS
 from pyrtmod.dso.dependencies import dependency_tree
-from pyrtmod.dso.mappings import exclusively
+from pyrtmod.dso.mappings import exclusively, mapping_named
 from pyrtmod.dso.own_symbols import clashes, in_newest_builds, overridden, own_nodes
-from pyrtmod.dso.paths import is_of_the_system
+from pyrtmod.dso.paths import is_of_the_system, is_same_content
 from pyrtmod.dso.systems import system
 from pyrtmod.errors import Problem, plural
 
@@ -69,6 +69,7 @@ class LinkPlan:
         self.changes: dict[Node, dict[int, bytes]] = {}  # files of which a copy is mapped, with these bytes in it
         self.first: list[Node] = []  # dependencies that get loads of their own beforehand
         self.helpers: list[Node] = []  # what the new libraries may open by themselves
+        self.eager_helpers: list[Node] = []  # those of them that must be loaded in advance
         self.binds_now = False  # whether a library that becomes global later could still capture a call
         self._check_symbols_option()
         if not tree[0].is_new():
@@ -152,9 +153,17 @@ class LinkPlan:
             # The system's own libraries know where theirs are.
             is_in_doubt = self.request.search or not is_of_the_system(node.path or "")
             if is_in_doubt and not system.is_runtime(node.name) and node.tables.mentions("dlopen"):
-                from pyrtmod.dso.helpers import helpers_of
+                from pyrtmod.dso.helpers import helpers_of, is_found_on_demand
 
-                self.helpers += helpers_of(node, self.tree + self.helpers)
+                found = list(helpers_of(node, self.tree + self.helpers))
+                self.helpers += found
+                self.eager_helpers += [helper for helper in found if not is_found_on_demand(helper)]
+        for helper in self.helpers if self.request.own_dependencies is not False else ():
+            other = mapping_named(helper.name)
+            if other and other.is_dependency and not is_same_content(other.file, helper.path or ""):
+                cause = f"it opens {helper.name} by itself, and would get {other.file} in place of {helper.path}"
+                reason = "that is loaded under the name; own_dependencies=False accepts it"
+                self.problems.append(Problem("shared-dependency", cause, reason, _ISOLATE))
 
 
 def _replaced_symbols(clashing: Mapping[str, int]) -> Problem:

@@ -14,26 +14,35 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator, Sequence
 
-    from pyrtmod.binary.symbols import Symbol, Tables
+    from pyrtmod.binary.symbols import Symbol
     from pyrtmod.dso.mappings import Mapping
     from pyrtmod.dso.nodes import Node
 
-_FEW_HASHES = 200  # up to which it is quicker to ask the loader about each name
+_FEW_HASHES = 400  # up to which it is quicker to ask the loader about each name
+_FEW_NAMES = 20  # up to which it is quicker to search a file for each than to decode its symbols
 _ALLOCATOR = frozenset((
     "malloc", "calloc", "realloc", "reallocarray", "free", "cfree", "free_sized", "free_aligned_sized",
     "memalign", "aligned_alloc", "posix_memalign", "valloc", "pvalloc", "malloc_usable_size",
 ))  # fmt: skip
+_OF_THE_LINKER = ("_init", "_fini", "_end", "_edata", "__bss_start")
 # Operators new and delete, type information, and the machinery of exceptions.
 _OF_CXX = ("_Znw", "_Zna", "_Zdl", "_Zda", "_ZTI", "_ZTS", "__cxa_", "__gxx_", "__dynamic_cast", "_Unwind_")
 _CXX_NAMESPACES = ("St", "Sa", "Sb", "Ss", "Si", "So", "Sd", "9__gnu_", "10__cxxabiv1")
 
 
 def is_shared_name(name: str) -> bool:
-    """Whether it belongs to the allocator or to C++'s runtime, whichever library has it."""
-    if name in _ALLOCATOR or name.startswith(_OF_CXX):
+    """Whether it belongs to the allocator, the linker or C++'s runtime, whichever library has it."""
+    if name in _ALLOCATOR or name in _OF_THE_LINKER or name.startswith(_OF_CXX):
         return True
     # The letters before a namespace say "guard of", "table of", "inside", "const" and the like.
     return name.startswith("_Z") and name[2:].lstrip("GVTCZNKRO").startswith(_CXX_NAMESPACES)
+
+
+def _is_private(symbol: Symbol) -> bool:
+    """Whether a definition is its library's alone. Every library that uses a Fortran COMMON block defines it."""
+    name = symbol.name
+    is_common = not symbol.is_function and name.endswith("_") and (name.islower() or name == "__BLNK__")
+    return not (symbol.weak or symbol.unique or is_common or is_shared_name(name))
 
 
 def own_nodes(tree: Sequence[Node]) -> list[Node]:
@@ -44,33 +53,46 @@ def own_nodes(tree: Sequence[Node]) -> list[Node]:
 def clashes(tree: Sequence[Node], users: Sequence[Node]) -> dict[str, int]:
     """The names for which `users` would get a global definition in place of the tree's, with its address."""
     own = own_nodes(tree)
+    users = [user for user in users if user in own]
+    suspects = _suspects(own) if users else None
     return {
         symbol.name: address
         for user in users
-        if user in own
+        if suspects is None or len(suspects) > _FEW_NAMES or any(map(user.tables.mentions, suspects))
         for symbol, definer in _references_within(user, own)
+        if suspects is None or symbol.name in suspects
         if (address := system.global_symbol(symbol.name, symbol.version))
         if _is_own(symbol.name, address, definer or _definer(symbol.name, own))
     }
 
 
+def _suspects(own: Sequence[Node]) -> set[str] | None:
+    """The only names that could clash. None if they are too few to be worth sifting, or there is no telling."""
+    if sum(len(node.tables.export_hashes()) for node in own) <= _FEW_HASHES:
+        return None
+    from pyrtmod.dso.hash_tables import defined_elsewhere
+
+    new = [node.tables.export_hashes() for node in own if node.mapping is None]
+    of_new = defined_elsewhere(new[0] if len(new) == 1 else frozenset().union(*new))
+    names: set[str] = set()
+    for node in own:
+        hashes = node.tables.export_hashes()
+        common = defined_elsewhere(hashes, node.mapping.name) if node.mapping else of_new
+        if common is None:
+            return None
+        if not hashes.isdisjoint(common):
+            private = filter(_is_private, node.tables.exports_among(common))
+            names.update(s.name for s in private if system.global_symbol(s.name, s.version))
+    return names
+
+
 def _references_within(user: Node, own: Sequence[Node]) -> Iterator[tuple[Symbol, Node | None]]:
     """Its references that the tree may satisfy, each with the library that does, if that is itself."""
     tables = user.tables
-    yield from ((symbol, user) for symbol in _maybe_replaced(tables) if not symbol.unique)
+    yield from ((symbol, user) for symbol in tables.replaceable() if not symbol.unique)
     if len(own) > 1:
         of_runtimes = {version for library, version in tables.versions_needed if system.is_runtime(library)}
         yield from ((symbol, None) for symbol in tables.imports() if symbol.version not in of_runtimes)
-
-
-def _maybe_replaced(tables: Tables) -> Sequence[Symbol]:
-    hashes = tables.replaceable_hashes()
-    if len(hashes) > _FEW_HASHES:
-        from pyrtmod.dso.hash_tables import defined_anywhere
-
-        if (suspects := defined_anywhere(hashes)) is not None:
-            return tables.exports_among(suspects) if suspects else ()
-    return tables.replaceable()
 
 
 def _definer(name: str, own: Sequence[Node]) -> Node | None:
@@ -79,10 +101,10 @@ def _definer(name: str, own: Sequence[Node]) -> Node | None:
 
 def _is_own(name: str, address: int, definer: Node | None) -> bool:
     """Whether `definer`'s definition is to win over the global one at `address`."""
-    if definer is None or is_shared_name(name) or _is_preloaded(address):
+    if definer is None or _is_preloaded(address):
         return False
     definitions = definer.tables.definitions(name)
-    if not definitions or definitions[-1].weak or definitions[-1].unique:
+    if not definitions or not _is_private(definitions[-1]):
         return False
     if definer.mapping is None:
         return True
@@ -155,7 +177,7 @@ def overridden(tree: Sequence[Node]) -> list[Node]:
     for node in own:
         hashes = node.tables.export_hashes()
         repeated = node.tables.exports_among(hashes & seen) if not seen.isdisjoint(hashes) else ()
-        twice.update(s.name for s in repeated if not (s.weak or s.unique or is_shared_name(s.name)))
+        twice.update(s.name for s in repeated if _is_private(s))
         seen |= hashes
 
     def is_overridden(user: Node) -> bool:
@@ -186,5 +208,5 @@ def address_in_use(mapping: Mapping, name: str) -> int | None:
         return own  # the linker bound it
     if (mapping if symbol.is_function else file).deepbind is False:
         return address
-    stays_shared = is_runtime or symbol.weak or is_shared_name(name) or _is_preloaded(address)
+    stays_shared = is_runtime or not (symbol.unique or _is_private(symbol)) or _is_preloaded(address)
     return address if stays_shared else own

@@ -15,7 +15,7 @@ from pyrtmod.dso.systems import system
 _C_RUNTIME = ("libc.so.6", "libm.so.6", "libdl.so.2", "libpthread.so.0", "librt.so.1", "ld-linux")
 # It may open helpers, or hold the runtime of OpenMP or Go.
 _CALL_FOR_A_PLAN = ("dlopen", "omp_get_max_threads", "_cgo_topofstack")
-_MAX_LOOKUPS = 100
+_MAX_EXPORTS = 200  # beyond which a plan rules out clashes more quickly
 
 
 def open_plainly(path: str) -> LibraryReference | None:
@@ -58,6 +58,6 @@ def _is_plain(tables: ElfTables, must_move: bool) -> bool:
         return False
     if must_move and tables.has_constructors:
         return False
-    if len(tables.replaceable_hashes()) > 2 * _MAX_LOOKUPS:
+    if len(tables.export_hashes()) > 2 * _MAX_EXPORTS:
         return False
     return not any(system.global_symbol(symbol.name, symbol.version) for symbol in tables.replaceable())

@@ -1,9 +1,9 @@
 """Attributes that change a layout or a call are honoured or refused. The compiler is the oracle."""
 
 import ctypes
-import platform
 import re
 import sys
+import sysconfig
 
 import pytest
 from apple import tool
@@ -54,7 +54,7 @@ def test_the_other_byte_order(own):
     assert (own.c.doubled(ours).number, own.c.doubled(ours).low) == (2, -14)
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86-64 has ms_abi")
+@pytest.mark.skipif(not sysconfig.get_platform().endswith("x86_64"), reason="only x86-64 has ms_abi")
 def test_another_convention_is_refused_wherever_it_is_named(own):
     own.define("""
         typedef __attribute__((ms_abi)) int foreign(int);

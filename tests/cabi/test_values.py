@@ -3,8 +3,8 @@
 import array
 import ctypes
 import gc
-import platform
 import sys
+import sysconfig
 import tracemalloc
 from pathlib import Path
 
@@ -176,7 +176,7 @@ def test_a_small_packed_structure_is_right_or_refused(cc):
         _fields_ = (("c", ctypes.c_char), ("i", ctypes.c_int))
 
     mod = pyrtmod.load_module(cc("struct __attribute__((packed)) p {char c; int i;}; int i(struct p p) {return p.i;}"))
-    if platform.machine() == "x86_64":
+    if sysconfig.get_platform().endswith("x86_64"):
         with pytest.raises(ValueError, match=r"packed.*takes a pointer"):
             mod.declare("int i(P)", types={"P": Packed})
     else:

@@ -86,7 +86,9 @@ def test_a_global_copy_that_lacks_something(builds, how):
 
 
 @linux
-@pytest.mark.parametrize(("name", "expected"), [("libgomp.so.99", 1), ("libglib-2.0.so.99", 1), ("libompl.so", 2)])
+@pytest.mark.parametrize(
+    ("name", "expected"), [("libgomp.so.99", 1), ("libglib-2.0.so.99", 1), ("libompl.so", 2), ("cuda.so", 2)]
+)
 def test_a_process_has_one_of_each_runtime(builds, name, expected):
     code = f"{TOOLS}        kept = load_module(first); print(call(load_module(second)))"
     assert child(code, **builds(name=name)) == str(expected)
@@ -192,6 +194,26 @@ def test_a_helper_that_needs_its_user_or_is_named_by_the_caller(cc, tmp_path):
         print(call(module), module.declare("int has(const char *)")("libunmentioned.so"))
     """
     assert child(code, path=path, folder=tmp_path / "far") == "3 1"
+
+
+@linux
+def test_a_helper_whose_name_another_helper_has_is_refused(cc):
+    folders = [str(cc(f"int help(void) {{ return {n}; }}", name=f"{n}/libhelper.so.8").parent) for n in (1, 2)]
+    code = f"""{TOOLS}
+        kept = load_module(first, search=folders[0])
+        try:
+            load_module(second, search=folders[1])
+        except LoadError as error:
+            print(error.problems[0].kind, call(load_module(second, search=folders[1], own_dependencies=False)))
+    """
+    first, second = (cc(OPENS % NAMES["literal"], "-Wl,--enable-new-dtags", ORIGIN) for _ in folders)
+    assert child(code, first=first, second=second, folders=folders) == "shared-dependency 1"
+
+
+@glibc
+def test_a_helper_in_search_waits_until_it_is_asked_for(cc):
+    fatal = cc("void abort(void); __attribute__((constructor)) void end(void) { abort(); }", name="far/libhelper.so.8")
+    child("pyrtmod.load_module(path, search=folder)", path=cc(OPENS % NAMES["literal"]), folder=fatal.parent)
 
 
 @linux

@@ -73,8 +73,12 @@ def test_a_global_library_before_or_after(cc, lib, load, unresolved):
     assert child(code, before=cc(source), other=lib("plugin"), after=cc(source)) == "[7, 7]"
 
 
-def test_the_definitions_of_a_dependency(cc):
-    leaf = cc(f"{STEP} long random(void) {{ return 4; }} int g(void) {{ return step(1); }}", name="libstepper.so")
+@pytest.mark.parametrize("others", [0, 400])
+def test_the_definitions_of_a_dependency(cc, others):
+    more = "".join(f"int v{n};" for n in range(others))
+    leaf = cc(
+        f"{STEP} {more} long random(void) {{ return 4; }} int g(void) {{ return step(1); }}", name="libstepper.so"
+    )
     top = cc("int g(void); long random(void); int f(void) { return 10 * g() + random(); }", *linking(leaf))
     assert child(f"{ASK}        print(ask(top), ask(second))", top=top, second=shutil.copy(top, f"{top}.2")) == "24 24"
 
@@ -86,6 +90,19 @@ def test_a_dependency_keeps_libcs_function_and_its_own(cc):
     text = f"{shared % 2} int g(void); int getpagesize(void) {{ return -1; }}"
     top = cc(text + "int f(void) { return 100 * helper() + 10 * g() + getpagesize(); }", *linking(leaf))
     assert child(f"{ASK}        print(ask(top))", top=top) == "209"
+
+
+def test_a_global_symbol_of_another_version_is_no_clash(cc, tmp_path):
+    (tmp_path / "map").write_text("OWN_1 { *; };")
+    source = "int getpagesize(void) { return -1; } int f(void) { return getpagesize(); }"
+    path = cc(source, f"-Wl,--version-script={tmp_path}/map")
+    assert (inspect_library(path).own_symbols, ask(path), ctypes.CDLL(path).f()) == ([], -1, -1)
+
+
+def test_a_fortran_common_block_is_one(cc):
+    leaf = cc("int block_; int get(void) { return block_; }", name="libcommon.so")
+    top = cc("int block_, get(void); int f(void) { block_ = 5; return get(); }", *linking(leaf))
+    assert ask(top) == 5
 
 
 def test_what_stays_shared(cc):

@@ -27,7 +27,10 @@ _SINGLETONS = frozenset((
 
 def stem_of(path: str) -> str:
     """A library's name without "lib", its version, or the hash that a wheel adds: "gomp" for libgomp-a34b.so.1."""
-    name = path.rpartition(os.sep)[2].lower().removeprefix("lib").partition(".")[0]
+    file = path.rpartition(os.sep)[2].lower()
+    if not (file.startswith(("lib", "ld-", "ld64.")) or file.endswith(".dll")):
+        return ""  # a plugin, such as cuda.so
+    name = file.removeprefix("lib").partition(".")[0]
     stem, _, rest = name.partition("-")
     return name if rest.strip("0123456789abcdef-") and stem != "ld" else stem
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from pyrtmod.binary.elf import DT_RPATH, DT_RUNPATH
+from pyrtmod.binary.file_types import read_binary
 from pyrtmod.dso.systems.elf import ElfSystem, interpreter, program_string, variable_at_start
 from pyrtmod.process.libc import GLIBC_VERSION
 
@@ -35,9 +36,19 @@ class Glibc(ElfSystem):
         if version is None:  # which also matches what libc keeps only for old programs, such as `step`
             return newest or (None if name.startswith("_Z") else self.address(scope, name, self._oldest))
         exact = self.address(scope, name, os.fsencode(version))
-        if exact and newest and exact != newest and self.file_at(exact) != self.file_at(newest):
-            return newest  # a file without versions, such as an allocator, has come first
-        return exact or newest
+        if newest and newest != exact and self._has_no_version(name, newest):
+            return newest  # it answers for every version, as a preloaded allocator does
+        return exact
+
+    def _has_no_version(self, name: str, address: int) -> bool:
+        """Whether the definition at `address` has none. A program's is taken to have none."""
+        try:
+            definitions = (
+                () if self.is_in_program(address) else read_binary(self.file_at(address) or "").tables.definitions(name)
+            )
+        except OSError:
+            return True
+        return not definitions or definitions[-1].version is None
 
     def default_places(self) -> list[str]:
         return [LOADER_CACHE, *system_folders()]
