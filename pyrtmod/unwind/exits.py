@@ -7,6 +7,7 @@ from functools import partial
 
 from pyrtmod.dso.mappings import exclusively, mapping_named
 from pyrtmod.dso.systems import system
+from pyrtmod.dso.systems.base import stem_of
 from pyrtmod.errors import NativeExitError, NotFoundError
 from pyrtmod.unwind.calls import call_to_leave
 
@@ -20,10 +21,23 @@ if TYPE_CHECKING:
     from pyrtmod.unwind.calls import Call
     from pyrtmod.unwind.steps import Steps
 
+_FORTRAN_STOPS = "stop_numeric", "stop_string", "error_stop_numeric", "error_stop_string", "exit_i4", "exit_i8"
+
 
 def plan_exit(caller: FrameType | None, status: int) -> Steps | None:
     call = call_to_leave(caller)
-    return native_exit(call, f"called exit({status})", status=status) if call else None
+    if call is None or _is_fortran_runtime_error(call):
+        return None
+    return native_exit(call, f"called exit({status})", status=status)
+
+
+def _is_fortran_runtime_error(call: Call) -> bool:
+    """After one, libgfortran holds a unit's lock and aborts at the next error, and a fresh copy would share it."""
+    runtime = call.files[0] if call.files else ""
+    if stem_of(runtime) != "gfortran":
+        return False
+    stops = {system.symbol_in(runtime, f"_gfortran_{name}") for name in _FORTRAN_STOPS}
+    return stops.isdisjoint(function for _, function in call.places)
 
 
 def plan_abort(caller: FrameType | None) -> Steps | None:

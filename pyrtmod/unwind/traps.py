@@ -159,8 +159,15 @@ def _trap_library(mapping: Mapping, root: Mapping, unresolved: set[str]) -> None
             return
         traps = mapping.kept["traps"] = _LibraryTraps(mapping, record.base, tables)
         traps.libc_imports = {name for name in (*EXITS, *JUMPS, "fork") if _imports_from_libc(mapping, root, name)}
+        if _may_jump_from_a_handler(tables):
+            traps.libc_imports.difference_update(JUMPS)
     traps.trap_unresolved(unresolved)
     traps.trap_imports()
+
+
+def _may_jump_from_a_handler(tables: SymbolTables) -> bool:
+    """A signal's handler may have a stack of its own, which is too small for Python."""
+    return tables.imports_any("sigaltstack") or (tables.imports_any("sigaction") and tables.imports_any("__sigsetjmp"))
 
 
 def _imports_from_libc(mapping: Mapping, root: Mapping, name: str) -> bool:

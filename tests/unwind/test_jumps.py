@@ -8,6 +8,7 @@ import pytest
 from leaving import Functions
 
 from pyrtmod import CallError, callback
+from support import child
 
 pytestmark = [pytest.mark.linux, pytest.mark.glibc]
 
@@ -145,3 +146,24 @@ def test_when_a_greenlet_switches_while_a_jump_waits(c):
     for each in both:
         each.switch()
     assert [each.switch() for each in reversed(both)] == [-2, -1]
+
+
+def test_a_jump_from_a_handler_on_a_small_stack_is_as_ever(cc, path):
+    text = """
+        #include <setjmp.h>
+        #include <signal.h>
+        static sigjmp_buf back;
+        static void handler(int number) { siglongjmp(back, 1); }
+        int probe(void) {
+            static char room[16384];
+            sigaltstack(&(stack_t){.ss_sp = room, .ss_size = sizeof room}, 0);
+            sigaction(SIGUSR1, &(struct sigaction){.sa_handler = handler, .sa_flags = SA_ONSTACK}, 0);
+            return sigsetjmp(back, 1) ? 7 : raise(SIGUSR1);
+        }
+    """
+    code = """
+        import leaving
+        leaving.Functions(path).apply(abs, 1)
+        print(pyrtmod.load_module(prober).declare("int probe(void)")())
+    """
+    assert child(code, path=path, prober=cc(text)) == "7"

@@ -9,7 +9,7 @@ import pytest
 
 import pyrtmod
 from pyrtmod import ClosedError, NativeExitError, callback
-from support import child
+from support import child, run, script
 
 pytestmark = [pytest.mark.linux, pytest.mark.glibc, pytest.mark.toolchain]
 
@@ -162,3 +162,10 @@ def test_fortrans_stop_with_a_runtime_that_was_loaded_before(cc):
                 print(error.status)
     """
     assert child(code, path=cc(text, "-l:libgfortran.so.5")).split() == ["3", "4"]
+
+
+def test_an_error_of_fortrans_runtime_ends_the_process(cc):
+    text = 'void _gfortran_runtime_error(const char *, ...); void fail(void) { _gfortran_runtime_error("bad"); }'
+    code = "pyrtmod.load_module(path).declare('void fail(void)')()"
+    done = run("-c", script(code, path=cc(text, "-l:libgfortran.so.5")))
+    assert done.returncode == 2 and "Fortran runtime error: bad" in done.stderr

@@ -42,25 +42,26 @@ def state():
             return depth
     return frames_left(), nested(0), ctypes.CDLL(None).PyGILState_Check()
 
-def work(exits, results):
-    before = state()
-    arrived = sum(leave(1000 + n) + c.apply(leave, 1000 + n) for n in range(exits // 2))
+def read():
+    resident = usage()[3]
+    readings.append((sys.getallocatedblocks(), resident))
+
+def work():
+    before, arrived = state(), 0
+    for _ in range(5):  # the same threads throughout, since qemu keeps memory for each one that has ended
+        arrived += sum(leave(1000 + n) + c.apply(leave, 1000 + n) for n in range(total // 40))
+        batch_end.wait()
     results.append((arrived, state() == before))
 
-def batch(exits):
-    results = []
-    threads = [threading.Thread(target=work, args=(exits // 4, results)) for _ in range(3)]
-    for thread in threads:
-        thread.start()
-    work(exits // 4, results)
-    for thread in threads:
-        thread.join()
-    assert results == [(exits // 4, True)] * 4, results
-    resident = usage()[3]
-    return sys.getallocatedblocks(), resident
-
 state()  # the interpreter specializes it, which changes what it counts
-readings = [batch(total // 5) for _ in range(5)]
+readings, results, batch_end = [], [], threading.Barrier(4, read)
+threads = [threading.Thread(target=work) for _ in range(3)]
+for thread in threads:
+    thread.start()
+work()
+for thread in threads:
+    thread.join()
+assert results == [(total // 4, True)] * 4, results
 growth = [min(after[at] - before[at] for before, after in zip(readings[1:], readings[2:])) for at in (0, 1)]
 assert growth[0] < 200 and growth[1] < 256 << 10, readings
 assert (cxx.guards_alive(), cxx.is_handling(), c.count()) == (0, 0, 1)
@@ -99,7 +100,7 @@ def values(request, path, copy_of):
 @pytest.mark.parametrize("total", [2000, pytest.param(100_000, marks=pytest.mark.stress)])
 def test_nested_and_from_four_threads(values, total):
     done = run("-c", script(KINDS + REPEAT, total=total, **values), timeout=3600)  # an emulator needs long
-    assert (done.returncode, done.stderr) == (0, "")
+    assert (done.returncode, done.stderr) == (0, ""), done.stderr
 
 
 def test_a_signal_at_any_moment_is_raised_and_harms_nothing(values):
