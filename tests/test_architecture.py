@@ -109,7 +109,7 @@ print(at_import - {{"__future__"}}, heavy & set(sys.modules) - before, _thread._
     assert run("-S", "-c", code).stdout.strip() == "set() set() 0"
 
 
-@pytest.mark.linux
+@pytest.mark.glibc
 def test_every_module_can_be_imported():
     """Many are imported only when something goes wrong, which is too late to find out."""
     for path in SOURCES:

@@ -52,7 +52,7 @@ def test_get_symbol_is_plain_dlsym(basics):
         basics["malloc"]
 
 
-@pytest.mark.linux
+@pytest.mark.glibc
 def test_a_missing_extern_c_is_spotted(cc):
     module = load_module(cc("int triple(int x) { return 3 * x; }", language="cc"))
     with pytest.raises(pyrtmod.NotFoundError, match=r'triple\(int\).*extern "C"'):

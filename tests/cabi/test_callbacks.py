@@ -26,7 +26,7 @@ def test_qsort():
     assert calls == [1]
 
 
-@pytest.mark.linux
+@pytest.mark.glibc
 def test_a_stored_callback_lives_as_long_as_the_module(cc):
     path = cc("static int (*kept)(int);void store(int (*f)(int)) { kept = f; } int fire(int v) { return kept(v); }")
     module = pyrtmod.load_module(path)
@@ -154,7 +154,7 @@ def hand_on(cc):
     return hand_on
 
 
-@pytest.mark.linux
+@pytest.mark.glibc
 @pytest.mark.parametrize(
     ("make", "as_callback"),
     [

@@ -269,6 +269,7 @@ def test_reloading_reads_the_header_again(lib, tmp_path):
     assert (c.EXPECTED, c.version(), c.undescribed(), module.c.EXPECTED) == (2, 2, 200, 1)
 
 
+@pytest.mark.unloads
 def test_names_keep_the_library_until_dropped_or_closed(lib, header):
     path = lib("plugin")
     module = load_module(path)

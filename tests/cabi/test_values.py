@@ -57,6 +57,7 @@ def mod(path):
     return pyrtmod.load_module(path)
 
 
+@pytest.mark.unloads
 @pytest.mark.parametrize(
     ("prototype", "options", "arguments", "stays"),
     [

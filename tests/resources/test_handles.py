@@ -44,6 +44,7 @@ def test_one_call_per_owner_and_failures_are_logged(caplog):
     assert [(r.levelname, "stuck" in r.getMessage()) for r in caplog.records] == [("WARNING", True)]
 
 
+@pytest.mark.unloads
 def test_declared_handles(lib):
     path = lib("basics")
     module = pyrtmod.load_module(path)

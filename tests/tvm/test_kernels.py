@@ -121,6 +121,7 @@ def test_a_callbacks_own_exception_comes_back(kernels, error):
     assert caught.value is error
 
 
+@pytest.mark.unloads
 def test_dropping_the_module_unmaps_at_once(kernels_path):
     module = load_module(kernels_path)
     assert [module["add"](1, 1) for _ in range(3)] == [2] * 3
@@ -212,7 +213,7 @@ def test_the_hybrid_of_0_21_is_refused(cc):
         load_module(cc('void *__tvm_ffi_library_ctx; const char __tvm_main__[] = "f"; void f(void) {}'))
 
 
-@pytest.mark.linux
+@pytest.mark.glibc
 def test_a_library_that_was_mapped_plainly_still_gets_its_services(lib):
     code = """
         import pytest
