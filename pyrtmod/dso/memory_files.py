@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import io
 import os
 
@@ -11,6 +12,7 @@ if TYPE_CHECKING:
 
 DESCRIPTORS = "/proc/self/fd"
 _MAX_LABEL = 240
+_CLOSE_ON_EXEC = 1  # MFD_CLOEXEC
 
 
 class MemoryFiles:
@@ -28,11 +30,12 @@ class MemoryFiles:
 
     def new(self, label: str) -> IO[bytes]:
         """An empty file, unbuffered. /proc/self/maps shows the label."""
-        label = os.fsdecode(os.fsencode(label)[-_MAX_LABEL:])
+        name = os.fsencode(label)[-_MAX_LABEL:]
         try:
+            create = ctypes.pythonapi["memfd_create"]  # `os` lacks it in a Python that was built for an old glibc
             # In one step, so that no Ctrl-C can come between the descriptor and its owner.
-            self._files += map(io.FileIO, map(os.memfd_create, [label]), ["r+"])
-        except (OSError, AttributeError):  # this system has no files in memory
+            self._files += map(io.FileIO, map(create, [name], [_CLOSE_ON_EXEC]), ["r+"])
+        except (AttributeError, ValueError):  # this system has no files in memory, or gave -1
             from pyrtmod.dso.cache import temporary_file
 
             self._files.append(temporary_file())
