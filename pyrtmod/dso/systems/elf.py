@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 _spellings = count(1)
 _at_start: dict[str, str] = {}
+_program_strings: dict[int, str | None] = {}
 
 
 class ElfSystem(Posix):
@@ -127,6 +128,12 @@ def dynamic_entries(record: LinkMap) -> dict[int, int]:
 
 def program_string(tag: int) -> str | None:
     """One from the interpreter's own dynamic section, such as its RPATH."""
+    if tag not in _program_strings:
+        _program_strings[tag] = _read_program_string(tag)
+    return _program_strings[tag]
+
+
+def _read_program_string(tag: int) -> str | None:
     record = link_map("")
     if not record or tag not in (entries := dynamic_entries(record)):
         return None
