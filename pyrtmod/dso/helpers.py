@@ -1,23 +1,14 @@
 """The libraries that another opens by itself with `dlopen`, and that the system would not find.
 
-Their names are among its strings. Where the loader cannot be told to search for them, they are
-loaded with it, and so answer to those names when it asks.
+Their names are among its strings. They are loaded with it, and so answer to those names when it asks.
+A search path would be lazier, but a helper that the loader opened by itself would get no plan of its own.
 """
 
 from __future__ import annotations
 
 import os
 
-from pyrtmod.dso.dependencies import dependency_tree
-from pyrtmod.dso.nodes import (
-    BY_SEARCH,
-    Node,
-    fallback_places,
-    search_as_the_system,
-    search_elsewhere,
-    search_given_folders,
-)
-from pyrtmod.dso.request import Request
+from pyrtmod.dso.nodes import Node, fallback_places, search_as_the_system, search_elsewhere, search_given_folders
 from pyrtmod.dso.systems import system
 from pyrtmod.dso.wheels import files_starting_with
 
@@ -42,16 +33,6 @@ def helpers_of(user: Node, tree: list[Node]) -> Iterator[Node]:
             search_elsewhere(helper, in_packages=False)
         if helper.is_supplied and not helper.problem:
             yield helper
-
-
-def is_found_on_demand(helper: Node) -> bool:
-    """Whether the stub's RPATH, which holds `search=`, serves it. Then it need not be loaded until it is asked for."""
-    user = helper.parent
-    if not (system.can_deepbind and user and user.tables.runpath is None and helper.rule == BY_SEARCH):
-        return False
-    # The RPATH does not reach the helper's own dependencies.
-    request = Request(helper.path or "", search=helper.request.search)
-    return not any(node.is_supplied or node.is_displacing() for node in dependency_tree(request, helper.binary))
 
 
 def _file_names_in(node: Node) -> Iterator[str]:

@@ -69,7 +69,6 @@ class LinkPlan:
         self.changes: dict[Node, dict[int, bytes]] = {}  # files of which a copy is mapped, with these bytes in it
         self.first: list[Node] = []  # dependencies that get loads of their own beforehand
         self.helpers: list[Node] = []  # what the new libraries may open by themselves
-        self.eager_helpers: list[Node] = []  # those of them that must be loaded in advance
         self.binds_now = False  # whether a library that becomes global later could still capture a call
         self._check_symbols_option()
         if not tree[0].is_new():
@@ -153,11 +152,9 @@ class LinkPlan:
             # The system's own libraries know where theirs are.
             is_in_doubt = self.request.search or not is_of_the_system(node.path or "")
             if is_in_doubt and not system.is_runtime(node.name) and node.tables.mentions("dlopen"):
-                from pyrtmod.dso.helpers import helpers_of, is_found_on_demand
+                from pyrtmod.dso.helpers import helpers_of
 
-                found = list(helpers_of(node, self.tree + self.helpers))
-                self.helpers += found
-                self.eager_helpers += [helper for helper in found if not is_found_on_demand(helper)]
+                self.helpers += helpers_of(node, self.tree + self.helpers)
         for helper in self.helpers if self.request.own_dependencies is not False else ():
             other = mapping_named(helper.name)
             if other and other.is_dependency and not is_same_content(other.file, helper.path or ""):

@@ -101,7 +101,7 @@ def _open_with_companions(plan: LinkPlan, request: Request) -> LibraryReference:
     companions = [_open_companion(node, request, is_linked=True) for node in reversed(plan.first)]
     helpers = {
         helper: None if linked.intersection(helper.tables.needed) else _open_companion(helper, request, is_linked=False)
-        for helper in plan.eager_helpers
+        for helper in plan.helpers
     }
     _update(plan)
     reference = _link(plan, request)

@@ -206,14 +206,8 @@ def test_a_helper_whose_name_another_helper_has_is_refused(cc):
         except LoadError as error:
             print(error.problems[0].kind, call(load_module(second, search=folders[1], own_dependencies=False)))
     """
-    first, second = (cc(OPENS % NAMES["literal"], "-Wl,--enable-new-dtags", ORIGIN) for _ in folders)
+    first, second = (cc(OPENS % NAMES["literal"]) for _ in folders)
     assert child(code, first=first, second=second, folders=folders) == "shared-dependency 1"
-
-
-@glibc
-def test_a_helper_in_search_waits_until_it_is_asked_for(cc):
-    fatal = cc("void abort(void); __attribute__((constructor)) void end(void) { abort(); }", name="far/libhelper.so.8")
-    child("pyrtmod.load_module(path, search=folder)", path=cc(OPENS % NAMES["literal"]), folder=fatal.parent)
 
 
 @linux
