@@ -145,9 +145,10 @@ def test_the_systems_files_give_what_pkg_config_gives():
     if not shutil.which("pkg-config"):
         unavailable("needs pkg-config")
     paths = [path for folder in search_path() for path in sorted(Path(folder).glob("*.pc"))]
-    environment = os.environ | {"PKG_CONFIG_ALLOW_SYSTEM_CFLAGS": "1", "PKG_CONFIG_PATH": ":".join(search_path())}
     compared = 0
     for path in paths:
+        folders = ":".join([str(path.parent), *search_path()])  # a package needs its neighbours first
+        environment = os.environ | {"PKG_CONFIG_ALLOW_SYSTEM_CFLAGS": "1", "PKG_CONFIG_PATH": folders}
         done = subprocess.run(["pkg-config", "--cflags", path], env=environment, capture_output=True, text=True)
         if done.returncode == 0:
             words = shlex.split(done.stdout.replace("-isystem ", "-I"))

@@ -1,6 +1,5 @@
 import ctypes
 import gc
-import os
 import weakref
 from pathlib import Path
 
@@ -94,7 +93,7 @@ def test_no_false_alarm_on_healthy_libraries():
 @pytest.mark.parametrize("memfd", [True, False])
 def test_host_symbols_reach_one_library_alone(lib, cc, tmp_path, monkeypatch, memfd):
     if not memfd:
-        monkeypatch.delattr(os, "memfd_create", raising=False)
+        monkeypatch.setattr("pyrtmod.dso.memory_files._CLOSE_ON_EXEC", -1)  # so the kernel refuses, as a sandbox may
     logged = []
     paths = lib("needy"), lib("needy", "other.so"), lib("needy", "third.so")
     adding = load_module(paths[0], symbols=host(log=logged.append), lazy=False)
@@ -103,7 +102,7 @@ def test_host_symbols_reach_one_library_alone(lib, cc, tmp_path, monkeypatch, me
     assert (use_host(adding), use_host(multiplying), logged) == (13, 42, [b"adding"])
     assert adding.library.unresolved_symbols() == []
     assert not hasattr(ctypes.CDLL(None), "host_add")
-    assert (tmp_path / "cache").exists() == (not hasattr(os, "memfd_create"))
+    assert (tmp_path / "cache").exists() == (not memfd)
     adding.close()
     multiplying.close()
     assert not is_mapped(tmp_path)
