@@ -6,6 +6,7 @@ import ctypes
 import functools
 import os
 import sys
+from _queue import SimpleQueue
 from collections import deque
 from operator import methodcaller
 from time import perf_counter
@@ -99,7 +100,6 @@ class _Team:
     def __init__(self, host: Host, task: int, closure: int) -> None:
         self._host, self._task, self._closure = host, _Task(task), closure
         self._scope = thread.scope
-        self._lock = os_threads.allocate_lock()
         self._helpers: list[_Worker] = []
         self._errors: list[BaseException] = []
         self._group = _Group()
@@ -117,7 +117,8 @@ class _Team:
     def run(self) -> float:
         """Run all the tasks, and give the sum of their seconds."""
         size = self._group[1] = len(self._helpers) + 1
-        self._gates = [_closed_gate() for _ in range(size)]
+        # Not locks: on Python 3.14 a signal can strike between taking one and the start of its `with` block.
+        self._wake_ups: list[SimpleQueue[None]] = [SimpleQueue() for _ in range(size)]
         self._barriers = [0] * size  # how many each task has reached
         self._seconds = [0.0] * size
         _keep_off_this_cpu(self._helpers)
@@ -171,16 +172,14 @@ class _Team:
     def _wait_at(self, index: int, count: int) -> None:
         self._reach(index, count)
         while min(self._barriers) < count:
-            self._gates[index].acquire()
+            self._wake_ups[index].get()
 
     def _reach(self, index: int, count: int) -> None:
         """Wake the others if they may have been waiting for this task."""
-        with self._lock:
-            self._barriers[index] = count
-            if count == _ENDED or min(self._barriers) >= count:
-                for gate in self._gates:
-                    if gate.locked():
-                        gate.release()
+        self._barriers[index] = count
+        if count == _ENDED or min(self._barriers) >= count:
+            for wake_ups in self._wake_ups:
+                wake_ups.put(None)
 
 
 @uninterrupted_entry
