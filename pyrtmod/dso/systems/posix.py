@@ -9,6 +9,7 @@ from ctypes import c_char_p, c_int, c_size_t, c_void_p
 
 from pyrtmod.dso.systems.base import System, stem_of
 from pyrtmod.process.libc import GLIBC_VERSION, IS_GLIBC
+from pyrtmod.process.signals import finish
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -68,7 +69,7 @@ def link_map(name: str) -> LinkMap | None:
     try:
         return link_map_of(held[0]) if _hold(name, held) else None
     finally:
-        _close(held)
+        finish(_close, held)
 
 
 def link_map_of(handle: int) -> LinkMap | None:
@@ -89,6 +90,7 @@ def _hold(name: str, held: list[int], flags: int = 0) -> bool:
 
 
 def _close(handles: list[int]) -> None:
+    """Each handle leaves the list as it is closed, so this can be taken up again after an interrupt."""
     while handles:
         next(map(_dlclose, iter(handles.pop, None)))
 
@@ -98,7 +100,7 @@ def _reopen(name: str, flags: int) -> None:
     try:
         _hold(name, held, flags)
     finally:
-        _close(held)
+        finish(_close, held)
 
 
 class Posix(System):
@@ -141,7 +143,7 @@ class Posix(System):
         try:
             return self.symbol(held[0], name, version) if _hold(path, held) else None
         finally:
-            _close(held)
+            finish(_close, held)
 
     def file_at(self, address: int) -> str | None:
         details = _Words()  # Dl_info, which begins with the file's name
@@ -161,7 +163,7 @@ class Posix(System):
                 return None
             return name_of(record) if (record := link_map_of(held[0])) else name
         finally:
-            _close(held)
+            finish(_close, held)
 
     def is_runtime(self, name: str) -> bool:
         return stem_of(name) in _RUNTIMES
