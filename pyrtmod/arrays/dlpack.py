@@ -10,7 +10,7 @@ from ctypes import c_char_p, c_int, c_void_p, py_object
 from pyrtmod.arrays import loans
 from pyrtmod.arrays.allocator import free, libc, malloc
 from pyrtmod.arrays.dtypes import CPU, dtype_of_numbers
-from pyrtmod.binary.reader import Layout
+from pyrtmod.binary.reader import RecordFormat
 from pyrtmod.process.c_api import immortalize, python_api
 from pyrtmod.process.references import Reference
 
@@ -25,10 +25,10 @@ if TYPE_CHECKING:
     Description = tuple[int, tuple[int, ...], DataType, tuple[int, ...] | None]
 
 MAX_DIMENSIONS = 64
-_DLTENSOR = Layout("@", "data:P device:i index:i rank:i code:B bits:B lanes:H shape:P strides:P offset:Q")
+_DLTENSOR = RecordFormat("@", "data:P device:i index:i rank:i code:B bits:B lanes:H shape:P strides:P offset:Q")
 DLTensorWords = ctypes.c_size_t * (_DLTENSOR.size // ctypes.sizeof(ctypes.c_size_t))
-_VERSIONED_HEAD = Layout("@", "major:I minor:I context:P deleter:P flags:Q")
-_LEGACY_TAIL = Layout("@", "context:P deleter:P")
+_VERSIONED_HEAD = RecordFormat("@", "major:I minor:I context:P deleter:P flags:Q")
+_LEGACY_TAIL = RecordFormat("@", "context:P deleter:P")
 READ_ONLY, IS_COPIED = 1, 2
 _PINNED_HOST_DEVICES = (3, 11)  # page-locked CPU memory of CUDA and ROCm
 _CAPSULE_NAMES = {True: b"dltensor_versioned", False: b"dltensor"}

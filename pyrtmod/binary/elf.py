@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pyrtmod.binary.reader import MAX_TABLE_BYTES, Layout, corrupt
+from pyrtmod.binary.reader import MAX_TABLE_BYTES, RecordFormat, corrupt
 from pyrtmod.binary.symbols import Header, Segment, Tables
 
 TYPE_CHECKING = False
@@ -42,12 +42,12 @@ _MACHINES = {
 _ROLES = {1: "object file", 2: "executable", 3: "library"}
 
 
-class Layouts:
+class ElfRecords:
     """ELF's records for one word size and byte order."""
 
     def __init__(self, bits: int, order: str) -> None:
         self.bits, self.order = bits, order
-        self._made: dict[str, Layout] = {}
+        self._made: dict[str, RecordFormat] = {}
         self.header = self.layout(
             "identity:16s kind:H machine:H version:I entry:word segments_at:word sections_at:word "
             "flags:I size:H segment_size:H segments:H section_size:H sections:H section_names:H"
@@ -61,20 +61,20 @@ class Layouts:
             self.symbol = self.layout("name:I address:I size:I info:B visibility:B section:H")
         self.dynamic = self.layout("tag:word value:word")
 
-    def layout(self, fields: str) -> Layout:
+    def layout(self, fields: str) -> RecordFormat:
         if fields not in self._made:
             word = ":Q" if self.bits == 64 else ":I"
-            self._made[fields] = Layout(self.order, fields.replace(":word", word))
+            self._made[fields] = RecordFormat(self.order, fields.replace(":word", word))
         return self._made[fields]
 
 
-_layouts: dict[tuple[int, str], Layouts] = {}
+_layouts: dict[tuple[int, str], ElfRecords] = {}
 
 
-def layouts_for(head: bytes) -> Layouts:
+def layouts_for(head: bytes) -> ElfRecords:
     _, _, _, _, word_size, byte_order = head[:6]
     key = 32 if word_size == 1 else 64, ">" if byte_order == 2 else "<"
-    return _layouts.get(key) or _layouts.setdefault(key, Layouts(*key))
+    return _layouts.get(key) or _layouts.setdefault(key, ElfRecords(*key))
 
 
 def read_header(source: Source) -> Header:

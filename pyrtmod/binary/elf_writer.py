@@ -57,7 +57,7 @@ def build_stub(
 class _Stub:
     """One writable segment: the headers, the tables, and last the dynamic section."""
 
-    def __init__(self, layouts: elf.Layouts) -> None:
+    def __init__(self, layouts: elf.ElfRecords) -> None:
         self.layouts = layouts
         self.entries: list[tuple[int, int]] = []  # of the dynamic section
         self._content = bytearray(layouts.header.size + 3 * layouts.segment.size)

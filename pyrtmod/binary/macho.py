@@ -12,8 +12,8 @@ from pyrtmod.binary.reader import (
     MAX_NAME_BYTES,
     MAX_SYMBOLS,
     MAX_TABLE_BYTES,
-    Layout,
     Names,
+    RecordFormat,
     Source,
     corrupt,
     decode_name,
@@ -30,10 +30,10 @@ _THIN_MAGICS = {
     b"\xce\xfa\xed\xfe": (32, "<"), b"\xcf\xfa\xed\xfe": (64, "<"),
     b"\xfe\xed\xfa\xce": (32, ">"), b"\xfe\xed\xfa\xcf": (64, ">"),
 }  # fmt: skip
-_UNIVERSAL = Layout(">", "magic:I slices:I")
+_UNIVERSAL = RecordFormat(">", "magic:I slices:I")
 _SLICES = {
-    0xCAFEBABE: Layout(">", "machine:I subtype:I offset:I size:I alignment:I"),
-    0xCAFEBABF: Layout(">", "machine:I subtype:I offset:Q size:Q alignment:I reserved:I"),
+    0xCAFEBABE: RecordFormat(">", "machine:I subtype:I offset:I size:I alignment:I"),
+    0xCAFEBABF: RecordFormat(">", "machine:I subtype:I offset:Q size:Q alignment:I reserved:I"),
 }
 _MAX_SLICES = 19  # a Java class has the same magic, and a version of 45 or more in this place
 _MAX_COMMANDS = 8192
@@ -55,10 +55,10 @@ class _Layouts:
     """Mach-O's records for one word size and byte order."""
 
     def __init__(self, bits: int, order: str) -> None:
-        def layout(fields: str, more_in_64: str = "") -> Layout:
+        def layout(fields: str, more_in_64: str = "") -> RecordFormat:
             if bits == 64:
-                return Layout(order, f"{fields} {more_in_64}".replace(":word", ":Q"))
-            return Layout(order, fields.replace(":word", ":I"))
+                return RecordFormat(order, f"{fields} {more_in_64}".replace(":word", ":Q"))
+            return RecordFormat(order, fields.replace(":word", ":I"))
 
         self.header = layout("magic:I machine:I subtype:I kind:I commands:I commands_size:I flags:I", "reserved:I")
         self.command = layout("kind:I size:I")
@@ -164,7 +164,7 @@ class MachOTables(Tables):
             yield command.kind & ~LC_REQ_DYLD, data[start + layout.size : start + command.size]
             start += command.size
 
-    def _record(self, layout: Layout, data: bytes, start: int = 0) -> SimpleNamespace:
+    def _record(self, layout: RecordFormat, data: bytes, start: int = 0) -> SimpleNamespace:
         if start + layout.size > len(data):
             raise corrupt(self.path, "a load command is too short")
         return layout.unpack(data, start)

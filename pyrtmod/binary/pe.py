@@ -1,6 +1,6 @@
 """Read the header, exports and imports of a Windows DLL."""
 
-from pyrtmod.binary.reader import Layout, Source, corrupt
+from pyrtmod.binary.reader import RecordFormat, Source, corrupt
 from pyrtmod.binary.symbols import Header, Segment, Symbol, Tables
 
 _MACHINES = {0x14C: "x86", 0x1C4: "arm", 0x8664: "x86-64", 0xAA64: "aarch64"}
@@ -9,13 +9,13 @@ _MAX_LIBRARIES = 4096
 _MAX_IMPORTS = 1 << 18
 _MAX_EXPORTS = 1 << 16  # ordinals have 16 bits
 _IS_DLL, _IS_64_BIT, _SECTION_EXECUTES = 0x2000, 0x20B, 0x20000000
-_DOS_HEADER = Layout("<", "program:60s start:I")
-_HEADER = Layout("<", "magic:4s machine:H sections:H time:I debug:8s optional_size:H flags:H")
+_DOS_HEADER = RecordFormat("<", "program:60s start:I")
+_HEADER = RecordFormat("<", "magic:4s machine:H sections:H time:I debug:8s optional_size:H flags:H")
 _DIRECTORIES_AT = {32: 92, 64: 108}  # within the optional header, which follows
-_DIRECTORIES = Layout("<", "count:I exports:I exports_size:I imports:I")
-_SECTION = Layout("<", "name:8s memory_size:I address:I size:I offset:I for_objects:12s flags:I")
-_EXPORTS = Layout("<", "flags:I time:I version:I name:I base:I count:I named:I addresses:I names:I ordinals:I")
-_IMPORT = Layout("<", "lookups:I time:I forwarders:I name:I slots:I")
+_DIRECTORIES = RecordFormat("<", "count:I exports:I exports_size:I imports:I")
+_SECTION = RecordFormat("<", "name:8s memory_size:I address:I size:I offset:I for_objects:12s flags:I")
+_EXPORTS = RecordFormat("<", "flags:I time:I version:I name:I base:I count:I named:I addresses:I names:I ordinals:I")
+_IMPORT = RecordFormat("<", "lookups:I time:I forwarders:I name:I slots:I")
 
 
 def read_header(source: Source) -> Header | None:

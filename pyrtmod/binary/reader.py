@@ -55,10 +55,10 @@ def decode_name(raw: bytes) -> str:
     return raw.decode("utf-8", "surrogateescape")
 
 
-class Layout:
+class RecordFormat:
     """`fields` lists name:code pairs, and `order` is the byte order; both as `struct` has them.
 
-    >>> point = Layout("<", "x:H y:I")
+    >>> point = RecordFormat("<", "x:H y:I")
     >>> point.unpack(point.pack(y=7))
     namespace(x=0, y=7)
     """
@@ -139,10 +139,10 @@ class Source:
             raise corrupt(self.path, "it shrank while being read")
         return data
 
-    def record(self, layout: Layout, offset: int, what: str) -> SimpleNamespace:
+    def record(self, layout: RecordFormat, offset: int, what: str) -> SimpleNamespace:
         return layout.unpack(self.read(offset, layout.size, what))
 
-    def records(self, layout: Layout, offset: int, count: int, what: str) -> list[SimpleNamespace]:
+    def records(self, layout: RecordFormat, offset: int, count: int, what: str) -> list[SimpleNamespace]:
         data = self.read(offset, count * layout.size, what)
         return [layout.unpack(data, start) for start in range(0, len(data), layout.size)]
 

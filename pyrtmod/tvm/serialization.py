@@ -10,7 +10,7 @@ from pyrtmod.arrays.buffers import bytes_at
 from pyrtmod.arrays.dlpack import MAX_DIMENSIONS
 from pyrtmod.arrays.dtypes import dtype_of_numbers
 from pyrtmod.arrays.tensor import allocate, size_of, view
-from pyrtmod.binary.reader import Layout, decode_name
+from pyrtmod.binary.reader import RecordFormat, decode_name
 from pyrtmod.errors import LoadError, refusal
 
 TYPE_CHECKING = False
@@ -29,7 +29,7 @@ RECOMPILE = "recompile it with TVM 0.25 or newer"
 PARAMS_MAGIC = 0xF7E58D4F05049CB7
 _PIECE = 1 << 20
 _TENSOR_MAGIC = 0xDD5E40F096B4A13F
-_TENSOR_HEADER = Layout("<", "magic:Q reserved:Q device:i index:i rank:i")
+_TENSOR_HEADER = RecordFormat("<", "magic:Q reserved:Q device:i index:i rank:i")
 
 
 def malformed(what: str, detail: str) -> LoadError:
@@ -98,7 +98,7 @@ class Reader:
             raise self.fail(f"it ends in the middle of {item}")
         return struct.unpack(layout, data)
 
-    def record(self, layout: Layout, item: str) -> SimpleNamespace:
+    def record(self, layout: RecordFormat, item: str) -> SimpleNamespace:
         return layout.unpack(*self.unpack(f"{layout.size}s", item))
 
     def integer(self, item: str) -> int:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 
-from pyrtmod.binary.reader import Layout, Signature, signature_of
+from pyrtmod.binary.reader import RecordFormat, Signature, signature_of
 from pyrtmod.dso.systems.hwcaps import searched_levels
 
 _CACHE_MAGIC = b"glibc-ld.so.cache1.1"
-_CACHE_HEADER = Layout("=", "magic:20s count:I strings_size:I rest:20s")
-_CACHE_ENTRY = Layout("=", "flags:I name:I path:I kernel:I capabilities:Q")
+_CACHE_HEADER = RecordFormat("=", "magic:20s count:I strings_size:I rest:20s")
+_CACHE_ENTRY = RecordFormat("=", "flags:I name:I path:I kernel:I capabilities:Q")
 _HAS_LEVEL = 1 << 62  # the entry lies in a folder under glibc-hwcaps
 _last_read: dict[str, tuple[Signature, dict[str, list[str]]]] = {}
 
