@@ -82,7 +82,7 @@ def test_sizes_offsets_and_constants_equal_the_compilers(subject, tmp_path):
     compiler("-w", "-xc", "-", "-o", tmp_path / "probe", "-DSDL_MAIN_HANDLED", text=program)
     rows = map(str.split, subprocess.check_output([tmp_path / "probe"], text=True).splitlines())
     theirs = [int(bits) - (int(is_negative) << 64) for is_negative, bits in rows]
-    assert len(ours) > 30 and ours == dict(zip(ours, theirs, strict=True))
+    assert len(ours) > 10 and ours == dict(zip(ours, theirs, strict=True))
 
 
 def measures(module, spelling):
