@@ -184,7 +184,8 @@ def test_a_callback_outlives_its_library_while_the_user_keeps_it(hand_on, make, 
 @pytest.mark.stress
 def test_thunks_do_not_pile_up(hand_on):
     def thunks():
-        gc.collect()
+        for _ in range(3):  # one sees that the function is gone, one runs the entry point's finalizer, one frees it
+            gc.collect()
         return sum(type(item).__name__ == "EntryPoint" for item in gc.get_objects())  # one each
 
     function = doubling_function()
