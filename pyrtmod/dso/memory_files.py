@@ -36,19 +36,18 @@ class MemoryFiles:
             # In one step, so that no Ctrl-C can come between the descriptor and its owner.
             self._files += map(io.FileIO, map(create, [name], [_CLOSE_ON_EXEC]), ["r+"])
         except (AttributeError, ValueError):  # this system has no files in memory, or gave -1
-            from pyrtmod.dso.cache import temporary_file
+            return self._new_on_disk()
+        return self._files[-1]
 
-            self._files.append(temporary_file())
+    def _new_on_disk(self) -> IO[bytes]:
+        from pyrtmod.dso.cache import temporary_file
+
+        self._files.append(temporary_file())
         return self._files[-1]
 
     def add(self, label: str, content: bytes | bytearray) -> str:
         """The path of a new file with that content."""
-        if has_descriptor_paths():
-            file = self.new(label)
-        else:
-            from pyrtmod.dso.cache import temporary_file
-
-            self._files.append(file := temporary_file())
+        file = self.new(label) if has_descriptor_paths() else self._new_on_disk()
         rest = memoryview(content)
         while rest:
             rest = rest[file.write(rest) :]

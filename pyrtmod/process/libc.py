@@ -4,12 +4,13 @@ import ctypes
 import os
 import sys
 
+from pyrtmod.process.c_api import python_api
+
 
 def _glibc_version() -> tuple[int, ...]:
     if sys.platform != "linux" or not hasattr(ctypes.pythonapi, "gnu_get_libc_version"):
         return ()
-    get_version = ctypes.pythonapi["gnu_get_libc_version"]
-    get_version.restype = ctypes.c_char_p
+    get_version = python_api("gnu_get_libc_version", ctypes.c_char_p)
     return tuple(int(part) for part in get_version().split(b".") if part.isdigit())
 
 
