@@ -233,12 +233,12 @@ class SymbolTables(elf.ElfTables):
         start, size = self.tags[elf.DT_SYMTAB], self.layouts.symbol.size
         return [(symbol, start + row * size) for row, symbol in self._imports_named(names).items()]
 
-    def slots_of(self, names: Collection[str], kinds: Collection[int]) -> list[tuple[str, int]]:
-        """These imports, each with an address at which a relocation of one of those `kinds` stores it."""
+    def slots_of(self, names: Collection[str], kinds: Collection[int]) -> list[tuple[str, int, int]]:
+        """These imports, each with the kind of a relocation that stores it, one of `kinds`, and its address."""
         shift, found = 32 if self.layouts.bits == 64 else 8, self._imports_named(names).items()
-        wanted = {row << shift | kind: symbol.name for row, symbol in found for kind in kinds}
+        wanted = {row << shift | kind: (symbol.name, kind) for row, symbol in found for kind in kinds}
         return [
-            (wanted[info], address)
+            (*wanted[info], address)
             for kind, table in (self._relocations.values() if wanted else ())
             for address, info in self.layouts.layout(_RELOCATIONS[kind]).columns(table, "offset info")
             if info in wanted

@@ -136,6 +136,10 @@ class Mapping:
             found += [other for other in dict.fromkeys(mapping.dependencies.values()) if other not in found]
         return found
 
+    def with_dependents(self) -> list[Mapping]:
+        """Itself, and those that are known to be bound to it at any depth."""
+        return [other for other in dict.fromkeys([self, *_by_name.values()]) if self in other.with_dependencies()]
+
     def runs_by_itself(self) -> bool:
         """Whether it or a dependency can run with no call from Python in progress."""
         found = [self]
@@ -151,8 +155,8 @@ class Mapping:
 
         It is never unmapped. If it `is_replaceable`, the next load of its file maps a fresh copy.
         """
-        for mapping in [self, *_by_name.values()]:
-            if mapping.stop_cause is None and self in mapping.with_dependencies():
+        for mapping in self.with_dependents():
+            if mapping.stop_cause is None:
                 mapping.stop_cause, mapping.is_replaceable, mapping.is_abandoned = cause, is_replaceable, True
                 for find_user in list(mapping.references.values()):
                     if user := find_user and find_user():

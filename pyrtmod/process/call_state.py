@@ -13,7 +13,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
     from types import CodeType, FrameType
-    from typing import Any, TypeVar
+    from typing import Any, ClassVar, TypeVar
 
     F = TypeVar("F", bound=Callable[..., Any])
 
@@ -42,10 +42,27 @@ class LongJump(BaseException):
 
 
 class callbacks:
-    """Whether C has been given a way into Python, and whom to tell of the first."""
+    """C's ways into Python, for those who must know when a `longjmp` could cross one."""
 
     exist = False
-    watchers: Sequence[Callable[[], None]] = ()
+    on_first: Sequence[Callable[[], None]] = ()
+    running: ClassVar[dict[object, None]] = {}  # a token for each run on any thread, once there is an `on_change`
+    on_change: Callable[[], None] | None = None
+
+
+def _note_callback() -> None:
+    callbacks.exist = True
+    for tell in callbacks.on_first:
+        tell()
+    callbacks.on_first = ()  # only now, so that another thread's first callback cannot run before that is done
+
+
+def note_unseen_callback() -> None:
+    """Say that there is one whose beginnings and ends cannot be seen. It counts as running from now on."""
+    callbacks.running["unseen"] = None
+    _note_callback()
+    if callbacks.on_change is not None:
+        callbacks.on_change()
 
 
 class CallScope:
@@ -116,7 +133,15 @@ def native_entry(
                     run_pending_handlers()
                 except BaseException as interruption:
                     report(interruption)
-                return run(*arguments)
+                if (on_change := callbacks.on_change) is None:
+                    return run(*arguments)
+                callbacks.running[token := object()] = None
+                try:
+                    on_change()
+                    return run(*arguments)
+                finally:
+                    del callbacks.running[token]
+                    on_change()
             except LongJump:
                 return on_error
             except BaseException as error:
@@ -130,11 +155,15 @@ def native_entry(
                     thread.scope.error = interruption
             return on_error
 
-    if not callbacks.exist:
-        callbacks.exist = True
-        for tell in callbacks.watchers:
-            tell()
+    _note_callback()
     return uninterrupted_entry(enter)
+
+
+def is_entered_from_c(frame: FrameType | None) -> bool:
+    """Whether it, or a frame below it, is that of a `native_entry`."""
+    while frame is not None and not (frame.f_globals is globals() and frame.f_code.co_name == "enter"):
+        frame = frame.f_back
+    return frame is not None
 
 
 def run_callback(function: Callable[..., Any], arguments: Sequence[Any]) -> Any:

@@ -66,15 +66,21 @@ def _forget(address: int, thunk: object) -> None:
     _cuts.pop(address, None)
 
 
-def target_of(thunk: Any, code: int) -> Any:
-    """Where a closure says what it calls. Both steps search for a known value, and assume no offset.
+def closure_of(thunk: Any, code: int) -> int:
+    """The address of the `ffi_closure`, which libffi may keep apart from its code.
 
-    libffi may keep a closure apart from its code. ctypes notes the two addresses in that order, in
-    the object that it makes the closure's `user_data`, which follows `cif` and `fun`.
+    ctypes notes the two addresses in that order, in the object that it makes the closure's `user_data`.
+    The known one is searched for, so no offset is assumed.
     """
     (user_data,) = thunk._objects.values()
     noted = (c_size_t * (type(user_data).__basicsize__ // ctypes.sizeof(c_size_t))).from_address(id(user_data))
-    closure = next(noted[at - 1] for at in reversed(range(len(noted))) if noted[at] == code)
+    return int(next(noted[at - 1] for at in reversed(range(len(noted))) if noted[at] == code))
+
+
+def target_of(thunk: Any, code: int) -> Any:
+    """Where a closure says what it calls: in `cif` and `fun`, which its `user_data` follows."""
+    (user_data,) = thunk._objects.values()
+    closure = closure_of(thunk, code)
     words = (c_size_t * _WORDS_SEARCHED).from_address(closure)
     position = next(at for at in range(_WORDS_SEARCHED) if words[at] == id(user_data))
     return _Target.from_address(closure + (position - 2) * ctypes.sizeof(c_size_t))

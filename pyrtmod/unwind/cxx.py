@@ -139,7 +139,9 @@ def plan_terminate(caller: FrameType | None, path: str) -> Steps | None:
     error, thrower = runtime.current_as_python(), runtime.thrower_in(call)
     if error is None or thrower is None:  # as for a throw out of `noexcept`, which leaves the unwinding half done
         steps = native_exit(call, "called std::terminate()" + (f" after {error}" if error else ""))
-        return [once(runtime.end_catch), *steps] if error else steps  # or other libraries would still see it
+        if error and steps:
+            steps.insert(0, once(runtime.end_catch))  # or other libraries would still see it
+        return steps
     depth = thrower.stack_pointer
     _, frames = walk(lambda frame: frame.stack_pointer > depth) or (None, [])
     unwinding = _Unwinding(call, runtime.globals().contents)

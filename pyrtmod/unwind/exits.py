@@ -7,9 +7,10 @@ from functools import partial
 
 from pyrtmod.dso.mappings import exclusively, mapping_named
 from pyrtmod.dso.systems import system
-from pyrtmod.dso.systems.base import stem_of
 from pyrtmod.errors import NativeExitError, NotFoundError
 from pyrtmod.unwind.calls import call_to_leave
+from pyrtmod.unwind.destructors import take_destructors
+from pyrtmod.unwind.patience import returns_in_time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,23 +22,10 @@ if TYPE_CHECKING:
     from pyrtmod.unwind.calls import Call
     from pyrtmod.unwind.steps import Steps
 
-_FORTRAN_STOPS = "stop_numeric", "stop_string", "error_stop_numeric", "error_stop_string", "exit_i4", "exit_i8"
-
 
 def plan_exit(caller: FrameType | None, status: int) -> Steps | None:
     call = call_to_leave(caller)
-    if call is None or _is_fortran_runtime_error(call):
-        return None
-    return native_exit(call, f"called exit({status})", status=status)
-
-
-def _is_fortran_runtime_error(call: Call) -> bool:
-    """After one, libgfortran holds a unit's lock and aborts at the next error, and a fresh copy would share it."""
-    runtime = call.files[0] if call.files else ""
-    if stem_of(runtime) != "gfortran":
-        return False
-    stops = {system.symbol_in(runtime, f"_gfortran_{name}") for name in _FORTRAN_STOPS}
-    return stops.isdisjoint(function for _, function in call.places)
+    return native_exit(call, f"called exit({status})", status=status) if call else None
 
 
 def plan_abort(caller: FrameType | None) -> Steps | None:
@@ -51,12 +39,12 @@ def plan_assert_fail(caller: FrameType | None, text: bytes, file: bytes, line: i
     return native_exit(call, f"failed the assertion `{assertion}` at {place}", assertion=assertion) if call else None
 
 
-def native_exit(call: Call, deed: str, status: int | None = None, assertion: str | None = None) -> Steps:
+def native_exit(call: Call, deed: str, status: int | None = None, assertion: str | None = None) -> Steps | None:
     culprits = _culprits(call)
     cause = f"{culprits[0].file if culprits else 'native code'} {deed}"
     error = NativeExitError(cause)
     error.status, error.assertion = status, assertion
-    return _stop(call, culprits, cause, error)
+    return _stop(call, culprits, cause, error, is_orderly=status is not None)
 
 
 def plan_unresolved(caller: FrameType | None, find_user: Callable[[], Mapping], symbol: Symbol) -> Steps | None:
@@ -75,7 +63,20 @@ def _culprits(call: Call) -> list[Mapping]:
     return [mapping for mapping in running if not system.is_singleton(mapping.name)] or running[:1]
 
 
-def _stop(call: Call, culprits: list[Mapping], cause: str, error: Exception) -> Steps:
-    reason = f"it was stopped when {cause}"
-    stops = [partial(exclusively, each.stop, reason, not system.is_singleton(each.name)) for each in culprits]
-    return [*stops, partial(call.fail, error, is_first=True), call.end()]
+def _stop(call: Call, culprits: list[Mapping], cause: str, error: Exception, is_orderly: bool = False) -> Steps | None:
+    """C would have run destructors if the end `is_orderly`."""
+    if _is_in_fortran_io(call):
+        return None
+    steps: Steps = []
+    for culprit in culprits:
+        is_replaceable = not system.is_singleton(culprit.name)
+        steps.append(partial(exclusively, culprit.stop, f"it was stopped when {cause}", is_replaceable))
+        if is_replaceable:
+            steps.append(partial(exclusively, take_destructors, culprit, is_orderly))
+    return [*steps, partial(call.fail, error, is_first=True), call.end()]
+
+
+def _is_in_fortran_io(call: Call) -> bool:
+    """An I/O statement locks its unit for every Fortran library, a fresh copy too. Flushing all units waits for it."""
+    flushes = {system.symbol_in(file, "_gfortran_flush_i4") for file in call.files}
+    return not all(returns_in_time(flush, 0) for flush in flushes if flush)

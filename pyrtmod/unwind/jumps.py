@@ -7,15 +7,15 @@ made has been diverted beforehand. So however it ends, the jump is made again fr
 from __future__ import annotations
 
 import ctypes
-from ctypes import c_int, c_size_t, c_void_p
+from ctypes import c_size_t
 from functools import partial
 
-from pyrtmod.dso.systems.posix import bind, libc
 from pyrtmod.process.call_state import LongJump
 from pyrtmod.unwind.calls import call_among
 from pyrtmod.unwind.diversions import DIVERTED, call_from, context_after, diversion, divert
+from pyrtmod.unwind.pointer_guard import JumpBuffer, unmangled
 from pyrtmod.unwind.processors import processor
-from pyrtmod.unwind.stack import AFTER_CALL, AFTER_CALLBACK, is_of_python, walk
+from pyrtmod.unwind.stack import AFTER_CALLBACK, is_of_python, walk
 from pyrtmod.unwind.steps import Trap, give_up
 
 TYPE_CHECKING = False
@@ -26,23 +26,12 @@ if TYPE_CHECKING:
     from pyrtmod.unwind.stack import Frame
     from pyrtmod.unwind.steps import Steps
 
-_JumpBuffer = c_size_t * 64
 # By the address of the context that takes each up again: that context, and libc's function with its arguments.
 _waiting: dict[int, tuple[Any, tuple[int, int, int]]] = {}
 
 
-def _measure_guard() -> int:
-    """glibc hides the pointers in a `jmp_buf` with one secret, which shows in a pointer that is known."""
-    buffer = _JumpBuffer()
-    bind("_setjmp", c_int, c_void_p, library=libc)(buffer)
-    return processor.unrotated(buffer[processor.JUMP_ADDRESS]) ^ AFTER_CALL
-
-
-_GUARD = _measure_guard()
-
-
 def plan_longjmp(caller: FrameType | None, function: int, buffer: int, value: int) -> Steps | None:
-    target = processor.unrotated(_JumpBuffer.from_address(buffer)[processor.JUMP_STACK_POINTER]) ^ _GUARD
+    target = unmangled(JumpBuffer.from_address(buffer)[processor.JUMP_STACK_POINTER])
     if (found := walk(lambda frame: frame.stack_pointer > target or is_of_python(frame))) is None:
         return None
     trap, frames = found

@@ -44,12 +44,13 @@ class Patches:
 
 
 class TablePatches(Patches):
-    """For the library that the loader has mapped from `path` at `base`."""
+    """For the library that the loader has mapped from `path` at `base`. Addresses are those of its file."""
 
     def __init__(self, path: str, base: int, tables: ElfTables) -> None:
         super().__init__()
         self.path, self.base, self._tables = path, base, tables
-        self.contents: dict[int, bytes] = {}  # by address in the file
+        self.contents: dict[int, bytes] = {}
+        self.variables: dict[int, bytes] = {}  # those of them that C may set, which are patched only with this value
         self._originals: dict[int, bytes] = {}
 
     def set(self, in_force: bool) -> None:
@@ -58,28 +59,30 @@ class TablePatches(Patches):
             return
         for address, content in self.contents.items():
             present = ctypes.string_at(self.base + address, len(content))
-            if in_force and present != content:
+            if in_force and present != content and self.variables.get(address, present) == present:
                 self._originals[address] = present
-                self._write(address, content)
-            elif not in_force and present == content:
-                self._write(address, self._originals[address])
+                overwrite(self.base, self._tables, address, content)
+            elif not in_force and present == content and address in self._originals:
+                overwrite(self.base, self._tables, address, self._originals[address])
 
-    def _write(self, address: int, content: bytes) -> None:
-        """Nothing is written where a security policy refuses it, and C keeps its own behaviour."""
-        for at in range(0, len(content), 8):  # by words, since other threads may be calling through them
-            page = (address + at) // _PAGE * _PAGE
-            rights = self._rights_at(address + at)
-            try:
-                if rights & _PROT_WRITE or not _mprotect(self.base + page, _PAGE, rights | _PROT_WRITE):
-                    c_size_t.from_address(self.base + address + at).value = c_size_t.from_buffer_copy(content, at).value
-            finally:
-                _mprotect(self.base + page, _PAGE, rights)
 
-    def _rights_at(self, address: int) -> int:
-        relro, segment = self._tables.relro, self._tables.segment_at(address)
-        if segment is None or relro.start // _PAGE <= address // _PAGE < relro.stop // _PAGE:
-            return _PROT_READ
-        return _PROT_READ | _PROT_WRITE * segment.writable | _PROT_EXEC * segment.executable
+def overwrite(base: int, tables: ElfTables, address: int, content: bytes) -> None:
+    """In a mapped library. Nothing is written where a security policy refuses it, and C keeps its own behaviour."""
+    for at in range(0, len(content), 8):  # by words, since other threads may be calling through them
+        page = base + (address + at) // _PAGE * _PAGE
+        rights = _rights_at(tables, address + at)
+        try:
+            if rights & _PROT_WRITE or not _mprotect(page, _PAGE, rights | _PROT_WRITE):
+                c_size_t.from_address(base + address + at).value = c_size_t.from_buffer_copy(content, at).value
+        finally:
+            _mprotect(page, _PAGE, rights)
+
+
+def _rights_at(tables: ElfTables, address: int) -> int:
+    relro, segment = tables.relro, tables.segment_at(address)
+    if segment is None or relro.start // _PAGE <= address // _PAGE < relro.stop // _PAGE:
+        return _PROT_READ
+    return _PROT_READ | _PROT_WRITE * segment.writable | _PROT_EXEC * segment.executable
 
 
 def all_patches() -> Iterable[Patches]:

@@ -12,6 +12,7 @@ _ALL_BITS = 2**64 - 1
 
 class X86_64:
     SLOT_RELOCATIONS = 6, 7  # GLOB_DAT and JUMP_SLOT
+    VARIABLE_RELOCATION = 1  # for a pointer in the library's initialized data
     UNKNOWN_RESULT = 0x7F  # as the flags of an `ffi_cif`, this makes libffi abort when a closure returns
 
     CONTEXT_WORDS = 128
@@ -27,12 +28,13 @@ class X86_64:
 
     @staticmethod
     def unrotated(word: int) -> int:
-        """A pointer of a `jmp_buf`, with only the exclusive-or left to undo."""
+        """A pointer that glibc has mangled, with only the exclusive-or left to undo."""
         return (word >> 17 | word << 47) & _ALL_BITS
 
 
 class AArch64:
     SLOT_RELOCATIONS = 1025, 1026
+    VARIABLE_RELOCATION = 257
     UNKNOWN_RESULT = 3
 
     CONTEXT_WORDS = 576

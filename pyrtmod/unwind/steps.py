@@ -40,10 +40,10 @@ class Trap:
         parameters: Sequence[Any] = (),
         result: Any = None,
     ) -> None:
-        self._thunk = ctypes.CFUNCTYPE(result, *parameters, use_errno=True)(partial(carry_out, 0, plan, otherwise))
-        self.address: int = ctypes.c_size_t.from_buffer(self._thunk).value
+        self.thunk = ctypes.CFUNCTYPE(result, *parameters, use_errno=True)(partial(carry_out, 0, plan, otherwise))
+        self.address: int = ctypes.c_size_t.from_buffer(self.thunk).value
         if result is None:
-            signature = target_of(self._thunk, self.address)[0]
+            signature = target_of(self.thunk, self.address)[0]
             ctypes.c_uint.from_address(signature + _FLAGS_IN_CIF).value = processor.UNKNOWN_RESULT
 
 

@@ -48,7 +48,8 @@ _LANGUAGE_RUNTIMES = "gfortran", "stdc++"
 _STV_HIDDEN = 2
 _UNRESOLVED_STATUS = 127  # the loader's own
 
-_libc_traps: dict[str, Trap] = {}  # shared, and for good: C may have passed the address of `exit` on
+# By the address of libc's function. They are shared, and for good: C may have passed the address of `exit` on.
+_libc_traps: dict[int, Trap] = {}
 _terminate_handlers: dict[int, _TerminateHandler] = {}  # by the address of their runtime's `set_terminate`
 immortalize((_libc_traps, _terminate_handlers))
 
@@ -64,6 +65,19 @@ def _plan(name: str, details: Sequence[object], caller: FrameType | None, *argum
     return steps
 
 
+def _exit_trap(name: str, function: int) -> Trap:
+    otherwise = ctypes.CFUNCTYPE(None, *_PARAMETERS[name])(function)
+    return Trap(_planned_by(f"exits:plan_{name.strip('_')}"), otherwise, _PARAMETERS[name])
+
+
+def _jump_trap(function: int) -> Trap:
+    from pyrtmod.unwind.jump_watch import watch
+
+    trap = Trap(_planned_by("jumps:plan_longjmp", function), give_up, [c_void_p, c_int])
+    watch(trap, function)
+    return trap
+
+
 class _LibraryTraps(TablePatches):
     """Its mapping keeps it."""
 
@@ -77,7 +91,10 @@ class _LibraryTraps(TablePatches):
         wanted = {*EXITS, "fork", *(JUMPS if callbacks.exist else ())} & self.libc_imports
         if wanted - {*EXITS} and not is_stack_usable():  # these have to go on to libc's, which needs the stack
             wanted &= {*EXITS}
-        for name, slot in self._symbols.slots_of(wanted, processor.SLOT_RELOCATIONS):
+        kinds = *processor.SLOT_RELOCATIONS, processor.VARIABLE_RELOCATION
+        for name, kind, slot in self._symbols.slots_of(wanted, kinds):
+            if kind == processor.VARIABLE_RELOCATION:
+                self.variables[slot] = struct.pack("P", system.global_symbol(name))
             self.contents[slot] = struct.pack("P", self._trap_for(name).address)
         self.update()
 
@@ -85,14 +102,10 @@ class _LibraryTraps(TablePatches):
         if name == "fork":
             trap = Trap(_planned_by("forks:plan_fork", self._mapping, system.global_symbol(name)), give_up)
             return self._kept.setdefault(name, [trap])[0]
-        if name not in _libc_traps:
-            real = system.global_symbol(name) or 0
-            if name in JUMPS:
-                _libc_traps[name] = Trap(_planned_by("jumps:plan_longjmp", real), give_up, [c_void_p, c_int])
-            else:
-                otherwise = ctypes.CFUNCTYPE(None, *_PARAMETERS[name])(real)
-                _libc_traps[name] = Trap(_planned_by(f"exits:plan_{name.strip('_')}"), otherwise, _PARAMETERS[name])
-        return _libc_traps[name]
+        function = system.global_symbol(name) or 0
+        if function not in _libc_traps:
+            _libc_traps[function] = _jump_trap(function) if name in JUMPS else _exit_trap(name, function)
+        return _libc_traps[function]
 
     def trap_unresolved(self, names: set[str]) -> None:
         for symbol, entry in self._symbols.entries_of(names - self._kept.keys()):
@@ -185,13 +198,13 @@ def _trap_terminate(runtime: Mapping) -> None:
 
 
 def _trap_jumps() -> None:
-    """C has been given a Python function, which a `longjmp` could cross. Until then, jumps keep their speed."""
+    """C has been given a Python function, which a `longjmp` could cross. Most programs never get this far."""
     for traps in all_patches():
         if isinstance(traps, _LibraryTraps) and traps.libc_imports.intersection(JUMPS):
             exclusively(traps.trap_imports)
 
 
-callbacks.watchers = [*callbacks.watchers, partial(finish, _trap_jumps)]
+callbacks.on_first = [*callbacks.on_first, partial(finish, _trap_jumps)]
 
 
 def is_stack_usable() -> bool:

@@ -70,6 +70,19 @@ def test_whatever_the_function_would_have_returned(c, name):
         getattr(c, name)()
 
 
+def test_through_a_pointer_in_the_librarys_data(c):
+    assert c.fails_by_exit()
+    assert status_of(c.fail, 4) == 4
+
+
+def test_such_a_pointer_keeps_what_c_stores_in_it(c, path):
+    statuses = []
+    c.set_on_failure(statuses.append)
+    pyrtmod.load_module(path)  # which sets the traps again
+    c.fail(4)
+    assert statuses == [4]
+
+
 def test_a_stopped_library_keeps_its_handles(c, capfd):
     make = c.module.declare("void *make(void)", release="release")
     make().close()

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import os
+import threading
 
 import pytest
 from leaving import Functions
@@ -106,9 +107,68 @@ def test_a_finally_block_may_jump_or_raise(c):
 @pytest.mark.parametrize("flags", [(), ("-fno-asynchronous-unwind-tables", "-fno-unwind-tables")], ids=str)
 def test_a_jump_within_c_is_as_ever(copy_of, flags):
     c = Functions(path := copy_of("leaving.c", *flags))
-    c.apply(abs, 1)
-    assert (c.protect_inside(3), c.protect_on_thread(4), c.protect(c.throw, 5)) == (-3, -4, -5)
-    assert [load(os.fspath(path)).protect_inside(6) for load in (ctypes.CDLL, ctypes.PyDLL)] == [-6, -6]
+
+    def jump(n):
+        assert (c.protect_inside(3), c.protect_on_thread(4), c.protect(c.throw, 5)) == (-3, -4, -5)
+        assert [load(os.fspath(path)).protect_inside(6) for load in (ctypes.CDLL, ctypes.PyDLL)] == [-6, -6]
+        return n
+
+    assert c.apply(jump, 1) == jump(1)
+
+
+def test_outside_callbacks_a_librarys_thread_jumps_while_another_user_holds_the_gil(path):
+    code = """
+        import ctypes, faulthandler, leaving
+        faulthandler.dump_traceback_later(60, exit=True)
+        c = leaving.Functions(path)
+        print(c.protect(lambda n: c.throw(n), 3), ctypes.PyDLL(path).protect_on_thread(4))
+    """
+    assert child(code, path=path) == "-3 -4"
+
+
+def test_a_callback_that_ends_on_another_thread_leaves_jumps_watched(c):
+    events = []
+
+    def function(n):
+        thread = threading.Thread(target=c.apply, args=(abs, 1))
+        thread.start()
+        thread.join()
+        try:
+            c.throw(n)
+        finally:
+            events.append(n)
+
+    assert (c.protect(function, 2), events) == (-2, [2])
+
+
+def test_the_first_library_that_jumps_is_loaded_inside_a_callback(cc):
+    code = """
+        def function(buffer):
+            throw = pyrtmod.load_module(thrower).declare("void jump(void *)")
+            try:
+                throw(buffer)
+            finally:
+                print("cleaned up")
+        print(pyrtmod.load_module(catcher).declare("int protect(void (*)(void *))")(function))
+    """
+    catcher = "#include <setjmp.h>\nint protect(void f(void *)) { jmp_buf b; if (setjmp(b)) return 7; f(b); return 0; }"
+    thrower = "#include <setjmp.h>\nvoid jump(jmp_buf b) { longjmp(b, 1); }"
+    assert child(code, catcher=cc(catcher), thrower=cc(thrower)) == "cleaned up\n7"
+
+
+def test_across_a_callback_that_ctypes_made(path):
+    code = """
+        import ctypes, leaving
+        c, sys.unraisablehook = leaving.Functions(path), id  # ctypes reports whatever leaves its callbacks
+        @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int)
+        def function(n):
+            try:
+                c.throw(n)
+            finally:
+                print("cleaned up")
+        print(c.protect(function, 3))
+    """
+    assert child(code, path=path) == "cleaned up\n-3"
 
 
 def test_the_caller_of_a_callback_keeps_its_registers(c):

@@ -1,7 +1,9 @@
 """libjpeg, libpng, Lua and LAPACK, each by its documented way of reporting an error."""
 
 import ctypes
+import shutil
 import struct
+import subprocess
 import zlib
 from pathlib import Path
 
@@ -9,13 +11,20 @@ import pytest
 
 import pyrtmod
 from pyrtmod import ClosedError, NativeExitError, callback
-from support import child, run, script
+from support import FIXTURES, child, run, script, unavailable
 
 pytestmark = [pytest.mark.linux, pytest.mark.glibc, pytest.mark.toolchain]
 
 
 class CorruptImage(Exception):
     pass
+
+
+def installed(name, header):
+    try:
+        return pyrtmod.load_module(name, header=header)
+    except (pyrtmod.NotFoundError, pyrtmod.LoadError) as error:
+        unavailable(f"needs the development package of {name}: {error}")
 
 
 def jpeg_file():
@@ -31,7 +40,7 @@ def jpeg_file():
 
 
 def test_libjpeg_reports_a_corrupt_file_and_then_decodes_a_good_one():
-    jpeg = pyrtmod.load_module("jpeg", header=["stdio.h", "jpeglib.h"])
+    jpeg = installed("jpeg", ["stdio.h", "jpeglib.h"])
     c = jpeg.c
 
     @callback(noreturn=True)
@@ -73,7 +82,7 @@ def png_file(pixels):
 
 
 def test_libpng_reports_a_corrupt_file_and_then_decodes_a_good_one():
-    module = pyrtmod.load_module("png16", header="png.h")
+    module = installed("png16", "png.h")
     c = module.c
 
     @callback(noreturn=True)
@@ -107,7 +116,7 @@ def test_libpng_reports_a_corrupt_file_and_then_decodes_a_good_one():
 
 
 def test_every_lua_error_from_python_reaches_pcall():
-    c = pyrtmod.load_module("lua5.4", header=["lua.h", "lauxlib.h", "lualib.h"]).c
+    c = installed("lua5.4", ["lua.h", "lauxlib.h", "lualib.h"]).c
     ended = []
 
     def fail(state):
@@ -141,7 +150,8 @@ def test_lapacks_xerbla_is_an_exception():
         getrf(ctypes.c_int(rows), one, matrix, one, ctypes.c_int(), info := ctypes.c_int(-1))
         return info.value
 
-    reference = next(Path("/usr/lib").glob("*/lapack/liblapack.so.3"))  # OpenBLAS's xerbla only prints
+    found = Path("/usr/lib").glob("*/lapack/liblapack.so.3")  # OpenBLAS's xerbla only prints
+    reference = next(found, None) or unavailable("needs Debian's liblapack3")
     lapack = pyrtmod.load_module(reference)
     with pytest.raises(NativeExitError, match=r"liblapack.* called exit\(0\)"):
         factor(lapack, -1)
@@ -150,22 +160,48 @@ def test_lapacks_xerbla_is_an_exception():
     assert factor(pyrtmod.load_module(reference), 1) == 0
 
 
-def test_fortrans_stop_with_a_runtime_that_was_loaded_before(cc):
-    text = "void _gfortran_stop_numeric(int, int); int stop(int n) { _gfortran_stop_numeric(n, 1); return 0; }"
+@pytest.fixture(scope="module")
+def fortran(tmp_path_factory):
+    if not shutil.which("gfortran"):
+        unavailable("needs gfortran")
+    output = tmp_path_factory.mktemp("fortran") / "libstopping.so"
+    source = FIXTURES / "unwind" / "stopping.f90"
+    subprocess.run(["gfortran", "-shared", "-fPIC", "-fcheck=bounds", source, "-o", output], check=True)
+    return output
+
+
+def test_fortrans_stop_with_a_runtime_that_was_loaded_before(fortran):
     code = """
         import ctypes
         ctypes.CDLL("libgfortran.so.5")
         for status in (3, 4):
             try:
-                pyrtmod.load_module(path).declare("int stop(int)")(status)
+                pyrtmod.load_module(path).declare("void report_and_stop(int)")(status)
             except pyrtmod.NativeExitError as error:
-                print(error.status)
+                print("raised", error.status, flush=True)
     """
-    assert child(code, path=cc(text, "-l:libgfortran.so.5")).split() == ["3", "4"]
+    assert child(code, path=fortran).split("\n") == ["giving up", "raised 3", "giving up", "raised 4"]
 
 
-def test_an_error_of_fortrans_runtime_ends_the_process(cc):
-    text = 'void _gfortran_runtime_error(const char *, ...); void fail(void) { _gfortran_runtime_error("bad"); }'
-    code = "pyrtmod.load_module(path).declare('void fail(void)')()"
-    done = run("-c", script(code, path=cc(text, "-l:libgfortran.so.5")))
-    assert done.returncode == 2 and "Fortran runtime error: bad" in done.stderr
+def test_an_error_of_fortrans_runtime_is_an_exception(fortran):
+    code = """
+        for index in (4, 5, 3):
+            try:
+                print(pyrtmod.load_module(path).declare("int element(int)")(index))
+            except pyrtmod.NativeExitError:
+                print("raised")
+    """
+    done = run("-c", script(code, path=fortran))
+    assert (done.returncode, done.stdout.split()) == (0, ["raised", "raised", "30"])
+    assert "Index '4' of dimension 1 of array 'table' above upper bound" in done.stderr
+
+
+def test_a_stop_that_would_leave_a_fortran_unit_locked_ends_the_process(fortran):
+    code = """
+        try:
+            pyrtmod.load_module(path).declare("void stop_while_printing(int)")(5)
+        finally:
+            print("went on")
+    """
+    done = run("-c", script(code, path=fortran))
+    assert done.returncode == 5 and "went on" not in done.stdout

@@ -51,7 +51,7 @@ def work():
     for _ in range(5):  # the same threads throughout, since qemu keeps memory for each one that has ended
         arrived += sum(leave(1000 + n) + c.apply(leave, 1000 + n) for n in range(total // 40))
         batch_end.wait()
-    results.append((arrived, state() == before))
+    results.append((arrived, before, state()))
 
 state()  # the interpreter specializes it, which changes what it counts
 readings, results, batch_end = [], [], threading.Barrier(4, read)
@@ -61,7 +61,7 @@ for thread in threads:
 work()
 for thread in threads:
     thread.join()
-assert results == [(total // 4, True)] * 4, results
+assert [(arrived, before == after) for arrived, before, after in results] == [(total // 4, True)] * 4, results
 growth = [min(after[at] - before[at] for before, after in zip(readings[1:], readings[2:])) for at in (0, 1)]
 assert growth[0] < 200 and growth[1] < 256 << 10, readings
 assert (cxx.guards_alive(), cxx.is_handling(), c.count()) == (0, 0, 1)

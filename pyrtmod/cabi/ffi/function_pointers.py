@@ -20,6 +20,7 @@ from pyrtmod.cabi.types.functions import Parameter, Signature
 from pyrtmod.cabi.types.pointers import Pointer
 from pyrtmod.cabi.types.records import Record
 from pyrtmod.cabi.types.scalars import Float
+from pyrtmod.process.call_state import note_unseen_callback
 from pyrtmod.resources.handle import Handle
 
 TYPE_CHECKING = False
@@ -87,6 +88,8 @@ class FunctionPointerConversion(PointerConversion):
     def memory_of(self, value: Any) -> Memory:
         if isinstance(value, (NativeFunction, FUNCTION_POINTER)):
             self._require_callable_as(value)
+            if _is_plain_callback(value):
+                note_unseen_callback()
         elif callable(value):
             entry_point, hold = entry_point_for(self.target, value)
             memory = Memory(entry_point.address, None, hold)
@@ -168,6 +171,12 @@ class TypedFunction:
 
     def __int__(self) -> int:
         return address_in(self)
+
+
+def _is_plain_callback(function: Any) -> bool:
+    """Whether ctypes alone has made it of a Python function, and so keeps a thunk for it."""
+    kept = function._objects if isinstance(function, FUNCTION_POINTER) else None
+    return isinstance(kept, dict) and any(type(each).__name__ == "CThunkObject" for each in kept.values())
 
 
 def _are_alike(expected: Signature, given: Signature) -> bool:
