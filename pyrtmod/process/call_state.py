@@ -13,7 +13,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
     from types import CodeType, FrameType
-    from typing import Any, ClassVar, TypeVar
+    from typing import Any, TypeVar
 
     F = TypeVar("F", bound=Callable[..., Any])
 
@@ -41,13 +41,17 @@ class LongJump(BaseException):
     """A `longjmp` of C's on its way through Python. It goes on when the callback ends, even if this is caught."""
 
 
-class callbacks:
+class _Callbacks:
     """C's ways into Python, for those who must know when a `longjmp` could cross one."""
 
-    exist = False
-    on_first: Sequence[Callable[[], None]] = ()
-    running: ClassVar[dict[object, None]] = {}  # a token for each run on any thread, once there is an `on_change`
-    on_change: Callable[[], None] | None = None
+    def __init__(self) -> None:
+        self.exist = False
+        self.on_first: Sequence[Callable[[], None]] = ()
+        self.running: dict[object, None] = {}  # a token for each run on any thread, once there is an `on_change`
+        self.on_change: Callable[[], None] | None = None
+
+
+callbacks = _Callbacks()
 
 
 def _note_callback() -> None:

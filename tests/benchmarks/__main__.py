@@ -16,8 +16,8 @@ import table
 from harness import ROOT
 
 GROUPS = (
-    "plain_c.start", "kernels.start", "plain_c.opening", "plain_c.calls", "plain_c.arguments", "plain_c.fields",
-    "plain_c.callbacks", "plain_c.sqlite", "kernels.calls",
+    "plain_c.start", "kernels.start", "traps.start", "plain_c.opening", "plain_c.calls", "plain_c.arguments", "plain_c.fields",
+    "plain_c.callbacks", "traps.calls", "plain_c.sqlite", "kernels.calls",
     "kernels.sizes", "kernels.parallel", "plain_c.isolated", "scaling.growth",
     "headers.reading", "headers.calls", "models.small", "models.control_flow", "language.tiny", "models.resnet",
     "models.sentences", "language.decoding", "devices.launches", "large_library.loading",
