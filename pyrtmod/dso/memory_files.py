@@ -8,7 +8,7 @@ import os
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import IO
+    from typing import IO, Any
 
 DESCRIPTORS = "/proc/self/fd"
 _MAX_LABEL = 240
@@ -30,14 +30,7 @@ class MemoryFiles:
 
     def new(self, label: str) -> IO[bytes]:
         """An empty file, unbuffered. /proc/self/maps shows the label."""
-        name = os.fsencode(label)[-_MAX_LABEL:]
-        try:
-            create = ctypes.pythonapi["memfd_create"]  # `os` lacks it in a Python that was built for an old glibc
-            # In one step, so that no Ctrl-C can come between the descriptor and its owner.
-            self._files += map(io.FileIO, map(create, [name], [_CLOSE_ON_EXEC]), ["r+"])
-        except (AttributeError, ValueError):  # this system has no files in memory, or gave -1
-            return self._new_on_disk()
-        return self._files[-1]
+        return self._files[-1] if add_memory_file(self._files, label) else self._new_on_disk()
 
     def _new_on_disk(self) -> IO[bytes]:
         from pyrtmod.dso.cache import temporary_file
@@ -57,6 +50,18 @@ class MemoryFiles:
         """The files so far, which now stay open."""
         files, self._files = self._files, []
         return files
+
+
+def add_memory_file(files: list[Any], label: str) -> bool:
+    """Append an empty one, unless this system has no files in memory."""
+    name = os.fsencode(label)[-_MAX_LABEL:]
+    try:
+        create = ctypes.pythonapi["memfd_create"]  # `os` lacks it in a Python that was built for an old glibc
+        # In one step, so that no Ctrl-C can come between the descriptor and its owner.
+        files += map(io.FileIO, map(create, [name], [_CLOSE_ON_EXEC]), ["r+"])
+    except (AttributeError, ValueError):  # the latter for -1
+        return False
+    return True
 
 
 def has_descriptor_paths() -> bool:

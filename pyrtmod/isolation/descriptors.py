@@ -14,6 +14,8 @@ from contextlib import contextmanager
 from io import FileIO
 from typing import Any
 
+from pyrtmod.dso.memory_files import add_memory_file
+
 
 def when_consumed(function: Callable[..., Any], *arguments: Any) -> Iterator[Any]:
     """The call's result, for `list.extend`, which stores it before a signal handler can raise."""
@@ -45,13 +47,8 @@ def add_pipe(files: list[FileIO]) -> list[FileIO]:
 
 
 def add_nameless_file(files: list[FileIO]) -> FileIO:
-    if hasattr(os, "memfd_create"):
-        try:
-            files.extend(map(FileIO, when_consumed(os.memfd_create, "pyrtmod-arrays"), ["r+"]))
-            return files[-1]
-        except OSError as error:
-            if is_from_handler(error):
-                raise
+    if add_memory_file(files, "pyrtmod-arrays"):
+        return files[-1]
     import tempfile  # slow to import, and Linux never gets here
 
     with tempfile.TemporaryFile() as file:
