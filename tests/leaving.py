@@ -8,7 +8,7 @@ DECLARATIONS = {
         typedef void (*fatal)(int) __attribute__((noreturn));
         int count(void), leave(int), check(int), leave_in_child(void);
         void give_up(void), leave_on_thread(void), leave_in_handler(void), leave_after_signal(int), release(void *);
-        int fails_by_exit(void);
+        int leave_in_vfork_child(void), apply_after_fork(int (*)(int), int), fails_by_exit(void);
         void set_on_failure(void (*)(int)), fail(int);
         const char *leave_for_text(void);
         struct wide leave_for_struct(void);
@@ -19,7 +19,7 @@ DECLARATIONS = {
         double keep_registers(int (*)(int), double, long);
     """,
     "throwing": """
-        int attempt(int), recover(int), promise(int), give_up(int), is_handling(void);
+        int attempt(int), recover(int), promise(int), give_up(int), exit_in_handler(int), is_handling(void);
         long guards_alive(void), guards_rolled_back(void);
     """,
     "locking": "void leave_locked(int); int fine(void);",

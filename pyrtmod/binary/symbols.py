@@ -28,7 +28,7 @@ _FAMILIES_THAT_RUN_CODE_LATER = (
     "dispatch_group_notify", "dispatch_source_", "dispatch_io_",
 )  # fmt: skip
 
-EXITS = "exit", "abort", "__assert_fail"
+EXITS = "exit", "quick_exit", "abort", "__assert_fail", "__assert_perror_fail"
 JUMPS = "longjmp", "_longjmp", "siglongjmp", "__longjmp_chk"
 
 

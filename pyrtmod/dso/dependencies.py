@@ -73,7 +73,8 @@ def _root(request: Request, binary: Binary | None) -> Node:
         return root
     _find_options(root)
     root.options = [mapping for mapping in root.options if mapping.digest is None]
-    if root.occupant and (root.is_builtin or (root.is_singleton and is_installed(request.path))):
+    is_the_only_one = root.is_builtin or (root.is_singleton and is_installed(request.path))
+    if root.occupant and is_the_only_one and _can_serve(root.occupant):
         root.options = [root.occupant]
     root.is_settled = bool(root.options) and is_installed(request.path)
     return root
@@ -107,7 +108,7 @@ def _find(name: str, parent: Node, insists: bool) -> Node:
         node.path, node.rule, node.is_builtin = name, "system", True
         return node
     loaded = node.namesake = mapping_named(name) if is_bare(name) or os.path.isabs(name) else None
-    if loaded and (node.request.own_dependencies is False or node.is_singleton):
+    if loaded and (node.request.own_dependencies is False or (node.is_singleton and _can_serve(loaded))):
         _settle(node, loaded)
     elif search_given_folders(node):
         _compare(node, insists)

@@ -46,27 +46,29 @@ class _Callbacks:
 
     def __init__(self) -> None:
         self.exist = False
-        self.on_first: Sequence[Callable[[], None]] = ()
         self.running: dict[object, None] = {}  # a token for each run on any thread, once there is an `on_change`
         self.on_change: Callable[[], None] | None = None
+        self._waiting: Sequence[Callable[[], None]] = ()
+
+    def when_one_exists(self, act: Callable[[], None]) -> None:
+        """Call `act` as the next one is made."""
+        self._waiting = [*self._waiting, act]
+
+    def note_one(self) -> None:
+        self.exist = True
+        for act in self._waiting:
+            act()
+        self._waiting = ()  # only now, so that another thread's first callback cannot run before that is done
+
+    def note_unseen(self) -> None:
+        """There is one whose beginnings and ends cannot be seen. It counts as running from now on."""
+        self.running[self] = None
+        self.note_one()
+        if self.on_change is not None:
+            self.on_change()
 
 
 callbacks = _Callbacks()
-
-
-def _note_callback() -> None:
-    callbacks.exist = True
-    for tell in callbacks.on_first:
-        tell()
-    callbacks.on_first = ()  # only now, so that another thread's first callback cannot run before that is done
-
-
-def note_unseen_callback() -> None:
-    """Say that there is one whose beginnings and ends cannot be seen. It counts as running from now on."""
-    callbacks.running["unseen"] = None
-    _note_callback()
-    if callbacks.on_change is not None:
-        callbacks.on_change()
 
 
 class CallScope:
@@ -159,7 +161,7 @@ def native_entry(
                     thread.scope.error = interruption
             return on_error
 
-    _note_callback()
+    callbacks.note_one()
     return uninterrupted_entry(enter)
 
 

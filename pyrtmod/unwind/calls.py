@@ -10,7 +10,7 @@ from pyrtmod.dso.systems.posix import libc
 from pyrtmod.process.call_state import is_reading_status, thread
 from pyrtmod.process.failures import makes_c_calls, scope_of
 from pyrtmod.process.signals import is_interruption
-from pyrtmod.unwind.diversions import call_from, diversion
+from pyrtmod.unwind.diversions import RETURNS_ITS_ARGUMENT, call_from, diversion
 from pyrtmod.unwind.patches import is_python_process
 from pyrtmod.unwind.stack import AFTER_CALL, FRAMES_OF_A_CALL, address_in, is_of_python, place_of, walk
 
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from pyrtmod.unwind.stack import Callback, Frame
     from pyrtmod.unwind.steps import Steps
 
-_RETURNS_ITS_ARGUMENT = address_in(libc, "labs")
 # What the whole process depends on must not be left halfway: the loader, an exit, and a team of OpenMP threads.
 _MUST_RETURN = {address_in(libc, name) for name in ("exit", "dl_iterate_phdr")}
 _LIBRARIES_THAT_MUST_RETURN = "ld", "gomp", "omp", "iomp5"
@@ -33,7 +32,7 @@ class Call:
     """`caller` makes it, and `frames` are C's, from the one that called `callback` to the one in libffi."""
 
     def __init__(self, caller: FrameType, callback: Callback, frames: list[Frame]) -> None:
-        self._caller, self.callback = caller, callback
+        self.caller, self.callback = caller, callback
         *self.frames, self.start = frames
         self._has_status = not makes_c_calls(caller)
         # For each frame. A call that does not return may be the last instruction of its function.
@@ -43,7 +42,7 @@ class Call:
 
     def fail(self, error: BaseException, is_first: bool = False) -> None:
         """Have it raise `error`. An earlier exception of a callback goes first, unless this one `is_first`."""
-        scope = thread.scope if self._has_status else scope_of(self._caller)
+        scope = thread.scope if self._has_status else scope_of(self.caller)
         if self._has_status:
             thread.reported = error
         elif scope is not None:
@@ -53,7 +52,7 @@ class Call:
 
     def ending(self) -> Any:
         """The context in which it returns. Only a status is looked at, and zero is harmless as any other result."""
-        return call_from(self.start, _RETURNS_ITS_ARGUMENT, int(self._has_status))
+        return call_from(self.start, RETURNS_ITS_ARGUMENT, int(self._has_status))
 
     def end(self) -> Callable[[], None]:
         """The step after which it ends as soon as the callback returns."""

@@ -14,7 +14,7 @@ from functools import partial
 from pyrtmod.dso.systems.posix import bind, libc
 from pyrtmod.process.threads import os_threads
 from pyrtmod.unwind.processors import processor
-from pyrtmod.unwind.stack import set_register, stack_pointer_of, visit_frames
+from pyrtmod.unwind.stack import address_in, set_register, stack_pointer_of, visit_frames
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
     from pyrtmod.unwind.stack import Callback, Frame
 
+RETURNS_ITS_ARGUMENT = address_in(libc, "labs")  # and does nothing else
 _WORD = ctypes.sizeof(c_size_t)
 _STACK_START, _STACK_SIZE = 2, 4  # places in a `ucontext_t`
 _Context = c_size_t * processor.CONTEXT_WORDS

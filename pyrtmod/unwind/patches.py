@@ -14,7 +14,7 @@ from pyrtmod.process.signals import finish
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable
+    from collections.abc import Iterable
 
     from pyrtmod.binary.elf import ElfTables
 
@@ -23,21 +23,34 @@ _PROT_READ, _PROT_WRITE, _PROT_EXEC = 1, 2, 4
 _mprotect = bind("mprotect", c_int, c_void_p, c_size_t, c_int, library=libc)
 
 _known: dict[int, ref[Patches]] = {}
-_suspensions: set[object] = set()
+_is_exiting = False
 _process = os.getpid()
 
 
 class Patches:
-    """Those of one library. They are in force unless all are suspended, or these are retired."""
-
-    is_retired = False
+    """Those of one library. They are in force unless there is a reason to suspend them, or Python is exiting."""
 
     def __init__(self) -> None:
+        self._suspensions: set[object] = set()
         key = id(self)
         _known[key] = ref(self, lambda _, forget=_known.pop: forget(key, None))  # type: ignore[misc]
 
     def update(self) -> None:
-        exclusively(lambda: finish(self.set, not (_suspensions or self.is_retired)))
+        exclusively(lambda: finish(self.set, not (self._suspensions or _is_exiting)))
+
+    def suspend(self, reason: object) -> None:
+        self._suspensions.add(reason)
+        self.update()
+
+    def resume(self, reason: object) -> None:
+        self._suspensions.discard(reason)
+        self.update()
+
+    def resume_in_child(self) -> None:
+        """The threads that had suspended them are gone."""
+        if self._suspensions:
+            self._suspensions.clear()
+            self.update()
 
     def set(self, in_force: bool) -> None:
         raise NotImplementedError
@@ -89,33 +102,24 @@ def all_patches() -> Iterable[Patches]:
     return filter(None, [find() for find in list(_known.values())])
 
 
-def suspend(reason: object) -> None:
-    """Give every library its own tables back, until `resume(reason)`."""
-    _change(_suspensions.add, reason)
-
-
-def resume(reason: object) -> None:
-    _change(_suspensions.discard, reason)
-
-
-def _change(change: Callable[[object], None], reason: object) -> None:
-    change(reason)
-    for patches in all_patches():
-        patches.update()
-
-
 def is_python_process() -> bool:
     """Rather than a child that C forked, which must not go on as a second Python."""
     return os.getpid() == _process
 
 
 def _resume_in_child() -> None:
-    """The threads that had suspended them are gone."""
     global _process
     _process = os.getpid()
-    for reason in list(_suspensions):
-        resume(reason)
+    for patches in all_patches():
+        patches.resume_in_child()
+
+
+def _withdraw_all() -> None:
+    global _is_exiting
+    _is_exiting = True
+    for patches in all_patches():
+        patches.update()
 
 
 os.register_at_fork(after_in_child=_resume_in_child)
-after_the_last_atexit_function(lambda: suspend("Python is exiting"))
+after_the_last_atexit_function(_withdraw_all)

@@ -16,7 +16,7 @@ class X86_64:
     UNKNOWN_RESULT = 0x7F  # as the flags of an `ffi_cif`, this makes libffi abort when a closure returns
 
     CONTEXT_WORDS = 128
-    ARGUMENTS = 13, 14, 17  # rdi, rsi, rdx
+    ARGUMENTS = 13, 14, 17, 19  # rdi, rsi, rdx, rcx
     STACK_POINTER, PROGRAM_COUNTER = 20, 21
     PRESERVED = (3, 16), (6, 15), (12, 9), (13, 10), (14, 11), (15, 12)  # rbx, rbp, r12 to r15, each with its place
     LINK_REGISTER: int | None = None  # a call pushes its return address
@@ -38,7 +38,7 @@ class AArch64:
     UNKNOWN_RESULT = 3
 
     CONTEXT_WORDS = 576
-    ARGUMENTS = 23, 24, 25  # x0 to x2
+    ARGUMENTS = 23, 24, 25, 26  # x0 to x3
     STACK_POINTER, PROGRAM_COUNTER = 54, 55
     PRESERVED = (
         *((number, 23 + number) for number in range(19, 30)),  # x19 to x29

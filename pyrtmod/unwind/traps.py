@@ -11,7 +11,7 @@ import os
 import struct
 from _functools import partial  # type: ignore[import-not-found]  # `functools` is slow to import
 from _weakref import ref
-from ctypes import c_char_p, c_int, c_size_t, c_uint, c_void_p
+from ctypes import c_int, c_size_t, c_uint, c_void_p
 
 from pyrtmod import catalog
 from pyrtmod.binary.elf_symbols import STB_GLOBAL, STT_GNU_IFUNC, SymbolTables
@@ -39,10 +39,12 @@ if TYPE_CHECKING:
     from pyrtmod.dso.unresolved import Unresolved
     from pyrtmod.unwind.steps import Steps
 
-_PARAMETERS: dict[str, Sequence[Any]] = {
+_PARAMETERS_OF_EXITS: dict[str, Sequence[Any]] = {
     "exit": [c_int],
+    "quick_exit": [c_int],
     "abort": [],
-    "__assert_fail": [c_char_p, c_char_p, c_uint, c_char_p],
+    "__assert_fail": [c_size_t, c_size_t, c_uint, c_size_t],
+    "__assert_perror_fail": [c_int, c_size_t, c_uint, c_size_t],
 }
 _LANGUAGE_RUNTIMES = "gfortran", "stdc++"
 _STV_HIDDEN = 2
@@ -66,8 +68,10 @@ def _plan(name: str, details: Sequence[object], caller: FrameType | None, *argum
 
 
 def _exit_trap(name: str, function: int) -> Trap:
-    otherwise = ctypes.CFUNCTYPE(None, *_PARAMETERS[name])(function)
-    return Trap(_planned_by(f"exits:plan_{name.strip('_')}"), otherwise, _PARAMETERS[name])
+    parameters = _PARAMETERS_OF_EXITS[name]
+    return Trap(
+        _planned_by("exits:plan_exit", name, function), ctypes.CFUNCTYPE(None, *parameters)(function), parameters
+    )
 
 
 def _jump_trap(function: int) -> Trap:
@@ -172,15 +176,10 @@ def _trap_library(mapping: Mapping, root: Mapping, unresolved: set[str]) -> None
             return
         traps = mapping.kept["traps"] = _LibraryTraps(mapping, record.base, tables)
         traps.libc_imports = {name for name in (*EXITS, *JUMPS, "fork") if _imports_from_libc(mapping, root, name)}
-        if _may_jump_from_a_handler(tables):
+        if tables.imports_any("sigaltstack"):  # it may jump from a signal's handler, on a stack too small for Python
             traps.libc_imports.difference_update(JUMPS)
     traps.trap_unresolved(unresolved)
     traps.trap_imports()
-
-
-def _may_jump_from_a_handler(tables: SymbolTables) -> bool:
-    """A signal's handler may have a stack of its own, which is too small for Python."""
-    return tables.imports_any("sigaltstack") or (tables.imports_any("sigaction") and tables.imports_any("__sigsetjmp"))
 
 
 def _imports_from_libc(mapping: Mapping, root: Mapping, name: str) -> bool:
@@ -204,7 +203,7 @@ def _trap_jumps() -> None:
             exclusively(traps.trap_imports)
 
 
-callbacks.on_first = [*callbacks.on_first, partial(finish, _trap_jumps)]
+callbacks.when_one_exists(partial(finish, _trap_jumps))
 
 
 def is_stack_usable() -> bool:

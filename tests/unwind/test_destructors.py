@@ -7,7 +7,7 @@ from support import child
 pytestmark = [pytest.mark.linux, pytest.mark.glibc]
 
 ABORT = -1
-AS_IN_C = ["second", "first", "destructor", "fini"]
+AS_IN_C = ["on_exit", "second", "first", "destructor", "fini"]
 STOP = """
 import ctypes, faulthandler
 from leaving import Functions
@@ -36,15 +36,10 @@ def test_the_system_runs_them_in_this_order(locking):
     assert child("import ctypes; ctypes.CDLL(path).leave_locked(0)", path=locking()).split() == AS_IN_C
 
 
-@pytest.mark.parametrize("flags", [(), ("-Wl,-z,now,-z,relro",)], ids=str)
-def test_after_exit_they_run_once_and_after_abort_never(locking, flags):
-    assert printed(locking(*flags), 3) == AS_IN_C
-    assert printed(locking(*flags), ABORT) == []
-
-
 @pytest.mark.parametrize("status", [3, ABORT])
-def test_the_process_ends_although_they_need_a_lock_that_is_held(locking, status):
-    assert printed(locking("-DNEEDS_LOCK"), status) == []
+@pytest.mark.parametrize("flags", [(), ("-DNEEDS_LOCK",), ("-Wl,-z,now,-z,relro",)], ids=str)
+def test_they_never_run(locking, flags, status):
+    assert printed(locking(*flags), status) == []
 
 
 def test_a_fork_does_not_wait_for_that_lock(locking):
@@ -70,5 +65,4 @@ def test_a_static_object_of_a_library_that_needs_the_stopped_one(cc, locking):
     """
     path = locking()
     before = "user = pyrtmod.load_module(user_path)"
-    assert printed(path, 3, before, user_path=cc(text, path, language="cc")) == ["user1", *AS_IN_C]
-    assert printed(path, ABORT, before, user_path=cc(text, path, language="cc")) == []
+    assert printed(path, 3, before, user_path=cc(text, path, language="cc")) == []

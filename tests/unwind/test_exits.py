@@ -1,6 +1,7 @@
 """exit, abort, assert and unresolved functions."""
 
 import ctypes
+import errno
 import os
 import pickle
 import signal
@@ -64,6 +65,14 @@ def test_an_assertion_gives_its_text(c):
     assert (raised.value.assertion, raised.value.status) == ("n > 0", None)
 
 
+def test_the_relatives_of_exit_and_assert(cc):
+    text = "#include <assert.h>\n#include <stdlib.h>\nvoid leave(int n) { assert_perror(n); quick_exit(6); }"
+    path = cc(text, "-D_GNU_SOURCE")
+    assert status_of(pyrtmod.load_module(path).declare("void leave(int)"), 0) == 6
+    with pytest.raises(NativeExitError, match=r"assertion `No such file or directory` at .* in leave"):
+        pyrtmod.load_module(path).declare("void leave(int)")(errno.ENOENT)
+
+
 @pytest.mark.parametrize("name", ["leave_for_text", "leave_for_struct", "leave_for_long_double"])
 def test_whatever_the_function_would_have_returned(c, name):
     with pytest.raises(NativeExitError):
@@ -117,6 +126,46 @@ def test_a_dependency_stops_with_its_users(cc, path):
     assert pyrtmod.load_module(user).declare("int pass_on(int)")(-1) == -1
 
 
+def test_a_dependency_that_nothing_else_uses_is_fresh_too(cc, path):
+    text = "int count(void); void exit(int); int next(int n) { int calls = count(); if (n) exit(n); return calls; }"
+    user, neighbour = cc(text, path), cc(text, path)
+
+    def next_of(library):
+        return pyrtmod.load_module(library).declare("int next(int)")
+
+    status_of(next_of(user), 1)
+    in_use = next_of(neighbour)
+    assert in_use(0) == 1
+    status_of(next_of(user), 1)
+    assert (in_use(0), next_of(user)(0)) == (3, 4)
+
+
+def test_buffered_output_is_written_at_the_stop_and_not_over_that_of_a_fresh_copy(cc, tmp_path):
+    text = """
+        #include <stdio.h>
+        #include <stdlib.h>
+        void wait_for_input(int descriptor) { fgetc(fdopen(descriptor, "r")); }
+        void save(const char *path, int status) {
+            FILE *file = fopen(path, "w");
+            fprintf(file, "%d", status);
+            status ? exit(status) : fclose(file);
+        }
+    """
+    code = """
+        import pathlib, threading, time
+        module = pyrtmod.load_module(path)
+        threading.Thread(target=module.declare("void wait_for_input(int)"), args=os.pipe()[:1], daemon=True).start()
+        time.sleep(0.1)
+        for status in (7, 0):
+            try:
+                pyrtmod.load_module(path).declare("void save(const char *, int)")(result, status)
+            except pyrtmod.NativeExitError:
+                print(pathlib.Path(result).read_text(), flush=True)
+    """
+    assert child(code, path=cc(text), result=tmp_path / "result") == "7"
+    assert (tmp_path / "result").read_text() == "0"
+
+
 def test_an_exit_that_the_program_supplies_is_called(path):
     code = "Functions(path, symbols={'exit': ctypes.CFUNCTYPE(None, ctypes.c_int)(lambda n: os._exit(n + 1))}).leave(4)"
     assert outcome(code, path=path) == (5, "", "")
@@ -148,6 +197,11 @@ def test_a_signal_that_came_during_the_call_is_not_lost(c):
 )
 def test_elsewhere_c_has_its_own_way(path, code, status):
     assert outcome(f"c = Functions(path)\n{code}\nprint('went on')", path=path)[:2] == (status, "")
+
+
+def test_elsewhere_an_assertion_is_printed_by_libc(path):
+    status, _, printed = outcome("c = Functions(path); ctypes.CDLL(path).check(0)", path=path)
+    assert status == -signal.SIGABRT and "check: Assertion `n > 0' failed" in printed
 
 
 def test_without_unwind_tables_c_has_its_own_way(cc):
@@ -198,6 +252,29 @@ except pyrtmod.NativeExitError:
     print("trapped again")
 """
     assert outcome(code, path=path) == (0, "trapped again", "")
+
+
+def test_a_child_of_vfork_exits_and_leaves_the_interpreter_whole(path):
+    code = """
+from leaving import frames_left
+c, before = Functions(path), frames_left()
+print({c.leave_in_vfork_child() for _ in range(5)}, before - frames_left())
+"""
+    assert outcome(code, path=path) == (0, "{9} 0", "")
+
+
+def test_a_fork_leaves_the_traps_of_other_libraries(path, copy_of):
+    code = """
+import threading
+threading.Thread(target=threading.Event().wait, daemon=True).start()
+def while_it_lasts(n):
+    try:
+        Functions(other).leave(n)
+    except pyrtmod.NativeExitError as error:
+        return error.status
+print(Functions(path).apply_after_fork(while_it_lasts, 4))
+"""
+    assert outcome(code, path=path, other=copy_of("leaving.c", name="other")) == (0, "4", "")
 
 
 def test_in_a_child_that_python_forks_it_is_an_exception(path):

@@ -8,6 +8,7 @@ import threading
 import pytest
 from leaving import Functions
 
+import pyrtmod
 from pyrtmod import CallError, callback
 from support import child
 
@@ -206,6 +207,25 @@ def test_when_a_greenlet_switches_while_a_jump_waits(c):
     for each in both:
         each.switch()
     assert [each.switch() for each in reversed(both)] == [-2, -1]
+
+
+def test_a_library_that_sets_signal_handlers_is_watched_too(cc):
+    text = """
+        #include <setjmp.h>
+        #include <signal.h>
+        static sigjmp_buf back;
+        void jump(void) { siglongjmp(back, 1); }
+        int protect(void f(void)) { sigaction(SIGUSR1, 0, 0); return sigsetjmp(back, 1) ? 7 : (f(), 0); }
+    """
+    module, events = pyrtmod.load_module(cc(text)), []
+
+    def function():
+        try:
+            module.declare("void jump(void)")()
+        finally:
+            events.append("cleaned up")
+
+    assert (module.declare("int protect(void (*)(void))")(function), events) == (7, ["cleaned up"])
 
 
 def test_a_jump_from_a_handler_on_a_small_stack_is_as_ever(cc, path):

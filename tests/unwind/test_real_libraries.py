@@ -183,25 +183,36 @@ def test_fortrans_stop_with_a_runtime_that_was_loaded_before(fortran):
     assert child(code, path=fortran).split("\n") == ["giving up", "raised 3", "giving up", "raised 4"]
 
 
-def test_an_error_of_fortrans_runtime_is_an_exception(fortran):
+def test_a_fresh_copy_has_a_fresh_runtime(fortran, tmp_path):
     code = """
-        for index in (4, 5, 3):
+        import locale
+        locale.setlocale(locale.LC_ALL, "C.UTF-8")
+        os.chdir(folder)
+        def attempt(name, n):
             try:
-                print(pyrtmod.load_module(path).declare("int element(int)")(index))
-            except pyrtmod.NativeExitError:
-                print("raised")
+                print(pyrtmod.load_module(path).declare(f"int {name}(int)")(n), flush=True)
+            except pyrtmod.NativeExitError as error:
+                print("raised", error.status, locale.nl_langinfo(locale.CODESET), flush=True)
+        for name, n in [("element", 4), ("element", 5), ("save", 7), ("print_checked", 5), ("read_missing", 0), ("save", 0)]:
+            attempt(name, n)
     """
-    done = run("-c", script(code, path=fortran))
-    assert (done.returncode, done.stdout.split()) == (0, ["raised", "raised", "30"])
-    assert "Index '4' of dimension 1 of array 'table' above upper bound" in done.stderr
+    done = run("-c", script(code, path=fortran, folder=tmp_path))
+    assert done.stdout.splitlines() == [*(f"raised {status} UTF-8" for status in (2, 2, 7, 5, 2)), "0"]
+    assert done.returncode == 0 and done.stderr.count("of array 'table' above upper bound") == 2
+    assert (tmp_path / "result").read_text() == "0\n"
 
 
-def test_a_stop_that_would_leave_a_fortran_unit_locked_ends_the_process(fortran):
-    code = """
+@pytest.mark.parametrize(("before", "after"), [("ctypes.CDLL(other)", ""), ("", "ctypes.CDLL(other)")])
+def test_a_stop_that_would_leave_a_unit_locked_for_other_users_ends_the_process(fortran, tmp_path, before, after):
+    code = f"""
+        import ctypes
+        {before}
+        print_checked = pyrtmod.load_module(path).declare("int print_checked(int)")
+        {after}
         try:
-            pyrtmod.load_module(path).declare("void stop_while_printing(int)")(5)
+            print_checked(5)
         finally:
             print("went on")
     """
-    done = run("-c", script(code, path=fortran))
+    done = run("-c", script(code, path=fortran, other=shutil.copy(fortran, tmp_path / "libother.so")))
     assert done.returncode == 5 and "went on" not in done.stdout

@@ -46,6 +46,13 @@ def test_a_throw_out_of_noexcept_or_a_handler_that_gives_up_stops_the_library(co
     assert not Functions(path, "throwing").is_handling()
 
 
+def test_after_an_exit_in_a_handler_no_exception_is_being_handled(copy_of):
+    path = copy_of("throwing.cc", "-std=c++17", "-O2")
+    with pytest.raises(NativeExitError, match=r"exit\(3\)"):
+        Functions(path, "throwing").exit_in_handler(0)
+    assert not Functions(path, "throwing").is_handling()
+
+
 def test_a_library_that_ctypes_loaded_first(copy_of):
     code = """
         import ctypes, leaving

@@ -20,7 +20,7 @@ from pyrtmod.cabi.types.functions import Parameter, Signature
 from pyrtmod.cabi.types.pointers import Pointer
 from pyrtmod.cabi.types.records import Record
 from pyrtmod.cabi.types.scalars import Float
-from pyrtmod.process.call_state import note_unseen_callback
+from pyrtmod.process.call_state import callbacks
 from pyrtmod.resources.handle import Handle
 
 TYPE_CHECKING = False
@@ -89,7 +89,7 @@ class FunctionPointerConversion(PointerConversion):
         if isinstance(value, (NativeFunction, FUNCTION_POINTER)):
             self._require_callable_as(value)
             if _is_plain_callback(value):
-                note_unseen_callback()
+                callbacks.note_unseen()
         elif callable(value):
             entry_point, hold = entry_point_for(self.target, value)
             memory = Memory(entry_point.address, None, hold)
