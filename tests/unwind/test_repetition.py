@@ -9,7 +9,6 @@ pytestmark = [pytest.mark.linux, pytest.mark.glibc]
 KINDS = """
 import ctypes, signal, threading
 from leaving import Functions, frames_left
-from support import usage
 
 c, cxx = Functions(path), Functions(cxx_path, "throwing")
 
@@ -42,9 +41,16 @@ def state():
             return depth
     return frames_left(), nested(0), ctypes.CDLL(None).PyGILState_Check()
 
+class Heap(ctypes.Structure):  # struct mallinfo2
+    _fields_ = [("before", ctypes.c_size_t * 7), ("in_use", ctypes.c_size_t), ("after", ctypes.c_size_t * 2)]
+
 def read():
-    resident = usage()[3]
-    readings.append((sys.getallocatedblocks(), resident))
+    "Not the resident size, which under qemu includes the emulator's translated code."
+    gc.collect()
+    with open("/proc/self/maps") as lines:
+        spans = [[int(end, 16) for end in line.split()[0].split("-")] for line in lines]
+    heap = ctypes.CFUNCTYPE(Heap)(("mallinfo2", ctypes.CDLL(None)))()
+    readings.append((sys.getallocatedblocks(), heap.in_use, sum(end - start for start, end in spans)))
 
 def work():
     before, arrived = state(), 0
@@ -62,8 +68,8 @@ work()
 for thread in threads:
     thread.join()
 assert [(arrived, before == after) for arrived, before, after in results] == [(total // 4, True)] * 4, results
-growth = [min(after[at] - before[at] for before, after in zip(readings[1:], readings[2:])) for at in (0, 1)]
-assert growth[0] < 200 and growth[1] < 256 << 10, readings
+growth = [min(after[at] - before[at] for before, after in zip(readings[1:], readings[2:])) for at in range(3)]
+assert growth[0] < 200 and growth[1] < 8 << 10 and growth[2] <= 0, readings
 assert (cxx.guards_alive(), cxx.is_handling(), c.count()) == (0, 0, 1)
 """
 INTERRUPT = """
