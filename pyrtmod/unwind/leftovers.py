@@ -1,10 +1,9 @@
-"""What a stopped library leaves unfinished in the runtimes, which go on serving other code."""
+"""What a stopped library leaves unfinished in libc and libstdc++, which go on serving other code."""
 
 from __future__ import annotations
 
 import ctypes
-import time
-from ctypes import PYFUNCTYPE, byref, c_int, c_long, c_size_t, c_void_p
+from ctypes import PYFUNCTYPE, c_int, c_size_t, c_void_p
 from itertools import chain, filterfalse, starmap
 
 from pyrtmod.dso.systems import system
@@ -14,14 +13,10 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
-_PATIENCE_SECONDS = 1  # for flushing Fortran's units
 _LC_GLOBAL_LOCALE = -1
 _EXCEPTION_GLOBALS_BYTES = 12  # `__cxa_eh_globals`: a pointer and a count
 
-_blocking = ctypes.CDLL(None)  # its calls release the GIL
-_create_thread = bind("pthread_create", c_int, c_void_p, c_void_p, c_void_p, c_void_p, library=_blocking)
-_join_until = bind("pthread_timedjoin_np", c_int, c_size_t, c_void_p, c_void_p, library=_blocking)
-_flush = bind("fflush", c_int, c_void_p, library=_blocking)
+_flush = bind("fflush", c_int, c_void_p, library=ctypes.CDLL(None))  # it may block, so it releases the GIL
 _lock_list, _unlock_list = (bind(name, None, library=libc) for name in ("_IO_list_lock", "_IO_list_unlock"))
 _first_stream = bind("_IO_iter_begin", c_void_p, library=libc)
 _next_stream = bind("_IO_iter_next", c_void_p, c_void_p, library=libc)
@@ -48,13 +43,6 @@ def flush_streams() -> None:
         map(_unlock, locked),
     )
     list(chain(*steps))
-
-
-def flush_fortran_units(runtime: str) -> bool:
-    """False if an unfinished I/O statement has locked one. The thread that waits for it is then left behind."""
-    flush_all, thread = system.symbol_in(runtime, "_gfortran_flush_i4"), c_size_t()
-    deadline = (c_long * 2)(*divmod(time.time_ns() + _PATIENCE_SECONDS * 10**9, 10**9))  # a `timespec`
-    return not _create_thread(byref(thread), None, flush_all, None) and not _join_until(thread, None, deadline)
 
 
 def reset_thread(files: Iterable[str]) -> None:

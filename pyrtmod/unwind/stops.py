@@ -12,7 +12,8 @@ from pyrtmod.dso.systems.base import stem_of
 from pyrtmod.dso.systems.posix import name_of
 from pyrtmod.process.call_state import is_entered_from_c
 from pyrtmod.unwind.destructors import cancel_destructors
-from pyrtmod.unwind.leftovers import flush_fortran_units, flush_streams, reset_thread
+from pyrtmod.unwind.fortran import flush_units
+from pyrtmod.unwind.leftovers import flush_streams, reset_thread
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -33,7 +34,7 @@ def plan_stop(call: Call, culprits: list[Mapping], cause: str, error: Exception)
     singletons = {mapping for mapping in affected if system.is_singleton(mapping.name)}
     replaceable = affected - singletons | exclusively(_loaded_for, affected)
     for runtime in filter(_is_fortran_runtime, {each for culprit in culprits for each in _needed_by(culprit)}):
-        if not flush_fortran_units(runtime.path) and runtime not in replaceable:
+        if not flush_units(runtime.path) and runtime not in replaceable:
             return None
     reason = f"it was stopped when {cause}"
     steps: Steps = [

@@ -202,6 +202,20 @@ def test_a_fresh_copy_has_a_fresh_runtime(fortran, tmp_path):
     assert (tmp_path / "result").read_text() == "0\n"
 
 
+@pytest.mark.parametrize("before", ["", "ctypes.CDLL('libgfortran.so.5')"])
+def test_a_units_output_is_written_at_the_stop(fortran, tmp_path, before):
+    code = f"""
+        import ctypes
+        {before}
+        os.chdir(folder)
+        try:
+            pyrtmod.load_module(path).declare("int save(int)")(7)
+        except pyrtmod.NativeExitError:
+            print(open("result").read())
+    """
+    assert run("-c", script(code, path=fortran, folder=tmp_path)).stdout.split() == ["7"]
+
+
 @pytest.mark.parametrize(("before", "after"), [("ctypes.CDLL(other)", ""), ("", "ctypes.CDLL(other)")])
 def test_a_stop_that_would_leave_a_unit_locked_for_other_users_ends_the_process(fortran, tmp_path, before, after):
     code = f"""
