@@ -219,6 +219,11 @@ def make_global(mapping: Mapping) -> None:
     _global[mapping] = None
 
 
+def is_global(mapping: Mapping) -> bool:
+    """Whether this package has made it so."""
+    return mapping in _global
+
+
 def superseded_globals() -> dict[str, Mapping]:
     """By the name of a global library, the newer build of its file that is global too, and yet comes after it."""
     listed = list(_global)

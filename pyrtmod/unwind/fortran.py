@@ -5,14 +5,25 @@ from __future__ import annotations
 import ctypes
 import os
 from ctypes import CFUNCTYPE, POINTER, byref, c_char_p, c_int, c_size_t, c_void_p, pointer
+from functools import partial
 
 from pyrtmod.dso.memory_files import DESCRIPTORS, has_descriptor_paths
 from pyrtmod.dso.systems import system
-from pyrtmod.process.threads import os_threads, start_thread
+from pyrtmod.dso.systems.base import stem_of
+from pyrtmod.process.threads import os_threads
 
-_PATIENCE_SECONDS = 1  # for one unit
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from pyrtmod.dso.mappings import Mapping
+
+_PATIENCE_SECONDS = 1
+_STDERR = 2
 _HAS_IOSTAT, _HAS_NUMBER, _HAS_FILE = 1 << 5, 1 << 9, 1 << 14
 _NO_UNIT = -1
+_Function = CFUNCTYPE(None, c_void_p)
 
 
 class _Inquiry(ctypes.Structure):
@@ -25,34 +36,42 @@ class _Inquiry(ctypes.Structure):
     )  # fmt: skip
 
 
-def flush_units(runtime: str) -> bool:
-    """False if an unfinished statement has locked one. So another thread does the work, and is then left behind."""
-    flush = CFUNCTYPE(None, c_void_p)(system.symbol_in(runtime, "_gfortran_flush_i4") or 0)
-    inquire = system.symbol_in(runtime, "_gfortran_st_inquire", "GFORTRAN_8")
-    descriptors = os.listdir(DESCRIPTORS) if inquire and has_descriptor_paths() else []
-    descriptors.sort(key=int)  # the standard streams come last, as the likeliest to be locked
-    done = os_threads.allocate_lock()
-    done.acquire()
-
-    def flush_all() -> None:
-        while inquire and descriptors:
-            if (unit := _unit_of(inquire, f"{DESCRIPTORS}/{descriptors.pop()}")).value != _NO_UNIT:
-                flush(byref(unit))
-        flush(None)  # which would leave out those from NEWUNIT
-        done.release()
-
-    start_thread(flush_all)
-    left = None
-    while left != len(descriptors):
-        left = len(descriptors)
-        if done.acquire(timeout=_PATIENCE_SECONDS):
-            return True
-    return False
+def is_fortran_runtime(mapping: Mapping) -> bool:
+    return stem_of(mapping.name) == "gfortran"
 
 
-def _unit_of(inquire: int, file: str) -> c_int:
+def flush_units(runtime: Mapping) -> bool:
+    """False if an unfinished statement, on any thread, has locked one."""
+    if not (address := system.symbol_in(runtime.path, "_gfortran_flush_i4")):
+        return True
+    flush = _Function(address)
+    flushes = [partial(flush, None)]  # all units but those from NEWUNIT, which can be found by their files
+    if (inquire := system.symbol_in(runtime.path, "_gfortran_st_inquire", "GFORTRAN_8")) and has_descriptor_paths():
+        files = [f"{DESCRIPTORS}/{number}" for number in os.listdir(DESCRIPTORS) if int(number) > _STDERR]
+        flushes += [partial(_flush_file, flush, _Function(inquire), file) for file in files]
+    returned = [_returns_in_time(each) for each in flushes]
+    return all(returned)
+
+
+def _flush_file(flush: Any, inquire: Any, file: str) -> None:
     unit = c_int(_NO_UNIT)
     inquiry = _Inquiry(_HAS_IOSTAT | _HAS_NUMBER | _HAS_FILE, iostat=pointer(c_int()), number=pointer(unit))
     inquiry.file, inquiry.file_length = file.encode(), len(file)
-    CFUNCTYPE(None, c_void_p)(inquire)(byref(inquiry))
-    return unit
+    inquire(byref(inquiry))
+    if unit.value != _NO_UNIT:
+        flush(byref(unit))
+
+
+def _returns_in_time(act: Callable[[], object]) -> bool:
+    """It runs on another thread, which is left behind if it waits for a lock."""
+    done = os_threads.allocate_lock()
+    done.acquire()
+
+    def run() -> None:
+        try:
+            act()
+        finally:
+            done.release()
+
+    os_threads.start_new_thread(run, ())
+    return bool(done.acquire(timeout=_PATIENCE_SECONDS))

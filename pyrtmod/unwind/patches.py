@@ -82,11 +82,14 @@ class TablePatches(Patches):
 def overwrite(base: int, tables: ElfTables, address: int, content: bytes) -> None:
     """In a mapped library. Nothing is written where a security policy refuses it, and C keeps its own behaviour."""
     for at in range(0, len(content), 8):  # by words, since other threads may be calling through them
-        page = base + (address + at) // _PAGE * _PAGE
-        rights = _rights_at(tables, address + at)
+        page, rights = base + (address + at) // _PAGE * _PAGE, _rights_at(tables, address + at)
+        word, value = c_size_t.from_address(base + address + at), c_size_t.from_buffer_copy(content, at).value
+        if rights & _PROT_WRITE:
+            word.value = value
+            continue
         try:
-            if rights & _PROT_WRITE or not _mprotect(page, _PAGE, rights | _PROT_WRITE):
-                c_size_t.from_address(base + address + at).value = c_size_t.from_buffer_copy(content, at).value
+            if not _mprotect(page, _PAGE, rights | _PROT_WRITE):
+                word.value = value
         finally:
             _mprotect(page, _PAGE, rights)
 

@@ -126,6 +126,21 @@ def test_a_dependency_stops_with_its_users(cc, path):
     assert pyrtmod.load_module(user).declare("int pass_on(int)")(-1) == -1
 
 
+def test_a_library_that_takes_its_symbols_from_the_global_scope_stops_too(cc, path):
+    code = """
+def load():
+    return Functions(path, local=False), pyrtmod.load_module(user).declare("int next(void)")
+provider, next_count = load()
+for attempt in (next_count, provider.give_up, next_count, lambda: load()[1]()):
+    try:
+        print(attempt())
+    except pyrtmod.PyrtmodError as error:
+        print(type(error).__name__)
+"""
+    printed = child(LOAD + code, path=path, user=cc("int count(void); int next(void) { return count(); }"))
+    assert printed.split() == ["1", "NativeExitError", "ClosedError", "1"]
+
+
 def test_a_dependency_that_nothing_else_uses_is_fresh_too(cc, path):
     text = "int count(void); void exit(int); int next(int n) { int calls = count(); if (n) exit(n); return calls; }"
     user, neighbour = cc(text, path), cc(text, path)

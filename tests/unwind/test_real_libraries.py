@@ -216,6 +216,18 @@ def test_a_units_output_is_written_at_the_stop(fortran, tmp_path, before):
     assert run("-c", script(code, path=fortran, folder=tmp_path)).stdout.split() == ["7"]
 
 
+def test_code_that_is_loaded_after_a_stop_has_its_output_written(fortran, tmp_path):
+    code = """
+        import contextlib, ctypes
+        os.chdir(folder)
+        with contextlib.suppress(pyrtmod.NativeExitError):
+            pyrtmod.load_module(path).declare("int element(int)")(4)
+        ctypes.CDLL(other).leave_open()
+    """
+    run("-c", script(code, path=fortran, folder=tmp_path, other=shutil.copy(fortran, tmp_path / "libother.so")))
+    assert (tmp_path / "log").read_text() == "written\n"
+
+
 @pytest.mark.parametrize(("before", "after"), [("ctypes.CDLL(other)", ""), ("", "ctypes.CDLL(other)")])
 def test_a_stop_that_would_leave_a_unit_locked_for_other_users_ends_the_process(fortran, tmp_path, before, after):
     code = f"""
