@@ -263,7 +263,8 @@ class LibraryReference(RepeatableReference):
         self.kept: dict[Any, Any] = {}
         self.pins: set[str] = set()
         self.token = object()
-        super().__init__(exclusively, _release, mapping, self.token, self.kept, self.pins)
+        state = mapping, self.token, self.kept, self.pins
+        super().__init__(exclusively, _release, *state, when_found=lambda: exclusively(_save_what_is_kept, *state))
         mapping.references[self.token] = None
 
     def find_symbol(self, name: str) -> int | None:
@@ -279,11 +280,23 @@ class LibraryReference(RepeatableReference):
         self.mapping.references["for ever"] = None
 
 
-def _release(mapping: Mapping, token: object, kept: dict[Any, Any], pins: set[str]) -> None:
-    """A signal may cut this short anywhere, and it is then called again."""
+def _save_what_is_kept(mapping: Mapping, token: object, kept: dict[Any, Any], pins: set[str]) -> None:
+    """The cycle collector would release all that `kept` refers to, though a library that stays may still use it."""
+    if pins or mapping.is_abandoned or not system.unloads:
+        _release(mapping, token, kept, pins)
+    elif kept and (len(mapping.references) > 1 or not mapping.is_ours or len(mapping.with_dependents()) > 1):
+        _hand_over(mapping, kept)
+
+
+def _hand_over(mapping: Mapping, kept: dict[Any, Any]) -> None:
     for key, callback in kept.items():
         if mapping.kept.setdefault(key, callback) is not callback:  # C may hold either one
             mapping.kept[id(callback)] = callback
+
+
+def _release(mapping: Mapping, token: object, kept: dict[Any, Any], pins: set[str]) -> None:
+    """A signal may cut this short anywhere, and it is then called again."""
+    _hand_over(mapping, kept)
     if pins:
         mapping.is_abandoned = True
     mapping.references.pop(token, None)

@@ -14,6 +14,7 @@ from __future__ import annotations
 import atexit
 import ctypes
 import sys
+from _weakref import ref
 from ctypes import c_size_t, c_void_p
 from itertools import chain, starmap
 from time import monotonic
@@ -40,30 +41,31 @@ _does_nothing = c_size_t.from_buffer(python_api("Py_IsInitialized", None)).value
 _Target = c_size_t * 2  # the members `cif` and `fun` of an `ffi_closure`
 _NOWHERE = bytes(_Target(ctypes.addressof(_void_signature), _does_nothing))
 
-# For each closure's address, the arguments of the `memoryview.__setitem__` that cuts it off.
-_cuts: dict[int, tuple[memoryview, slice, bytes]] = {}
-_called_by_c_threads: set[int] = set()
+_untrack = python_api("PyObject_GC_UnTrack", None, ctypes.py_object)
+
+# By a weak reference to each closure's life: the arguments of the `memoryview.__setitem__` that cuts it off.
+_cuts: dict[ref[Any], tuple[memoryview, slice, bytes]] = {}
+_called_by_c_threads: set[ref[Any]] = set()
 
 
 class Closure(RepeatableReference):
-    """C may call `address`, the code of the ctypes callback `thunk`, while this lives and after Python exits."""
+    """C may call `address`, the code of the ctypes callback `thunk`, while this lives and after Python exits.
 
-    __slots__ = ("address",)
+    No finalizer ends it, since the collector also runs those of objects that another finalizer brings back.
+    """
+
+    __slots__ = ("address", "_thunk", "_life")
 
     def __init__(self, thunk: Any) -> None:
         self.address: int = c_size_t.from_buffer(thunk).value
-        super().__init__(_forget, self.address, thunk)
-        _cuts[self.address] = memoryview(target_of(thunk, self.address)).cast("B"), slice(None), _NOWHERE
+        self._thunk, self._life = thunk, frozenset([object()])
+        _untrack(self._life)  # so weak references to it are cleared only when it is freed
+        super().__init__(id, (thunk, self._life))  # which keeps both if it is dropped while Python exits
+        _cuts[ref(self._life, _cuts.pop)] = memoryview(target_of(thunk, self.address)).cast("B"), slice(None), _NOWHERE
 
     def note_c_thread(self) -> None:
         """Say that a thread which Python did not start has called it."""
-        _called_by_c_threads.add(self.address)
-
-
-def _forget(address: int, thunk: object) -> None:
-    """`thunk` is an argument so that its memory outlasts the entry."""
-    _called_by_c_threads.discard(address)
-    _cuts.pop(address, None)
+        _called_by_c_threads.add(ref(self._life, _called_by_c_threads.discard))
 
 
 def closure_of(thunk: Any, code: int) -> int:
@@ -93,8 +95,8 @@ def _turn_away_c_threads() -> None:
     deadline = monotonic() + _PATIENCE_SECONDS
     while _cuts and monotonic() < deadline:
         called = set(_called_by_c_threads)
-        for address in called & _cuts.keys():
-            memoryview.__setitem__(*_cuts[address])
+        for cut in filter(None, map(_cuts.get, called)):
+            memoryview.__setitem__(*cut)
         never_released.acquire(timeout=_TURN_SECONDS)  # gevent would take `sleep` for its own
         if called == _called_by_c_threads and not (called and _is_a_c_thread_inside()):
             return

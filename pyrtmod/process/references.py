@@ -20,15 +20,18 @@ class RepeatableReference:
     """Calls `release(*arguments)` once nothing refers to it, except at interpreter exit.
 
     If a signal cuts the release short, it is called again. `Reference` is for those that must not be.
+    If the cycle collector finds it, `when_found` is called first, before it releases anything that it has found.
     """
 
     __slots__ = ("_finalizer", "_last")
 
-    def __init__(self, release: Callable[..., object], *arguments: Any) -> None:
+    def __init__(
+        self, release: Callable[..., object], *arguments: Any, when_found: Callable[[], object] | None = None
+    ) -> None:
         # The cycle collector runs finalizers in no particular order, and a later one may still use
         # what is referred to here. So there this one only makes a last one, which dies after them all.
         self._last: list[Any] = []
-        self._finalizer = finalizer(_let_go, release, arguments, self._last)
+        self._finalizer = finalizer(_let_go, release, arguments, self._last, when_found)
         # Only the collector clears this reference before the finalizer runs. It surely does so
         # only for one that has a callback, to an object no older than the finalizer.
         witness: set[None] = set()
@@ -40,12 +43,15 @@ def _let_go(
     release: Callable[..., object],
     arguments: tuple[Any, ...],
     last: list[Any] | None = None,
+    when_found: Callable[[], object] | None = None,
     exiting: Callable[[], bool] = sys.is_finalizing,
     keep: Callable[[object], object] = immortalize,
 ) -> None:
     if exiting():
         keep((release, arguments))
     elif last and last[1]() is None:
+        if when_found is not None:
+            when_found()
         last.append(finalizer(_let_go, release, arguments))
     else:
         release(*arguments)

@@ -180,6 +180,45 @@ def test_a_callback_outlives_its_library_while_the_user_keeps_it(hand_on, make, 
     assert alive() is None
 
 
+KEEPS_A_CALLBACK = "int (*stored)(int); void keep(int (*f)(int)) { stored = f; } int fire(int n) { return stored(n); }"
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize("kept_by", ["a pin", "another module", "ctypes"])
+def test_a_callback_in_a_cycle_with_its_module_lasts_while_the_library_does(cc, kept_by):
+    path = cc(KEEPS_A_CALLBACK)
+
+    def register():
+        module, factors = pyrtmod.load_module(path), pyrtmod.tensor(bytes([2] * 100_000))
+        module.declare("void keep(int (*)(int))")(lambda n: n * int(factors.numpy()[0]) if module else 0)
+        if kept_by == "a pin":
+            module.declare("void *fire(int)")(0)
+
+    holder = {"a pin": str, "another module": pyrtmod.load_module, "ctypes": ctypes.CDLL}[kept_by](str(path))
+    register()
+    for _ in range(4):
+        gc.collect()
+    # These would take the place of a thunk or a tensor that was freed.
+    others = [(ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int)(abs), pyrtmod.empty(100_000, "uint8")) for _ in range(50)]
+    assert ctypes.CDLL(str(path)).fire(21) == 42, (holder, others)
+
+
+@pytest.mark.linux
+def test_such_a_callback_lasts_if_ctypes_opens_the_library_later(cc):
+    path = cc(KEEPS_A_CALLBACK)
+
+    def register():
+        module = pyrtmod.load_module(path)
+        module.declare("void keep(int (*)(int))")(lambda n: 2 * n if module else 0)
+        return ctypes.CDLL(str(path))
+
+    plain = register()
+    for _ in range(4):
+        gc.collect()
+    others = [ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int)(abs) for _ in range(50)]
+    assert plain.fire(21) == 42, others
+
+
 @pytest.mark.linux
 @pytest.mark.stress
 def test_thunks_do_not_pile_up(hand_on):

@@ -171,13 +171,14 @@ def _spare_entry_point(signature: SignatureConversion, kind: Hashable) -> EntryP
 class Hold(Reference):
     """Keeps a function and its entry point alive. After that, the entry point lives as long as the function."""
 
-    __slots__ = ("entry_point", "__weakref__")
+    __slots__ = ("entry_point", "_function", "__weakref__")
 
     def __init__(self, function: Callable[..., Any], kind: Hashable, make: Callable[[], EntryPoint]) -> None:
         owner, method = owner_and_method(function)
         kind = kind, method if isinstance(method, str) else id(method)
         self.entry_point = _take_from_shelter(owner, kind) or make()
         self.entry_point.function = function
+        self._function = function  # in case the collector releases this, and a library that stays then takes it over
         super().__init__(_put_in_shelter, self.entry_point, owner, method, kind)
 
 
