@@ -3,6 +3,9 @@
 Python runs a handler at three kinds of place: on entry to a function, after a call of a built-in,
 and at a loop's jump back (on Python 3.10, at any branch that is taken). Code that has none of
 these cannot be interrupted.
+
+Python 3.13 leaves the jump at the end of a `while` outside the `try` or `with` around it. So a loop
+whose interruption must be caught is a `for`, or a function of its own.
 """
 
 from __future__ import annotations

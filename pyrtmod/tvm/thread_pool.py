@@ -107,12 +107,15 @@ class _Team:
     def recruit(self, wanted: int, exactly: bool) -> None:
         """Take idle workers. Concurrent and nested launches make do with those that are left."""
         with _lock.held():
-            while len(self._helpers) < wanted:
-                if worker := next((each for each in _workers if each.team is None), None):
-                    self._helpers.append(worker)
-                    worker.team = self
-                elif not (exactly or len(_workers) < thread_count() - 1) or not _add_worker(exactly):
-                    break
+            self._take_workers(wanted, exactly)
+
+    def _take_workers(self, wanted: int, exactly: bool) -> None:
+        while len(self._helpers) < wanted:
+            if worker := next((each for each in _workers if each.team is None), None):
+                self._helpers.append(worker)
+                worker.team = self
+            elif not (exactly or len(_workers) < thread_count() - 1) or not _add_worker(exactly):
+                break
 
     def run(self) -> float:
         """Run all the tasks, and give the sum of their seconds."""

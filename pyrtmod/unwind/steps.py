@@ -64,11 +64,11 @@ def carry_out(depth: int, plan: Callable[..., Steps | None], otherwise: Callable
                 caller = _getframe(depth).f_back
                 if steps is None:
                     steps = plan(caller, *arguments) or [partial(otherwise, *arguments)]
-                while steps:
-                    result = steps[0]()
+                for step in list(steps):  # not `while`: see process/signals.py
+                    result = step()
                     del steps[0]
-                while errors:
-                    postponed += _pass_on(errors[0], caller)
+                for earlier in list(errors):
+                    postponed += _pass_on(earlier, caller)
                     del errors[0]
                 del postponed[:]
                 return result

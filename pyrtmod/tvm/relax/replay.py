@@ -145,7 +145,10 @@ class Replays:
 
     def _trim(self) -> None:
         """Forget the oldest forms that are beyond the limits."""
-        forms = self._forms
         with _lock.held():
-            while len(forms) > _MAX_FORMS or sum(min(f.size, planner.MAX_BYTES) for f in forms.values()) > _MAX_BYTES:
-                del forms[next(iter(forms))]
+            _drop_oldest(self._forms)
+
+
+def _drop_oldest(forms: dict[object, _Form]) -> None:
+    while len(forms) > _MAX_FORMS or sum(min(f.size, planner.MAX_BYTES) for f in forms.values()) > _MAX_BYTES:
+        del forms[next(iter(forms))]
