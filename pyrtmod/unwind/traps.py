@@ -104,8 +104,10 @@ class _LibraryTraps(TablePatches):
 
     def _trap_for(self, name: str) -> Trap:
         if name == "fork":
-            trap = Trap(_planned_by("forks:plan_fork", self._mapping, system.global_symbol(name)), give_up)
-            return self._kept.setdefault(name, [trap])[0]
+            if name not in self._kept:
+                plan = _planned_by("forks:plan_fork", self._mapping, system.global_symbol(name))
+                self._kept[name] = [Trap(plan, give_up)]
+            return self._kept[name][0]
         function = system.global_symbol(name) or 0
         if function not in _libc_traps:
             _libc_traps[function] = _jump_trap(function) if name in JUMPS else _exit_trap(name, function)
