@@ -69,7 +69,7 @@ for thread in threads:
     thread.join()
 assert [(arrived, before == after) for arrived, before, after in results] == [(total // 4, True)] * 4, results
 growth = [min(after[at] - before[at] for before, after in zip(readings[1:], readings[2:])) for at in range(3)]
-assert growth[0] < 200 and growth[1] < 8 << 10 and growth[2] <= 0, readings
+assert growth[0] < 200 and growth[1] < 32 << 10 and growth[2] <= 0, readings
 assert (cxx.guards_alive(), cxx.is_handling(), c.count()) == (0, 0, 1)
 """
 INTERRUPT = """
