@@ -8,6 +8,13 @@ import pytest
 import pyrtmod
 from support import WINDOWS, is_mapped
 
+# Not `basics`, which can start a thread and so is always pinned.
+KEEPS_A_CALLBACK = """
+static int (*kept)(int);
+void store(int (*f)(int)) { kept = f; }
+int fire(int v) { return kept(v); }
+"""
+
 
 def explode(*arguments):
     raise KeyError("from the callback")
@@ -28,7 +35,7 @@ def test_qsort():
 
 @pytest.mark.glibc
 def test_a_stored_callback_lives_as_long_as_the_module(cc):
-    path = cc("static int (*kept)(int);void store(int (*f)(int)) { kept = f; } int fire(int v) { return kept(v); }")
+    path = cc(KEEPS_A_CALLBACK)
     module = pyrtmod.load_module(path)
     fire = module.declare("int fire(int)")
 
@@ -180,9 +187,6 @@ def test_a_callback_outlives_its_library_while_the_user_keeps_it(hand_on, make, 
     assert alive() is None
 
 
-KEEPS_A_CALLBACK = "int (*stored)(int); void keep(int (*f)(int)) { stored = f; } int fire(int n) { return stored(n); }"
-
-
 @pytest.mark.linux
 @pytest.mark.parametrize("kept_by", ["a pin", "another module", "ctypes"])
 def test_a_callback_in_a_cycle_with_its_module_lasts_while_the_library_does(cc, kept_by):
@@ -190,7 +194,7 @@ def test_a_callback_in_a_cycle_with_its_module_lasts_while_the_library_does(cc, 
 
     def register():
         module, factors = pyrtmod.load_module(path), pyrtmod.tensor(bytes([2] * 100_000))
-        module.declare("void keep(int (*)(int))")(lambda n: n * int(factors.numpy()[0]) if module else 0)
+        module.declare("void store(int (*)(int))")(lambda n: n * int(factors.numpy()[0]) if module else 0)
         if kept_by == "a pin":
             module.declare("void *fire(int)")(0)
 
@@ -209,7 +213,7 @@ def test_such_a_callback_lasts_if_ctypes_opens_the_library_later(cc):
 
     def register():
         module = pyrtmod.load_module(path)
-        module.declare("void keep(int (*)(int))")(lambda n: 2 * n if module else 0)
+        module.declare("void store(int (*)(int))")(lambda n: 2 * n if module else 0)
         return ctypes.CDLL(str(path))
 
     plain = register()
