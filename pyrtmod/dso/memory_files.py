@@ -52,6 +52,18 @@ class MemoryFiles:
         return files
 
 
+def prepare_for_disk() -> None:
+    """Import now what files on disk would need. That maps zlib and more, which would outdate a link plan."""
+    files: list[IO[bytes]] = []
+    try:
+        if not (has_descriptor_paths() and add_memory_file(files, "pyrtmod-trial")):
+            __import__("platformdirs")
+            __import__("tempfile")
+    finally:
+        for file in files:
+            file.close()
+
+
 def add_memory_file(files: list[Any], label: str) -> bool:
     """Append an empty one, unless this system has no files in memory."""
     name = os.fsencode(label)[-_MAX_LABEL:]

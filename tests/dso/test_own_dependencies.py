@@ -107,6 +107,19 @@ def test_equal_files_are_shared_unless_their_dependencies_differ(cc, tmp_path):
     assert child(code, root=tmp_path) == "[11, 12, 21, 13, 22]"
 
 
+@glibc
+def test_a_dependency_that_pythons_own_modules_use_too(cc):
+    """With no files in memory, a load needs `tempfile`, and importing that maps zlib."""
+    own = cc("int zlibCompileFlags(void) { return -5; }", "-Wl,-soname,libz.so.1", name="libz.so.1")
+    top = cc("int zlibCompileFlags(void); int top(void) { return zlibCompileFlags(); }", own, ORIGIN)
+    code = f"""{TOOLS}
+        from pyrtmod.dso import memory_files
+        memory_files._CLOSE_ON_EXEC = -1  # so the kernel refuses, as a sandbox may
+        print(call(load_module(top)))
+    """
+    assert child(code, top=top) == "-5"
+
+
 @linux
 @both_ways
 def test_search_reaches_past_a_loaded_dependency(cc, lib, load):
