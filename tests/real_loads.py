@@ -5,7 +5,6 @@ inspected and then loaded in a forked process, which runs its constructors.
 """
 
 import ctypes
-import importlib
 import json
 import os
 import signal
@@ -23,6 +22,7 @@ from pyrtmod.dso.checks import examine
 from pyrtmod.dso.systems import system
 
 NOT_ABOUT_FILES = {"undefined-symbol", "static-tls", "executable-stack"}
+STUB_FOLDERS = ("/proc/", cache.folder())  # asked now, since the import behind it may map libraries
 
 
 class LinkMap(ctypes.Structure):
@@ -52,15 +52,13 @@ def mapped_files():
     while link:
         paths.add(os.fsdecode(link.contents.path))
         link = link.contents.next
-    stubs = ("/proc/", cache.folder())
-    return {os.path.realpath(p) for p in paths if os.path.isfile(p) and not p.startswith(stubs)}
+    return {os.path.realpath(p) for p in paths if os.path.isfile(p) and not p.startswith(STUB_FOLDERS)}
 
 
 def compare(path):
+    """Nothing is imported between the report and the load: a module's zlib, say, would then stand for the system's."""
     report = inspect_library(path)
     named = {os.path.realpath(d.path) for d in report.dependencies if d.path} | {path}
-    for name in ("hashlib", "tempfile"):  # a stub on disk needs them, and they map libraries
-        importlib.import_module(name)
     before = mapped_files()
     try:
         library = DSOLibrary(path)
