@@ -10,7 +10,7 @@ import os
 
 from pyrtmod.dso.checks import examine
 from pyrtmod.dso.mappings import exclusively, generation, mapping_named, mappings_of
-from pyrtmod.dso.memory_files import prepare_for_disk
+from pyrtmod.dso.memory_files import MemoryFiles
 from pyrtmod.dso.nodes import BY_SEARCH, Node, search_as_the_system, search_elsewhere, search_given_folders
 from pyrtmod.dso.own_symbols import clashes
 from pyrtmod.dso.paths import is_bare, is_installed, is_same_content
@@ -34,7 +34,7 @@ def dependency_tree(request: Request, binary: Binary | None, complete: bool = Fa
     What a runtime that is mapped needs in turn is left out, unless the tree is to be `complete`.
     """
     if system.takes_stubs:
-        prepare_for_disk()
+        MemoryFiles.prepare_for_disk()
     return exclusively(_make_tree, request, binary, complete)
 
 

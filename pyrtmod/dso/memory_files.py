@@ -28,6 +28,14 @@ class MemoryFiles:
         for file in self._files:
             file.close()
 
+    @classmethod
+    def prepare_for_disk(cls) -> None:
+        """Import now what files on disk would need. That maps zlib and more, which would outdate a link plan."""
+        with cls() as trial:
+            if not (has_descriptor_paths() and add_memory_file(trial._files, "pyrtmod-trial")):
+                __import__("platformdirs")
+                __import__("tempfile")
+
     def new(self, label: str) -> IO[bytes]:
         """An empty file, unbuffered. /proc/self/maps shows the label."""
         return self._files[-1] if add_memory_file(self._files, label) else self._new_on_disk()
@@ -50,18 +58,6 @@ class MemoryFiles:
         """The files so far, which now stay open."""
         files, self._files = self._files, []
         return files
-
-
-def prepare_for_disk() -> None:
-    """Import now what files on disk would need. That maps zlib and more, which would outdate a link plan."""
-    files: list[IO[bytes]] = []
-    try:
-        if not (has_descriptor_paths() and add_memory_file(files, "pyrtmod-trial")):
-            __import__("platformdirs")
-            __import__("tempfile")
-    finally:
-        for file in files:
-            file.close()
 
 
 def add_memory_file(files: list[Any], label: str) -> bool:
